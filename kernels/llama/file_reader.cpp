@@ -1,0 +1,173 @@
+// Gives each INT_N tensor of a GGUF file its layout, from tmac.* metadata or else from T-MAC's kcfg.
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <stdexcept>
+
+#include "ggml-impl.h"
+#include "tmac_hooks.h"
+
+namespace {
+
+constexpr uint32_t format_version = 1, int_n_file_type = 38;
+constexpr int32_t type_i1 = 36, type_i4 = 39;
+constexpr int max_layouts = GGML_TYPE_COUNT - GGML_TYPE_TMAC_FIRST;
+
+tmac_layout layouts[max_layouts];
+
+[[noreturn]] void damaged(const std::string &what) {
+    throw std::runtime_error("the file's tmac metadata is damaged: " + what + ". Pack the model again with `tmac pack`");
+}
+
+// ggml sizes a tensor by blocks, and a group with its floats is one.
+ggml_type intern(const tmac_layout &layout) {
+    static std::mutex mutex;
+    static int count = 0;
+    static const char *const names[] = {"i1", "i2", "i3", "i4"};
+    std::lock_guard<std::mutex> guard(mutex);
+    int slot = 0;
+    while (slot < count && memcmp(&layouts[slot], &layout, sizeof layout)) slot++;
+    auto type = ggml_type(GGML_TYPE_TMAC_FIRST + slot);
+    if (slot < count) return type;
+    if (slot == max_layouts)
+        throw std::runtime_error("more than " + std::to_string(max_layouts) +
+                                 " different INT_N layouts are in use. Load fewer models in one process");
+    layouts[count++] = layout;
+    ggml_type_traits *traits = tmac_writable_type_traits(type);
+    traits->type_name = names[layout.bits - 1];
+    traits->blck_size = tmac_layout_group_cols(&layout);
+    traits->type_size = traits->blck_size * layout.bits / 8 + (layout.group_size ? 4 * (1 + layout.zeros) : 0);
+    traits->is_quantized = true;
+    return type;
+}
+
+uint32_t scalar(const gguf_context *file, const char *key) {
+    int64_t id = gguf_find_key(file, key);
+    return id >= 0 && gguf_get_kv_type(file, id) == GGUF_TYPE_UINT32 ? gguf_get_val_u32(file, id) : 0;
+}
+
+int64_t array(const gguf_context *file, const char *key, gguf_type type) {
+    int64_t id = gguf_find_key(file, key);
+    if (id < 0 || gguf_get_kv_type(file, id) != GGUF_TYPE_ARRAY || gguf_get_arr_type(file, id) != type)
+        damaged(std::string(key) + " is missing");
+    return id;
+}
+
+template <typename Step> bool logged(Step step) {
+    try {
+        step();
+        return true;
+    } catch (const std::exception &fault) {
+        GGML_LOG_ERROR("tmac: error: %s.\n", fault.what());
+        return false;
+    }
+}
+
+}  // namespace
+
+const tmac_layout *tmac_type_layout(ggml_type type) { return &layouts[type - GGML_TYPE_TMAC_FIRST]; }
+
+namespace tmac {
+
+kcfg_ptr environment_kcfg() {
+    const char *path = getenv("TMAC_KCFG_FILE");
+    if (!path || !*path) return {nullptr, tmac_kcfg_free};
+    tmac_error error;
+    kcfg_ptr kcfg{tmac_kcfg_load(path, &error), tmac_kcfg_free};
+    if (!kcfg) throw std::runtime_error(error.text);
+    return kcfg;
+}
+
+void file_reader::read_metadata() {
+    has_read = true;
+    describes_itself = gguf_find_key(file, "tmac.format_version") >= 0;
+    if (!describes_itself) return;
+    if (uint32_t version = scalar(file, "tmac.format_version"); version != format_version)
+        throw std::runtime_error("the file has tmac format version " + std::to_string(version) +
+                                 ", and this build reads version 1. Upgrade tmac and run `tmac build` again");
+    int64_t names = array(file, "tmac.tensors", GGUF_TYPE_STRING);
+    const std::pair<const char *, int32_t tmac_layout::*> columns[] = {
+        {"tmac.bits", &tmac_layout::bits}, {"tmac.group_size", &tmac_layout::group_size},
+        {"tmac.zeros", &tmac_layout::zeros}, {"tmac.bm", &tmac_layout::bm}, {"tmac.kfactor", &tmac_layout::kfactor}};
+    for (auto [key, field] : columns) {
+        int64_t id = array(file, key, GGUF_TYPE_INT32);
+        if (gguf_get_arr_n(file, id) != gguf_get_arr_n(file, names)) damaged(std::string(key) + " has a wrong length");
+        for (size_t i = 0; i < gguf_get_arr_n(file, id); i++)
+            described[gguf_get_arr_str(file, names, i)].*field = static_cast<const int32_t *>(gguf_get_arr_data(file, id))[i];
+    }
+}
+
+tmac_layout file_reader::layout_of(const char *name, const int64_t *ne, int32_t type) {
+    if (seen.empty()) kcfg = environment_kcfg();
+    if (ne[2] != 1 || ne[3] != 1)
+        throw std::runtime_error(std::string(name) + " is an INT_N tensor but no matrix. Pack a model without experts");
+    tmac_layout layout = described[name];
+    if (describes_itself && layout.bits != type - type_i1 + 1) damaged(std::string("it does not describe ") + name);
+    layout.bits = type - type_i1 + 1;
+    layout.rows = int32_t(std::min<int64_t>(ne[1], INT32_MAX));
+    layout.cols = int32_t(std::min<int64_t>(ne[0], INT32_MAX));
+    if (!describes_itself && !kcfg)
+        throw std::runtime_error("this INT_N file has no tmac metadata, so only its kcfg gives its layout. Set "
+                                 "TMAC_KCFG_FILE to the kcfg.ini that T-MAC converted it with (an MXFP4 file, which "
+                                 "uses the same ids, needs stock llama.cpp)");
+    tmac_error error;
+    if (!(describes_itself ? tmac_layout_check(&layout, &error) : tmac_kcfg_layout(kcfg.get(), &layout, &error)))
+        throw std::runtime_error(error.text);
+    return layout;
+}
+
+bool file_reader::resolve(const char *name, const int64_t *ne, int32_t &type) {
+    return logged([&] {
+        if (!has_read) read_metadata();
+        if (tmac_is_int_n(ggml_type(type))) type = GGML_TYPE_COUNT;
+        if (type < type_i1 || type > type_i4) return;
+        // MXFP4 shares I4's id and INT_N's file type, and is told apart by being a stack of experts.
+        if (!describes_itself && (scalar(file, "general.file_type") != int_n_file_type || ne[2] != 1)) return;
+        seen.push_back(layout_of(name, ne, type));
+        type = intern(seen.back());
+    });
+}
+
+// A kcfg has one section per shape, so it need only match one of the tensors that share a shape.
+void file_reader::compare_with_kcfg() const {
+    for (tmac_layout wanted : seen) {
+        tmac_error error;
+        if (!tmac_kcfg_layout(kcfg.get(), &wanted, &error)) throw std::runtime_error(error.text);
+        auto matches = [&](const tmac_layout &l) {
+            return l.rows == wanted.rows && l.cols == wanted.cols && l.bits == wanted.bits &&
+                   l.group_size == wanted.group_size && l.zeros == wanted.zeros;
+        };
+        if (std::any_of(seen.begin(), seen.end(), matches)) continue;
+        tmac_fail(&error, "the kcfg is for another model: it gives %d x %d tensors groups of %d %s zeros, unlike this "
+                          "file. Use this model's own kcfg, or unset TMAC_KCFG_FILE", wanted.rows, wanted.cols,
+                  wanted.group_size, wanted.zeros ? "with" : "without");
+        throw std::runtime_error(error.text);
+    }
+}
+
+bool file_reader::finish() const {
+    static std::once_flag warned;
+    if (!kcfg) return true;
+    if (describes_itself) return logged([&] { compare_with_kcfg(); });
+    std::call_once(warned, [] {
+        fputs("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from the kcfg on "
+              "trust. If the text is garbage, it is not the kcfg that the file was converted with.\n", stderr);
+    });
+    return true;
+}
+
+void file_reader::explain_bad_offset() const {
+    if (seen.empty()) return;
+    GGML_LOG_ERROR(describes_itself ? "tmac: error: the tensors' sizes do not match the file's tmac metadata. Pack the "
+                                      "model again with `tmac pack`.\n"
+                                    : "tmac: error: the kcfg is for another model: its group_size or scales_size does "
+                                      "not match this file. Use the kcfg that the file was converted with.\n");
+}
+
+int count_int_n_tensors(const gguf_context *file) {
+    int count = 0;
+    for (int64_t i = 0; i < gguf_get_n_tensors(file); i++) count += tmac_is_int_n(gguf_get_tensor_type(file, i));
+    return count;
+}
+
+}  // namespace tmac

@@ -1,0 +1,30 @@
+"""Lookup-table kernels for 1 to 4 bit LLMs. The names in `__all__` are the public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tmac_py.errors import TmacError
+
+if TYPE_CHECKING:
+    from tmac_py import intn, reference
+    from tmac_py.checkpoints.checkpoint import load_checkpoint
+    from tmac_py.native.matmul import matmul
+    from tmac_py.weights import QuantizedWeight
+
+__version__ = "0.1.0"
+__all__ = ["QuantizedWeight", "TmacError", "intn", "load_checkpoint", "matmul", "reference"]
+
+# Imported on first use, so that the command line starts quickly.
+_HOMES = {"QuantizedWeight": "weights", "load_checkpoint": "checkpoints.checkpoint", "matmul": "native.matmul"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"tmac_py.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"tmac_py.{name}")
+    raise AttributeError(f"module 'tmac_py' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+from tmac_py.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Reading GPTQ and float checkpoints."""

@@ -1,0 +1,1 @@
+"""The kernels, written in TVM IR. Only `compile`, and the modules that it uses, import TVM."""

@@ -1,0 +1,143 @@
+"""Short spellings of the TVM IR that the kernels are made of."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+Expr: TypeAlias = Any  # TVM ships no type information
+Index: TypeAlias = Any  # an int, or an int64 expression
+
+
+def int64(value: Index) -> Expr:
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+def parts(dtype: str) -> tuple[str, int, int]:
+    """The element type, its bytes and the lane count."""
+    match = re.fullmatch(r"([a-z]+(\d+))(?:x(\d+))?", dtype)
+    assert match, dtype
+    return match[1], int(match[2]) // 8, int(match[3] or 1)
+
+
+def dtype_of(value: Expr) -> str:
+    return str(value.ty.dtype)
+
+
+def let(value: Expr) -> Expr:
+    return T.bind(value)
+
+
+def splat(value: Expr, lanes: int) -> Expr:
+    return tirx.Broadcast(value, lanes) if lanes > 1 else value
+
+
+def constant(value: float, dtype: str) -> Expr:
+    element, _, lanes = parts(dtype)
+    return splat(tirx.const(value, element), lanes)
+
+
+def pattern(values: Sequence[float], dtype: str) -> Expr:
+    """A vector constant that repeats `values`."""
+    element, _, lanes = parts(dtype)
+    return tirx.Shuffle([tirx.const(values[lane % len(values)], element) for lane in range(lanes)], list(range(lanes)))
+
+
+def view(value: Expr, dtype: str) -> Expr:
+    return tirx.reinterpret(dtype, value)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return tirx.Cast(dtype, value)
+
+
+def pick(vectors: Sequence[Expr], lanes: Sequence[int]) -> Expr:
+    # TVM wants at least as many lanes in as out, even where lanes repeat.
+    copies = -(-len(lanes) // sum(parts(dtype_of(vector))[2] for vector in vectors))
+    return tirx.Shuffle(list(vectors) * copies, list(lanes))
+
+
+def intrinsic(dtype: str, name: str, *arguments: Expr) -> Expr:
+    return tirx.call_llvm_pure_intrin(dtype, f"llvm.{name}", *arguments)
+
+
+def fma(a: Expr, b: Expr, c: Expr) -> Expr:
+    """Explicit, so that every schedule rounds alike."""
+    return intrinsic(dtype_of(c), "fma", a, b, c)
+
+
+def maximum(a: Expr, b: Expr) -> Expr:
+    return tirx.Max(a, b)
+
+
+def minimum(a: Expr, b: Expr) -> Expr:
+    return tirx.Min(a, b)
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    return tirx.Select(condition, then, otherwise)
+
+
+def fold(vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    """Reduces a vector to a scalar by halves."""
+    while (half := parts(dtype_of(vector))[2] // 2) >= 1:
+        vector = let(combine(pick([vector], range(half)), pick([vector], range(half, 2 * half))))
+    return vector
+
+
+@contextmanager
+def loop(first: Index, last: Index) -> Iterator[Expr]:
+    with T.serial(int64(first), int64(last)) as index:
+        yield index
+
+
+def int_argument(name: str) -> Expr:
+    return T.arg(name, tirx.Var(name, "int64"))
+
+
+class Memory:
+    """A pointer argument, addressed in bytes."""
+
+    def __init__(self, buffer: Expr) -> None:
+        self._buffer = buffer
+
+    @staticmethod
+    def argument(name: str) -> Expr:
+        return T.arg(name, T.handle("uint8"))
+
+    @classmethod
+    def at(cls, pointer: Expr) -> "Memory":
+        return cls(T.decl_buffer((int64(1 << 46),), "uint8", data=pointer))
+
+    @staticmethod
+    def _span(offset: Index, dtype: str) -> tuple[Expr, str]:
+        _, size, lanes = parts(dtype)
+        return tirx.Ramp(int64(offset), int64(1), size * lanes), f"uint8x{size * lanes}"
+
+    def load(self, offset: Index, dtype: str) -> Expr:
+        return let(view(tirx.BufferLoad(self._buffer, [self._span(offset, dtype)[0]]), dtype))
+
+    def store(self, offset: Index, value: Expr) -> None:
+        span, as_bytes = self._span(offset, dtype_of(value))
+        T.buffer_store(self._buffer, view(value, as_bytes), [span])
+
+    def prefetch(self, offset: Index) -> None:
+        address = tirx.address_of(tirx.BufferLoad(self._buffer, [int64(offset)]))
+        T.evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1))
+
+
+class Register:
+    """A variable that loops may update. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Expr) -> None:
+        self._buffer = T.alloc_buffer((1,), dtype_of(initial), scope="local")
+        self.set(initial)
+
+    def get(self) -> Expr:
+        return tirx.BufferLoad(self._buffer, [0])
+
+    def set(self, value: Expr) -> None:
+        T.buffer_store(self._buffer, value, [0])

@@ -1,0 +1,122 @@
+"""What each instruction set contributes to the product: splitting nibbles, looking up and summing.
+
+A lane is one row's `2 * quads` bytes: a first half and a second half, each with one byte per quad.
+`weights` multiplies the two halves, which hold two bit planes of a row, or one plane of two rows.
+"""
+
+from abc import ABC, abstractmethod
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.isa import Isa
+
+Weights = tuple[int, int]
+
+
+class Primitives(ABC):
+    weighs_late = False
+    """If set, `accumulate` ignores the weights and `weigh` applies them once a block."""
+
+    def __init__(self, isa: Isa, variant: str) -> None:
+        self.isa = isa
+        self.dots = variant.startswith("dot")
+        self.bytes = f"int8x{isa.vector_bytes}"
+        self.shorts = f"int16x{isa.vector_bytes // 2}"
+        self.ints = f"int32x{isa.lanes}"
+        self.sums = self.ints if self.dots else self.shorts
+
+    def split(self, codes: Expr, stream: int) -> tuple[Expr, Expr]:
+        """index[i] = nibble[i] + 16 * (i % quads), for the low and the high nibbles."""
+        shifted = ir.view(ir.view(codes, self.shorts) >> ir.constant(4, self.shorts), self.bytes)
+        offsets = ir.pattern([16 * quad for quad in range(self.isa.quads)], self.bytes)
+        mask = ir.constant(15, self.bytes)
+        return ir.let(codes & mask | offsets), ir.let(shifted & mask | offsets)
+
+    def load_table(self, tables: Memory, offset: ir.Index) -> Expr:
+        """The tables of `quads` quads, repeated to fill a vector."""
+        size = 16 * self.isa.quads
+        loaded = tables.load(offset, f"int8x{size}")
+        return ir.let(ir.pick([loaded], [i % size for i in range(self.isa.vector_bytes)]))
+
+    def weight_bytes(self, weights: Weights) -> Expr:
+        return ir.pattern([weight for weight in weights for _ in range(self.isa.quads)], self.bytes)
+
+    def weigh(self, sums: Expr, weights: Weights) -> Expr:
+        return sums * ir.pattern(weights, self.sums)
+
+    @abstractmethod
+    def lookup(self, table: Expr, index: Expr) -> Expr:
+        """found[i] = table[index[i]]"""
+
+    @abstractmethod
+    def accumulate(self, sums: Expr, found: Expr, weights: Weights) -> Expr:
+        """Adds the weighted bytes to `sums`: four neighbours to an int32 with "dot", two to an int16 with "pairs"."""
+
+    @abstractmethod
+    def widen(self, sums: Expr) -> Expr:
+        """One int32 a row."""
+
+
+class Avx2(Primitives):
+    def lookup(self, table: Expr, index: Expr) -> Expr:
+        return ir.intrinsic(self.bytes, "x86.avx2.pshuf.b", table, index)
+
+    def accumulate(self, sums: Expr, found: Expr, weights: Weights) -> Expr:
+        # At most 16 quads * 15 * 127 = 30480 a block, so int16 holds it.
+        return sums + ir.intrinsic(self.shorts, "x86.avx2.pmadd.ub.sw", self.weight_bytes(weights), found)
+
+    def widen(self, sums: Expr) -> Expr:
+        return ir.cast(sums, self.ints)
+
+
+class Avx512(Primitives):
+    def lookup(self, table: Expr, index: Expr) -> Expr:
+        return ir.intrinsic(self.bytes, "x86.avx512.permvar.qi.512", table, index)
+
+    def accumulate(self, sums: Expr, found: Expr, weights: Weights) -> Expr:
+        if self.dots:
+            return ir.intrinsic(self.ints, "x86.avx512.vpdpbusd.512", sums, self.weight_bytes(weights), found)
+        return sums + ir.intrinsic(self.shorts, "x86.avx512.pmaddubs.w.512", self.weight_bytes(weights), found)
+
+    def widen(self, sums: Expr) -> Expr:
+        if self.dots:
+            return sums
+        return ir.intrinsic(self.ints, "x86.avx512.pmaddw.d.512", sums, ir.constant(1, self.shorts))
+
+
+class Neon(Primitives):
+    STREAMS = 2  # independent chains of `sri`, which hide its latency
+
+    def __init__(self, isa: Isa, variant: str) -> None:
+        super().__init__(isa, variant)
+        self.weighs_late = not self.dots
+        inserts = not variant.endswith("-mask")
+        self._indices = [Register(ir.pattern([0, 16], self.bytes)) for _ in range(self.STREAMS * inserts)]
+
+    def split(self, codes: Expr, stream: int) -> tuple[Expr, Expr]:
+        if not self._indices:
+            shifted = ir.view(ir.view(codes, "uint8x16") >> ir.constant(4, "uint8x16"), self.bytes)
+            offsets = ir.pattern([0, 16], self.bytes)
+            return ir.let(codes & ir.constant(15, self.bytes) | offsets), ir.let(shifted | offsets)
+        # `sri` and `bif` write the low nibbles only, so the offsets stay in place: one instruction an index.
+        previous = self._indices[stream % self.STREAMS]
+        high = ir.let(ir.intrinsic(self.bytes, "aarch64.neon.vsri", previous.get(), codes, 4))
+        previous.set(high)
+        return ir.let(codes & ir.constant(15, self.bytes) | high & ir.constant(-16, self.bytes)), high
+
+    def load_table(self, tables: Memory, offset: ir.Index) -> Expr:
+        return tables.load(offset, self.bytes), tables.load(offset + 16, self.bytes)
+
+    def lookup(self, table: Expr, index: Expr) -> Expr:
+        return ir.intrinsic(self.bytes, "aarch64.neon.tbl2", *table, index)
+
+    def accumulate(self, sums: Expr, found: Expr, weights: Weights) -> Expr:
+        if self.dots:
+            return ir.intrinsic(self.ints, "aarch64.neon.sdot", sums, found, self.weight_bytes(weights))
+        return sums + ir.intrinsic(self.shorts, "aarch64.neon.saddlp", found)
+
+    def widen(self, sums: Expr) -> Expr:
+        return sums if self.dots else ir.intrinsic(self.ints, "aarch64.neon.saddlp", sums)
+
+
+PRIMITIVES: dict[str, type[Primitives]] = {"avx2": Avx2, "avx512": Avx512, "neon": Neon, "neon-dotprod": Neon}

@@ -1,0 +1,89 @@
+"""Runs a local program under limits, with no input, and leaves none of its processes behind."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from typing import IO
+
+OUTPUT_LIMIT = 16 << 20
+Listener = Callable[[bytes], None]
+
+
+class Stop(Enum):
+    """Why a program did not end by itself."""
+
+    TIME_LIMIT = "time limit"
+    OUTPUT_LIMIT = "output limit"
+    LINK_LOST = "link lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: int | None
+    """As a shell reports it: 128 + N for signal N. None if the program was stopped."""
+    stop: Stop | None
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+    @property
+    def log(self) -> str:
+        return self.stderr.decode(errors="replace")
+
+
+def _collect(process: "subprocess.Popen[bytes]", deadline: float, limit: int, on_stdout: Listener | None) -> Outcome:
+    assert process.stdout and process.stderr
+    stdout, stderr, stop = bytearray(), bytearray(), None
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, stdout)
+        selector.register(process.stderr, selectors.EVENT_READ, stderr)
+        while stop is None:
+            has_ended = process.poll() is not None
+            ready = selector.select(0 if has_ended else 0.1 if selector.get_map() else 0.002)
+            if has_ended and not ready:
+                status = process.returncode
+                return Outcome(128 - status if status < 0 else status, None, bytes(stdout), bytes(stderr))
+            for key, _ in ready:
+                if not (data := os.read(key.fd, 1 << 16)):
+                    selector.unregister(key.fileobj)
+                key.data.extend(data)
+                if on_stdout and key.data is stdout:
+                    on_stdout(data)
+            if len(stdout) + len(stderr) > limit:
+                stop = Stop.OUTPUT_LIMIT
+            elif time.monotonic() > deadline:
+                stop = Stop.TIME_LIMIT
+    return Outcome(None, stop, bytes(stdout), bytes(stderr))
+
+
+def run_process(
+    command: Sequence[str],
+    timeout: float,
+    *,
+    environment: Mapping[str, str] | None = None,
+    output_limit: int = OUTPUT_LIMIT,
+    on_stdout: Listener | None = None,
+    stdin: IO[bytes] | None = None,
+) -> Outcome:
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stdin=stdin or subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        try:
+            return _collect(process, time.monotonic() + timeout, output_limit, on_stdout)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)

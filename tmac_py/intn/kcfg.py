@@ -1,0 +1,143 @@
+"""kcfg.ini: T-MAC's section for each shape, and tmac's own sections. kernels/runtime/kcfg.c reads the same syntax."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from tmac_py.errors import InputError
+from tmac_py.files import read_text
+from tmac_py.intn.layout import Layout
+from tmac_py.specs import WeightSpec
+
+VERSION = "1"
+Sections = dict[str, dict[str, str]]
+_SHAPE_SECTION = re.compile(r"qgemm_lut_t(\d{1,9})_int8_m(\d{1,9})_k(\d{1,9})_n1_b([1-4])", re.ASCII)
+_THREAD_TAGS = (1, 4, 8, 16)  # the order in which T-MAC's runtime tries them
+
+
+def _section_name(rows: int, cols: int, bits: int, threads: int = 1) -> str:
+    return f"qgemm_lut_t{threads}_int8_m{rows * bits}_k{cols}_n1_b{bits}"
+
+
+def _section(layout: Layout) -> dict[str, str]:
+    spec = layout.spec
+    values = {
+        "bm": layout.bm,
+        "simd_n_in": 16,
+        "simd_n_out": 8,
+        "kfactor": layout.kfactor,
+        "group_size": spec.group_size or 128,  # T-MAC's filler for a single scale
+        "lut_scales_size": spec.cols // (32 if layout.kfactor % 16 else 64),
+        "scales_size": spec.float_count,
+        "n_tile_num": spec.rows * spec.bits // layout.bm,
+    }
+    return {key: str(value) for key, value in values.items()}
+
+
+def _parse(text: str, origin: str) -> Sections:
+    sections: Sections = {}
+    current = None
+    for number, raw in enumerate(text.split("\n"), 1):
+        line = re.split("[#;]", raw)[0].strip()
+        if line.startswith("[") and line.endswith("]"):
+            current = sections.setdefault(line[1:-1].strip(), {})
+        elif current is not None and (pair := re.fullmatch(r"([^=:]*)[=:](.*)", line)):
+            key, value = pair[1].strip().lower(), pair[2].strip()
+            if current.setdefault(key, value) != value:
+                raise InputError(
+                    f"Line {number} of the kcfg {origin} gives {key} a second, different value", "Delete one of the two"
+                )
+        elif line:
+            raise InputError(
+                f"Line {number} of the kcfg {origin} is neither a [section] nor a key = value in one: {line[:60]!r}",
+                "Correct it, or use the kcfg that `tmac pack` wrote",
+            )
+    return sections
+
+
+@dataclass(frozen=True)
+class Kcfg:
+    sections: Sections
+    origin: str = ""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.exists():
+            raise InputError(f"The kcfg {path} does not exist", "Correct --kcfg or TMAC_KCFG_FILE, or leave both out")
+        kcfg = cls(_parse(read_text(path, max_mib=1), str(path)), str(path))
+        if (version := kcfg.sections.get("tmac", {}).get("version", VERSION)) != VERSION:
+            raise InputError(f"The kcfg {path} has version {version}, and this tmac reads {VERSION}", "Upgrade tmac")
+        if not kcfg.layouts():
+            raise InputError(f"{path} has no [qgemm_lut_...] section", "Give a kcfg.ini of T-MAC or of tmac")
+        return kcfg
+
+    @classmethod
+    def chosen(cls, path: Path | None) -> Self | None:
+        """The kcfg at `path`, or else the one that TMAC_KCFG_FILE names, if any."""
+        name = path or os.environ.get("TMAC_KCFG_FILE")
+        return cls.read(Path(name)) if name else None
+
+    @classmethod
+    def of_layouts(cls, layouts: Iterable[Layout]) -> Self:
+        sections: Sections = {}
+        for layout in layouts:
+            sections.setdefault(_section_name(layout.spec.rows, layout.spec.cols, layout.spec.bits), _section(layout))
+        return cls(sections)
+
+    def text(self) -> str:
+        return "".join(
+            f"[{name}]\n" + "".join(f"{key} = {value}\n" for key, value in section.items()) + "\n"
+            for name, section in self.sections.items()
+        )
+
+    def layouts(self) -> list[Layout]:
+        matches = [match for name in self.sections if (match := _SHAPE_SECTION.fullmatch(name))]
+        return [self._layout(match[0], int(match[2]) // int(match[4]), int(match[3]), int(match[4])) for match in matches]
+
+    def layout_for(self, rows: int, cols: int, bits: int) -> Layout:
+        for threads in _THREAD_TAGS:
+            if (name := _section_name(rows, cols, bits, threads)) in self.sections:
+                return self._layout(name, rows, cols, bits)
+        raise InputError(
+            f"The kcfg {self.origin} is for another model: it has no section for a {rows} x {cols} tensor at {bits} bits",
+            "Use this model's own kcfg",
+        )
+
+    def check_fits(self, specs: Iterable[WeightSpec]) -> None:
+        """A kcfg has one section per shape, so it need only match one of the tensors that share a shape."""
+        known = dict.fromkeys(specs)
+        for spec in known:
+            described = self.layout_for(spec.rows, spec.cols, spec.bits).spec
+            if described not in known:
+                raise InputError(
+                    f"The kcfg {self.origin} is for another model: it describes {described}, and this one has {spec}",
+                    "Use this model's own kcfg",
+                )
+
+    def _count(self, section: str, key: str) -> int:
+        value = self.sections[section].get(key)
+        # A leading zero is refused: T-MAC's runtime reads it as octal and its converter as decimal.
+        if value is None or not re.fullmatch(r"[1-9][0-9]{0,8}", value):
+            raise InputError(
+                f"{key} in [{section}] of the kcfg {self.origin} is {'missing' if value is None else repr(value)}",
+                "Make it a positive whole number with no leading zero",
+            )
+        return int(value)
+
+    def _layout(self, name: str, rows: int, cols: int, bits: int) -> Layout:
+        bm, kfactor, group, floats = (self._count(name, key) for key in ("bm", "kfactor", "group_size", "scales_size"))
+        try:
+            spec = WeightSpec(rows=rows, cols=cols, bits=bits, group_size=0 if floats == 1 else group, zeros=False)
+            layout = Layout(replace(spec, zeros=floats == 2 * spec.float_count), bm, kfactor)
+        except InputError as error:
+            raise InputError(f"In [{name}] of the kcfg {self.origin}: {error.cause}", error.fix) from None
+        for key in ("scales_size", "n_tile_num", "simd_n_in", "simd_n_out"):
+            if key in self.sections[name] and str(self._count(name, key)) != (expected := _section(layout)[key]):
+                raise InputError(
+                    f"{key} in [{name}] of the kcfg {self.origin} does not fit the other values, which give {expected}",
+                    "Use the kcfg that the model was packed with",
+                )
+        return layout

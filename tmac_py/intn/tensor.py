@@ -1,0 +1,111 @@
+"""Packs and unpacks one tensor, where W = scale * (code - 2**(bits - 1)) - zero."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tmac_py.errors import InputError
+from tmac_py.intn.layout import Layout
+from tmac_py.specs import WeightSpec
+from tmac_py.weights import Array, QuantizedWeight, checked_codes, checked_groups
+
+Parts = tuple[NDArray[np.uint8], NDArray[np.float32], NDArray[np.float32] | None]
+
+_BIT_OF_EACH_BYTE = np.uint32(0x01010101)
+_GATHER = np.uint32(0x10204080)  # moves bit 0 of bytes 0 to 3 to bits 28 to 31
+_SCATTER = np.uint32(0x00204081)  # moves bits 0 to 3 to bit 0 of bytes 0 to 3
+
+
+def _pack_codes(codes: NDArray[np.uint8], layout: Layout) -> NDArray[np.uint8]:
+    spec = layout.spec
+    quads = codes.view("<u4").reshape(spec.rows // 8, 8, spec.cols // 4)
+    nibbles = np.empty((spec.rows // 8, spec.bits, 8, spec.cols // 4), np.uint8)  # [plane row, quad]
+    for plane in range(spec.bits):
+        for start in range(0, len(quads), 8):  # a few rows at a time stay in cache
+            nibbles[start : start + 8, plane] = (quads[start : start + 8] >> plane & _BIT_OF_EACH_BYTE) * _GATHER >> 28
+    # [tile, 32 plane rows, half of the byte, byte, block, quad]
+    tiles = nibbles.reshape(-1, layout.bm // 32, 2, 16, spec.cols // 4 // layout.kfactor, layout.kfactor)
+    return np.ravel((tiles[:, :, 0] | tiles[:, :, 1] << 4).transpose(0, 3, 1, 4, 2)).astype(np.uint8, copy=False)
+
+
+def _unpack_codes(packed: NDArray[np.uint8], layout: Layout) -> NDArray[np.uint8]:
+    spec = layout.spec
+    pairs = packed.reshape(-1, spec.cols // 4 // layout.kfactor, layout.bm // 32, layout.kfactor, 16)
+    pairs = np.ascontiguousarray(pairs.transpose(0, 2, 4, 1, 3))
+    nibbles = np.stack([pairs & 15, pairs >> 4], axis=2).reshape(spec.rows // 8, spec.bits, 8, spec.cols // 4)
+    quads = np.zeros((spec.rows // 8, 8, spec.cols // 4), "<u4")
+    for plane in range(spec.bits):
+        quads |= (nibbles[:, plane] * _SCATTER & _BIT_OF_EACH_BYTE) << plane
+    return quads.view(np.uint8).reshape(spec.rows, spec.cols)
+
+
+def _pack_floats(kinds: list[Array], layout: Layout) -> NDArray[np.uint8]:
+    # [kind, tile, 8 rows, row, group]
+    floats = np.array(kinds, "<f4").reshape(len(kinds), -1, layout.bm // layout.spec.bits // 8, 8, layout.spec.groups)
+    return np.ravel(floats.transpose(1, 4, 2, 0, 3)).view(np.uint8)
+
+
+def pack(
+    codes: ArrayLike, scales: ArrayLike, zeros: ArrayLike | None, bits: int, bm: int, kfactor: int
+) -> NDArray[np.uint8]:
+    """The tensor's bytes, unpadded.
+
+    `codes` is (M, K). `scales` is (M, G), or (1,) for one scale. `zeros` is (M, G) or None; they are real numbers
+    that are subtracted, not zero points.
+    """
+    bits = int(bits)
+    codes, scales = checked_codes(codes, bits), np.asarray(scales)
+    rows, cols = codes.shape
+    single = scales.size == 1
+    kinds = [checked_groups("scales", scales.reshape(1, 1) if single else scales, (1 if single else rows, cols))]
+    group_size = 0 if single else cols // scales.shape[1]
+    spec = WeightSpec(rows=rows, cols=cols, bits=bits, group_size=group_size, zeros=zeros is not None)
+    if zeros is not None:
+        kinds.append(checked_groups("zeros", zeros, codes.shape, spec.groups))
+    layout = Layout(spec, int(bm), int(kfactor))
+    floats = kinds[0].astype("<f4").ravel().view(np.uint8) if single else _pack_floats(kinds, layout)
+    return np.concatenate([_pack_codes(codes, layout), floats])
+
+
+def unpack(
+    packed: ArrayLike, *, rows: int, cols: int, bits: int, group_size: int, zeros: bool, bm: int, kfactor: int
+) -> Parts:
+    """The `codes`, `scales` and `zeros` that `pack` took. A `group_size` of 0 is one scale for the tensor."""
+    spec = WeightSpec(rows=rows, cols=cols, bits=bits, group_size=group_size, zeros=zeros)
+    return unpack_layout(np.asarray(packed), Layout(spec, bm, kfactor))
+
+
+def unpack_layout(packed: Array, layout: Layout) -> Parts:
+    spec = layout.spec
+    if packed.dtype != np.uint8 or packed.shape != (layout.nbytes,):
+        raise InputError(
+            f"A tensor of {spec} takes {layout.nbytes} bytes, not {packed.dtype} of shape {packed.shape}",
+            "Check the group size and the zeros",
+        )
+    codes, floats = _unpack_codes(packed[: spec.code_bytes], layout), packed[spec.code_bytes :].copy().view("<f4")
+    if not spec.group_size:
+        return codes, floats, None
+    floats = floats.reshape(-1, spec.groups, layout.bm // spec.bits // 8, 1 + spec.zeros, 8)
+    kinds = floats.transpose(3, 0, 2, 4, 1).reshape(-1, spec.rows, spec.groups)
+    return codes, kinds[0], kinds[1] if spec.zeros else None
+
+
+def zeros_of(weight: QuantizedWeight) -> NDArray[np.float32]:
+    return (weight.zero_points.astype(np.float32) - 2 ** (weight.bits - 1)) * weight.scales.astype(np.float32)
+
+
+def pack_weight(weight: QuantizedWeight, layout: Layout) -> NDArray[np.uint8]:
+    zeros = zeros_of(weight)
+    if weight.scales.dtype == np.float16 and np.abs(zeros).max() <= np.finfo(np.float16).max:
+        zeros = zeros.astype(np.float16).astype(np.float32)  # as T-MAC does, so that the bytes are the same
+    return pack(weight.codes, weight.scales, zeros if layout.spec.zeros else None, weight.bits, layout.bm, layout.kfactor)
+
+
+def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:
+    spec = layout.spec
+    codes, scales, zeros = unpack_layout(packed, layout)
+    grouped = codes.reshape(spec.rows, spec.groups, -1).astype(np.float32)
+    grouped -= 2 ** (spec.bits - 1)
+    grouped *= scales[..., None]
+    if zeros is not None:
+        grouped -= zeros[..., None]
+    return grouped.reshape(spec.rows, spec.cols)

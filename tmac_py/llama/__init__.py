@@ -1,0 +1,1 @@
+"""Fetching, patching, building and running llama.cpp."""

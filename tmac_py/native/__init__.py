@@ -1,0 +1,1 @@
+"""Compiling the kernels and their C glue, and calling them from Python."""

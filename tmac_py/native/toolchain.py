@@ -1,0 +1,59 @@
+"""zig as the C and C++ compiler for every target."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from tmac_py import cache
+from tmac_py.codegen.isa import Isa
+from tmac_py.errors import ToolError
+
+
+def zig() -> Path:
+    package = find_spec("ziglang")
+    if package is None or package.origin is None:
+        raise ToolError("The ziglang package, which is tmac's C compiler, is missing", "Install tmac again with pip")
+    return Path(package.origin).with_name("zig")
+
+
+def zig_version() -> str:
+    return version("ziglang")
+
+
+def environment() -> dict[str, str]:
+    """The user's own compiler flags are meant for the host's compiler, so they are left out."""
+    kept = {key: value for key, value in os.environ.items() if key not in ("CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH")}
+    zig_cache = str(cache.root() / "zig")
+    return {**kept, "ZIG_GLOBAL_CACHE_DIR": zig_cache, "ZIG_LOCAL_CACHE_DIR": zig_cache}
+
+
+def static_target(arch: str) -> str:
+    """Programs are fully static, so the same bytes run on Android, on any Linux and under qemu."""
+    return f"{arch}-linux-musl"
+
+
+def library_target(arch: str) -> str:
+    """Libraries that Python loads use its C library."""
+    return f"{arch}-linux-gnu.2.17"
+
+
+def zig_cpu(isa: Isa) -> str:
+    return "+".join([isa.base_cpu.replace("-", "_"), *isa.extensions])
+
+
+def run_zig(arguments: Sequence[str | Path], cwd: Path) -> None:
+    result = subprocess.run(
+        [zig(), *arguments], cwd=cwd, env=environment(), capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        raise ToolError(
+            f"The C compiler failed: {result.stderr.strip()[-2000:]}",
+            f"Check the free space in {cache.root()}; if there is enough, delete that folder and try again",
+        )
+
+
+def run_cc(target: str, cpu: str, arguments: Sequence[str | Path], cwd: Path) -> None:
+    run_zig(["cc", "-target", target, f"-mcpu={cpu}", "-O2", "-g0", "-Wall", "-Werror", *arguments], cwd)

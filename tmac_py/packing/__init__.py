@@ -1,0 +1,1 @@
+"""From a checkpoint to an INT_N GGUF."""

@@ -1,0 +1,1 @@
+"""Turning float weights into quantized ones."""
