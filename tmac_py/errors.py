@@ -20,5 +20,19 @@ class InputError(TmacError, ValueError):
     exit_status = 2
 
 
+class Fault(TmacError):
+    """Something went wrong on a device, or on the way to it. `kind` is one of those in docs/validation.md."""
+
+    def __init__(self, kind: str, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.kind, self.args = kind, (kind, cause, fix)
+
+
 class ToolError(TmacError):
     """A compiler, a download or another program that tmac relies on failed."""
+
+
+def cause_and_fix(message: str) -> tuple[str, str]:
+    """Splits a message of the C code, whose last sentence is the fix."""
+    cause, _, fix = message.strip().rstrip(".").rpartition(". ")
+    return (cause[:1].upper() + cause[1:], fix) if cause else (fix[:1].upper() + fix[1:], "Run the command again")

@@ -21,7 +21,8 @@ target_link_libraries(ggml-cpu PRIVATE ${ROOT}/libtmac.a)
 target_compile_options(ggml-cpu PRIVATE -mcpu=${TMAC_CPU})
 
 # Front ends are most of the build time and none of the run time.
-foreach(target llama-common server-context llama-server-impl llama-cli-impl llama-bench-impl cpp-httplib)
+foreach(target llama-common server-context llama-server-impl llama-cli-impl llama-bench-impl
+               llama-completion-impl cpp-httplib)
     if(TARGET ${target})
         target_compile_options(${target} PRIVATE -Os)
     endif()

@@ -1,1 +1,135 @@
-int main() {}
+// tmac-score MODEL PROMPT_FILE TEXT_FILE MAX_TOKENS MARGIN
+//
+// Could greedy decoding of MODEL have written this text, give or take near-ties? It looks for tokens that spell the
+// text, each within MARGIN of the best logit; failing that, it takes the likeliest tokens that do spell it.
+// It prints a line per token: the logit gap to the best token, then that token's and the best one's text in hex.
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <iterator>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "llama.h"
+
+namespace {
+
+const char *const white_space = " \t\r\n";
+
+std::string read_file(const char *path) {
+    std::ifstream file(path, std::ios::binary);
+    return {std::istreambuf_iterator<char>(file), {}};
+}
+
+std::string hex(const std::string &text) {
+    std::string digits = "x";
+    for (unsigned char byte : text) digits += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    return digits;
+}
+
+struct step {
+    llama_token token, best;
+    float gap;
+    size_t consumed;
+};
+
+struct walker {
+    llama_context *context;
+    const llama_vocab *vocab;
+    std::vector<std::string> pieces;
+    std::string text;
+    int prompt_tokens, max_tokens, evaluations_left;
+    std::vector<step> path;
+
+    // Front ends trim the white space around the text, and hold back a character that the token limit cuts.
+    bool spells(llama_token token, size_t &at) const {
+        if (llama_vocab_is_eog(vocab, token)) return at == text.size();
+        const std::string &piece = pieces[token];
+        size_t i = at ? 0 : std::min(piece.find_first_not_of(white_space), piece.size());
+        for (; i < piece.size() && at < text.size(); i++, at++)
+            if (piece[i] != text[at]) return false;
+        size_t rest = piece.find_first_not_of(white_space, i);
+        return rest == std::string::npos || (piece[rest] & 0x80 && max_tokens - int(path.size()) <= 3);
+    }
+
+    std::vector<step> options(size_t at) const {
+        const float *logits = llama_get_logits_ith(context, -1);
+        auto best = llama_token(std::max_element(logits, logits + pieces.size()) - logits);
+        std::vector<step> found;
+        for (llama_token token = 0; token < llama_token(pieces.size()); token++)
+            if (size_t next = at; spells(token, next)) found.push_back({token, best, logits[best] - logits[token], next});
+        std::stable_sort(found.begin(), found.end(), [](const step &a, const step &b) { return a.gap < b.gap; });
+        return found;
+    }
+
+    void decode(llama_token *tokens, int count, int position) {
+        llama_memory_seq_rm(llama_get_memory(context), 0, position, -1);
+        if (llama_decode(context, llama_batch_get_one(tokens, count))) exit(1);
+    }
+
+    // Returns whether this step ends the generation; if not, the model has moved on to the next one.
+    bool take(step chosen) {
+        path.push_back(chosen);
+        if (llama_vocab_is_eog(vocab, chosen.token) || int(path.size()) == max_tokens) return true;
+        decode(&chosen.token, 1, prompt_tokens + int(path.size()) - 1);
+        return false;
+    }
+
+    // Several tokens can spell the same letters, so a dead end is no proof until the others have been tried.
+    bool search(size_t at, float margin) {
+        for (const step &option : options(at)) {
+            if (option.gap > margin || evaluations_left-- <= 0) break;
+            if (take(option) ? option.consumed == text.size() : search(option.consumed, margin)) return true;
+            path.pop_back();
+        }
+        return false;
+    }
+
+    void follow() {
+        for (size_t at = 0;;) {
+            std::vector<step> found = options(at);
+            auto next = std::find_if(found.begin(), found.end(),
+                                     [&](const step &s) { return s.gap == 0 || s.consumed > at || at == text.size(); });
+            if (next == found.end() || take(*next) || (at == text.size() && next->gap > 0)) return;
+            at = next->consumed;
+        }
+    }
+};
+
+std::string piece_of(const llama_vocab *vocab, llama_token token, bool special) {
+    std::string piece(-std::min(0, llama_token_to_piece(vocab, token, nullptr, 0, 0, special)), 0);
+    llama_token_to_piece(vocab, token, piece.data(), int(piece.size()), 0, special);
+    return piece;
+}
+
+}  // namespace
+
+int main(int argc, char **argv) {
+    if (argc != 6) return fputs("tmac-score is run by `tmac validate`, not by hand\n", stderr), 2;
+    llama_log_set([](ggml_log_level level, const char *text, void *) { if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr); }, nullptr);
+    llama_backend_init();
+    llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
+    if (!model) return 1;
+    const llama_vocab *vocab = llama_model_get_vocab(model);
+    std::string prompt = read_file(argv[2]);
+    std::vector<llama_token> tokens(prompt.size() + 8);
+    tokens.resize(llama_tokenize(vocab, prompt.data(), int(prompt.size()), tokens.data(), int(tokens.size()), true, true));
+    int count = int(tokens.size()), max_tokens = atoi(argv[4]);
+
+    llama_context_params parameters = llama_context_default_params();
+    parameters.n_ctx = parameters.n_batch = count + max_tokens + 1;
+    parameters.n_threads = parameters.n_threads_batch = std::clamp(int(std::thread::hardware_concurrency()), 1, 8);
+    walker walk{llama_init_from_model(model, parameters), vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}};
+    if (!walk.context) return 1;
+    for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++) walk.pieces.push_back(piece_of(vocab, token, false));
+
+    walk.decode(tokens.data(), count, 0);
+    if (!walk.search(0, float(atof(argv[5])))) {
+        walk.decode(tokens.data(), count, 0);
+        walk.follow();
+    }
+    for (const step &s : walk.path)
+        printf("token %f %s %s\n", s.gap, hex(piece_of(vocab, s.token, true)).c_str(), hex(piece_of(vocab, s.best, true)).c_str());
+    printf("unread %zu\n", walk.text.size() - (walk.path.empty() ? 0 : walk.path.back().consumed));
+}

@@ -1,4 +1,4 @@
-/* time LAYOUT TOKENS COLD_BYTES MIN_ROUNDS MAX_ROUNDS MILLISECONDS SCHEDULE@CPUS...
+/* time LAYOUT TOKENS COLD_BYTES MIN_ROUNDS MAX_ROUNDS MILLISECONDS CHECKED_COLS SCHEDULE@CPUS...
  *
  * Checks each candidate, and then times them all in interleaved rounds, one pinned thread to each of its CPUS.
  * The schedule "kcfg" is what TMAC_KCFG_FILE gives each core. It prints, as things happen:
@@ -117,7 +117,7 @@ static void print_midr(void) {
 #endif
 }
 
-static void prepare(candidate *c, int index, const tmac_plan *plan, char *text) {
+static void prepare(candidate *c, int index, const tmac_plan *plan, int checked_cols, char *text) {
     char *cpus = strchr(text, '@');
     if (!cpus) die("a candidate is SCHEDULE@CPUS");
     *cpus = 0;
@@ -134,11 +134,11 @@ static void prepare(candidate *c, int index, const tmac_plan *plan, char *text) 
     tmac_error error;
     if (!tmac_plan_find(plan, text, &choice, &error)) die(error.text);
     tmac_plan_force(&c->plan, choice);
-    if (!tmac_verify(plan, choice, plan->layout.cols, &error)) c->dropped = true, printf("wrong %d %s\n", index, error.text);
+    if (!tmac_verify(plan, choice, checked_cols, &error)) c->dropped = true, printf("wrong %d %s\n", index, error.text);
 }
 
 int time_command(int argc, char **argv) {
-    int count = argc - LAYOUT_ARGUMENTS - 5;
+    int count = argc - LAYOUT_ARGUMENTS - 6;
     if (count < 1) die("time has too few arguments");
     tmac_layout layout = parse_layout(argv);
     argv += LAYOUT_ARGUMENTS;
@@ -151,7 +151,7 @@ int time_command(int argc, char **argv) {
     tmac_kcfg *kcfg = path && *path ? tmac_kcfg_load(path, &error) : NULL;
     if ((path && *path && !kcfg) || !tmac_plan_init(&plan, &layout, &tmac_linked_kernels, kcfg, &error)) die(error.text);
     candidate *candidates = allocate_or_die(count * sizeof(candidate));
-    for (int i = 0; i < count; i++) prepare(&candidates[i], i, &plan, argv[5 + i]);
+    for (int i = 0; i < count; i++) prepare(&candidates[i], i, &plan, atoi(argv[5]), argv[6 + i]);
     puts("checked");
 
     bench.tokens = atoi(argv[0]), bench.repeats = 1;

@@ -79,7 +79,7 @@ bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tm
     l.rows = (2 * choice.kernel->rows + 31) / 32 * 32 + 32, l.bm = 32 * l.bits, l.kfactor = 8;
     if (l.cols > max_cols) {
         if (width > max_cols / 2) width = 3 * plan->block_cols;
-        l.cols = plan->groups == 1 ? width : 2 * width;
+        l.cols = plan->groups == 1 ? width : max_cols / width * width;
         l.group_size = l.group_size ? width : 0;
     }
     tmac_plan small;

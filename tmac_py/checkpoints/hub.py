@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from tmac_py.errors import InputError
+from tmac_py.presets import presets
 
 _WANTED = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
 _UNWANTED = ["*/*", "consolidated*"]  # other exports of the same weights
@@ -15,6 +16,9 @@ def checkpoint_folder(model: str | Path) -> Path:
         return path
     if path.exists():
         raise InputError(f"{path} is a file, not a checkpoint", "Give the folder that holds config.json")
+    if preset := presets().get(str(model)):
+        example = f", such as {preset['hub']}" if "hub" in preset else ""
+        raise InputError(f"{model} is a preset, which has shapes but no weights", f"Give a checkpoint{example}")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model), re.ASCII) or path.suffix == ".gguf":
         raise InputError(f"{model} does not exist", "Give a checkpoint folder, a GGUF file or a hub id such as OWNER/NAME")
 

@@ -10,6 +10,7 @@ from tmac_py.resources import TUNING, read_toml
 
 SYSFS = "/sys/devices/system/cpu"
 _NOT_IN_V8_0 = frozenset({"fphp", "asimdhp", "asimddp", "asimdrdm", "i8mm"})
+_LITTLE_RANKS = range(1, 20)
 _UNKNOWN_RANK = 60  # a core that is too new to be listed is more likely big than little
 
 
@@ -21,6 +22,7 @@ class Cluster:
     cpus: tuple[int, ...]
     max_khz: int
     """0 if the device does not say."""
+    is_little: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,10 @@ def parse_cpu(cpuinfo: str, sysfs: Mapping[str, str]) -> Cpu:
         # x86 cores report turbo limits that differ from core to core, which would split one cluster into many.
         max_khz = number(cpu, "cpufreq/cpuinfo_max_freq") if "asimd" in cores[cpu][3] else 0
         members.setdefault((core_id, max_khz), []).append(cpu)
-    clusters = [Cluster(core_id, cores[cpus[0]][1], tuple(cpus), khz) for (core_id, khz), cpus in members.items()]
+    clusters = [
+        Cluster(core_id, cores[cpus[0]][1], tuple(cpus), khz, cores[cpus[0]][2] in _LITTLE_RANKS)
+        for (core_id, khz), cpus in members.items()
+    ]
     has_capacity = all(number(cpu, "cpu_capacity") for cpu in cores)
 
     def speed(cluster: Cluster) -> tuple[int, ...]:

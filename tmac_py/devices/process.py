@@ -1,5 +1,6 @@
 """Runs a local program under limits, with no input, and leaves none of its processes behind."""
 
+import math
 import os
 import selectors
 import signal
@@ -40,9 +41,10 @@ class Outcome:
         return self.stderr.decode(errors="replace")
 
 
-def _collect(process: "subprocess.Popen[bytes]", deadline: float, limit: int, on_stdout: Listener | None) -> Outcome:
+def _collect(process: "subprocess.Popen[bytes]", timeout: float, silence: float, limit: int, on_stdout: Listener | None) -> Outcome:
     assert process.stdout and process.stderr
     stdout, stderr, stop = bytearray(), bytearray(), None
+    started = last_heard = time.monotonic()
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
@@ -56,11 +58,12 @@ def _collect(process: "subprocess.Popen[bytes]", deadline: float, limit: int, on
                 if not (data := os.read(key.fd, 1 << 16)):
                     selector.unregister(key.fileobj)
                 key.data.extend(data)
+                last_heard = time.monotonic()
                 if on_stdout and key.data is stdout:
                     on_stdout(data)
             if len(stdout) + len(stderr) > limit:
                 stop = Stop.OUTPUT_LIMIT
-            elif time.monotonic() > deadline:
+            elif time.monotonic() > min(started + timeout, last_heard + silence):
                 stop = Stop.TIME_LIMIT
     return Outcome(None, stop, bytes(stdout), bytes(stderr))
 
@@ -70,6 +73,7 @@ def run_process(
     timeout: float,
     *,
     environment: Mapping[str, str] | None = None,
+    max_silence: float = math.inf,
     output_limit: int = OUTPUT_LIMIT,
     on_stdout: Listener | None = None,
     stdin: IO[bytes] | None = None,
@@ -83,7 +87,7 @@ def run_process(
         start_new_session=True,
     ) as process:
         try:
-            return _collect(process, time.monotonic() + timeout, output_limit, on_stdout)
+            return _collect(process, timeout, max_silence, output_limit, on_stdout)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)

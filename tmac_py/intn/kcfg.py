@@ -2,14 +2,18 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Self
 
 from tmac_py.errors import InputError
-from tmac_py.files import read_text
+from tmac_py.files import read_text, write_text
 from tmac_py.intn.layout import Layout
+from tmac_py.progress import note
 from tmac_py.specs import WeightSpec
 
 VERSION = "1"
@@ -92,6 +96,27 @@ class Kcfg:
             f"[{name}]\n" + "".join(f"{key} = {value}\n" for key, value in section.items()) + "\n"
             for name, section in self.sections.items()
         )
+
+    def write(self, path: Path) -> None:
+        """A kcfg may be the only record of some file's tiling, so one with other tilings is set aside, not lost."""
+        if path.exists() and not self._covers(path):
+            backup = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.{n}.bak")).exists())
+            shutil.copyfile(path, backup)
+            note(f"The earlier {path} describes other tensors, and is kept as {backup}")
+        write_text(path, self.text())
+
+    def write_unless_covered(self, path: Path) -> None:
+        """Leaves alone a file that already has these tilings, and perhaps tuned schedules too."""
+        with suppress(InputError):
+            if set(self.layouts()) <= set(self.read(path).layouts()):
+                return
+        self.write(path)
+
+    def _covers(self, path: Path) -> bool:
+        try:
+            return set(self.read(path).layouts()) <= set(self.layouts())
+        except InputError:
+            return False
 
     def layouts(self) -> list[Layout]:
         matches = [match for name in self.sections if (match := _SHAPE_SECTION.fullmatch(name))]

@@ -71,6 +71,8 @@ class ModelFile:
     def nbytes(self, info: TensorInfo) -> int:
         if info.name in self.layouts:
             return self.layouts[info.name].nbytes
+        if bits := int_n_bits(self.container, info):
+            return math.prod(info.shape) * bits // 8  # at least: without a layout, the floats are unknown
         if info.type_id not in GGML_QUANT_SIZES:
             raise InputError(
                 f"{info.name} in {self.path} has type {info.type_id}, which belongs to another fork of llama.cpp",
@@ -106,14 +108,15 @@ def _described_layouts(container: Container, tensors: Sequence[TensorInfo]) -> d
     raise InputError(f"The tmac metadata of {container.path} is damaged: it does not describe the tensors", REPACK)
 
 
-def _check_extents(model: ModelFile, kcfg: Kcfg | None) -> None:
+def check_extents(model: ModelFile, kcfg: Kcfg | None) -> None:
     container = model.container
     tensors = sorted(container.tensors, key=lambda info: info.offset)
     for info, following in zip(tensors, [*tensors[1:], None], strict=True):
         end = info.offset + model.nbytes(info)
         if following is None and end > container.size:
             raise InputError(f"{model.path} is truncated: it has {container.size:,} of {end:,} bytes", REPACK)
-        if following and not 0 <= following.offset - end < container.alignment:
+        is_known = info.name in model.layouts or not int_n_bits(container, info)
+        if following and is_known and not 0 <= following.offset - end < container.alignment:
             mismatch = f"{info.name} has {following.offset - info.offset:,} bytes, not {model.nbytes(info):,}"
             if kcfg and not describes_itself(container):
                 raise InputError(
@@ -141,7 +144,7 @@ def open_model(path: Path, kcfg: Kcfg | None = None) -> ModelFile:
             "Pass the kcfg.ini that T-MAC converted it with as --kcfg",
         )
     model = ModelFile(container, layouts)
-    _check_extents(model, kcfg)
+    check_extents(model, kcfg)
     if kcfg:
         kcfg.check_fits(model.specs)
     return model

@@ -15,7 +15,7 @@ from tmac_py.native import cmake, objects, toolchain
 from tmac_py.progress import note
 from tmac_py.resources import KERNELS
 
-PROGRAMS = ("llama-cli", "llama-bench", "llama-perplexity", "llama-server", "tmac-score")
+PROGRAMS = ("llama-cli", "llama-bench", "llama-perplexity", "llama-server", "llama-completion", "tmac-score")
 GGML_OPTIONS = dict.fromkeys(
     ["BUILD_SHARED_LIBS", "GGML_CCACHE", "GGML_OPENMP", "GGML_NATIVE"]
     # Features come from one -mcpu flag, the only form that zig takes on both architectures.

@@ -1,5 +1,6 @@
 """Renders a model's chat template here, so that every llama-cli is given the very same text."""
 
+import re
 from datetime import datetime
 from typing import NoReturn
 
@@ -17,6 +18,13 @@ def _token_text(model: Container, role: str) -> str:
 
 def _raise(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
+
+
+def check_prompt(text: str) -> None:
+    if not text:
+        raise InputError("The prompt is empty", "Give some text with -p")
+    if re.search("[\0\ud800-\udfff]", text):
+        raise InputError("The prompt is not valid UTF-8 text", "Check the encoding of the terminal or the file it came from")
 
 
 def render_prompt(model: Container, text: str) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tmac_py import cache
 from tmac_py.codegen.isa import Isa
 from tmac_py.codegen.schedule import Kernel
-from tmac_py.errors import TmacError
+from tmac_py.errors import TmacError, cause_and_fix
 from tmac_py.intn.layout import Layout
 from tmac_py.native import objects, toolchain
 
@@ -30,11 +30,6 @@ def layout_fields(layout: Layout) -> tuple[int, ...]:
     """In the order of C's `tmac_layout`."""
     spec = layout.spec
     return spec.rows, spec.cols, spec.bits, spec.group_size, int(spec.zeros), layout.bm, layout.kfactor
-
-
-def c_error(text: str) -> TmacError:
-    cause, _, fix = text.rstrip(".").rpartition(". ")
-    return TmacError(cause[:1].upper() + cause[1:], fix)
 
 
 def _link(isa: Isa, inputs: list[Path], folder: Path) -> None:
@@ -76,14 +71,14 @@ class Matrix:
         path = bytes(kcfg) if kcfg else None
         self._handle = self._library.tmac_matrix_new(fields, int_n.ctypes.data, _kernel_set(isa, kernels), path, error)
         if not self._handle:
-            raise c_error(error.value.decode(errors="replace"))
+            raise TmacError(*cause_and_fix(error.value.decode(errors="replace")))
         weakref.finalize(self, self._library.tmac_matrix_free, self._handle).atexit = False
 
     def multiply(self, x: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
         """`x` is contiguous, of shape (tokens, columns)."""
         y, error = np.empty((len(x), self.spec.rows), np.float32), ctypes.create_string_buffer(_ERROR_BYTES)
         if not self._library.tmac_matrix_multiply(self._handle, x.ctypes.data, y.ctypes.data, len(x), threads, error):
-            raise c_error(error.value.decode(errors="replace"))
+            raise TmacError(*cause_and_fix(error.value.decode(errors="replace")))
         return y
 
     def report(self) -> str:

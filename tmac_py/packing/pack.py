@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tmac_py.intn.tensor import pack_weight
 from tmac_py.llama.source import llama_source
 from tmac_py.packing.converter import Placement, convert
 from tmac_py.packing.layers import Layer, float_tensors, int_n_layers
+from tmac_py.specs import WeightSpec
 from tmac_py.weights import Array, QuantizedWeight
 
 _ROWS_AT_ONCE = 4096  # of an embedding, which can be far larger than any other tensor
@@ -56,23 +58,24 @@ def _write(output: Path, metadata: Metadata, tensors: list[PendingTensor], layou
         write_container(temporary, describing(metadata, layouts), tensors, "Packing")
 
 
+def tiled(specs: list[WeightSpec], kcfg: Kcfg | None) -> dict[WeightSpec, Layout]:
+    if kcfg is None:
+        return {spec: Layout.default(spec) for spec in specs}
+    kcfg.check_fits(specs)
+    return {spec: replace(kcfg.layout_for(spec.rows, spec.cols, spec.bits), spec=spec) for spec in specs}
+
+
 def pack_checkpoint(
     checkpoint: Checkpoint,
     output: Path,
-    *,
     model_name: str,
-    bits: int | None = None,
-    group_size: int | None = None,
-    kcfg: Kcfg | None = None,
-    checkout: Path | None = None,
+    bits: int | None,
+    group_size: int | None,
+    kcfg: Kcfg | None,
+    checkout: Path | None,
 ) -> None:
     layers = {f"{module}.weight": layer for module, layer in int_n_layers(checkpoint, bits, group_size).items()}
-    specs = [layer.spec for layer in layers.values()]
-    if kcfg:
-        kcfg.check_fits(specs)
-    tilings = {s: kcfg.layout_for(s.rows, s.cols, s.bits) if kcfg else Layout.default(s) for s in specs}
-    layouts = {spec: Layout(spec, tiling.bm, tiling.kfactor) for spec, tiling in tilings.items()}
-
+    layouts = tiled([layer.spec for layer in layers.values()], kcfg)
     stored = {name: checkpoint.store.index[name].shape for name in float_tensors(checkpoint)}
     shapes = {name: shape for name, shape in stored.items() if len(shape) > 1 and name not in layers}
     others = {f"{module}.weight": checkpoint.spec(module) for module in checkpoint if f"{module}.weight" not in layers}

@@ -1,0 +1,52 @@
+"""The `tmac` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+from tmac_py import __version__
+from tmac_py.cli.build import build
+from tmac_py.cli.inspect import inspect
+from tmac_py.cli.pack import pack
+from tmac_py.cli.run import run
+from tmac_py.errors import TmacError
+
+
+@click.group(commands=[pack, run, inspect, build], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tmac")
+def tmac() -> None:
+    """Run 1 to 4 bit LLMs on lookup-table kernels.
+
+    MODEL is a hub id, a checkpoint folder or an INT_N GGUF. The exit status is 0 on success, 1 for a fault or a
+    failed check, and 2 for bad usage or input.
+    """
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"tmac: {message}", err=True)
+    sys.exit(status)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"tmac: warning: {message}\n"
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that they clean up as Ctrl-C does
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        sys.exit(tmac.main(prog_name="tmac", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("interrupted", 130)
+    except TmacError as error:
+        _fail(f"error: {error.cause}.\nfix: {error.fix}.", error.exit_status)
+    except MemoryError:
+        _fail("error: Out of memory.\nfix: Close other programs, or use a smaller model.", 1)
+    except OSError as error:
+        where = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes | os.PathLike) else ""
+        _fail(f"error: {error.strerror or error}{where}.\nfix: Check the path, its permissions and the free space.", 1)

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import click
+
+from tmac_py.cli import options
+
+
+@click.command()
+@options.device
+@click.option("--kcfg", type=options.FILE, metavar="FILE", help="Link this kcfg's tuned kernels too.")
+@options.llama_src
+@options.as_json
+def build(device: str, kcfg: Path | None, llama_src: Path | None, as_json: bool) -> None:
+    """Build llama.cpp's programs for a device, and print their folder."""
+    from tmac_py.devices.select import open_device
+    from tmac_py.intn.kcfg import Kcfg
+    from tmac_py.intn.tuned import tuned_kernels
+    from tmac_py.llama.build import build_llama
+
+    isa = open_device(device).description.isa
+    folder = build_llama(isa, tuned_kernels(Kcfg.chosen(kcfg), isa), llama_src)
+    if as_json:
+        options.print_json({"folder": str(folder), "isa": isa.name, "programs": sorted(p.name for p in folder.iterdir())})
+    else:
+        click.echo(folder)

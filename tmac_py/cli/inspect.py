@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import click
+
+from tmac_py.cli import options
+
+
+@click.command()
+@click.argument("file")
+@options.kcfg
+@options.as_json
+def inspect(file: str, kcfg: Path | None, as_json: bool) -> None:
+    """Show and check a checkpoint, a GGUF or a kcfg."""
+    from tmac_py.summary import summarise
+
+    summary = summarise(file, kcfg)
+    if as_json:
+        options.print_json(summary)
+        return
+    tables = {key: value for key, value in summary.items() if isinstance(value, list)}
+    for key, value in summary.items():
+        if key not in tables and value is not None:
+            click.echo(f"{key.replace('_', ' ')}: {value}")
+    for rows in filter(None, tables.values()):
+        click.echo()
+        options.print_table(list(rows[0]), [list(row.values()) for row in rows])

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import click
+
+from tmac_py.cli import options
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", type=options.FILE, required=True, metavar="OUT.gguf", help="The file to write.")
+@options.bits
+@options.group_size
+@click.option("--kcfg", type=options.FILE, metavar="FILE", help="Take the tiling from this T-MAC kcfg.")
+@options.llama_src
+@options.as_json
+def pack(
+    model: str, output: Path, bits: int | None, group_size: int | None, kcfg: Path | None, llama_src: Path | None, as_json: bool
+) -> None:
+    """Convert a checkpoint to an INT_N GGUF.
+
+    OUT.kcfg.ini, which T-MAC's own llama-cli needs, is written beside it. Given a GGUF of T-MAC's and its --kcfg,
+    it writes a copy that no longer needs the kcfg.
+    """
+    from tmac_py import files
+    from tmac_py.intn.kcfg import Kcfg
+    from tmac_py.intn.model_file import open_model
+    from tmac_py.packing.resolve import pack_model
+
+    kcfg_output = output.with_name(f"{output.name.removesuffix('.gguf')}.kcfg.ini") if output.name else output
+    for path in (output, kcfg_output):
+        files.check_writable(path)
+    pack_model(model, output, Kcfg.chosen(kcfg), bits, group_size, llama_src)
+    packed = open_model(output)
+    Kcfg.of_layouts(packed.layouts.values()).write_unless_covered(kcfg_output)
+    if as_json:
+        options.print_json({"model": str(output), "kcfg": str(kcfg_output), "int_n_tensors": len(packed.layouts), "bytes": packed.container.size})
+    else:
+        click.echo(f"Wrote {output} ({packed.container.size / 2**20:.1f} MiB, {len(packed.layouts)} INT_N tensors) and {kcfg_output}")

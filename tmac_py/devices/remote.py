@@ -1,0 +1,183 @@
+"""What adb and ssh devices share: everything but the two ways of reaching a shell and copying a file."""
+
+import hashlib
+import math
+import os
+import posixpath
+import re
+import secrets
+import shlex
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from tmac_py import cache
+from tmac_py.devices import survey
+from tmac_py.devices.base import Command, Description, Device
+from tmac_py.devices.process import OUTPUT_LIMIT, Listener, Outcome, Stop, run_process
+from tmac_py.errors import Fault, TmacError
+from tmac_py.native.programs import helper_program
+from tmac_py.progress import note
+
+TRANSFER_SECONDS = 3 * 3600
+_HASH_SECONDS = 1800
+_MAX_SILENCE = 30  # seconds; the launcher reports every second
+_MAX_COMMAND_BYTES = 3500  # an old adbd takes 4096 with its own words; longer commands travel as files
+_HASHES = ("sha256", "sha1", "md5")  # old phones have only the last
+_FREE_SPACE = "Free some space on the device; tmac's own files there are in {}"
+
+
+class _Frames:
+    """Reads the lines of kernels/programs/launch.c as they arrive."""
+
+    def __init__(self, on_stdout: Listener | None) -> None:
+        self.stdout, self.stderr, self._pending, self._on_stdout = bytearray(), bytearray(), b"", on_stdout
+        self.pid = self.end = ""
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._pending = (self._pending + data).split(b"\n")
+        for line in lines:
+            text = line.decode(errors="replace").strip()
+            if found := re.fullmatch(r"@(out|err) ((?:[0-9a-f]{2})+)", text):
+                content = bytes.fromhex(found[2])
+                (self.stdout if found[1] == "out" else self.stderr).extend(content)
+                if self._on_stdout and found[1] == "out":
+                    self._on_stdout(content)
+            elif found := re.fullmatch(r"@(pid|end) (\d+|time|output)", text):
+                setattr(self, found[1], found[2])
+            elif text and text != "@alive":
+                self.stderr.extend(line + b"\n")
+
+
+class RemoteDevice(Device):
+    @property
+    @abstractmethod
+    def folder(self) -> str:
+        """The only place on the device that tmac writes to."""
+
+    @abstractmethod
+    def shell_command(self, script: str) -> list[str]: ...
+
+    @abstractmethod
+    def upload(self, file: Path, path: str) -> Outcome: ...
+
+    @abstractmethod
+    def link_fault(self, outcome: Outcome) -> Fault:
+        """Why a command of the transport's did not come back."""
+
+    def shell(self, script: str, timeout: float = 120) -> tuple[int, str]:
+        """The status and the output. Both are marked out, because the transport's own status proves nothing."""
+        wrapped = f"echo @tmac-begin; ({script}\n) 2>&1 </dev/null; s=$?; echo; echo @tmac-status $s"
+        outcome = run_process(self.shell_command(wrapped), timeout)
+        found = re.search(r"@tmac-begin\n(.*)\n@tmac-status (\d+)", re.sub("\r+\n", "\n", outcome.text), re.DOTALL)
+        if not found:
+            raise self.link_fault(outcome)
+        return int(found[2]), found[1]
+
+    def describe(self) -> Description:
+        return survey.parse_survey(self.shell(survey.SCRIPT)[1])
+
+    @cached_property
+    def _hash(self) -> str:
+        found = self.shell("; ".join(f"{name}sum /dev/null >/dev/null && echo @{name}" for name in _HASHES))[1]
+        for name in _HASHES:
+            if f"@{name}" in found:
+                return name
+        raise Fault("unsupported-device", f"{self.name} has no sha256sum or md5sum", "Use Android 6 or later")
+
+    def _remote_hash(self, path: str) -> str:
+        return (self.shell(f"{self._hash}sum < {shlex.quote(path)}", _HASH_SECONDS)[1].split() or [""])[0]
+
+    def _check_space(self, file: Path, folder: str) -> None:
+        counts = self.shell(f"stat -f -c '%a %S' {shlex.quote(folder)}")[1].split()
+        if len(counts) == 2 and all(map(str.isdecimal, counts)):
+            free, size = math.prod(map(int, counts)), file.stat().st_size
+            if size > free:
+                cause = f"The disk of {self.name} is full: {file.name} needs {size:,} bytes, and {free:,} are free"
+                raise Fault("disk-full", cause, _FREE_SPACE.format(self.folder))
+
+    def _require(self, succeeded: bool, output: str, action: str) -> None:
+        if "No space left" in output or "quota exceeded" in output:
+            raise Fault("disk-full", f"The disk of {self.name} is full", _FREE_SPACE.format(self.folder))
+        if not succeeded:
+            cause = f"Cannot {action} on {self.name}: {output.strip()[-300:]}"
+            raise Fault("push-failed", cause, f"Check that {self.folder} can be written to")
+
+    def _push(self, file: Path) -> str:
+        file = file.absolute()
+        folder = f"{self.folder}/{cache.digest(str(file.parent))}"
+        path, partial = f"{folder}/{file.name}", f"{folder}/.{cache.digest(file.name)}.partial"
+        with file.open("rb") as content:
+            expected = hashlib.file_digest(content, self._hash).hexdigest()
+        if self._remote_hash(path) == expected:
+            return path
+        quote = shlex.quote
+        status, output = self.shell(f"mkdir -p {quote(folder)} && rm -f {quote(path)} {quote(partial)}*")
+        self._require(status == 0, output, f"create {folder}")
+        self._check_space(file, folder)
+        if file.stat().st_size > 50 << 20:
+            note(f"Copying {file.name} ({file.stat().st_size >> 20} MiB) to {self.name}")
+        partial += secrets.token_hex(4)
+        try:
+            sent = self.upload(file, partial)
+            arrived = self._remote_hash(partial)  # first, because it tells a lost link from a failed copy
+            self._require(sent.status == 0, sent.text + sent.log, f"write {file.name}")
+            if arrived != expected:
+                size = self.shell(f"wc -c < {quote(partial)}")[1].strip()
+                raise Fault(
+                    "truncated-push",
+                    f"{file.name} arrived truncated or damaged: {size} of {file.stat().st_size} bytes, with another hash",
+                    "Check the cable or the network, and run the command again",
+                )
+            status, output = self.shell(f"chmod 755 {quote(partial)} && mv {quote(partial)} {quote(path)}")
+            self._require(status == 0, output, f"rename {file.name}")
+        except BaseException:
+            self.discard([partial])
+            raise
+        return path
+
+    def push(self, files: Sequence[Path]) -> list[str]:
+        return [self._push(file) for file in files]
+
+    def discard(self, paths: Sequence[str]) -> None:
+        with suppress(TmacError):
+            self.shell(f"rm -f {shlex.join(paths)}; rmdir {shlex.quote(posixpath.dirname(paths[0]))}", 20)
+
+    def has_library(self, name: str) -> bool:
+        folders = "/system/lib64 /apex/*/lib64 /vendor/lib64 /lib /lib64 /lib/*-linux-* /usr/lib /usr/lib64 /usr/local/lib"
+        if "/" in name:
+            return self.shell(f"[ -e {shlex.quote(name)} ]")[0] == 0
+        return self.shell(f"for d in {folders}; do [ -e $d/{shlex.quote(name)} ] && exit 0; done; exit 1")[0] == 0
+
+    @cached_property
+    def _launcher(self) -> str:
+        return self._push(helper_program("launch", self.description.isa.arch))
+
+    def run(self, command: Command, on_stdout: Listener | None = None) -> Outcome:
+        limits = [str(command.timeout), str(OUTPUT_LIMIT), ",".join(map(str, command.cpus)) or "all"]
+        variables = [f"{name}={value}" for name, value in command.environment.items()]
+        script = shlex.join([self._launcher, *limits, *variables, "--", *command.arguments])
+        if len(script.encode(errors="surrogateescape")) <= _MAX_COMMAND_BYTES:
+            return self._launch(script, command.timeout, on_stdout)
+        with self.holding({"command.sh": os.fsencode(f"exec {script}")}) as paths:
+            return self._launch(f"sh {shlex.quote(paths['command.sh'])}", command.timeout, on_stdout)
+
+    def _launch(self, script: str, timeout: float, on_stdout: Listener | None) -> Outcome:
+        frames = _Frames(on_stdout)
+        try:
+            run_process(
+                self.shell_command(f"{script} 2>&1 || echo @end $?"),
+                timeout + 60,
+                max_silence=_MAX_SILENCE,
+                output_limit=8 * OUTPUT_LIMIT,
+                on_stdout=frames.feed,
+            )
+        finally:
+            if frames.pid and not frames.end:
+                # The launcher ends by itself once it finds the link closed; this is only quicker.
+                with suppress(TmacError):
+                    self.shell(f"grep -q tmac-launch /proc/{frames.pid}/cmdline && kill {frames.pid}", 5)
+        stop = {"": Stop.LINK_LOST, "time": Stop.TIME_LIMIT, "output": Stop.OUTPUT_LIMIT}.get(frames.end)
+        return Outcome(None if stop else int(frames.end), stop, bytes(frames.stdout), bytes(frames.stderr))
