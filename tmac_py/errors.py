@@ -36,3 +36,18 @@ def cause_and_fix(message: str) -> tuple[str, str]:
     """Splits a message of the C code, whose last sentence is the fix."""
     cause, _, fix = message.strip().rstrip(".").rpartition(". ")
     return (cause[:1].upper() + cause[1:], fix) if cause else (fix[:1].upper() + fix[1:], "Run the command again")
+
+
+_KIND_BY_PHRASE = {
+    "missing kernel": "missing-kernel",
+    "wrong kernel": "wrong-kernel",
+    "this cpu ": "cpu-features",
+    "out of memory": "out-of-memory",
+    "is truncated": "truncated-model",
+    "the kcfg ": "kcfg",
+}
+
+
+def kind_of_cause(cause: str, otherwise: str) -> str:
+    """The readers' messages are worded alike in C and in Python, and C's arrive only as text."""
+    return next((kind for phrase, kind in _KIND_BY_PHRASE.items() if phrase in cause.lower()), otherwise)

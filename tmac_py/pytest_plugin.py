@@ -1,0 +1,60 @@
+"""The `tmac_device` fixture, which `pytest --tmac-device DEVICE` points at a device."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from tmac_py.errors import TmacError
+
+if TYPE_CHECKING:
+    from tmac_py.validation.report import Report
+
+__all__ = ["TmacDevice"]
+_PATHS = ("kcfg", "llama_cli", "llama_src", "output")
+
+
+@dataclass(frozen=True)
+class TmacDevice:
+    name: str
+
+    def validate(self, model: str | os.PathLike[str], **options: Any) -> "Report":
+        """Fails the test with the cause and the fix of any fault. The options are those of `tmac validate`."""
+        __tracebackhide__ = True
+        from tmac_py.validation.settings import Settings
+        from tmac_py.validation.validate import validate
+
+        options |= {key: Path(options[key]) for key in _PATHS if options.get(key)}
+        options["lib_dirs"] = [Path(folder) for folder in options.get("lib_dirs", ())]
+        try:
+            report = validate(Settings(model=os.fspath(model), device=self.name, **options))
+        except TmacError as error:
+            failure = str(error)
+        else:
+            if report.passed:
+                return report
+            failure = str(report)
+        pytest.fail(failure, pytrace=False)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("tmac").addoption(
+        "--tmac-device",
+        action="append",
+        metavar="DEVICE",
+        help="host (the default), android[:SERIAL], ssh:HOST or qemu:CPU; repeat it to run each test on several",
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    names = metafunc.config.getoption("--tmac-device") or []
+    if "tmac_device" in metafunc.fixturenames and len(names) > 1:
+        metafunc.parametrize("tmac_device", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def tmac_device(request: pytest.FixtureRequest) -> TmacDevice:
+    """The device of --tmac-device. If it is missing, `validate` fails the test; nothing is skipped."""
+    return TmacDevice(getattr(request, "param", None) or (request.config.getoption("--tmac-device") or ["host"])[0])

@@ -44,11 +44,22 @@ def _of_gguf(path: Path, kcfg: Kcfg | None) -> Summary:
 
 def _of_kcfg(kcfg: Kcfg) -> Summary:
     rows = [
-        {"core": core_id, "measured": section.get("measured") == "true", "phase": phase, "shape": spec.name, "schedule": str(schedule)}
+        {
+            "core": core_id,
+            "measured": section.get("measured") == "true",
+            "phase": phase,
+            "shape": spec.name,
+            "schedule": str(schedule),
+        }
         for core_id, section in core_sections(kcfg).items()
         for phase, spec, schedule in schedules(kcfg, core_id)
     ]
-    return {**kcfg.sections.get("tmac", {}), "kind": "kcfg", "shapes": list(map(_layout_row, kcfg.layouts())), "schedules": rows}
+    return {
+        **kcfg.sections.get("tmac", {}),
+        "kind": "kcfg",
+        "shapes": list(map(_layout_row, kcfg.layouts())),
+        "schedules": rows,
+    }
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Summary:

@@ -15,7 +15,9 @@ Array: TypeAlias = NDArray[Any]
 def checked_codes(codes: ArrayLike, bits: int) -> NDArray[np.uint8]:
     array = np.asarray(codes)
     if array.ndim != 2 or array.dtype.kind not in "iub":
-        raise InputError(f"The codes are {array.dtype} of shape {array.shape}", "Give integers of shape (rows, columns)")
+        raise InputError(
+            f"The codes are {array.dtype} of shape {array.shape}", "Give integers of shape (rows, columns)"
+        )
     WeightSpec(rows=array.shape[0], cols=array.shape[1], bits=bits, group_size=0, zeros=False)
     if array.min() < 0 or int(array.max()) >= 1 << bits:
         raise InputError(
@@ -66,7 +68,9 @@ class QuantizedWeight:
         if zero_points is None:
             zero_points = np.full(scales.shape, 1 << (int(bits) - 1), np.uint8)
         zero_points = checked_groups("zero points", zero_points, codes.shape, scales.shape[1])
-        vars(self).update(codes=_frozen(codes), scales=_frozen(scales), zero_points=_frozen(zero_points), bits=int(bits))
+        vars(self).update(
+            codes=_frozen(codes), scales=_frozen(scales), zero_points=_frozen(zero_points), bits=int(bits)
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -101,4 +105,4 @@ def checked_activations(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.flo
             f"x is {array.dtype} of shape {array.shape}, and the weight has {weight.shape[1]} columns",
             f"Give real numbers of shape ({weight.shape[1]},) or (tokens, {weight.shape[1]})",
         )
-    return np.require(array, np.float32, "CA")
+    return np.require(array, np.float32, ["C", "A"])

@@ -125,7 +125,7 @@ bool tmac_kcfg_layout(const tmac_kcfg *kcfg, tmac_layout *l, tmac_error *error) 
         found = tmac_kcfg_get(kcfg, section, "bm") != NULL;
     }
     if (!found)
-        return tmac_fail(error, "the kcfg %s is for another model: it has no section for a %d x %d tensor at %d bits. "
+        return tmac_fail(error, "the kcfg %s is for another model: it has no section for %d x %d at %d bits. "
                                 "Use this model's own kcfg", kcfg->path, l->rows, l->cols, l->bits);
     int32_t floats;
     if (!get_count(kcfg, section, "bm", &l->bm, error) || !get_count(kcfg, section, "kfactor", &l->kfactor, error) ||

@@ -91,7 +91,7 @@ def read_gptq_config(folder: Path, model_config: dict[str, Any]) -> GptqConfig |
         for key, value in _normalised(settings, origin).items():
             if merged.setdefault(key, value) != value and key in _TYPES:
                 raise InputError(
-                    f"The checkpoint's config files disagree: {key} is {merged[key]!r} in one and {value!r} in {origin}",
+                    f"The config files disagree: {key} is {merged[key]!r} in one and {value!r} in {origin}",
                     "Correct the wrong one",
                 )
     if not sources:

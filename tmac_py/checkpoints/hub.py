@@ -20,7 +20,9 @@ def checkpoint_folder(model: str | Path) -> Path:
         example = f", such as {preset['hub']}" if "hub" in preset else ""
         raise InputError(f"{model} is a preset, which has shapes but no weights", f"Give a checkpoint{example}")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model), re.ASCII) or path.suffix == ".gguf":
-        raise InputError(f"{model} does not exist", "Give a checkpoint folder, a GGUF file or a hub id such as OWNER/NAME")
+        raise InputError(
+            f"{model} does not exist", "Give a checkpoint folder, a GGUF file or a hub id such as OWNER/NAME"
+        )
 
     from huggingface_hub import snapshot_download
 

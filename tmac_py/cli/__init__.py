@@ -10,13 +10,19 @@ import click
 
 from tmac_py import __version__
 from tmac_py.cli.build import build
+from tmac_py.cli.devices import devices
 from tmac_py.cli.inspect import inspect
 from tmac_py.cli.pack import pack
 from tmac_py.cli.run import run
+from tmac_py.cli.tune import tune
+from tmac_py.cli.validate import validate
 from tmac_py.errors import TmacError
 
 
-@click.group(commands=[pack, run, inspect, build], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[pack, run, inspect, build, devices, tune, validate],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="tmac")
 def tmac() -> None:
     """Run 1 to 4 bit LLMs on lookup-table kernels.

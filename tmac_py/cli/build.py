@@ -20,6 +20,8 @@ def build(device: str, kcfg: Path | None, llama_src: Path | None, as_json: bool)
     isa = open_device(device).description.isa
     folder = build_llama(isa, tuned_kernels(Kcfg.chosen(kcfg), isa), llama_src)
     if as_json:
-        options.print_json({"folder": str(folder), "isa": isa.name, "programs": sorted(p.name for p in folder.iterdir())})
+        options.print_json(
+            {"folder": str(folder), "isa": isa.name, "programs": sorted(p.name for p in folder.iterdir())}
+        )
     else:
         click.echo(folder)

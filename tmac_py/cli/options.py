@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,7 +16,7 @@ class Amount(click.FloatRange):
 
     name = "number"
 
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number: float = super().convert(value, param, ctx)
         return self.fail(f"{value} is not a number.", param, ctx) if math.isnan(number) else number
 
@@ -30,7 +31,10 @@ group_size = click.option(
     "--group-size", type=click.Choice([32, 64, 128]), help="With --bits. The default is the largest that fits."
 )
 kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")
-llama_src = click.option("--llama-src", type=FILE, metavar="DIR", help="Your own llama.cpp checkout; it is not changed.")
+llama_src = click.option(
+    "--llama-src", type=FILE, metavar="DIR", help="Your own llama.cpp checkout; it is not changed."
+)
+raw = click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
 threads = click.option("-t", "--threads", type=click.IntRange(1, 256), help="Overrides the kcfg's choice.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -14,7 +14,13 @@ from tmac_py.cli import options
 @options.llama_src
 @options.as_json
 def pack(
-    model: str, output: Path, bits: int | None, group_size: int | None, kcfg: Path | None, llama_src: Path | None, as_json: bool
+    model: str,
+    output: Path,
+    bits: int | None,
+    group_size: int | None,
+    kcfg: Path | None,
+    llama_src: Path | None,
+    as_json: bool,
 ) -> None:
     """Convert a checkpoint to an INT_N GGUF.
 
@@ -33,6 +39,14 @@ def pack(
     packed = open_model(output)
     Kcfg.of_layouts(packed.layouts.values()).write_unless_covered(kcfg_output)
     if as_json:
-        options.print_json({"model": str(output), "kcfg": str(kcfg_output), "int_n_tensors": len(packed.layouts), "bytes": packed.container.size})
+        options.print_json(
+            {
+                "model": str(output),
+                "kcfg": str(kcfg_output),
+                "int_n_tensors": len(packed.layouts),
+                "bytes": packed.container.size,
+            }
+        )
     else:
-        click.echo(f"Wrote {output} ({packed.container.size / 2**20:.1f} MiB, {len(packed.layouts)} INT_N tensors) and {kcfg_output}")
+        contents = f"{packed.container.size / 2**20:.1f} MiB, {len(packed.layouts)} INT_N tensors"
+        click.echo(f"Wrote {output} ({contents}) and {kcfg_output}")

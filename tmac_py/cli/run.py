@@ -10,8 +10,15 @@ _NO_LIMIT = 7 * 86400
 @click.command()
 @click.argument("model")
 @click.option("-p", "--prompt", required=True, metavar="TEXT", help="Goes into the model's chat template, if any.")
-@click.option("-n", "--tokens", type=click.IntRange(1, options.MAX_TOKENS), default=128, show_default=True, help="At most this many tokens.")
-@click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
+@click.option(
+    "-n",
+    "--tokens",
+    type=click.IntRange(1, options.MAX_TOKENS),
+    default=128,
+    show_default=True,
+    help="At most this many tokens.",
+)
+@options.raw
 @click.option("--temperature", type=options.Amount(0, 100), default=0.0, help="The default, 0, is greedy.")
 @options.bits
 @options.group_size
@@ -61,17 +68,19 @@ def run(
         timeout=_NO_LIMIT,
         temperature=temperature,
     )
-    (path,) = target.push([build_llama(isa, tuned, llama_src) / "llama-cli"])
+    path, model_path = target.push([build_llama(isa, tuned, llama_src) / "llama-cli", packed.path])
     cli, probe = LlamaCli.probe(target, path, {}, _NO_LIMIT)
-    if probe.status != 0:
+    if not cli.has_started(probe):
         raise diagnose(probe, "llama-cli")
-    result = generate(target, cli, request, None if as_json else lambda text: click.echo(text, nl=False))
+    result = generate(target, cli, model_path, request, None if as_json else lambda text: click.echo(text, nl=False))
     text = result.checked_text()
     confirm_kernels(result.outcome.log, len(packed.layouts))
     emulated = target.description.is_emulated
     if as_json:
         rates = {"prompt_tokens_per_second": result.prompt_rate, "tokens_per_second": result.generation_rate}
-        options.print_json({"text": text, "int_n_tensors": len(packed.layouts), "isa": isa.name, "emulated": emulated, **rates})
+        options.print_json(
+            {"text": text, "int_n_tensors": len(packed.layouts), "isa": isa.name, "emulated": emulated, **rates}
+        )
     else:
         click.echo()
     speed = f"tmac: prompt {result.prompt_rate} tokens/s, generation {result.generation_rate} tokens/s"

@@ -19,7 +19,9 @@ def attached(adb: str) -> dict[str, str]:
     """The state of each device, by serial."""
     outcome = run_process([adb, "devices"], 60)
     if outcome.status != 0:
-        raise Fault("no-device", f"`adb devices` failed: {outcome.log.strip()[-300:]}", "Get adb working by itself first")
+        raise Fault(
+            "no-device", f"`adb devices` failed: {outcome.log.strip()[-300:]}", "Get adb working by itself first"
+        )
     return dict(re.findall(r"^([^\t\n]+)\t([^\r\n]+)", outcome.text, re.MULTILINE))
 
 
@@ -65,4 +67,6 @@ class Android(RemoteDevice):
 
     def link_fault(self, outcome: Outcome) -> Fault:
         said = outcome.log.strip()[-200:] or "no answer"
-        return Fault("link-lost", f"The link to {self.name} was lost ({said})", "Check the cable, and run the command again")
+        return Fault(
+            "link-lost", f"The link to {self.name} was lost ({said})", "Check the cable, and run the command again"
+        )

@@ -81,7 +81,12 @@ def _identify(fields: Mapping[str, str]) -> tuple[str, str, int, frozenset[str]]
         return core_id if "vendor_id" in fields else "unknown", fields.get("model name", "unknown"), 0, features
     design = f"{implementer:02x}-{part:03x}"
     known = read_toml(TUNING / "cores.toml").get(design, {"name": f"unknown core {design}", "rank": _UNKNOWN_RANK})
-    return f"{design}-{variant:x}", known["name"], known["rank"], features - _NOT_IN_V8_0 if known.get("v8_0") else features
+    return (
+        f"{design}-{variant:x}",
+        known["name"],
+        known["rank"],
+        features - _NOT_IN_V8_0 if known.get("v8_0") else features,
+    )
 
 
 def parse_cpu(cpuinfo: str, sysfs: Mapping[str, str]) -> Cpu:

@@ -4,17 +4,15 @@ import re
 import signal
 
 from tmac_py.devices.process import Outcome, Stop
-from tmac_py.errors import Fault, cause_and_fix
+from tmac_py.errors import Fault, cause_and_fix, kind_of_cause
 
 _LESS_MEMORY = "Close other apps, or use a smaller model or a shorter prompt"
 _OWN_BUILD = "leave out --llama-cli to use tmac's own build"
-_KIND_OF_OWN_ERROR = {"missing kernel": "missing-kernel", "wrong kernel": "wrong-kernel", "CPU lacks": "cpu-features"}
-_KIND_OF_OWN_ERROR |= {"kcfg": "kcfg", "out of memory": "out-of-memory"}
 
 # A pattern in the log, then the kind, the cause (with the pattern's groups filled in) and the fix.
 _SIGNATURES = (
     (
-        r'library "([^"]+)" not found|error while loading shared libraries: ([^:]+):|Error loading shared library ([^:]+):',
+        r'library "([^"]+)" not found|loading shared librar(?:ies:|y) ([^:]+):',
         "missing-library",
         "The shared library {} is not on the device",
         "Put it beside the program or name its folder with --lib-dir, or link statically",
@@ -83,8 +81,8 @@ def _from_log(log: str) -> Fault | None:
         if match := re.search(pattern, log):
             found.append((match.start(), Fault(kind, cause.format(*filter(None, match.groups())), fix)))
     if own := re.search(r"tmac: error: (.*)", log):
-        kind = next((kind for words, kind in _KIND_OF_OWN_ERROR.items() if words in own[1]), "model")
-        found.append((own.start(), Fault(kind, *cause_and_fix(own[1]))))
+        cause, fix = cause_and_fix(own[1])
+        found.append((own.start(), Fault(kind_of_cause(cause, "model"), cause, fix)))
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
@@ -97,7 +95,9 @@ def _from_stop(outcome: Outcome, program: str) -> Fault:
         cause = f"{program} hung in interactive mode, waiting for input"
         return Fault("hang", cause, f"Use a build that has -no-cnv or --single-turn, or {_OWN_BUILD}")
     if outcome.stop is Stop.OUTPUT_LIMIT:
-        return Fault("endless-output", f"{program} wrote without end and was stopped", "Read the log to see what repeats")
+        return Fault(
+            "endless-output", f"{program} wrote without end and was stopped", "Read the log to see what repeats"
+        )
     cause = f"{program} hung or is very slow: it was stopped at the time limit"
     return Fault("timeout", cause, "Raise --timeout if the device is only slow; otherwise read the log")
 
@@ -115,7 +115,9 @@ def _from_signal(number: int, outcome: Outcome, program: str) -> Fault:
         if "ggml_tmac_init" in outcome.log:
             cause += ": T-MAC's loader writes into the read-only mapping of the file"
         return Fault("segfault-loading", cause, f"Try --llama-arg=--no-mmap, or {_OWN_BUILD}")
-    return Fault("crash", f"{program} died of {name}{_last_words(outcome)}", "Read the log, and report it to its authors")
+    return Fault(
+        "crash", f"{program} died of {name}{_last_words(outcome)}", "Read the log, and report it to its authors"
+    )
 
 
 def _last_words(outcome: Outcome) -> str:

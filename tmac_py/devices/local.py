@@ -57,7 +57,9 @@ class Host(Device):
         arguments, before = [*self.launcher(), *command.arguments], os.sched_getaffinity(0)
         try:
             os.sched_setaffinity(0, command.cpus or before)  # of this thread alone, which the child inherits
-            return run_process(arguments, command.timeout, environment={**inherited, **command.environment}, on_stdout=on_stdout)
+            return run_process(
+                arguments, command.timeout, environment={**inherited, **command.environment}, on_stdout=on_stdout
+            )
         except OSError as error:
             if error.filename is None:
                 raise
@@ -78,8 +80,14 @@ class Qemu(Host):
     def _cpuinfo(self) -> str:
         probe = run_process([self._program, "-cpu", self._cpu, str(helper_program("probe", "aarch64"))], 60)
         if probe.status != 0:
-            names = re.findall(r"^\s+((?:cortex-a[5-7]\d+|neoverse\S+|max))\s*$", run_process([self._program, "-cpu", "help"], 60).text, re.MULTILINE)
-            raise InputError(f"qemu cannot run 64-bit programs on a CPU named {self._cpu!r}", f"Use one of {', '.join(names)}")
+            names = re.findall(
+                r"^\s+((?:cortex-a[5-7]\d+|neoverse\S+|max))\s*$",
+                run_process([self._program, "-cpu", "help"], 60).text,
+                re.MULTILINE,
+            )
+            raise InputError(
+                f"qemu cannot run 64-bit programs on a CPU named {self._cpu!r}", f"Use one of {', '.join(names)}"
+            )
         midr, low, high = map(int, probe.text.split())
         features = " ".join(word for bit, word in _CAPABILITIES.items() if (low | high << 64) >> bit & 1)
         core = (

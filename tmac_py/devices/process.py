@@ -41,7 +41,9 @@ class Outcome:
         return self.stderr.decode(errors="replace")
 
 
-def _collect(process: "subprocess.Popen[bytes]", timeout: float, silence: float, limit: int, on_stdout: Listener | None) -> Outcome:
+def _collect(
+    process: "subprocess.Popen[bytes]", timeout: float, silence: float, limit: int, on_stdout: Listener | None
+) -> Outcome:
     assert process.stdout and process.stderr
     stdout, stderr, stop = bytearray(), bytearray(), None
     started = last_heard = time.monotonic()

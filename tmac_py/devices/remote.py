@@ -128,7 +128,7 @@ class RemoteDevice(Device):
                 size = self.shell(f"wc -c < {quote(partial)}")[1].strip()
                 raise Fault(
                     "truncated-push",
-                    f"{file.name} arrived truncated or damaged: {size} of {file.stat().st_size} bytes, with another hash",
+                    f"{file.name} arrived truncated or damaged ({size} of {file.stat().st_size} bytes, wrong hash)",
                     "Check the cable or the network, and run the command again",
                 )
             status, output = self.shell(f"chmod 755 {quote(partial)} && mv {quote(partial)} {quote(path)}")
@@ -146,7 +146,9 @@ class RemoteDevice(Device):
             self.shell(f"rm -f {shlex.join(paths)}; rmdir {shlex.quote(posixpath.dirname(paths[0]))}", 20)
 
     def has_library(self, name: str) -> bool:
-        folders = "/system/lib64 /apex/*/lib64 /vendor/lib64 /lib /lib64 /lib/*-linux-* /usr/lib /usr/lib64 /usr/local/lib"
+        folders = (
+            "/system/lib64 /apex/*/lib64 /vendor/lib64 /lib /lib64 /lib/*-linux-* /usr/lib /usr/lib64 /usr/local/lib"
+        )
         if "/" in name:
             return self.shell(f"[ -e {shlex.quote(name)} ]")[0] == 0
         return self.shell(f"for d in {folders}; do [ -e $d/{shlex.quote(name)} ] && exit 0; done; exit 1")[0] == 0

@@ -1,5 +1,8 @@
 """From a DEVICE argument to a device."""
 
+import re
+from collections.abc import Callable
+
 from tmac_py.devices.android import Android
 from tmac_py.devices.base import Device
 from tmac_py.devices.local import Host, Qemu
@@ -7,14 +10,18 @@ from tmac_py.devices.ssh import Ssh
 from tmac_py.errors import InputError
 
 
+def check_device_name(name: str) -> None:
+    if not re.fullmatch(r"host|android(:.+)?|(ssh|qemu):.+", name):
+        raise InputError(f"{name!r} is not a device", "Use host, android, android:SERIAL, ssh:HOST or qemu:CPU")
+
+
 def open_device(name: str) -> Device:
-    match name.partition(":"):
-        case "host", "", _:
-            return Host()
-        case "android", _, serial:
-            return Android(serial)
-        case "ssh", _, host if host:
-            return Ssh(host)
-        case "qemu", _, cpu if cpu:
-            return Qemu(cpu)
-    raise InputError(f"{name!r} is not a device", "Use host, android, android:SERIAL, ssh:HOST or qemu:CPU")
+    check_device_name(name)
+    kind, _, detail = name.partition(":")
+    makers: dict[str, Callable[[str], Device]] = {
+        "host": lambda _: Host(),
+        "android": Android,
+        "ssh": Ssh,
+        "qemu": Qemu,
+    }
+    return makers[kind](detail)

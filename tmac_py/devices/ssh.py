@@ -43,7 +43,9 @@ class Ssh(RemoteDevice):
             return run_process(self.shell_command(f"cat > {shlex.quote(path)}"), TRANSFER_SECONDS, stdin=content)
 
     def pull(self, path: str, destination: Path) -> None:
-        outcome = run_process(self.shell_command(f"cat {shlex.quote(path)}"), TRANSFER_SECONDS, output_limit=_MAX_PULL_BYTES)
+        outcome = run_process(
+            self.shell_command(f"cat {shlex.quote(path)}"), TRANSFER_SECONDS, output_limit=_MAX_PULL_BYTES
+        )
         if outcome.status != 0:
             raise Fault("pull-failed", f"Cannot read {path}: {outcome.log.strip()}", "Check the path")
         destination.write_bytes(outcome.stdout)
@@ -51,7 +53,11 @@ class Ssh(RemoteDevice):
     def link_fault(self, outcome: Outcome) -> Fault:
         said = " ".join(outcome.log.split())[-200:].rstrip(".") or "no answer"
         if self._has_answered:
-            return Fault("link-lost", f"The link to {self.name} was lost ({said})", "Check the network, and run the command again")
+            return Fault(
+                "link-lost",
+                f"The link to {self.name} was lost ({said})",
+                "Check the network, and run the command again",
+            )
         if "Permission denied" in said or "Host key" in said:
             fix = f"Make `ssh {self._host}` work without a prompt, as with ssh-copy-id"
             return Fault("unauthorized", f"{self.name} refused the login ({said})", fix)

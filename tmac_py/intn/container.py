@@ -94,7 +94,12 @@ def _parse(path: Path, cursor: _Cursor) -> Container:
     tensor_count, key_count = cursor.numbers("Q", 2)
     metadata = {cursor.string().decode(): cursor.value() for _ in range(key_count)}
     entries = [
-        (cursor.string().decode(), tuple(cursor.numbers("Q", cursor.number("I"))), cursor.number("I"), cursor.number("Q"))
+        (
+            cursor.string().decode(),
+            tuple(cursor.numbers("Q", cursor.number("I"))),
+            cursor.number("I"),
+            cursor.number("Q"),
+        )
         for _ in range(tensor_count)
     ]
     alignment = metadata["general.alignment"].value if "general.alignment" in metadata else 32
@@ -144,7 +149,10 @@ def write_container(path: Path, metadata: Metadata, tensors: Sequence[PendingTen
         writer.write_ti_data_to_file()
     finally:
         writer.close()
-    with path.open("ab") as file, bar(description, sum(t.nbytes for t in tensors), unit="B", unit_scale=True) as progress:
+    with (
+        path.open("ab") as file,
+        bar(description, sum(t.nbytes for t in tensors), unit="B", unit_scale=True) as progress,
+    ):
         file.write(bytes(-file.tell() % writer.data_alignment))
         for tensor in tensors:
             written = sum(file.write(np.ascontiguousarray(piece).data) for piece in tensor.pieces())

@@ -120,14 +120,16 @@ class Kcfg:
 
     def layouts(self) -> list[Layout]:
         matches = [match for name in self.sections if (match := _SHAPE_SECTION.fullmatch(name))]
-        return [self._layout(match[0], int(match[2]) // int(match[4]), int(match[3]), int(match[4])) for match in matches]
+        return [
+            self._layout(match[0], int(match[2]) // int(match[4]), int(match[3]), int(match[4])) for match in matches
+        ]
 
     def layout_for(self, rows: int, cols: int, bits: int) -> Layout:
         for threads in _THREAD_TAGS:
             if (name := _section_name(rows, cols, bits, threads)) in self.sections:
                 return self._layout(name, rows, cols, bits)
         raise InputError(
-            f"The kcfg {self.origin} is for another model: it has no section for a {rows} x {cols} tensor at {bits} bits",
+            f"The kcfg {self.origin} is for another model: it has no section for {rows} x {cols} at {bits} bits",
             "Use this model's own kcfg",
         )
 
@@ -140,6 +142,16 @@ class Kcfg:
                 raise InputError(
                     f"The kcfg {self.origin} is for another model: it describes {described}, and this one has {spec}",
                     "Use this model's own kcfg",
+                )
+
+    def check_tiling(self, layouts: Iterable[Layout]) -> None:
+        """For T-MAC's runtime, which takes the tiling from the kcfg and cannot see the file's own."""
+        for layout in layouts:
+            if (stated := self.layout_for(layout.spec.rows, layout.spec.cols, layout.spec.bits)) != layout:
+                raise InputError(
+                    f"The kcfg {self.origin} gives {layout.spec} bm {stated.bm} and kfactor {stated.kfactor}, and the "
+                    f"file has {layout.bm} and {layout.kfactor}, so this llama-cli would write gibberish",
+                    "Pack the model again with `tmac pack --kcfg`",
                 )
 
     def _count(self, section: str, key: str) -> int:

@@ -99,7 +99,9 @@ def _described_layouts(container: Container, tensors: Sequence[TensorInfo]) -> d
         layouts = {}
         for info in tensors:
             bits, group_size, zeros, bm, kfactor = rows.pop(info.name)
-            spec = WeightSpec(rows=info.shape[0], cols=info.shape[1], bits=bits, group_size=group_size, zeros=zeros == 1)
+            spec = WeightSpec(
+                rows=info.shape[0], cols=info.shape[1], bits=bits, group_size=group_size, zeros=zeros == 1
+            )
             layouts[info.name] = Layout(spec, bm, kfactor)
         if not rows and all(type_id(layouts[info.name]) == info.type_id for info in tensors):
             return layouts

@@ -89,15 +89,17 @@ def unpack_layout(packed: Array, layout: Layout) -> Parts:
     return codes, kinds[0], kinds[1] if spec.zeros else None
 
 
-def zeros_of(weight: QuantizedWeight) -> NDArray[np.float32]:
-    return (weight.zero_points.astype(np.float32) - 2 ** (weight.bits - 1)) * weight.scales.astype(np.float32)
+def zeros_of(weight: QuantizedWeight) -> Array:
+    return (weight.zero_points.astype(np.float32) - (1 << (weight.bits - 1))) * weight.scales.astype(np.float32)
 
 
 def pack_weight(weight: QuantizedWeight, layout: Layout) -> NDArray[np.uint8]:
     zeros = zeros_of(weight)
     if weight.scales.dtype == np.float16 and np.abs(zeros).max() <= np.finfo(np.float16).max:
         zeros = zeros.astype(np.float16).astype(np.float32)  # as T-MAC does, so that the bytes are the same
-    return pack(weight.codes, weight.scales, zeros if layout.spec.zeros else None, weight.bits, layout.bm, layout.kfactor)
+    return pack(
+        weight.codes, weight.scales, zeros if layout.spec.zeros else None, weight.bits, layout.bm, layout.kfactor
+    )
 
 
 def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:

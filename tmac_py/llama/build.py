@@ -57,7 +57,10 @@ def build_llama(isa: Isa, tuned: Iterable[Kernel] = (), checkout: Path | None = 
                 note(f"Building llama.cpp for {isa.arch}. This first build takes some minutes; later ones reuse it.")
             overlay.lay_out(source, tree)
             _write_archive(isa, kernels, tree / "libtmac.a")
-            options = _OPTIONS | {"TMAC_CPU": toolchain.zig_cpu(isa), "LLAMA_BUILD_COMMIT": "own" if checkout else COMMIT}
+            options = _OPTIONS | {
+                "TMAC_CPU": toolchain.zig_cpu(isa),
+                "LLAMA_BUILD_COMMIT": "own" if checkout else COMMIT,
+            }
             target, description = toolchain.static_target(isa.arch), f"Building llama.cpp ({isa.name})"
             built = cmake.build(tree / "llama", tree, lock, target, options, PROGRAMS, description)
             for program in PROGRAMS:

@@ -1,8 +1,14 @@
 """Reads from llama-cli's log whether the lookup-table kernels did the work."""
 
 import re
+from pathlib import Path
 
 from tmac_py.errors import Fault
+
+
+def is_own_build(program: Path) -> bool:
+    """Whether it has the overlay, and so reads each tensor's tiling from the file."""
+    return b"tmac.format_version" in program.read_bytes()
 
 
 def own_lines(log: str) -> list[str]:

@@ -31,9 +31,17 @@ class LlamaCli:
     flags: frozenset[str]
 
     @classmethod
-    def probe(cls, device: Device, path: str, environment: Mapping[str, str], timeout: float) -> "tuple[LlamaCli, Outcome]":
+    def probe(
+        cls, device: Device, path: str, environment: Mapping[str, str], timeout: float
+    ) -> "tuple[LlamaCli, Outcome]":
         outcome = device.run(Command([path, "--help"], min(timeout, 120), environment))
-        return cls(path, environment, frozenset(re.findall(r"(?<![\w-])--?[a-z][\w-]*", outcome.text + outcome.log))), outcome
+        return cls(
+            path, environment, frozenset(re.findall(r"(?<![\w-])--?[a-z][\w-]*", outcome.text + outcome.log))
+        ), outcome
+
+    def has_started(self, probe: Outcome) -> bool:
+        """Some versions end their help with status 1."""
+        return probe.status == 0 or (probe.status == 1 and "--temp" in self.flags)
 
     @property
     def is_chat_client(self) -> bool:
@@ -57,6 +65,18 @@ class Request:
         """Only what this prompt needs: a model's whole context can take gigabytes."""
         needed = -(-(len(self.prompt.encode()) + self.tokens + 8) // 256) * 256
         return min(needed, self.model.setting("context_length", needed))
+
+    @property
+    def memory_bytes(self) -> int:
+        """The weights as the runtime holds them, and the float16 KV cache."""
+        model, heads = self.model, max(1, self.model.setting("attention.head_count"))
+        sizes = {info.name: model.nbytes(info) for info in model.container.tensors}
+        sizes |= {name: x.spec.code_bytes + 2 * x.spec.float_count for name, x in model.layouts.items()}
+        if "output.weight" in sizes:  # then only a few rows of the embedding are ever read
+            sizes.pop("token_embd.weight", None)
+        head_size = model.setting("attention.key_length", model.setting("embedding_length") // heads)
+        per_token = 2 * 2 * model.setting("block_count") * model.setting("attention.head_count_kv", heads) * head_size
+        return sum(sizes.values()) + per_token * self.context
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +124,11 @@ def _arguments(cli: LlamaCli, request: Request, model: str, prompt: str) -> list
     else:
         arguments += ["-f", prompt]
         optional += [["-no-cnv"], ["--no-display-prompt"]]
-    return [*arguments, *(word for words in optional if words[0] in cli.flags for word in words), *request.extra_arguments]
+    return [
+        *arguments,
+        *(word for words in optional if words[0] in cli.flags for word in words),
+        *request.extra_arguments,
+    ]
 
 
 def _parse(cli: LlamaCli, request: Request, outcome: Outcome) -> tuple[str | None, float | None, float | None]:
@@ -123,8 +147,10 @@ def _parse(cli: LlamaCli, request: Request, outcome: Outcome) -> tuple[str | Non
     return text.rstrip("\n").removesuffix(" [end of text]"), prompt_rate, generation_rate
 
 
-def generate(device: Device, cli: LlamaCli, request: Request, on_text: Callable[[str], None] | None = None) -> Generation:
-    (model,) = device.push([request.model.path])
+def generate(
+    device: Device, cli: LlamaCli, model: str, request: Request, on_text: Callable[[str], None] | None = None
+) -> Generation:
+    """`model` is the path of the request's model on the device."""
     files = {"prompt.txt": request.prompt.encode() + b"\n"}  # llama.cpp drops one closing newline
     if request.kcfg:
         files["kcfg.ini"] = request.kcfg.text().encode()

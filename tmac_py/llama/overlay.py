@@ -18,7 +18,9 @@ def source_files(source: Path) -> Iterator[Path]:
         if top.name.startswith(".") or top.name in UNUSED_FOLDERS or (top / "CMakeCache.txt").exists():
             continue
         paths = top.rglob("*") if top.is_dir() else [top]
-        yield from (path for path in paths if path.is_file() and not {"__pycache__", "node_modules"} & set(path.parts[-4:]))
+        yield from (
+            path for path in paths if path.is_file() and not {"__pycache__", "node_modules"} & set(path.parts[-4:])
+        )
 
 
 def patched_files(source: Path) -> dict[str, str]:
@@ -50,6 +52,8 @@ def _mirror(files: dict[Path, bytes], folder: Path) -> None:
 
 def lay_out(source: Path, tree: Path) -> None:
     patched = {Path(name): text.encode() for name, text in patched_files(source).items()}
-    _mirror({path.relative_to(source): path.read_bytes() for path in source_files(source)} | patched, tree / "llama.cpp")
+    _mirror(
+        {path.relative_to(source): path.read_bytes() for path in source_files(source)} | patched, tree / "llama.cpp"
+    )
     for name in _OWN_FOLDERS:
         _mirror({Path(path.name): path.read_bytes() for path in (KERNELS / name).iterdir()}, tree / name)

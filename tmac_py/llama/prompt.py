@@ -24,7 +24,9 @@ def check_prompt(text: str) -> None:
     if not text:
         raise InputError("The prompt is empty", "Give some text with -p")
     if re.search("[\0\ud800-\udfff]", text):
-        raise InputError("The prompt is not valid UTF-8 text", "Check the encoding of the terminal or the file it came from")
+        raise InputError(
+            "The prompt is not valid UTF-8 text", "Check the encoding of the terminal or the file it came from"
+        )
 
 
 def render_prompt(model: Container, text: str) -> str:
@@ -33,7 +35,9 @@ def render_prompt(model: Container, text: str) -> str:
     if not template:
         return text
     bos = _token_text(model, "bos")
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
     try:
         rendered = environment.from_string(template).render(
             messages=[{"role": "user", "content": text}],

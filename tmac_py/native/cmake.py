@@ -79,7 +79,13 @@ def _run(command: Sequence[str], tree: Path, lock: int, description: str) -> Non
 
 
 def build(
-    project: Path, tree: Path, lock: int, target: str, options: Mapping[str, str], goals: Sequence[str], description: str
+    project: Path,
+    tree: Path,
+    lock: int,
+    target: str,
+    options: Mapping[str, str],
+    goals: Sequence[str],
+    description: str,
 ) -> Path:
     """Builds `goals` incrementally under `tree`, which the caller has locked, and returns the build folder."""
     folder, stamp = tree / "build", tree / "build/configured"

@@ -31,7 +31,9 @@ def padded_int_n(weight: QuantizedWeight) -> tuple[Layout, NDArray[np.uint8]]:
     spec = spec_of(weight)
     extra_rows = -spec.rows % (smallest_bm(spec.bits) // spec.bits)
     extra_cols = -spec.cols % 32 if spec.groups == 1 else 0
-    spec = replace(spec, rows=spec.rows + extra_rows, cols=spec.cols + extra_cols, group_size=spec.group_size + extra_cols)
+    spec = replace(
+        spec, rows=spec.rows + extra_rows, cols=spec.cols + extra_cols, group_size=spec.group_size + extra_cols
+    )
     KernelFormat.of(spec)
     layout, rows = Layout.default(spec), (0, extra_rows)
     codes = np.pad(weight.codes, (rows, (0, extra_cols)))

@@ -87,5 +87,7 @@ def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:
             mode = "-DTMAC_CHECK_AT_START" if for_program else "-fPIC"
             toolchain.run_cc(target, cpu, [mode, "-c", source, "-o", f"{source.stem}.o"], folder)
 
-    key = cache.digest(cache.digest_contents(RUNTIME.iterdir()), target, toolchain.zig_cpu(isa), toolchain.zig_version())
+    key = cache.digest(
+        cache.digest_contents(RUNTIME.iterdir()), target, toolchain.zig_cpu(isa), toolchain.zig_version()
+    )
     return sorted(cache.entry(f"runtime/{isa.name}-{key}", make).glob("*.o"))

@@ -21,7 +21,7 @@ def helper_program(name: str, arch: str) -> Path:
     """`tmac-NAME`, from NAME.c, for any CPU of the architecture."""
 
     def make(folder: Path) -> None:
-        arguments = [_SOURCES / f"{name}.c", "-s", "-o", f"tmac-{name}"]
+        arguments: list[str | Path] = [_SOURCES / f"{name}.c", "-s", "-o", f"tmac-{name}"]
         toolchain.run_cc(toolchain.static_target(arch), "baseline", arguments, folder)
 
     key = cache.digest(_sources_digest(), toolchain.zig_version())
@@ -31,7 +31,7 @@ def helper_program(name: str, arch: str) -> Path:
 def link_kernels_program(isa: Isa, kernel_objects: list[Path], folder: Path) -> Path:
     inputs = [*(_SOURCES / name for name in _KERNEL_COMMANDS), *kernel_objects]
     inputs += objects.runtime_objects(isa, for_program=True)
-    arguments = [f"-I{objects.RUNTIME}", *inputs, "-s", "-o", "tmac-kernels"]
+    arguments: list[str | Path] = [f"-I{objects.RUNTIME}", *inputs, "-s", "-o", "tmac-kernels"]
     toolchain.run_cc(toolchain.static_target(isa.arch), "baseline", arguments, folder)
     return folder / "tmac-kernels"
 

@@ -66,4 +66,6 @@ def convert(
             f"Unsupported checkpoint: llama.cpp's converter stopped with {reply['error'].rstrip('.')}",
             "Check that config.json and the tokenizer files are the base model's, complete and unchanged",
         )
-    return read_container(scratch / "rest.gguf"), {name: Placement(**value) for name, value in reply["matrices"].items()}
+    return read_container(scratch / "rest.gguf"), {
+        name: Placement(**value) for name, value in reply["matrices"].items()
+    }

@@ -18,7 +18,9 @@ _UNUSED_TOKEN = 5
 
 def _pad_vocabulary(writer: Any, size: int) -> None:
     """Some embeddings have more rows than the tokenizer has tokens, and llama.cpp needs the two to agree."""
-    tokens, scores, kinds = (writer.kv_data[0].get(f"tokenizer.ggml.{key}") for key in ("tokens", "scores", "token_type"))
+    tokens, scores, kinds = (
+        writer.kv_data[0].get(f"tokenizer.ggml.{key}") for key in ("tokens", "scores", "token_type")
+    )
     count = len(tokens.value)
     if count > size:
         raise ValueError(f"the tokenizer has {count} tokens, and the embedding only {size} rows")
@@ -44,7 +46,12 @@ def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
     base = get_model_class(request["architecture"])
     members = {"model_arch": base.model_arch, "index_tensors": lambda *_, **__: dict(vectors)}
     model = type(base.__name__, (base,), members)(
-        folder, gguf.LlamaFileType.MOSTLY_F16, scratch / "rest.gguf", eager=True, hparams=hparams, model_name=request["name"]
+        folder,
+        gguf.LlamaFileType.MOSTLY_F16,
+        scratch / "rest.gguf",
+        eager=True,
+        hparams=hparams,
+        model_name=request["name"],
     )
 
     matrices = {}

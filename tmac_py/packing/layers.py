@@ -51,7 +51,11 @@ def _projection_names(checkpoint: Checkpoint) -> list[str]:
         )
     names = [f"model.layers.{block}.{projection}" for block in range(blocks) for projection in projections]
     needed = [*names, *(f"model.layers.{block}.{norm}" for block in range(blocks) for norm in _NORMS)]
-    needed += ["model.norm", "model.embed_tokens", *([] if checkpoint.config.get("tie_word_embeddings", True) else ["lm_head"])]
+    needed += [
+        "model.norm",
+        "model.embed_tokens",
+        *([] if checkpoint.config.get("tie_word_embeddings", True) else ["lm_head"]),
+    ]
     for name in needed:
         if name not in checkpoint and f"{name}.weight" not in checkpoint.store.index:
             raise InputError(f"The checkpoint lacks {name}.weight", "Download all of its files again")
@@ -80,12 +84,16 @@ def _rounded_layers(checkpoint: Checkpoint, names: list[str], bits: int, group_s
             raise InputError(f"In {name}: {error.cause}", error.fix) from None
 
     return {
-        name: Layer(WeightSpec(rows=shape[0], cols=shape[-1], bits=bits, group_size=size, zeros=True), partial(load, name))
+        name: Layer(
+            WeightSpec(rows=shape[0], cols=shape[-1], bits=bits, group_size=size, zeros=True), partial(load, name)
+        )
         for name, shape in shapes.items()
     }
 
 
-def _gptq_layers(checkpoint: Checkpoint, names: list[str], bits: int | None, group_size: int | None) -> dict[str, Layer]:
+def _gptq_layers(
+    checkpoint: Checkpoint, names: list[str], bits: int | None, group_size: int | None
+) -> dict[str, Layer]:
     specs = {name: checkpoint.spec(name) for name in names if name in checkpoint}
     if not specs:
         raise InputError(f"{checkpoint.folder} is a float checkpoint", "Say how to quantize it, as with --bits 4")

@@ -42,11 +42,15 @@ def _float16_pieces(checkpoint: Checkpoint, name: str, rows: int, order: list[in
         if weight is None:
             values = checkpoint.store.read(name, part)
         else:
-            values = QuantizedWeight(weight.codes[part], weight.scales[part], weight.zero_points[part], weight.bits).dequantize()
+            values = QuantizedWeight(
+                weight.codes[part], weight.scales[part], weight.zero_points[part], weight.bits
+            ).dequantize()
         with np.errstate(over="ignore"):
             halves = values[order or slice(None)].astype(np.float16)
         if not np.isfinite(halves).all():
-            raise InputError(f"{name} has values that are NaN or too large for float16", "Download the checkpoint again")
+            raise InputError(
+                f"{name} has values that are NaN or too large for float16", "Download the checkpoint again"
+            )
         yield halves
 
 

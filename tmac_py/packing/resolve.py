@@ -66,7 +66,9 @@ def model_layouts(model: str, kcfg: Kcfg | None, bits: int | None, group_size: i
             raise InputError(f"The preset {model} fixes its bits and groups", "Leave out --bits and --group-size")
         specs = preset_specs(model)
     elif "/" not in model and not Path(model).exists():
-        raise InputError(f"{model} is no file, folder or preset", f"Give a checkpoint, or one of {', '.join(presets())}")
+        raise InputError(
+            f"{model} is no file, folder or preset", f"Give a checkpoint, or one of {', '.join(presets())}"
+        )
     else:
         specs = [layer.spec for layer in int_n_layers(Checkpoint(checkpoint_folder(model)), bits, group_size).values()]
     return list(tiled(specs, kcfg).values())

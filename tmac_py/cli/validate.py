@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tmac_py.cli import options
+from tmac_py.validation.settings import Settings
+
+
+@click.command()
+@click.argument("model")
+@options.device
+@options.kcfg
+@click.option("--llama-cli", type=options.FILE, metavar="PATH", help="Validate this build instead of tmac's own.")
+@click.option(
+    "--lib-dir", "lib_dirs", type=options.FILE, multiple=True, metavar="DIR", help="Also look here for its libraries."
+)
+@click.option("--llama-arg", "llama_args", multiple=True, metavar="ARG", help="Pass this on to llama-cli.")
+@click.option(
+    "-p", "--prompt", default=Settings.prompt, metavar="TEXT", help="Goes into the model's chat template, if any."
+)
+@options.raw
+@click.option(
+    "-n",
+    "--tokens",
+    type=click.IntRange(1, 4096),
+    default=Settings.tokens,
+    show_default=True,
+    help="Tokens to generate and compare.",
+)
+@click.option(
+    "--timeout",
+    type=options.SECONDS,
+    default=Settings.timeout,
+    show_default=True,
+    metavar="SECONDS",
+    help="For llama-cli.",
+)
+@options.bits
+@options.group_size
+@options.threads
+@options.llama_src
+@click.option(
+    "-o", "--output", type=options.FILE, metavar="DIR", help="For the log and the reports. The default is in the cache."
+)
+@click.option("--junit", type=options.FILE, metavar="FILE", help="Also write the JUnit report here.")
+@options.as_json
+def validate(as_json: bool, junit: Path | None, **settings: Any) -> int:
+    """Run a model on a device, and compare its text with the reference."""
+    from tmac_py import files
+    from tmac_py.validation.validate import validate as run_checks
+
+    if junit:
+        files.check_writable(junit)
+    report = run_checks(Settings(**settings))
+    if junit:
+        files.write_text(junit, report.as_junit())
+    if as_json:
+        options.print_json(report.as_json())
+    else:
+        click.echo(str(report))
+    return int(not report.passed)

@@ -1,0 +1,80 @@
+"""The trial log: a line of JSON for each batch as it ends, from which an unfinished run resumes."""
+
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+from tmac_py.errors import InputError
+from tmac_py.tuner.timer import Batch, Trial
+
+VERSION = 1
+
+
+class TrialLog:
+    """`run` identifies the device and the kernels. Records of other runs stay in the file, and are never used."""
+
+    def __init__(self, file: IO[bytes], path: Path, run: str) -> None:
+        self._file, self._run = file, run
+        self.earlier: dict[str, Batch] = {}
+        file.seek(0)
+        line = b"\n"
+        for line in file:
+            try:
+                record = json.loads(line)
+                if record["version"] == VERSION:
+                    self._replay(record)
+            except (ValueError, KeyError, TypeError, AttributeError):
+                continue  # a line that a crash cut short is simply measured again
+            if record["version"] != VERSION:
+                raise InputError(
+                    f"The trial log {path} has version {record['version']}", "Upgrade tmac, or move it away"
+                )
+        if not line.endswith(b"\n"):
+            file.write(b"\n")
+
+    def _replay(self, record: dict[str, Any]) -> None:
+        if record["run"] != self._run:
+            return
+        if record.get("finished"):
+            self.earlier.clear()
+            return
+        trials = {
+            text: Trial(str(x["status"]), list(map(int, x["nanoseconds"]))) for text, x in record["trials"].items()
+        }
+        self.earlier[record["step"]] = Batch(trials, record["is_emulated"], record["was_throttled"])
+
+    def _append(self, record: dict[str, Any]) -> None:
+        self._file.write(json.dumps({"version": VERSION, "run": self._run, **record}).encode() + b"\n")
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def find(self, step: str, candidates: list[str]) -> Batch | None:
+        batch = self.earlier.get(step)
+        return batch if batch and set(batch.trials) == set(candidates) else None
+
+    def recall_or(self, step: str, candidates: list[str], measure: Callable[[], Batch]) -> Batch:
+        if batch := self.find(step, candidates):
+            return batch
+        batch = measure()
+        if any(trial.status != "unpinned" for trial in batch.trials.values()):  # a parked core may come back
+            self._append({"step": step, **asdict(batch)})
+        return batch
+
+    def finish(self) -> None:
+        """The next run measures afresh."""
+        self._append({"finished": True})
+
+
+@contextmanager
+def open_log(path: Path, run: str) -> Iterator[TrialLog]:
+    with path.open("a+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another `tmac tune` is using {path}", "Give each one its own output with -o") from None
+        yield TrialLog(file, path, run)

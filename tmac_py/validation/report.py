@@ -1,0 +1,94 @@
+"""The result of a validation, as text, JSON and JUnit."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from tmac_py.files import write_text
+
+VERSION = 1
+CHECKS = ("device", "model", "program", "memory", "push", "run", "kernels", "output")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Check:
+    name: str
+    seconds: float
+    detail: str = ""
+    kind: str | None = None
+    """Of the fault; None if the check passed."""
+    cause: str | None = None
+    fix: str | None = None
+
+
+def _printable(text: str) -> str:
+    """A device's output may hold control codes, which XML forbids and a terminal would obey."""
+    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+@dataclass(kw_only=True)
+class Report:
+    model: str
+    device: str
+    folder: Path
+    """Holds report.txt, report.json, junit.xml and run.log."""
+    checks: list[Check] = field(default_factory=list)
+    emulated: bool = False
+    text: str | None = None
+    tokens_per_second: float | None = None
+    prompt_tokens_per_second: float | None = None
+    log: str = field(default="", repr=False)
+
+    @property
+    def fault(self) -> Check | None:
+        return next((check for check in self.checks if check.kind), None)
+
+    @property
+    def passed(self) -> bool:
+        return len(self.checks) == len(CHECKS) and self.fault is None
+
+    def __str__(self) -> str:
+        lines = [f"{'FAIL' if x.kind else 'ok':5} {x.name:8} {x.kind or x.detail}" for x in self.checks]
+        if self.text is not None:
+            lines.append(f"text: {self.text[:400]!r}")
+        if self.tokens_per_second is not None:
+            prompt = f"prompt {self.prompt_tokens_per_second} tokens/s, " if self.prompt_tokens_per_second else ""
+            how = "emulated, so no measure of speed" if self.emulated else "measured"
+            lines.append(f"speed: {prompt}generation {self.tokens_per_second} tokens/s ({how})")
+        if self.fault:
+            lines += [f"cause: {self.fault.cause}.", f"fix: {self.fault.fix}."]
+        lines.append(
+            f"{'PASSED' if self.passed else 'FAILED'} on {self.device}; the log and reports are in {self.folder}"
+        )
+        return _printable("\n".join(lines))
+
+    def as_json(self) -> dict[str, Any]:
+        fault = {key: getattr(self.fault, key, None) for key in ("kind", "cause", "fix")}
+        values = asdict(self) | {"folder": str(self.folder), "log": str(self.folder / "run.log")}
+        return {"version": VERSION, "passed": self.passed, **fault, **values}
+
+    def as_junit(self) -> str:
+        skipped, failures = CHECKS[len(self.checks) :], int(self.fault is not None)
+        counts = {"tests": str(len(CHECKS)), "failures": str(failures), "errors": "0", "skipped": str(len(skipped))}
+        suite = ElementTree.Element("testsuite", counts, name=_printable(f"{self.model} on {self.device}"))
+        for check in self.checks:
+            case = ElementTree.SubElement(
+                suite, "testcase", classname="tmac.validate", name=check.name, time=f"{check.seconds:.3f}"
+            )
+            if check.kind:
+                message = _printable(f"{check.cause}. {check.fix}.")
+                ElementTree.SubElement(case, "failure", type=check.kind, message=message).text = message
+        for name in skipped:
+            case = ElementTree.SubElement(suite, "testcase", classname="tmac.validate", name=name)
+            ElementTree.SubElement(case, "skipped", message="an earlier check failed")
+        ElementTree.SubElement(suite, "system-out").text = _printable(self.log[-65536:])
+        return ElementTree.tostring(suite, encoding="unicode") + "\n"
+
+    def save(self) -> None:
+        write_text(self.folder / "run.log", self.log)
+        write_text(self.folder / "report.txt", f"{self}\n")
+        write_text(self.folder / "report.json", json.dumps(self.as_json(), indent=2) + "\n")
+        write_text(self.folder / "junit.xml", self.as_junit())
