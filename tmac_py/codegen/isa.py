@@ -66,7 +66,7 @@ NEON = Isa(
     extensions=(),
     lanes=4,
     quads=2,
-    variants=("pairs", "pairs-mask"),
+    variants=("pairs", "pairs-select", "pairs-mask"),
 )
 NEON_DOTPROD = Isa(
     name="neon-dotprod",
@@ -76,7 +76,7 @@ NEON_DOTPROD = Isa(
     extensions=("dotprod", "fullfp16"),
     lanes=4,
     quads=2,
-    variants=("dot", "dot-mask", "pairs", "pairs-mask"),
+    variants=("dot", "dot-select", "dot-mask", "pairs"),
 )
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON_DOTPROD, NEON)}  # best first
 

@@ -17,7 +17,8 @@ class Primitives(ABC):
     weighs_late = False
     """If set, `accumulate` ignores the weights and `weigh` applies them once a block."""
 
-    def __init__(self, isa: Isa, variant: str) -> None:
+    def __init__(self, isa: Isa, variant: str, streams: int) -> None:
+        """`streams` is the number of code vectors in a chunk of all the tiles in flight."""
         self.isa = isa
         self.dots = variant.startswith("dot")
         self.bytes = f"int8x{isa.vector_bytes}"
@@ -85,24 +86,23 @@ class Avx512(Primitives):
 
 
 class Neon(Primitives):
-    STREAMS = 2  # independent chains of `sri`, which hide its latency
-
-    def __init__(self, isa: Isa, variant: str) -> None:
-        super().__init__(isa, variant)
+    def __init__(self, isa: Isa, variant: str, streams: int) -> None:
+        super().__init__(isa, variant, streams)
         self.weighs_late = not self.dots
-        inserts = not variant.endswith("-mask")
-        self._indices = [Register(ir.pattern([0, 16], self.bytes)) for _ in range(self.STREAMS * inserts)]
+        self._splitting = variant.partition("-")[2]
+        self._indices = [Register(ir.pattern([0, 16], self.bytes)) for _ in range(streams)]
 
     def split(self, codes: Expr, stream: int) -> tuple[Expr, Expr]:
-        if not self._indices:
+        low_nibbles, offsets = codes & ir.constant(15, self.bytes), ir.pattern([0, 16], self.bytes)
+        if self._splitting == "mask":
             shifted = ir.view(ir.view(codes, "uint8x16") >> ir.constant(4, "uint8x16"), self.bytes)
-            offsets = ir.pattern([0, 16], self.bytes)
-            return ir.let(codes & ir.constant(15, self.bytes) | offsets), ir.let(shifted | offsets)
-        # `sri` and `bif` write the low nibbles only, so the offsets stay in place: one instruction an index.
-        previous = self._indices[stream % self.STREAMS]
-        high = ir.let(ir.intrinsic(self.bytes, "aarch64.neon.vsri", previous.get(), codes, 4))
-        previous.set(high)
-        return ir.let(codes & ir.constant(15, self.bytes) | high & ir.constant(-16, self.bytes)), high
+            return ir.let(low_nibbles | offsets), ir.let(shifted | offsets)
+        # `sri` writes only the low nibbles of the last index, so its offsets stay: one instruction an index.
+        high = ir.let(ir.intrinsic(self.bytes, "aarch64.neon.vsri", self._indices[stream].get(), codes, 4))
+        self._indices[stream].set(high)
+        if self._splitting == "select":  # `bif` spares the shift pipes, but LLVM often adds a move to it
+            return ir.let(low_nibbles | high & ir.constant(-16, self.bytes)), high
+        return ir.let(ir.intrinsic(self.bytes, "aarch64.neon.vsli", codes, ir.pattern([0, 1], self.bytes), 4)), high
 
     def load_table(self, tables: Memory, offset: ir.Index) -> Expr:
         return tables.load(offset, self.bytes), tables.load(offset + 16, self.bytes)

@@ -63,9 +63,9 @@ class _Product:
         )
         self.weights, self.tables, self.y = map(Memory.at, pointers)
         self.isa, self.format, self.schedule = isa, kernel.format, kernel.schedule
-        self.ops = PRIMITIVES[isa.name](isa, self.schedule.variant)
         self.vectors = _code_vectors(self.format.bits)
         self.tiles, self.tokens = range(self.schedule.rows // isa.tile_rows), range(self.schedule.tokens)
+        self.ops = PRIMITIVES[isa.name](isa, self.schedule.variant, len(self.tiles) * len(self.vectors))
         self.floats = f"float32x{isa.lanes}"
         self.chunk_bytes = len(self.vectors) * isa.vector_bytes
         self.block_bytes = self.format.block_cols // isa.chunk_cols * self.chunk_bytes
@@ -77,7 +77,7 @@ class _Product:
     def emit(self) -> None:
         group_bytes = ir.let(self.code_bytes + self.float_bytes)
         with ir.loop(0, self.passes) as row_pass:
-            start = ir.let(row_pass * len(self.tiles) * self.tile_stride)
+            self.pass_start = start = ir.let(row_pass * len(self.tiles) * self.tile_stride)
             slots = product(self.tiles, _HALVES, self.tokens)
             self.totals = {slot: Register(ir.constant(0, self.floats)) for slot in slots}
             with ir.loop(0, self.groups) as group:
@@ -97,8 +97,13 @@ class _Product:
         return self.tables.load(self.footer + token * self.table_stride + offset, "float32")
 
     def _prefetch(self, offset: Expr, size: int) -> None:
+        ahead = offset + self.prefetch_bytes
+        if others := len(self.tiles) - 1:  # past its end, a tile's successor lies beyond the other tiles in flight
+            ahead = ir.let(
+                ir.select(ahead < self.pass_start + self.tile_stride, ahead, ahead + others * self.tile_stride)
+            )
         for tile, line in product(self.tiles, range(0, size, _CACHE_LINE)):
-            self.weights.prefetch(offset + tile * self.tile_stride + self.prefetch_bytes + line)
+            self.weights.prefetch(ahead + tile * self.tile_stride + line)
 
     def _group(self, start: Expr, first_block: Expr) -> None:
         floats = ir.let(start + self.code_bytes)

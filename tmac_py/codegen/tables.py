@@ -41,14 +41,16 @@ def _largest_entry(block: Expr, cols: int) -> Expr:
     return ir.view(ir.fold(ir.let(ir.view(sums, f"uint32x{cols // 4}")), ir.maximum), "float32")
 
 
-def _table(quad: Expr) -> Expr:
-    """Only entries 0 to 7 are summed: entry 15 - i has every sign flipped."""
-    entries = ir.pick([quad], [0] * 8) * ir.pattern([-1, 1], "float32x8")
-    for j in (1, 2, 3):
-        signs = ir.pattern([2 * (index >> j & 1) - 1 for index in range(8)], "float32x8")
-        entries = ir.fma(ir.pick([quad], [j] * 8), signs, entries)
-    half = ir.let(ir.cast(ir.view(entries + ir.constant(_ROUNDER, "float32x8"), "int32x8"), "int8x8"))
-    return ir.pick([half, ir.constant(0, "int8x8") - half], [*range(8), *range(15, 7, -1)])
+def _four_tables(quads: Expr) -> Expr:
+    """Only entries 0 to 7 are summed, four to a vector lane group: entry 15 - i has every sign flipped."""
+    x0, x1, x2, x3 = (ir.let(ir.pick([quads], [lane // 4 * 4 + j for lane in range(16)])) for j in range(4))
+    shared = ir.fma(x0, ir.pattern([-1, 1], "float32x16"), ir.fma(x1, ir.pattern([-1, -1, 1, 1], "float32x16"), -x3))
+    shared, rounder = ir.let(shared), ir.constant(_ROUNDER, "float32x16")
+    rounded = ir.pick([ir.view(entries + rounder, "int32x16") for entries in (shared - x2, shared + x2)], range(32))
+    half = ir.let(ir.cast(rounded, "int8x32"))  # [entry // 4, quad, entry % 4]
+    lower = [[entry // 4 * 16 + 4 * quad + entry % 4 for entry in range(8)] for quad in range(4)]
+    order = [lane for lanes in lower for lane in (*lanes, *(32 + lane for lane in reversed(lanes)))]
+    return ir.pick([half, ir.constant(0, "int8x32") - half], order)
 
 
 def emit_tables(block_cols: int) -> None:
@@ -69,5 +71,6 @@ def emit_tables(block_cols: int) -> None:
         tables.store(footer + block * 8 + 4, ir.fold(values, add))
         # A quad's four floats take the 16 bytes that its table then replaces.
         tables.store(start, values * ir.splat(ir.let(ir.constant(127, "float32") / peak), block_cols))
-        with ir.loop(0, block_cols // 4) as quad:
-            tables.store(start + quad * 16, _table(tables.load(start + quad * 16, "float32x4")))
+    # A loop of its own, so that no table waits for its block's division.
+    with ir.loop(first * (block_cols // 16), last * (block_cols // 16)) as part:
+        tables.store(part * 64, _four_tables(tables.load(part * 64, "float32x16")))

@@ -6,7 +6,7 @@ from itertools import product
 from tmac_py.codegen.isa import Isa
 from tmac_py.codegen.schedule import TILES_IN_FLIGHT, TOKENS_PER_TILE, UNROLLS, KernelFormat, Schedule, default_schedule
 
-PREFETCH_BYTES = (0, 256, 512, 1024, 2048, 4096, 8192)
+PREFETCH_BYTES = (0, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _MAX_TILES_TIMES_TOKENS = 8  # each takes two accumulators; more than 16 spill on every target
 _MAX_UNROLLED_WORK = 32  # chunks of one tile and token; longer bodies only cost compile time
 

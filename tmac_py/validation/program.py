@@ -36,7 +36,7 @@ def read_elf(path: Path) -> Elf:
             return Elf(
                 arch=_ARCHES.get(elf["e_machine"], str(elf["e_machine"])),
                 loader=next((x.get_interp_name() for x in segments if isinstance(x, InterpSegment)), None),
-                needed=tuple(tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"),
+                needed=tuple(vars(tag)["needed"] for tag in tags if tag["d_tag"] == "DT_NEEDED"),
                 run_paths=tuple(part for joined in paths for part in joined.split(":") if part),
                 alignment=min(x["p_align"] for x in segments if x["p_type"] == "PT_LOAD"),
             )
