@@ -10,6 +10,7 @@ SCRIPT = f"""exec 2>/dev/null
 echo @cpuinfo; cat /proc/cpuinfo
 echo; echo @memory; cat /proc/meminfo
 echo @machine; uname -m
+echo @translated; ls /proc/sys/fs/binfmt_misc/qemu-aarch64
 echo @page; getconf PAGE_SIZE
 echo @board; cat /proc/device-tree/model
 echo; echo @properties
@@ -33,6 +34,7 @@ def parse_survey(output: str) -> Description:
         arch = {"arm64-v8a": "aarch64"}.get(abis[0], abis[0])
     else:
         arch = "aarch64" if "asimd" in cpu.features and machine == "x86_64" else machine
+    is_translated = arch == "aarch64" and (machine == "x86_64" or bool(sections.get("translated")))
     available = re.search(r"^MemAvailable:\s*(\d+) kB", sections.get("memory", ""), re.MULTILINE)
     caches = [int(size[1]) << 10 for value in sysfs.values() if (size := re.fullmatch(r"(\d+)K", value))]
     return Description(
@@ -40,7 +42,7 @@ def parse_survey(output: str) -> Description:
         arch=arch,
         cpu=cpu,
         is_android=bool(abis[0]),
-        is_emulated=properties.get("ro.kernel.qemu") == "1" or (machine == "x86_64" and arch == "aarch64"),
+        is_emulated=properties.get("ro.kernel.qemu") == "1" or is_translated,
         page_bytes=int(page) if (page := sections.get("page", "")).isdecimal() else 4096,
         available_memory=int(available[1]) << 10 if available else None,
         cache_bytes=max(caches, default=0),

@@ -111,6 +111,17 @@ def _gptq_layers(
     }
 
 
+def _check_widths(checkpoint: Checkpoint, layers: dict[str, Layer]) -> None:
+    """A config.json of another model would otherwise show only when llama.cpp loads the result."""
+    expected = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
+    for name, layer in layers.items():
+        if name.endswith("down_proj") and (layer.spec.rows, layer.spec.cols) != expected:
+            raise InputError(
+                f"{name} is {layer.spec.rows} x {layer.spec.cols}, and config.json implies {expected[0]} x {expected[1]}",
+                "Use this checkpoint's own config.json",
+            )
+
+
 def int_n_layers(checkpoint: Checkpoint, bits: int | None, group_size: int | None) -> dict[str, Layer]:
     """By module name. The embedding and the output layer are never among them."""
     names = _projection_names(checkpoint)
@@ -119,6 +130,7 @@ def int_n_layers(checkpoint: Checkpoint, bits: int | None, group_size: int | Non
         layers = _rounded_layers(checkpoint, names, bits, group_size)
     else:
         layers = _gptq_layers(checkpoint, names, bits, group_size)
+    _check_widths(checkpoint, layers)
     for layer in layers.values():
         KernelFormat.of(layer.spec)
     return layers

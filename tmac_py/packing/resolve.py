@@ -5,6 +5,7 @@ from pathlib import Path
 from tmac_py import cache
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.hub import checkpoint_folder
+from tmac_py.codegen.schedule import KernelFormat
 from tmac_py.errors import InputError
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.layout import Layout
@@ -22,6 +23,8 @@ def _open_packed(path: Path, kcfg: Kcfg | None, bits: int | None, group_size: in
     packed = open_model(path, kcfg)
     if any(bits not in (None, s.bits) or group_size not in (None, s.group_size) for s in packed.specs):
         raise InputError(f"{path} is already packed ({packed.specs[0]})", "Leave out --bits and --group-size")
+    for spec in packed.specs:
+        KernelFormat.of(spec)
     return packed
 
 

@@ -1,0 +1,112 @@
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import HUB_MODEL, require, shared, tmac, unavailable
+from tests.support.machine import Machine
+from tests.support.models import tiny_model
+from tests.support.servers import AdbServer, Sshd
+from tmac_py import TmacError
+from tmac_py.checkpoints.hub import checkpoint_folder
+from tmac_py.codegen.isa import ISAS
+from tmac_py.devices.local import Host, Qemu
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+for name in ("TMAC_KCFG_FILE", "ANDROID_SERIAL", "ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny") / "checkpoint"
+    tiny_model(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_checkpoint):
+    """A packed 2-bit Llama with 14 INT_N tensors. Its kcfg is `tiny.with_suffix(".kcfg.ini")`."""
+    tmac("pack", tiny_checkpoint, "-o", tiny_checkpoint.parent / "tiny.gguf")
+    return tiny_checkpoint.parent / "tiny.gguf"
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    try:
+        checkpoint_folder(HUB_MODEL)
+    except TmacError as error:
+        unavailable(str(error))
+    return HUB_MODEL
+
+
+@pytest.fixture(scope="session")
+def real_2_bit(tmp_path_factory, hub_model):
+    folder = tmp_path_factory.mktemp("real")
+    subprocess.run([sys.executable, shared("checkpoints/assemble.py"), folder / "checkpoint"], check=True)
+    tmac("pack", folder / "checkpoint", "-o", folder / "model.gguf")
+    return folder / "model.gguf"
+
+
+@pytest.fixture(params=["avx2", "avx512", "neon", "neon-dotprod"])
+def isa_and_device(request):
+    """Each instruction set on the oldest CPU that should run it."""
+    isa, host = ISAS[request.param], Host()
+    if isa.arch == "aarch64":
+        require("qemu-aarch64")
+        return isa, Qemu("cortex-a53" if isa.name == "neon" else "cortex-a76")
+    return isa, host if isa.needs <= host.description.cpu.features else _emulated_x86(isa)
+
+
+def _emulated_x86(isa):
+    require("qemu-x86_64")
+    device = Host()
+    device.launcher = lambda: ["qemu-x86_64", "-cpu", "Haswell-noTSX"]
+    return device
+
+
+def pytest_collection_modifyitems(config, items):
+    """qemu has no AVX-512, so those kernels are tested only on a CPU that has it."""
+    if not ISAS["avx512"].needs <= Host().description.cpu.features:
+        absent = [
+            x for x in items if getattr(getattr(x, "callspec", None), "params", {}).get("isa_and_device") == "avx512"
+        ]
+        config.hook.pytest_deselected(items=absent)
+        items[:] = [item for item in items if item not in absent]
+
+
+@pytest.fixture
+def machines(tmp_path_factory):
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(closing(Machine(tmp_path_factory.mktemp("machine"), **options)))
+
+
+@pytest.fixture
+def adb(tmp_path_factory, monkeypatch, machines):
+    with closing(AdbServer(tmp_path_factory.mktemp("adb"))) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def phone(adb, machines):
+    """The daemon of one attached big.LITTLE phone."""
+    return adb.attach(machines())
+
+
+@pytest.fixture
+def sshd(tmp_path_factory, monkeypatch, machines):
+    with ExitStack() as stack:
+
+        def start(machine=None):
+            server = stack.enter_context(closing(Sshd(tmp_path_factory.mktemp("ssh"), machine)))
+            monkeypatch.setenv("PATH", server.environment["PATH"])
+
+        yield start

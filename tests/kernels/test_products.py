@@ -1,0 +1,132 @@
+"""The generated kernels against the reference, on every instruction set. The ARM ones run under emulation."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.weights import random_weight
+from tmac_py import QuantizedWeight, intn, reference
+from tmac_py.codegen.schedule import ALL_FORMATS, Kernel, KernelFormat, default_kernels, default_schedule
+from tmac_py.devices.base import Command
+from tmac_py.intn.layout import Layout
+from tmac_py.native.library import layout_fields
+from tmac_py.native.matmul import padded_int_n
+from tmac_py.native.programs import kernels_program
+from tmac_py.specs import WeightSpec
+
+MAX_NMSE = 2e-4
+
+
+def multiply_int_n(target, layout, int_n, x, threads=2, schedules=()):
+    """[schedule, token, row]"""
+    isa, device = target
+    kernels = {kernel for format in ALL_FORMATS for kernel in default_kernels(isa, format)}
+    if schedules:
+        kernels = {Kernel.checked(isa, KernelFormat.of(layout.spec), schedule) for schedule in schedules}
+    with tempfile.TemporaryDirectory() as scratch:
+        source, result = Path(scratch, "in"), Path(scratch, "out")
+        source.write_bytes(int_n.tobytes() + x.astype("<f4").tobytes())
+        arguments = [kernels_program(isa, kernels), "multiply", *layout_fields(layout), len(x), threads, source, result]
+        outcome = device.run(Command(list(map(str, [*arguments, *(schedules or ["default"])])), 600))
+        assert outcome.status == 0, outcome
+        return np.fromfile(result, "<f4").reshape(-1, len(x), layout.spec.rows)
+
+
+def multiply(target, x, weight, **options):
+    return multiply_int_n(target, *padded_int_n(weight), x, **options)[0, :, : weight.shape[0]]
+
+
+@pytest.mark.parametrize("bits", [1, 2, 3, 4])
+@settings(max_examples=15)
+@given(
+    rows=st.integers(1, 300),
+    groups=st.integers(1, 5),
+    group_size=st.sampled_from([32, 64, 128, None]),
+    zeros=st.booleans(),
+    tokens=st.sampled_from([1, 2, 3, 4, 7, 8, 13, 70]),
+    threads=st.integers(1, 3),
+)
+def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, tokens, threads):
+    rng, cols = np.random.default_rng([rows, groups, tokens]), groups * (group_size or 96)
+    weight = random_weight(rng, rows, cols, bits, group_size or cols, zeros)
+    # The error of a few results is too random to bound, so a small product is repeated with other inputs.
+    inputs = rng.standard_normal((-(-32 // (rows * tokens)), tokens, cols), np.float32)
+    y = np.array([multiply(isa_and_device, x, weight, threads=threads) for x in inputs])
+    assert reference.nmse(y, reference.dequantized_matmul(inputs, weight)) <= MAX_NMSE
+    assert reference.nmse(y, reference.fast_table_matmul(inputs, weight)) <= 2e-6
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS, ids=str)
+def test_extreme_inputs(isa_and_device, format):
+    rng = np.random.default_rng(format.bits)
+    weight = random_weight(rng, 256, 512, format.bits, format.block_cols, format.zeros)
+    ordinary = rng.standard_normal(512)
+    inputs = [ordinary * size for size in (0, 1e-36, 1e-20, 1e20, 1e36)]
+    inputs += [np.where(np.arange(512) == 77, outlier, ordinary) for outlier in (30, 100, 300, 1e3, -1e4, 1e30)]
+    inputs += [ordinary * (np.arange(512) >= 128), ordinary * np.repeat(10.0 ** rng.integers(-30, 30, 16), 32)]
+    inputs += [np.ones(512), np.abs(ordinary)]
+    poisoned = [
+        np.where(np.arange(512) == at, bad, ordinary) for at, bad in ((0, np.nan), (511, -np.nan), (70, np.inf))
+    ]
+    x = np.array([*inputs, *poisoned], np.float32)
+    y, expected = multiply(isa_and_device, x, weight), reference.dequantized_matmul(x[: len(inputs)], weight)
+    assert [token for token, row in enumerate(expected) if not reference.nmse(y[token], row) <= MAX_NMSE] == []
+    assert not y[0].any() and np.isnan(y[len(inputs) :]).all()
+
+
+def test_scales_far_outside_float16(isa_and_device):
+    rng = np.random.default_rng(0)
+    base = random_weight(rng, 64, 256, 2, 64)
+    sizes = 10.0 ** rng.integers(-30, 30, (64, 1)) * rng.choice([-1, 1], (64, 1))
+    weight = QuantizedWeight(base.codes, (base.scales * sizes).astype("f4"), base.zero_points, 2)
+    x = rng.standard_normal((8, 256))
+    found, expected = multiply(isa_and_device, x, weight), reference.dequantized_matmul(x, weight)
+    assert reference.nmse(found / sizes.T, expected / sizes.T) <= MAX_NMSE
+
+
+def schedules_of_every_kind(isa):
+    """Each variant, and each value of each other knob."""
+    knobs = [(1, 1, 8), (4, 1, 1), (2, 2, 4), (1, 8, 2), (2, 4, 1)]
+    return [
+        replace(
+            default_schedule(isa, "edge"), variant=variant, rows=tiles * isa.tile_rows, tokens=tokens, unroll=unroll
+        )
+        for index, variant in enumerate(isa.variants)
+        for tiles, tokens, unroll in knobs[index :: min(2, len(isa.variants))]
+    ]
+
+
+@pytest.mark.parametrize("bits", [1, 2, 3, 4])
+def test_every_schedule_gives_the_same_bits_and_none_overflows(isa_and_device, bits):
+    """Constant inputs put 127 in every table, and rows of the highest and the lowest code look up nothing else."""
+    rng, cols = np.random.default_rng(bits), 4096
+    codes = rng.integers(0, 2**bits, (168, cols))
+    codes[::3], codes[1::3] = 2**bits - 1, 0
+    weight = QuantizedWeight(codes, np.ones((168, 1)), np.full((168, 1), (2**bits - 1) / 2), bits)
+    x = np.concatenate([np.ones((1, cols)), -np.ones((1, cols)), rng.standard_normal((7, cols))])
+    results = multiply_int_n(
+        isa_and_device, *padded_int_n(weight), x, schedules=schedules_of_every_kind(isa_and_device[0])
+    )
+    np.testing.assert_array_equal(
+        results, np.broadcast_to(multiply_int_n(isa_and_device, *padded_int_n(weight), x), results.shape)
+    )
+    extreme = cols * (2**bits - 1) / 2
+    np.testing.assert_allclose(results[0, :2, :2], [[extreme, -extreme], [-extreme, extreme]], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("bits", "bm", "kfactor"), [(1, 320, 8), (2, 320, 16), (2, 32, 2), (3, 192, 8), (4, 640, 16)])
+@pytest.mark.parametrize("group_size", [0, 64])
+def test_any_tiling_of_the_file_and_a_single_scale(isa_and_device, bits, bm, kfactor, group_size):
+    rng = np.random.default_rng(bm)
+    weight = random_weight(rng, 320, 192, bits, 64, zeros=False)
+    scales = weight.scales if group_size else weight.scales[:1, 0]
+    weight = QuantizedWeight(weight.codes, np.broadcast_to(scales, (320, 3)), None, bits)
+    layout = Layout(WeightSpec(rows=320, cols=192, bits=bits, group_size=group_size, zeros=False), bm, kfactor)
+    x = rng.standard_normal((5, 192))
+    (y,) = multiply_int_n(isa_and_device, layout, intn.pack(weight.codes, scales, None, bits, bm, kfactor), x)
+    assert reference.nmse(y, reference.dequantized_matmul(x, weight)) <= MAX_NMSE

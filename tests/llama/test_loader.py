@@ -1,0 +1,119 @@
+"""llama.cpp's programs by themselves, without the checks that `tmac` makes first."""
+
+import os
+import platform
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gguf import GGUFValue, GGUFValueType
+
+from tests.support import require, tmac_error
+from tests.support.logits import as_t_mac_wrote_it, mean_kl, predictions, rewritten
+from tests.support.models import ENGLISH
+from tmac_py.codegen.isa import AVX2, NEON_DOTPROD
+from tmac_py.devices.local import Host, host_isa
+from tmac_py.files import sha256
+from tmac_py.intn.container import PendingTensor, write_container
+from tmac_py.intn.dequantized import write_dequantized
+from tmac_py.intn.kcfg import Kcfg
+from tmac_py.intn.model_file import describing, open_model
+from tmac_py.llama.build import build_llama
+
+
+def refusal(model, kcfg="", launcher=(), isa=None):
+    command = [*launcher, build_llama(isa or host_isa()) / "llama-cli", "-m", model, "-p", "a", "-n", "4", "-st"]
+    environment = {**os.environ, "TMAC_KCFG_FILE": str(kcfg)}
+    result = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert result.returncode == 1 and "Generation:" not in result.stdout, result
+    return result.stderr
+
+
+def test_logits_agree_on_every_instruction_set(tiny, tmp_path, isa_and_device):
+    isa, device = isa_and_device
+    if isa.arch == "x86_64" != platform.machine():
+        isa, device = host_isa(), Host()  # llama.cpp for x86 is no use on an ARM machine, and is not built there
+    write_dequantized(open_model(tiny), tmp_path / "float.gguf")
+    _, found, log = predictions(device, tiny, ENGLISH, isa=isa)
+    assert f"14 of 14 INT_N tensors are on the lookup-table kernels ({isa.name}," in log
+    assert abs(mean_kl(predictions(Host(), tmp_path / "float.gguf", ENGLISH)[1], found)) <= 0.01
+
+
+@pytest.mark.parametrize(
+    "flags", [["--no-repack"], ["--load-mode", "none"], ["--check-tensors"], ["-ot", ".*=CPU"], ["-t", "1"]], ids=str
+)
+def test_no_option_takes_tensors_off_the_kernels_or_writes_to_the_file(tiny, flags):
+    before = sha256(tiny)
+    _, found, log = predictions(Host(), tiny, ENGLISH, flags=flags)
+    assert "14 of 14 INT_N tensors" in log and sha256(tiny) == before
+    np.testing.assert_allclose(found, predictions(Host(), tiny, ENGLISH)[1], atol=0.01)
+
+
+def test_a_file_of_t_macs_runs_with_its_kcfg(tiny, tmp_path):
+    old, kcfg = as_t_mac_wrote_it(tiny, tmp_path / "old.gguf"), tiny.with_suffix(".kcfg.ini")
+    _, found, log = predictions(Host(), old, ENGLISH, environment={"TMAC_KCFG_FILE": str(kcfg)})
+    np.testing.assert_array_equal(found, predictions(Host(), tiny, ENGLISH)[1])
+    assert "taken from the kcfg on trust" in log
+    assert "Set TMAC_KCFG_FILE" in refusal(old)
+
+
+@pytest.mark.parametrize("size", [0, 10, 3000, 100_000, -40])
+def test_a_truncated_file(tiny, tmp_path, size):
+    cut = tmp_path / "cut.gguf"
+    cut.write_bytes(tiny.read_bytes()[:size])
+    for message in (refusal(cut), tmac_error("run", cut, "-p", "a")):
+        assert "is truncated" in message and "Copy it again" in message
+
+
+@pytest.mark.parametrize("change", [{"rows": 1024}, {"group_size": 128}, {"zeros": False}], ids=str)
+@pytest.mark.parametrize("by_t_mac", [False, True])
+def test_a_kcfg_for_another_model(tiny, tmp_path, change, by_t_mac):
+    kcfg, model = tmp_path / "other.ini", as_t_mac_wrote_it(tiny, tmp_path / "old.gguf") if by_t_mac else tiny
+    Kcfg.of_layouts(replace(x, spec=replace(x.spec, **change)) for x in open_model(tiny).layouts.values()).write(kcfg)
+    for message in (refusal(model, kcfg), tmac_error("run", model, "-p", "a", env={"TMAC_KCFG_FILE": kcfg})):
+        assert "is for another model" in message and "Use " in message
+
+
+def test_a_missing_kernel(tiny, tmp_path):
+    kcfg, spec = tmp_path / "kcfg.ini", open_model(tiny).specs[0]
+    section = {"isa": host_isa().name, f"decode.{spec.name}": "magic.r32.t1.u1.p0"}
+    cores = {f"tmac.core.{core_id}": section for core_id in Host().description.cpu.core_types}
+    Kcfg(Kcfg.read(tiny.with_suffix(".kcfg.ini")).sections | cores).write(kcfg)
+    assert "missing kernel" in (message := refusal(tiny, kcfg)) and "tmac build --kcfg" in message
+    assert "Missing kernel" in tmac_error("run", tiny, "-p", "a", "--kcfg", kcfg)
+
+
+def test_groups_that_no_kernel_takes(tiny, tmp_path):
+    def sixteens(layout):
+        return replace(layout, spec=replace(layout.spec, group_size=16, zeros=False), kfactor=4)
+
+    model = open_model(tiny)
+    layouts = {name: sixteens(layout) for name, layout in model.layouts.items()}
+    sizes = {name: layout.nbytes for name, layout in layouts.items()}
+    tensors = [
+        PendingTensor(x.name, x.shape, x.type_id, sizes[x.name], lambda x=x: [np.zeros(sizes[x.name], "u1")])
+        if x.name in sizes
+        else model.unchanged(x)
+        for x in model.container.tensors
+    ]
+    write_container(tmp_path / "g16.gguf", describing(model.container.metadata, layouts), tensors, "")
+    for message in (refusal(tmp_path / "g16.gguf"), tmac_error("run", tmp_path / "g16.gguf", "-p", "a")):
+        assert "issing kernel: groups of 16" in message and "32, 64 or 128" in message
+
+
+def test_a_newer_format_and_damaged_scales(tiny, tmp_path):
+    newer = {"tmac.format_version": GGUFValue(2, GGUFValueType.UINT32)}
+    assert "Upgrade tmac" in refusal(rewritten(tiny, tmp_path / "new.gguf", metadata=lambda fields: fields | newer))
+    damaged = tmp_path / "nan.gguf"
+    damaged.write_bytes(tiny.read_bytes()[:-64] + b"\xff" * 64)
+    assert "is infinite or NaN" in refusal(damaged)
+    assert "is infinite or NaN" in tmac_error("run", damaged, "-p", "a", status=1)
+
+
+def test_a_cpu_without_the_features(tiny):
+    require("qemu-aarch64", "qemu-x86_64")
+    message = refusal(tiny, launcher=["qemu-aarch64", "-cpu", "cortex-a53"], isa=NEON_DOTPROD)
+    assert "this CPU lacks dotprod" in message and "Run `tmac build` for this device" in message
+    if platform.machine() == "x86_64":
+        assert "this CPU lacks AVX2" in refusal(tiny, launcher=["qemu-x86_64", "-cpu", "Nehalem"], isa=AVX2)
