@@ -15,6 +15,7 @@ from tmac_py.checkpoints.hub import checkpoint_folder
 from tmac_py.codegen.isa import ISAS
 from tmac_py.devices.local import Host, Qemu
 
+pytest_plugins = ["pytester"]
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )

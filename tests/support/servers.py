@@ -68,7 +68,7 @@ class AdbServer:
 
 
 class Sshd:
-    """The host `board` logs in to `machine`, or to this one; `stranger` has no key, and nothing answers at `nowhere`."""
+    """The host `board` logs in to `machine`, or to this one; `stranger` has no key; nothing answers at `nowhere`."""
 
     def __init__(self, folder, machine=None):
         require("ssh", "sshd", "ssh-keygen")
@@ -77,9 +77,9 @@ class Sshd:
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
         shell = machine.shell if machine else ["env", f"XDG_CACHE_HOME={folder}", "sh", "-c"]
         (folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nPidFile none\n"
-            "StrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nUseDNS no\n"
-            "KexAlgorithms curve25519-sha256\n"
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+            "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+            "UseDNS no\nKexAlgorithms curve25519-sha256\n"
             f'ForceCommand exec {shlex.join(shell)} "$SSH_ORIGINAL_COMMAND"\n'
         )
         (folder / "ssh_config").write_text(

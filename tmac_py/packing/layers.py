@@ -113,11 +113,11 @@ def _gptq_layers(
 
 def _check_widths(checkpoint: Checkpoint, layers: dict[str, Layer]) -> None:
     """A config.json of another model would otherwise show only when llama.cpp loads the result."""
-    expected = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
+    rows, cols = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
     for name, layer in layers.items():
-        if name.endswith("down_proj") and (layer.spec.rows, layer.spec.cols) != expected:
+        if name.endswith("down_proj") and (layer.spec.rows, layer.spec.cols) != (rows, cols):
             raise InputError(
-                f"{name} is {layer.spec.rows} x {layer.spec.cols}, and config.json implies {expected[0]} x {expected[1]}",
+                f"{name} is {layer.spec.rows} x {layer.spec.cols}, and config.json implies {rows} x {cols}",
                 "Use this checkpoint's own config.json",
             )
 

@@ -1,0 +1,111 @@
+import json
+import random
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from tests.support import compile_c
+from tests.support.machine import BIG
+from tmac_py import TmacError
+from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule, default_kernels
+from tmac_py.devices.local import Host, host_isa
+from tmac_py.devices.select import open_device
+from tmac_py.native import objects, toolchain
+from tmac_py.native.programs import kernels_program, link_kernels_program
+from tmac_py.specs import WeightSpec
+from tmac_py.tuner import timer
+from tmac_py.tuner.log import open_log
+from tmac_py.tuner.search import search
+from tmac_py.tuner.space import code_variants
+from tmac_py.tuner.timer import Batch, Effort, Timer, Trial
+
+SPEC = WeightSpec(rows=256, cols=1024, bits=2, group_size=128, zeros=True)
+FORMAT = KernelFormat.of(SPEC)
+ARGUMENTS = "const char *w, const char *t, float *y, long p, long g, long b, long c, long ws, long ts, long ys, long d"
+PLANTED = {
+    "does nothing": ("", "wrong"),
+    "spoils one row": ("RIGHT(w, t, y, p, g, b, c, ws, ts, ys, d); y[1] += 1;", "wrong"),
+    "crashes": ("*(volatile char *) 8 = 1;", "crashed"),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_wrong_candidate_never_wins(tmp_path, fault):
+    isa, (body, verdict) = host_isa(), PLANTED[fault]
+    default, *others = code_variants(isa, FORMAT, "decode")
+    planted = next(
+        x
+        for x in others
+        if x.rows == default.rows and Kernel.checked(isa, FORMAT, x) not in default_kernels(isa, FORMAT)
+    )
+    right, wrong = (Kernel.checked(isa, FORMAT, schedule).symbol for schedule in (default, planted))
+    source = tmp_path / "planted.c"
+    source.write_text(f"void {right}({ARGUMENTS});\nvoid {wrong}({ARGUMENTS}) {{ {body.replace('RIGHT', right)} }}")
+    linked = objects.kernel_objects(isa, objects.with_defaults(isa, [Kernel.checked(isa, FORMAT, planted)]), tmp_path)
+    linked = [path for path in linked if path.parent.name != wrong]
+    linked.append(compile_c(source, tmp_path / "planted.o", toolchain.static_target(isa.arch), "-c"))
+    clock = Timer(Host(), str(link_kernels_program(isa, linked, tmp_path)), deadline=0)
+    cpu = Host().description.cpu.cpus[0]
+    result = search(lambda _, *rest: clock.measure(*rest), SPEC, "decode", cpu, [default, planted], 0)
+    assert result.rejected == {str(planted): verdict} and result.schedule.code_name == default.code_name
+
+
+def simulated(cost, rng, step, spec, tokens, candidates, effort):
+    """Timings with 10% noise, from a known cost of each schedule."""
+    costs = {text: cost(Schedule.parse(text.partition("@")[0])) for text in candidates}
+    rounds = range(effort.max_rounds)
+    return Batch({text: Trial("ok", [int(ns * rng.gauss(1, 0.1)) for _ in rounds]) for text, ns in costs.items()})
+
+
+def test_finds_a_real_gain_and_is_not_fooled_by_noise():
+    space = code_variants(host_isa(), FORMAT, "decode")
+
+    def winner(cost, seed):
+        return search(partial(simulated, cost, random.Random(seed)), SPEC, "decode", 0, space, 1).schedule
+
+    def sloped(schedule):
+        return 1e6 * (0.8 if schedule.code_name == space[5].code_name else 1) * (0.8 if schedule.prefetch == 512 else 1)
+
+    assert {winner(sloped, seed) for seed in range(10)} == {replace(space[5], prefetch=512)}
+    assert sum(winner(lambda _: 1e6, seed) != space[0] for seed in range(50)) <= 1
+
+
+def test_waits_out_throttling(phone, monkeypatch):
+    cap, waits = "/sys/devices/system/cpu/cpu3/cpufreq/scaling_max_freq", []
+    phone.machine.write(cap, "2400000")
+    device = open_device("android")
+    isa = device.description.isa
+    (program,) = device.push([kernels_program(isa, default_kernels(isa, FORMAT))])
+    clock = Timer(device, program, deadline=float("inf"))
+    monkeypatch.setattr(timer, "COOLING_SECONDS", 0.001)
+    monkeypatch.setattr(timer, "note", lambda text: (waits.append(text), phone.machine.write(cap, next(caps))))
+    measure = partial(clock.measure, SPEC, 1, [f"{code_variants(isa, FORMAT, 'decode')[0]}@3"], Effort(1, 1, 0, 256))
+    assert not measure().was_throttled and not waits
+
+    phone.machine.write(cap, "1200000")
+    caps = iter(["1800000", "2400000", *["1200000"] * 9])
+    assert not measure().was_throttled and len(waits) == 2
+    phone.machine.write(cap, "1200000")
+    assert measure().was_throttled
+
+
+def test_a_version_1_log_still_resumes(tmp_path):
+    """The stored log stands for those that users have. It must never be regenerated."""
+    path = tmp_path / "kcfg.trials.jsonl"
+    path.write_bytes(Path(__file__).with_name("version-1.trials.jsonl").read_bytes() + b'{"version": 1, "ru')
+    step = f"{BIG}/decode.m32_k64_b2_g32_z1/cpu3/screen"
+    with open_log(path, "another device") as log:
+        assert not log.earlier
+    with open_log(path, "0123456789abcdef") as log:
+        trials = {"dot.r16.t1.u2.p2048@3": Trial("ok", [900, 910]), "dot.r8.t1.u1.p2048@3": Trial("wrong", [])}
+        assert log.earlier == {step: Batch(trials)}
+        with pytest.raises(TmacError, match="Another `tmac tune` is using"), open_log(path, "x"):
+            pass
+        log.finish()
+    with open_log(path, "0123456789abcdef") as log:
+        assert not log.earlier
+    path.write_text(json.dumps({"version": 2}))
+    with pytest.raises(TmacError, match="has version 2"), open_log(path, "x"):
+        pass

@@ -1,0 +1,93 @@
+"""`tmac tune` on stand-in devices, whose timings mean nothing and are never asserted."""
+
+import json
+import re
+import threading
+
+import pytest
+
+from tests.support import tmac, tmac_error
+from tests.support.machine import BIG, LITTLE
+from tests.support.models import tiny_model
+from tests.support.servers import wait_until
+from tmac_py.intn.kcfg import Kcfg
+from tmac_py.intn.model_file import open_model
+from tmac_py.intn.tuned import core_sections
+
+
+@pytest.fixture(scope="module")
+def square(tmp_path_factory):
+    """A model with one shape, which is quick to tune."""
+    folder = tmp_path_factory.mktemp("square")
+    tiny_model(folder / "checkpoint", intermediate_size=128, num_key_value_heads=4)
+    tmac("pack", folder / "checkpoint", "-o", folder / "model.gguf")
+    return folder / "model.gguf"
+
+
+def steps(log):
+    return [json.loads(line).get("step") for line in log.read_text().splitlines()] if log.exists() else []
+
+
+@pytest.mark.parametrize("device", ["android", "ssh:board"])
+def test_each_core_type_runs_what_was_tuned_for_it(request, machines, square, tmp_path, device):
+    machine, path = machines(), tmp_path / "kcfg.ini"
+    request.getfixturevalue("adb").attach(machine) if device == "android" else request.getfixturevalue("sshd")(machine)
+    table = tmac("tune", square, "--device", device, "-o", path).stdout
+    assert "Cortex-A55" in table and "Cortex-A76" in table and "emulated, not measured" in table
+    kcfg, (spec,) = Kcfg.read(path), open_model(square).specs
+    cores = core_sections(kcfg)
+    assert set(cores) == {BIG, LITTLE} and {section["measured"] for section in cores.values()} == {"false"}
+    assert kcfg.layouts() == Kcfg.read(square.with_suffix(".kcfg.ini")).layouts()
+    assert (kcfg.sections["tmac"]["cpus"], kcfg.sections["tmac"]["threads"]) == ("2-3", "2")
+
+    def ran(*flags):
+        tmac("validate", square, "--device", device, "--kcfg", path, "-o", tmp_path / "report", *flags)
+        log = (tmp_path / "report/run.log").read_text()
+        return set(re.findall(r"tmac: core (\S+) ran (\S+) with (\S+) \(tuned\)", log))
+
+    def chosen(*ids):
+        return {
+            (core, key, cores[core][key]) for core in ids for key in (f"decode.{spec.name}", f"prefill.{spec.name}")
+        }
+
+    assert ran() == chosen(BIG)
+    # Tiles go to whichever thread is free, so a small product may pass a core by.
+    on_all = ran("-t", 4, "-n", 8)
+    assert on_all <= chosen(BIG, LITTLE) and {core for core, _, _ in on_all} == {BIG, LITTLE}
+    assert not machine.processes()
+
+
+def test_resumes_after_a_pulled_cable(adb, phone, square, tmp_path):
+    command, log = ["tune", square, "--device", "android", "-o", tmp_path / "kcfg.ini"], tmp_path / "kcfg.trials.jsonl"
+    puller = threading.Thread(target=lambda: (wait_until(lambda: len(steps(log)) >= 2, 600), phone.unplug()))
+    puller.start()
+    assert "link" in tmac_error(*command, status=1) and not (tmp_path / "kcfg.ini").exists()
+    puller.join()
+    before = steps(log)
+    adb.plug_in(phone)
+    assert f"resuming after {len(before)} logged" in tmac(*command).stderr
+    assert steps(log)[: len(before)] == before and len(set(steps(log))) == len(steps(log))
+
+
+def test_several_phones_at_once_and_parked_cores(adb, machines, square, tmp_path):
+    phones = [adb.attach(machines()) for _ in range(2)]
+    phones[0].machine.write("/virtual-cores/parked", "8")
+    phones[1].machine.write("/virtual-cores/parked", "c")
+    devices = [word for phone in phones for word in ("--device", f"android:{phone.serial}")]
+    one_parked, both_parked = json.loads(tmac("tune", square, *devices, "-o", tmp_path / "kcfg.ini", "--json").stdout)
+    assert one_parked["complete"] and not both_parked["complete"] and one_parked["kcfg"] != both_parked["kcfg"]
+    cores = core_sections(Kcfg.read(tmp_path / both_parked["kcfg"]))
+    assert "cannot pin to core" in cores[BIG]["source"] and "cannot pin" not in cores[LITTLE]["source"]
+
+
+def test_a_spent_budget_keeps_the_defaults_and_says_so(square, tmp_path):
+    result = tmac("tune", square, "--budget", 0.001, "-o", tmp_path / "kcfg.ini")
+    assert "not tuned: out of time" in result.stdout and "The same command resumes" in result.stdout
+    assert Kcfg.read(tmp_path / "kcfg.ini").sections["tmac"]["measured"] == "false"
+
+
+def test_the_host_is_measured(square, tmp_path):
+    (summary,) = json.loads(tmac("tune", square, "--budget", 600, "-o", tmp_path / "kcfg.ini", "--json").stdout)
+    assert summary["complete"] and summary["cpus"] and not summary["emulated"]
+    assert all(0 < row["tuned_us"] <= row["default_us"] and not row["rejected"] for row in summary["results"])
+    assert Kcfg.read(tmp_path / "kcfg.ini").sections["tmac"]["measured"] == "true"

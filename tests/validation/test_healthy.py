@@ -1,0 +1,80 @@
+import json
+import platform
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support import compile_c, tmac
+from tmac_py.devices.local import host_isa
+from tmac_py.errors import Fault
+from tmac_py.llama.build import build_llama
+from tmac_py.validation.compare import Step, judge
+from tmac_py.validation.settings import Settings
+from tmac_py.validation.validate import validate
+
+PROMPT = 'it\'s "so"  $(reboot) `id` <|im_start|>\\n\n日本語 -p {{ x }} /exit\n'
+
+
+def test_passes_20_times_of_20_and_pushes_the_large_files_once(phone, tiny, tmp_path):
+    reports = [validate(Settings(model=str(tiny), device="android", tokens=8, output=tmp_path)) for _ in range(20)]
+    assert [str(report) for report in reports if not report.passed] == []
+    assert len({report.text for report in reports}) == 1 and reports[0].emulated and reports[0].tokens_per_second
+    assert phone.received.count(tiny.stat().st_size) == 1 and not phone.machine.processes()
+
+
+@pytest.mark.parametrize("device", ["android", "old android", "ssh:board"])
+def test_awkward_prompts_and_paths(request, machines, tiny, tmp_path, device):
+    machine = machines()
+    if device == "ssh:board":
+        request.getfixturevalue("sshd")(machine)
+    else:
+        request.getfixturevalue("adb").attach(machine, is_old=device.startswith("old"))
+    model = shutil.copy(tiny, tmp_path / "a 'b\" $(c) <|d|>\né 模型.gguf")
+    command = ["validate", model, "--device", device.removeprefix("old "), "-p", PROMPT, "-o", tmp_path / "out"]
+    report = json.loads(tmac(*command, "--llama-arg=-v", "--json").stdout)
+    assert report["passed"] and json.dumps(PROMPT, ensure_ascii=False) in (tmp_path / "out/run.log").read_text()
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_real_models_pass_on_the_host(request, hub_model, tmp_path, bits):
+    model = [hub_model, "--bits", 4] if bits == 4 else [request.getfixturevalue("real_2_bit")]
+    text = tmac("validate", *model, "-o", tmp_path, "--junit", tmp_path / "mine.xml").stdout
+    assert "210 of 210 tensors" in text and "tokens/s (measured)" in text and "PASSED on host" in text
+    assert ElementTree.parse(tmp_path / "mine.xml").getroot().get("failures") == "0"
+
+
+def test_a_users_older_build_with_a_library_of_its_own(sshd, tiny, tmp_path):
+    """llama-completion has the flags and the output of the llama-cli that T-MAC builds."""
+    sshd()
+    target, real = f"{platform.machine()}-linux-gnu", build_llama(host_isa()) / "llama-completion"
+    for folder in ("bin", "lib"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "own.c").write_text(f'#include <unistd.h>\nint start(char **a) {{ return execv("{real}", a); }}')
+    (tmp_path / "main.c").write_text("int start(char **); int main(int n, char **a) { return start(a); }")
+    compile_c(tmp_path / "own.c", tmp_path / "libown.so", target, "-shared")
+    compile_c(tmp_path / "main.c", tmp_path / "llama-cli", target, "-L.", "-lown")
+    program = (tmp_path / "llama-cli").rename(tmp_path / "bin/llama-cli")
+    (tmp_path / "libown.so").rename(tmp_path / "lib/libown.so")
+    command = ["validate", tiny, "--device", "ssh:board", "--llama-cli", program, "-p", PROMPT, "-o", tmp_path / "out"]
+    assert "with 1 libraries of its own" in tmac(*command).stdout
+    assert "TMAC_KCFG_FILE=" in (log := (tmp_path / "out/run.log").read_text()) and "--no-display-prompt" in log
+
+
+def test_the_plugin_runs_a_test_on_each_device(phone, tiny, pytester):
+    pytester.makepyfile(f"def test_model(tmac_device):\n    assert tmac_device.validate({str(tiny)!r}, tokens=4).text")
+    pytester.runpytest_subprocess("--tmac-device", "host", "--tmac-device", "android").assert_outcomes(passed=2)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "kind"),
+    [([0, 0.4, 0, 0.3], None), ([0, 0, 1.5, 0], "wrong-text"), ([0.6] * 8, "wrong-text"), ([9, 8, 0, 7], "gibberish")],
+)
+def test_near_ties_are_tolerated_but_not_many(gaps, kind):
+    steps = [Step(gap, str(index), "best") for index, gap in enumerate(gaps)]
+    if kind is None:
+        assert "2 as near-ties" in judge(steps, 0, "text")
+        return
+    with pytest.raises(Fault) as fault:
+        judge(steps, 0, "text")
+    assert fault.value.kind == kind
