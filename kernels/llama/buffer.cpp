@@ -32,8 +32,12 @@ struct int_n_traits : ggml::cpu::tensor_traits {
         int64_t tokens = ggml_is_contiguous(x) && ggml_is_contiguous(y) ? ggml_nrows(x) : x->ne[1];
         for (int64_t first = 0; first < ggml_nrows(x); first += tokens) {
             if (first) ggml_barrier(params->threadpool);
-            tmac_multiply(&plan, static_cast<const uint8_t *>(y->src[0]->data), row(x, first), x->nb[1] / sizeof(float),
-                          row(y, first), y->nb[1] / sizeof(float), tokens, params->wdata, &thread);
+            if (!tmac_multiply(&plan, static_cast<const uint8_t *>(y->src[0]->data), row(x, first),
+                               x->nb[1] / sizeof(float), row(y, first), y->nb[1] / sizeof(float), tokens, params->wdata,
+                               &thread)) {
+                fputs("tmac: error: out of memory while multiplying. Close other programs.\n", stderr);
+                _exit(1);
+            }
         }
         if (params->ith == 0) products_run.fetch_add(1, std::memory_order_relaxed);
         return true;

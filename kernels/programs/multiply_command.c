@@ -12,7 +12,8 @@ int multiply_command(int argc, char **argv) {
     tmac_layout layout = parse_layout(argv);
     argv += LAYOUT_ARGUMENTS;
     size_t tokens = atoi(argv[0]), weight_bytes = tmac_layout_bytes(&layout);
-    size_t input_bytes = weight_bytes + tokens * layout.cols * sizeof(float), results = tokens * layout.rows;
+    size_t input_bytes = weight_bytes + tokens * tmac_layout_width(&layout) * sizeof(float);
+    size_t results = tokens * layout.rows;
     uint8_t *input = allocate_or_die(input_bytes);
     float *y = allocate_or_die(results * sizeof(float));
     FILE *in = fopen(argv[2], "rb"), *out = fopen(argv[3], "wb");

@@ -8,12 +8,10 @@
 #define _GNU_SOURCE
 #include <string.h>
 #include <sys/auxv.h>
-#include <time.h>
 
 #include "cpu_list.h"
-#include "operands.h"
+#include "stream.h"
 #include "team.h"
-#include "verify.h"
 
 #define SAMPLE_NANOSECONDS 2000000
 
@@ -24,37 +22,10 @@ typedef struct {
 } candidate;
 
 static struct {
-    uint8_t *weights;
-    size_t matrix_bytes, matrices, next;
-    float *x, *y;
-    int64_t tokens, repeats, nanoseconds;
-    void *workspace;
+    stream stream;
+    int64_t next, repeats, nanoseconds;
     bool unpinned;
 } bench;
-
-static int64_t now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec * 1000000000ll + t.tv_nsec;
-}
-
-/* Copies of a few random tiles: the kernels take the same time whatever the values. */
-static void fill_weights(const tmac_plan *plan, size_t cold_bytes) {
-    tmac_layout few = plan->layout;
-    few.rows = TMAC_MAX_TILE_ROWS, few.bm = few.rows * few.bits;
-    tmac_plan small;
-    tmac_plan_shape(&small, &few, plan->set);
-    size_t piece = tmac_packed_bytes(&small);
-    bench.matrix_bytes = tmac_packed_bytes(plan);
-    bench.matrices = cold_bytes / bench.matrix_bytes + 1;
-    size_t total = bench.matrices * bench.matrix_bytes;
-    bench.weights = allocate_or_die(total + piece);
-    uint8_t *int_n = allocate_or_die(tmac_layout_bytes(&few));
-    tmac_error error;
-    tmac_random_tensor(&few, int_n, 3);
-    if (!tmac_repack(&small, int_n, bench.weights, &error)) die(error.text);
-    for (size_t at = piece; at < total; at += piece) memcpy(bench.weights + at, bench.weights, piece);
-}
 
 static void take_sample(void *argument, const tmac_thread *thread) {
     candidate *c = argument;
@@ -62,12 +33,7 @@ static void take_sample(void *argument, const tmac_thread *thread) {
     bool pinned = tmac_pin(&cpu, 1) && sched_getcpu() == cpu;
     if (thread->count > 1) thread->barrier(thread->context);
     int64_t start = now();
-    for (int64_t i = 0; i < bench.repeats; i++) {
-        const uint8_t *matrix = bench.weights + (bench.next + i) % bench.matrices * bench.matrix_bytes;
-        tmac_multiply(&c->plan, matrix, bench.x, c->plan.layout.cols, bench.y, c->plan.layout.rows, bench.tokens,
-                      bench.workspace, thread);
-        if (thread->count > 1) thread->barrier(thread->context);
-    }
+    for (int64_t i = 0; i < bench.repeats; i++) stream_multiply(&bench.stream, &c->plan, bench.next + i, thread);
     if (thread->index == 0) bench.nanoseconds = (now() - start) / bench.repeats;
     if (!pinned || sched_getcpu() != cpu) __atomic_store_n(&bench.unpinned, true, __ATOMIC_RELAXED);
 }
@@ -140,26 +106,16 @@ static void prepare(candidate *c, int index, const tmac_plan *plan, int checked_
 int time_command(int argc, char **argv) {
     int count = argc - LAYOUT_ARGUMENTS - 6;
     if (count < 1) die("time has too few arguments");
-    tmac_layout layout = parse_layout(argv);
+    tmac_plan plan = plan_or_die(argv);
     argv += LAYOUT_ARGUMENTS;
     int min_rounds = atoi(argv[2]), max_rounds = atoi(argv[3]);
     int64_t deadline = now() + atoll(argv[4]) * 1000000;
 
-    tmac_error error;
-    tmac_plan plan;
-    const char *path = getenv("TMAC_KCFG_FILE");
-    tmac_kcfg *kcfg = path && *path ? tmac_kcfg_load(path, &error) : NULL;
-    if ((path && *path && !kcfg) || !tmac_plan_init(&plan, &layout, &tmac_linked_kernels, kcfg, &error)) die(error.text);
     candidate *candidates = allocate_or_die(count * sizeof(candidate));
     for (int i = 0; i < count; i++) prepare(&candidates[i], i, &plan, atoi(argv[5]), argv[6 + i]);
     puts("checked");
 
-    bench.tokens = atoi(argv[0]), bench.repeats = 1;
-    bench.x = allocate_or_die(bench.tokens * layout.cols * sizeof(float));
-    bench.y = allocate_or_die(bench.tokens * layout.rows * sizeof(float));
-    bench.workspace = allocate_or_die(tmac_workspace_bytes(&plan, bench.tokens));
-    tmac_random_activations(bench.x, bench.tokens * layout.cols, 4);
-    fill_weights(&plan, atoll(argv[1]));
+    bench.stream = stream_new(&plan, atoi(argv[0]), atoll(argv[1])), bench.repeats = 1;
     for (int i = 0; i < count; i++) {
         if (candidates[i].dropped || !sample(&candidates[i], i)) continue;
         bench.repeats = SAMPLE_NANOSECONDS / (bench.nanoseconds + 1) + 1;

@@ -24,12 +24,13 @@ static const char *missing_feature(const char *isa) {
 #include <sys/auxv.h>
 
 static const char *missing_feature(const char *isa) {
-    enum { ASIMD = 1 << 1, ASIMDHP = 1 << 10, ASIMDDP = 1 << 20 };
+    enum { ASIMD = 1 << 1, ASIMDHP = 1 << 10, ASIMDDP = 1 << 20, I8MM = 1 << 13 };
     unsigned long features = getauxval(AT_HWCAP);
     if (!(features & ASIMD)) return "NEON (asimd)";
-    if (strcmp(isa, "neon-dotprod")) return NULL;
+    if (!strcmp(isa, "neon")) return NULL;
     if (!(features & ASIMDDP)) return "dotprod (asimddp)";
-    return features & ASIMDHP ? NULL : "fp16 (asimdhp)";
+    if (!(features & ASIMDHP)) return "fp16 (asimdhp)";
+    return !strcmp(isa, "neon-i8mm") && !(getauxval(AT_HWCAP2) & I8MM) ? "i8mm" : NULL;
 }
 #endif
 

@@ -6,6 +6,7 @@ static const char *fault_of(const tmac_layout *l) {
     if (l->bits < 1 || l->bits > 4) return "INT_N holds 1 to 4 bits";
     if (l->rows < 1 || l->cols < 1 || l->rows > MAX_DIMENSION || l->cols > MAX_DIMENSION)
         return "rows and columns must be between 1 and 1048576";
+    if (l->inputs < 0 || l->inputs > l->cols) return "there are more inputs than columns";
     if (l->group_size < 0 || (l->group_size && l->cols % l->group_size)) return "the groups do not divide the columns";
     if (l->zeros < 0 || l->zeros > 1 || (l->zeros && !l->group_size)) return "zeros need grouped scales";
     if (l->bm < 32 || l->bm % 32 || l->bm % (8 * l->bits) || l->rows * l->bits % l->bm)

@@ -14,6 +14,7 @@ typedef struct {
     int32_t rows, cols, bits;
     int32_t group_size; /* 0: one scale for the whole tensor */
     int32_t zeros, bm, kfactor;
+    int32_t inputs; /* if not 0, the width of x, and the floats are followed by the input that each column reads */
 } tmac_layout;
 
 bool tmac_layout_check(const tmac_layout *layout, tmac_error *error);
@@ -29,8 +30,12 @@ static inline size_t tmac_layout_floats(const tmac_layout *l) {
     return l->group_size ? (size_t) l->rows * (l->cols / l->group_size) * (1 + l->zeros) : 1;
 }
 
+static inline int32_t tmac_layout_width(const tmac_layout *l) { return l->inputs ? l->inputs : l->cols; }
+
+static inline size_t tmac_layout_map_bytes(const tmac_layout *l) { return l->inputs ? 4 * (size_t) l->cols : 0; }
+
 static inline size_t tmac_layout_bytes(const tmac_layout *l) {
-    return tmac_layout_code_bytes(l) + 4 * tmac_layout_floats(l);
+    return tmac_layout_code_bytes(l) + 4 * tmac_layout_floats(l) + tmac_layout_map_bytes(l);
 }
 
 /* A nibble lies at byte `plane_offset + quad_offset`, `plane_shift` bits up. */

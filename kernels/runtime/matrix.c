@@ -32,21 +32,23 @@ typedef struct {
     float *y;
     int64_t tokens;
     void *workspace;
+    bool has_failed;
 } product;
 
 static void take_share(void *argument, const tmac_thread *thread) {
     product *p = argument;
     tmac_plan *plan = &p->matrix->plan;
-    tmac_multiply(plan, p->matrix->packed, p->x, plan->layout.cols, p->y, plan->layout.rows, p->tokens, p->workspace,
-                  thread);
+    if (!tmac_multiply(plan, p->matrix->packed, p->x, tmac_layout_width(&plan->layout), p->y, plan->layout.rows,
+                       p->tokens, p->workspace, thread))
+        __atomic_store_n(&p->has_failed, true, __ATOMIC_RELAXED);
 }
 
 bool tmac_matrix_multiply(tmac_matrix *matrix, const float *x, float *y, int64_t tokens, int threads,
                           tmac_error *error) {
-    product p = {matrix, x, y, tokens, malloc(tmac_workspace_bytes(&matrix->plan, tokens))};
+    product p = {matrix, x, y, tokens, malloc(tmac_workspace_bytes(&matrix->plan, tokens)), false};
     bool ok = (p.workspace || tmac_fail(error, OUT_OF_MEMORY)) && tmac_team_run(threads, take_share, &p, error);
     free(p.workspace);
-    return ok;
+    return ok && (!p.has_failed || tmac_fail(error, OUT_OF_MEMORY));
 }
 
 void tmac_matrix_report(const tmac_matrix *matrix, char *text, size_t size) {

@@ -9,16 +9,28 @@
 
 static const char *const phase_names[TMAC_PHASES] = {"decode", "prefill"};
 
+/* tmac_py/codegen/schedule.py derives the same. */
+static tmac_format format_of(const tmac_layout *l) {
+    int32_t cols = tmac_layout_group_cols(l);
+    if (cols == l->cols && cols % 64 == 0) return (tmac_format){l->bits, 64, 0};
+    return (tmac_format){l->bits, cols % 128 == 0 ? 128 : cols % 64 == 0 ? 64 : 32, 1 + l->zeros};
+}
+
+static bool has_format(const tmac_plan *plan, const tmac_format *format) {
+    return !memcmp(&plan->format, format, sizeof *format);
+}
+
 void tmac_plan_shape(tmac_plan *plan, const tmac_layout *l, const tmac_kernel_set *set) {
     *plan = (tmac_plan){.layout = *l, .set = set, .tile_rows = 2 * set->lanes};
     plan->tiles = (l->rows + plan->tile_rows - 1) / plan->tile_rows;
-    plan->groups = l->cols / tmac_layout_group_cols(l);
-    plan->block_cols = tmac_layout_group_cols(l) % 64 ? 32 : 64;
-    size_t row_bytes = sizeof(float) + (size_t) l->cols * l->bits / 8 + (size_t) plan->groups * 2 * (1 + l->zeros);
-    plan->tile_bytes = plan->tile_rows * row_bytes;
-    size_t table_bytes = 4 * (size_t) l->cols + (l->cols / plan->block_cols * 2 + 1) * sizeof(float);
+    plan->format = format_of(l);
+    plan->groups = l->cols / plan->format.group_cols;
+    size_t float_bytes = plan->format.floats ? (size_t) plan->groups * 2 * plan->format.floats + 4 : 8;
+    plan->tile_bytes = plan->tile_rows * ((size_t) l->cols * l->bits / 8 + float_bytes);
+    /* The tables. A direct kernel's activations take less. */
+    size_t table_bytes = 4 * (size_t) l->cols + (3 * (size_t) plan->groups + 2) * sizeof(float);
     /* An odd number of cache lines, so that the tokens of a tile fall into different cache sets. */
-    plan->table_bytes = ((table_bytes + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT | 1) * TMAC_ALIGNMENT;
+    plan->token_bytes = ((table_bytes + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT | 1) * TMAC_ALIGNMENT;
 }
 
 bool tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *choice, tmac_error *error) {
@@ -26,8 +38,8 @@ bool tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *ch
     for (int i = 0; i < plan->set->count; i++) {
         const tmac_kernel *kernel = &plan->set->kernels[i];
         size_t length = strlen(kernel->schedule);
-        if (kernel->bits != l->bits || kernel->block_cols != plan->block_cols || kernel->zeros != l->zeros ||
-            strncmp(schedule, kernel->schedule, length) || strncmp(schedule + length, ".p", 2))
+        if (!has_format(plan, &kernel->format) || strncmp(schedule, kernel->schedule, length) ||
+            strncmp(schedule + length, ".p", 2))
             continue;
         char *end;
         const char *digits = schedule + length + 2;
@@ -41,8 +53,10 @@ bool tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *ch
 }
 
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
-    for (int type = 0; type < TMAC_MAX_CORE_TYPES; type++)
-        for (int phase = 0; phase < TMAC_PHASES; phase++) plan->choices[type][phase] = choice;
+    for (int type = 0; type < TMAC_MAX_CORE_TYPES; type++) {
+        plan->choices[type][TMAC_DECODE] = choice.kernel->tokens == 1 ? choice : plan->edge;
+        plan->choices[type][TMAC_PREFILL] = choice;
+    }
 }
 
 static const char *tuned_schedule(const tmac_plan *plan, const tmac_kcfg *kcfg, int type, int phase) {
@@ -52,6 +66,34 @@ static const char *tuned_schedule(const tmac_plan *plan, const tmac_kcfg *kcfg, 
     snprintf(key, sizeof key, "%s.%s", phase_names[phase], shape);
     const char *isa = tmac_kcfg_get(kcfg, section, "isa");
     return isa && !strcmp(isa, plan->set->isa) ? tmac_kcfg_get(kcfg, section, key) : NULL;
+}
+
+static const char *default_schedule(const tmac_plan *plan, int type, int phase) {
+    char design[sizeof "41-d05"];
+    snprintf(design, sizeof design, "%.6s", tmac_core_type_id(type));
+    for (int i = 0; i < plan->set->default_count; i++) {
+        const tmac_default *row = &plan->set->defaults[i];
+        if (has_format(plan, &row->format) && (!*row->designs || strstr(row->designs, design)))
+            return row->schedules[phase];
+    }
+    return "default";
+}
+
+/* The two methods round differently, and a result must not depend on which core claimed its tile. */
+static bool settle_prefill_method(tmac_plan *plan, tmac_error *error) {
+    const tmac_choice *leader = NULL;
+    for (int type = 0; type < tmac_core_type_count(); type++)
+        if (plan->choices[type][TMAC_PREFILL].tuned) leader = &plan->choices[type][TMAC_PREFILL];
+    for (int type = 0; leader && type < tmac_core_type_count(); type++) {
+        tmac_choice *choice = &plan->choices[type][TMAC_PREFILL];
+        if (choice->kernel->is_direct == leader->kernel->is_direct) continue;
+        if (choice->tuned)
+            return tmac_fail(error, "the kcfg gives one shape both %s and %s, and all cores must prefill either "
+                                    "directly or by tables. Run `tmac tune` again", choice->kernel->schedule,
+                             leader->kernel->schedule);
+        *choice = (tmac_choice){.kernel = leader->kernel, .prefetch_bytes = leader->prefetch_bytes};
+    }
+    return true;
 }
 
 bool tmac_plan_init(tmac_plan *plan, const tmac_layout *layout, const tmac_kernel_set *set, const tmac_kcfg *kcfg,
@@ -66,9 +108,8 @@ bool tmac_plan_init(tmac_plan *plan, const tmac_layout *layout, const tmac_kerne
     for (int type = 0; type < tmac_core_type_count(); type++) {
         for (int phase = 0; phase < TMAC_PHASES; phase++) {
             const char *tuned = tuned_schedule(plan, kcfg, type, phase);
-            const char *fallback = phase == TMAC_DECODE ? set->decode : set->prefill;
             tmac_choice *choice = &plan->choices[type][phase];
-            if (!tmac_plan_find(plan, tuned ? tuned : fallback, choice, error)) return false;
+            if (!tmac_plan_find(plan, tuned ? tuned : default_schedule(plan, type, phase), choice, error)) return false;
             if (phase == TMAC_DECODE && choice->kernel->tokens != 1)
                 return tmac_fail(error, "the kcfg's decode schedule %s takes more than one token. Run `tmac tune` "
                                         "again", choice->kernel->schedule);
@@ -77,7 +118,7 @@ bool tmac_plan_init(tmac_plan *plan, const tmac_layout *layout, const tmac_kerne
             verified[phase] = choice->kernel;
         }
     }
-    return true;
+    return settle_prefill_method(plan, error);
 }
 
 void tmac_plan_report(const tmac_plan *plan, FILE *stream) {

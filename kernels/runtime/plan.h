@@ -24,8 +24,9 @@ typedef struct {
 typedef struct {
     tmac_layout layout;
     const tmac_kernel_set *set;
-    int32_t tile_rows, tiles, groups, block_cols;
-    size_t tile_bytes, table_bytes;
+    tmac_format format;
+    int32_t tile_rows, tiles, groups;
+    size_t tile_bytes, token_bytes;
     tmac_choice edge;
     tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_PHASES];
 } tmac_plan;
@@ -46,21 +47,29 @@ bool tmac_plan_init(tmac_plan *plan, const tmac_layout *layout, const tmac_kerne
 
 bool tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *choice, tmac_error *error);
 
-/* Makes every core run one schedule in both phases. */
+/* Makes every core run one schedule for as many tokens as it can take, and the edge kernel for fewer. */
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice);
 
 /* Prints a line for each schedule that has run, and where. */
 void tmac_plan_report(const tmac_plan *plan, FILE *stream);
 
-static inline size_t tmac_packed_bytes(const tmac_plan *plan) { return plan->tile_bytes * plan->tiles; }
+/* The column map, if any, follows the tiles. */
+static inline size_t tmac_all_tiles_bytes(const tmac_plan *plan) { return plan->tile_bytes * plan->tiles; }
+
+/* With room for a pipelined kernel to load one chunk too many. */
+static inline size_t tmac_packed_bytes(const tmac_plan *plan) {
+    return tmac_all_tiles_bytes(plan) + tmac_layout_map_bytes(&plan->layout) + 2 * TMAC_ALIGNMENT;
+}
 
 /* Only reads `int_n`, which may be a read-only mapping. */
 bool tmac_repack(const tmac_plan *plan, const uint8_t *int_n, uint8_t *packed, tmac_error *error);
 
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens);
 
-/* y[token] = W x[token]. Strides count floats. The threads share the workspace, and must meet before it is reused. */
-void tmac_multiply(tmac_plan *plan, const uint8_t *packed, const float *x, int64_t x_stride, float *y,
+/* y[token] = W x[token]. Strides count floats. The threads share the workspace, and must meet before it is reused.
+ * False on a thread that ran out of memory, and y is then not to be used. */
+__attribute__((warn_unused_result))
+bool tmac_multiply(tmac_plan *plan, const uint8_t *packed, const float *x, int64_t x_stride, float *y,
                    int64_t y_stride, int64_t tokens, void *workspace, const tmac_thread *thread);
 
 /* Zeroed, on huge pages where the system allows it. NULL when memory has run out. */

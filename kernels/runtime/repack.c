@@ -31,10 +31,11 @@ INLINE uint8_t *interleave(uint8_t *restrict out, uint8_t (*restrict first)[TMAC
     return out + 2 * quads * rows;
 }
 
-INLINE uint8_t *repack_group(const tmac_layout *l, octet sources[4][OCTETS], int group, uint8_t *out, int lanes,
+INLINE uint8_t *repack_group(const tmac_plan *plan, octet sources[4][OCTETS], int group, uint8_t *out, int lanes,
                              int quads) {
-    int group_quads = tmac_layout_group_cols(l) / 4, within = 0;
-    size_t block_offset = tmac_layout_quad_offset(l, group * group_quads);
+    const tmac_layout *l = &plan->layout;
+    int group_quads = plan->format.group_cols / 4, within = group * group_quads % l->kfactor;
+    size_t block_offset = tmac_layout_quad_offset(l, group * group_quads - within);
     for (int done = 0; done < group_quads; done += 2 * quads) {
         size_t offsets[4];
         for (int q = 0; q < 2 * quads; q++) {
@@ -60,9 +61,9 @@ INLINE uint8_t *repack_group(const tmac_layout *l, octet sources[4][OCTETS], int
 
 /* Constant sizes let the compiler vectorise the interleaving. */
 static uint8_t *repack_codes(const tmac_plan *plan, octet sources[4][OCTETS], int group, uint8_t *out) {
-    if (plan->set->lanes == 4) return repack_group(&plan->layout, sources, group, out, 4, 2);
-    if (plan->set->quads == 1) return repack_group(&plan->layout, sources, group, out, 16, 1);
-    return repack_group(&plan->layout, sources, group, out, 16, 2);
+    if (plan->set->lanes == 4) return repack_group(plan, sources, group, out, 4, 2);
+    if (plan->set->quads == 1) return repack_group(plan, sources, group, out, 16, 1);
+    return repack_group(plan, sources, group, out, 16, 2);
 }
 
 /* W = scale * (code - midpoint) + offset, where the midpoint lies half a step under INT_N's 2^(bits-1). */
@@ -78,7 +79,7 @@ static void read_floats(const tmac_layout *l, const uint8_t *floats, int row, in
 /* Each row's floats are stored as float16 in a power-of-two unit of its own, so any float32 range fits. */
 static bool choose_units(const tmac_plan *plan, const uint8_t *floats, int row, float units[8]) {
     float largest[8] = {0}, poison[8] = {0}, scales[8], offsets[8];
-    for (int group = 0; group < plan->groups; group++) {
+    for (int group = 0; group < plan->layout.cols / tmac_layout_group_cols(&plan->layout); group++) {
         read_floats(&plan->layout, floats, row, group, scales, offsets);
         for (int r = 0; r < 8; r++) {
             float size = fabsf(scales[r]) > fabsf(offsets[r]) ? fabsf(scales[r]) : fabsf(offsets[r]);
@@ -92,6 +93,29 @@ static bool choose_units(const tmac_plan *plan, const uint8_t *floats, int row, 
         frexpf(largest[r], &exponent);
         units[r] = ldexpf(1, exponent - 15 < -126 ? -126 : exponent - 15);
     }
+    return true;
+}
+
+static uint8_t *write_group_floats(const tmac_plan *plan, const uint8_t *floats, const int rows[OCTETS], int group,
+                                   const float *units, uint8_t *out) {
+    int source_group = group / (tmac_layout_group_cols(&plan->layout) / plan->format.group_cols);
+    _Float16 *halves = (_Float16 *) out;
+    for (int o = 0; o < plan->tile_rows / 8; o++) {
+        float scales[8], offsets[8];
+        read_floats(&plan->layout, floats, rows[o], source_group, scales, offsets);
+        for (int r = 0; r < 8; r++) halves[8 * o + r] = (_Float16) (scales[r] / units[8 * o + r]);
+        for (int r = 0; plan->layout.zeros && r < 8; r++)
+            halves[plan->tile_rows + 8 * o + r] = (_Float16) (offsets[r] / units[8 * o + r]);
+    }
+    return (uint8_t *) (halves + plan->tile_rows * plan->format.floats);
+}
+
+static bool copy_map(const tmac_layout *l, const uint8_t *source, int32_t *map, tmac_error *error) {
+    memcpy(map, source, tmac_layout_map_bytes(l));
+    for (int col = 0; l->inputs && col < l->cols; col++)
+        if (map[col] < -1 || map[col] >= l->inputs)
+            return tmac_fail(error, "column %d reads input %d of %d, so the file is damaged. Pack it again with "
+                                    "`tmac pack`", col, map[col], l->inputs);
     return true;
 }
 
@@ -116,18 +140,16 @@ bool tmac_repack(const tmac_plan *plan, const uint8_t *int_n, uint8_t *out, tmac
                                         "with another model's kcfg. Pack it again with `tmac pack`", rows[o]);
         }
         for (int group = 0; group < plan->groups; group++) {
-            _Float16 *halves = (_Float16 *) repack_codes(plan, sources, group, out);
-            for (int o = 0; o < octets; o++) {
-                float scales[8], offsets[8];
-                read_floats(l, floats, rows[o], group, scales, offsets);
-                for (int r = 0; r < 8; r++) halves[8 * o + r] = (_Float16) (scales[r] / units[8 * o + r]);
-                for (int r = 0; l->zeros && r < 8; r++)
-                    halves[tile_rows + 8 * o + r] = (_Float16) (offsets[r] / units[8 * o + r]);
-            }
-            out = (uint8_t *) (halves + tile_rows * (1 + l->zeros));
+            out = repack_codes(plan, sources, group, out);
+            if (plan->format.floats) out = write_group_floats(plan, floats, rows, group, units, out);
         }
-        memcpy(out, units, tile_rows * sizeof(float));
-        out += tile_rows * sizeof(float);
+        /* A tile ends with its rows' units, or with their only scales and offsets. */
+        float *tail = (float *) out;
+        for (int o = 0; o < octets; o++) {
+            if (plan->format.floats) memcpy(tail + 8 * o, units + 8 * o, 8 * sizeof(float));
+            else read_floats(l, floats, rows[o], 0, tail + 8 * o, tail + tile_rows + 8 * o);
+        }
+        out = (uint8_t *) (tail + tile_rows * (plan->format.floats ? 1 : 2));
     }
-    return true;
+    return copy_map(l, floats + 4 * tmac_layout_floats(l), (int32_t *) out, error);
 }

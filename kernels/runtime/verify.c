@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define OUT_OF_MEMORY "out of memory while checking a kernel. Free some memory"
 #define MAX_NMSE 2e-4
 #define MAX_ERROR_OVER_RMS 0.08 /* catches one wrong row, which a mean could hide */
 
@@ -75,11 +76,13 @@ static bool agrees(const tmac_layout *l, const uint8_t *int_n, const float *x, c
 bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tmac_error *error) {
     /* Two passes of the kernel, then rows and a token that are left over for the edge kernel. */
     tmac_layout l = plan->layout;
-    int tokens = choice.kernel->tokens + (choice.kernel->tokens > 1), width = tmac_layout_group_cols(&l);
+    int tokens = choice.kernel->tokens * (1 + choice.kernel->is_direct) + (choice.kernel->tokens > 1);
+    int width = tmac_layout_group_cols(&l), is_one_group = width == l.cols;
+    l.inputs = 0;
     l.rows = (2 * choice.kernel->rows + 31) / 32 * 32 + 32, l.bm = 32 * l.bits, l.kfactor = 8;
     if (l.cols > max_cols) {
-        if (width > max_cols / 2) width = 3 * plan->block_cols;
-        l.cols = plan->groups == 1 ? width : max_cols / width * width;
+        if (width > max_cols / 2) width = plan->format.group_cols * (is_one_group ? 3 : 1);
+        l.cols = is_one_group ? width : max_cols / width * width;
         l.group_size = l.group_size ? width : 0;
     }
     tmac_plan small;
@@ -90,7 +93,7 @@ bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tm
     size_t floats = (size_t) (tokens + 1) * l.cols + tokens * l.rows;
     size_t bytes = tmac_packed_bytes(&small) + 4 * floats + tmac_workspace_bytes(&small, tokens) + tmac_layout_bytes(&l);
     uint8_t *packed = tmac_allocate(bytes);
-    if (!packed) return tmac_fail(error, "out of memory while checking a kernel. Free some memory");
+    if (!packed) return tmac_fail(error, OUT_OF_MEMORY);
     float *x = (float *) (packed + tmac_packed_bytes(&small)), *row = x + (size_t) tokens * l.cols, *y = row + l.cols;
     uint8_t *workspace = (uint8_t *) (x + floats), *int_n = workspace + tmac_workspace_bytes(&small, tokens);
     tmac_random_tensor(&l, int_n, 1);
@@ -98,9 +101,10 @@ bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tm
     for (int i = 0; i < tokens * l.rows; i++) y[i] = NAN;
 
     double nmse = 0;
-    bool ok = tmac_repack(&small, int_n, packed, error);
+    bool ok = tmac_repack(&small, int_n, packed, error) &&
+              (tmac_multiply(&small, packed, x, l.cols, y, l.rows, tokens, workspace, &(tmac_thread){.count = 1}) ||
+               tmac_fail(error, OUT_OF_MEMORY));
     if (ok) {
-        tmac_multiply(&small, packed, x, l.cols, y, l.rows, tokens, workspace, &(tmac_thread){.count = 1});
         ok = agrees(&l, int_n, x, y, tokens, row, &nmse) ||
              tmac_fail(error, "wrong kernel: the %d-bit %s schedule %s misses the reference on this CPU (NMSE %.1e). "
                               "Delete tmac's cache and build again; if it persists, report it", l.bits,

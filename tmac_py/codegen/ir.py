@@ -11,6 +11,9 @@ from tvm.script.ir_builder import tirx as T
 Expr: TypeAlias = Any  # TVM ships no type information
 Index: TypeAlias = Any  # an int, or an int64 expression
 
+ROUNDER = 1.5 * 2**23
+"""Adding it to a float32 rounds half to even and leaves the integer in the low bits. That also works backwards."""
+
 
 def int64(value: Index) -> Expr:
     return tirx.IntImm("int64", value) if isinstance(value, int) else value
@@ -25,6 +28,10 @@ def parts(dtype: str) -> tuple[str, int, int]:
 
 def dtype_of(value: Expr) -> str:
     return str(value.ty.dtype)
+
+
+def lanes_of(value: Expr) -> int:
+    return parts(dtype_of(value))[2]
 
 
 def let(value: Expr) -> Expr:
@@ -56,7 +63,7 @@ def cast(value: Expr, dtype: str) -> Expr:
 
 def pick(vectors: Sequence[Expr], lanes: Sequence[int]) -> Expr:
     # TVM wants at least as many lanes in as out, even where lanes repeat.
-    copies = -(-len(lanes) // sum(parts(dtype_of(vector))[2] for vector in vectors))
+    copies = -(-len(lanes) // sum(map(lanes_of, vectors)))
     return tirx.Shuffle(list(vectors) * copies, list(lanes))
 
 
@@ -83,14 +90,15 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
 
 def fold(vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """Reduces a vector to a scalar by halves."""
-    while (half := parts(dtype_of(vector))[2] // 2) >= 1:
+    while (half := lanes_of(vector) // 2) >= 1:
         vector = let(combine(pick([vector], range(half)), pick([vector], range(half, 2 * half))))
     return vector
 
 
 @contextmanager
-def loop(first: Index, last: Index) -> Iterator[Expr]:
-    with T.serial(int64(first), int64(last)) as index:
+def repeat(count: Index) -> Iterator[Expr]:
+    """A loop that runs at least once, and so needs no test before its first turn."""
+    with T.serial(int64(0), int64(count) if isinstance(count, int) else maximum(count, int64(1))) as index:
         yield index
 
 
@@ -127,6 +135,19 @@ class Memory:
     def prefetch(self, offset: Index) -> None:
         address = tirx.address_of(tirx.BufferLoad(self._buffer, [int64(offset)]))
         T.evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1))
+
+
+class Array:
+    """Vectors on the stack."""
+
+    def __init__(self, count: int, dtype: str) -> None:
+        self._buffer = T.alloc_buffer((int64(count),), dtype, scope="local")
+
+    def __getitem__(self, index: Index) -> Expr:
+        return tirx.BufferLoad(self._buffer, [int64(index)])
+
+    def __setitem__(self, index: Index, value: Expr) -> None:
+        T.buffer_store(self._buffer, value, [int64(index)])
 
 
 class Register:

@@ -1,7 +1,7 @@
 """The instruction sets that kernels are generated for."""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tmac_py.errors import TmacError
 
@@ -22,6 +22,10 @@ class Isa:
     variants: tuple[str, ...]
 
     @property
+    def family(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
     def tile_rows(self) -> int:
         return 2 * self.lanes
 
@@ -37,6 +41,7 @@ class Isa:
 
 _AVX2_WORDS = frozenset({"avx2", "fma", "f16c", "bmi2"})
 _AVX512_WORDS = frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd", "avx512vbmi", "avx512_vnni"})
+_IN_ORDER = ("pipelined", "unpaired", "pipelined-unpaired")
 
 AVX2 = Isa(
     name="avx2",
@@ -46,7 +51,7 @@ AVX2 = Isa(
     extensions=(),
     lanes=16,
     quads=1,
-    variants=("pairs",),
+    variants=("pairs", "direct"),
 )
 AVX512 = Isa(
     name="avx512",
@@ -66,7 +71,7 @@ NEON = Isa(
     extensions=(),
     lanes=4,
     quads=2,
-    variants=("pairs", "pairs-select", "pairs-mask"),
+    variants=("pairs", "pairs-select", "pairs-mask", *(f"pairs-{words}" for words in _IN_ORDER)),
 )
 NEON_DOTPROD = Isa(
     name="neon-dotprod",
@@ -76,9 +81,16 @@ NEON_DOTPROD = Isa(
     extensions=("dotprod", "fullfp16"),
     lanes=4,
     quads=2,
-    variants=("dot", "dot-select", "dot-mask", "pairs"),
+    variants=("dot", "dot-select", "dot-mask", *(f"dot-{words}" for words in _IN_ORDER), "pairs", "direct"),
 )
-ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON_DOTPROD, NEON)}  # best first
+NEON_I8MM = replace(
+    NEON_DOTPROD,
+    name="neon-i8mm",
+    needs=NEON_DOTPROD.needs | {"i8mm"},
+    extensions=(*NEON_DOTPROD.extensions, "i8mm"),
+    variants=(*NEON_DOTPROD.variants, "direct-mmla"),
+)
+ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON_I8MM, NEON_DOTPROD, NEON)}  # best first
 
 
 def best_isa(arch: str, features: Set[str]) -> Isa:

@@ -24,7 +24,11 @@ class Primitives(ABC):
         self.bytes = f"int8x{isa.vector_bytes}"
         self.shorts = f"int16x{isa.vector_bytes // 2}"
         self.ints = f"int32x{isa.lanes}"
+        self.floats = f"float32x{isa.lanes}"
         self.sums = self.ints if self.dots else self.shorts
+
+    def empty(self) -> Expr:
+        return ir.constant(0, self.sums)
 
     def split(self, codes: Expr, stream: int) -> tuple[Expr, Expr]:
         """index[i] = nibble[i] + 16 * (i % quads), for the low and the high nibbles."""
@@ -54,8 +58,8 @@ class Primitives(ABC):
         """Adds the weighted bytes to `sums`: four neighbours to an int32 with "dot", two to an int16 with "pairs"."""
 
     @abstractmethod
-    def widen(self, sums: Expr) -> Expr:
-        """One int32 a row."""
+    def as_floats(self, sums: Expr) -> Expr:
+        """Exactly, and one for each row."""
 
 
 class Avx2(Primitives):
@@ -66,8 +70,8 @@ class Avx2(Primitives):
         # At most 16 quads * 15 * 127 = 30480 a block, so int16 holds it.
         return sums + ir.intrinsic(self.shorts, "x86.avx2.pmadd.ub.sw", self.weight_bytes(weights), found)
 
-    def widen(self, sums: Expr) -> Expr:
-        return ir.cast(sums, self.ints)
+    def as_floats(self, sums: Expr) -> Expr:
+        return ir.cast(sums, self.floats)
 
 
 class Avx512(Primitives):
@@ -79,10 +83,10 @@ class Avx512(Primitives):
             return ir.intrinsic(self.ints, "x86.avx512.vpdpbusd.512", sums, self.weight_bytes(weights), found)
         return sums + ir.intrinsic(self.shorts, "x86.avx512.pmaddubs.w.512", self.weight_bytes(weights), found)
 
-    def widen(self, sums: Expr) -> Expr:
-        if self.dots:
-            return sums
-        return ir.intrinsic(self.ints, "x86.avx512.pmaddw.d.512", sums, ir.constant(1, self.shorts))
+    def as_floats(self, sums: Expr) -> Expr:
+        if not self.dots:
+            sums = ir.intrinsic(self.ints, "x86.avx512.pmaddw.d.512", sums, ir.constant(1, self.shorts))
+        return ir.cast(sums, self.floats)
 
 
 class Neon(Primitives):
@@ -115,8 +119,14 @@ class Neon(Primitives):
             return ir.intrinsic(self.ints, "aarch64.neon.sdot", sums, found, self.weight_bytes(weights))
         return sums + ir.intrinsic(self.shorts, "aarch64.neon.saddlp", found)
 
-    def widen(self, sums: Expr) -> Expr:
-        return sums if self.dots else ir.intrinsic(self.ints, "aarch64.neon.saddlp", sums)
+    def empty(self) -> Expr:
+        """Summing on top of the rounder makes the conversion a subtraction, which costs half of an `scvtf`."""
+        return ir.view(ir.constant(ir.ROUNDER, self.floats), self.ints) if self.dots else super().empty()
+
+    def as_floats(self, sums: Expr) -> Expr:
+        if self.dots:
+            return ir.view(sums, self.floats) - ir.constant(ir.ROUNDER, self.floats)
+        return ir.cast(ir.intrinsic(self.ints, "aarch64.neon.saddlp", sums), self.floats)
 
 
-PRIMITIVES: dict[str, type[Primitives]] = {"avx2": Avx2, "avx512": Avx512, "neon": Neon, "neon-dotprod": Neon}
+PRIMITIVES: dict[str, type[Primitives]] = {"avx2": Avx2, "avx512": Avx512, "neon": Neon}

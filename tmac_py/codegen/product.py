@@ -1,9 +1,7 @@
-"""The product, written once for every instruction set and schedule.
+"""The product by tables, written once for every instruction set and schedule.
 
-    y[row] = sum over groups of  offset * sum(x)
-           + sum over blocks of  scale * step / 2 * sum over planes and quads of  2**plane * table[quad, nibble]
-
-docs/kernels.md gives the layout of the weights and the tables.
+y[row] = sum over groups of  offset * sum(x) + scale * sum over blocks of  step / 2 * dot
+dot    = sum over planes and quads of  2**plane * table[quad, nibble]
 """
 
 from functools import reduce
@@ -11,24 +9,14 @@ from itertools import product
 from operator import add
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.frame import HALVES, Frame, Shares
+from tmac_py.codegen.ir import Expr, Register
 from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.primitives import PRIMITIVES, Primitives, Weights
+from tmac_py.codegen.primitives import PRIMITIVES, Primitives
 from tmac_py.codegen.schedule import Kernel
-from tmac_py.codegen.tables import footer_offset
+from tmac_py.codegen.tables import TableLayout
 
-_CACHE_LINE = 64
-_HALVES = (0, 1)  # a tile is two vectors of rows
-
-Shares = dict[int, Weights]
-"""What a vector of codes adds to each half of its tile."""
-
-
-def _code_vectors(bits: int) -> list[Shares]:
-    """The vectors of one chunk of a tile, in memory order: planes in pairs, and then the odd one out."""
-    vectors = [{half: (1 << plane, 2 << plane)} for plane in range(0, bits - 1, 2) for half in _HALVES]
-    top = 1 << (bits - 1)
-    return [*vectors, {0: (top, 0), 1: (0, top)}] if bits % 2 else vectors
+_Slot = tuple[int, int, int]  # tile, half, token
 
 
 class _BlockSums:
@@ -36,8 +24,7 @@ class _BlockSums:
 
     def __init__(self, ops: Primitives, vectors: list[Shares]) -> None:
         self._ops, self._vectors = ops, vectors
-        count = len(vectors) if ops.weighs_late else len(_HALVES)
-        self._sums = [Register(ir.constant(0, ops.sums)) for _ in range(count)]
+        self._sums = [Register(ops.empty()) for _ in (vectors if ops.weighs_late else HALVES)]
 
     def add(self, vector: int, found: Expr) -> None:
         shares = {vector: (1, 1)} if self._ops.weighs_late else self._vectors[vector]
@@ -46,117 +33,91 @@ class _BlockSums:
 
     def of_half(self, half: int) -> Expr:
         if not self._ops.weighs_late:
-            return self._ops.widen(self._sums[half].get())
+            return self._ops.as_floats(self._sums[half].get())
         pairs = zip(self._sums, self._vectors, strict=True)
         terms = [self._ops.weigh(sums.get(), shares[half]) for sums, shares in pairs if half in shares]
-        return self._ops.widen(reduce(add, terms))
+        return self._ops.as_floats(reduce(add, terms))
 
 
-class _Product:
+class TableProduct(Frame):
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
-        pointers = [Memory.argument(name) for name in ("weights", "tables", "y")]
-        self.passes, self.groups, self.blocks_per_group, self.block_cols = (
-            ir.int_argument(name) for name in ("passes", "groups", "blocks_per_group", "block_cols")
-        )
-        self.tile_stride, self.table_stride, self.y_stride, self.prefetch_bytes = (
-            ir.int_argument(name) for name in ("tile_stride", "table_stride", "y_stride", "prefetch_bytes")
-        )
-        self.weights, self.tables, self.y = map(Memory.at, pointers)
-        self.isa, self.format, self.schedule = isa, kernel.format, kernel.schedule
-        self.vectors = _code_vectors(self.format.bits)
-        self.tiles, self.tokens = range(self.schedule.rows // isa.tile_rows), range(self.schedule.tokens)
-        self.ops = PRIMITIVES[isa.name](isa, self.schedule.variant, len(self.tiles) * len(self.vectors))
-        self.floats = f"float32x{isa.lanes}"
-        self.chunk_bytes = len(self.vectors) * isa.vector_bytes
-        self.block_bytes = self.format.block_cols // isa.chunk_cols * self.chunk_bytes
-        self.code_bytes = ir.let(self.blocks_per_group * self.block_bytes)
-        self.float_bytes = 2 * isa.tile_rows * (1 + self.format.zeros)
-        self.blocks = ir.let(self.groups * self.blocks_per_group)
-        self.footer = ir.let(footer_offset(self.blocks, self.format.block_cols))
+        super().__init__(isa, kernel)
+        self.tokens, self.layout = range(self.schedule.tokens), TableLayout(self.format.group_cols, self.groups)
+        self.streams = list(product(self.tiles, range(len(self.vectors))))
+        self.chunks = self.format.block_cols // isa.chunk_cols
+        self.slots = list(product(self.tiles, HALVES, self.tokens))
+        self.ops = PRIMITIVES[isa.family](isa, self.schedule.variant, len(self.streams))
 
-    def emit(self) -> None:
-        group_bytes = ir.let(self.code_bytes + self.float_bytes)
-        with ir.loop(0, self.passes) as row_pass:
-            self.pass_start = start = ir.let(row_pass * len(self.tiles) * self.tile_stride)
-            slots = product(self.tiles, _HALVES, self.tokens)
-            self.totals = {slot: Register(ir.constant(0, self.floats)) for slot in slots}
-            with ir.loop(0, self.groups) as group:
-                self._group(ir.let(start + group * group_bytes), ir.let(group * self.blocks_per_group))
-            self._store(ir.let(start + self.groups * group_bytes), ir.let(row_pass * self.schedule.rows))
+    def begin_pass(self) -> None:
+        self.totals = {slot: Register(ir.constant(0, self.ops.floats)) for slot in self.slots}
 
-    def _halves(self, offset: Expr, element: str) -> dict[tuple[int, int], Expr]:
-        """One float a row, for each half of each tile in flight."""
-        dtype, size = f"{element}x{self.isa.lanes}", ir.parts(element)[1] * self.isa.lanes
-        loaded = {
-            (tile, half): self.weights.load(offset + tile * self.tile_stride + half * size, dtype)
-            for tile, half in product(self.tiles, _HALVES)
-        }
-        return {slot: ir.let(ir.cast(value, self.floats)) for slot, value in loaded.items()}
+    def _float(self, token: int, offset: ir.Index) -> Expr:
+        return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.isa.lanes)
 
-    def _footer(self, token: int, offset: ir.Index) -> Expr:
-        return self.tables.load(self.footer + token * self.table_stride + offset, "float32")
+    def add_group(self, start: Expr, group: Expr) -> None:
+        ahead, floats, blocks = self.ahead_of(start), self.format.floats, self.layout.blocks
+        if self.schedule.has("pipelined"):
+            self.waiting = [Register(codes) for codes in self._load_chunk(start)]
+        firsts = {slot: ir.constant(-0.0, self.ops.floats) for slot in self.slots}
+        if floats == "scales":  # the offset is then -scale / 2, and is not stored
+            half_sums = [ir.let(self._float(token, self.layout.sum(group)) * -0.5) for token in self.tokens]
+            firsts = {slot: half_sums[slot[2]] for slot in self.slots}
+        dots = self.totals if floats == "none" else {slot: Register(first) for slot, first in firsts.items()}
+        # One level is a loop, the blocks or the chunks within them: with neither, LLVM mixes the blocks and spills.
+        if self.schedule.unroll < self.chunks:
+            for block in range(blocks):
+                self._block(start, ahead, group, block, dots)
+        else:
+            with ir.repeat(self.rolled(blocks)) as block:
+                self._block(start, ahead, group, block, dots)
+        factors = [self.row_floats(start + self.code_bytes, i, "float16") for i in range(self.format.float_count)]
+        for slot, total in self.totals.items() if factors else ():
+            total.set(ir.fma(dots[slot].get(), factors[0][slot[:2]], total.get()))
+            if floats == "zeros":
+                total.set(ir.fma(factors[1][slot[:2]], self._float(slot[2], self.layout.sum(group)), total.get()))
 
-    def _prefetch(self, offset: Expr, size: int) -> None:
-        ahead = offset + self.prefetch_bytes
-        if others := len(self.tiles) - 1:  # past its end, a tile's successor lies beyond the other tiles in flight
-            ahead = ir.let(
-                ir.select(ahead < self.pass_start + self.tile_stride, ahead, ahead + others * self.tile_stride)
-            )
-        for tile, line in product(self.tiles, range(0, size, _CACHE_LINE)):
-            self.weights.prefetch(ahead + tile * self.tile_stride + line)
-
-    def _group(self, start: Expr, first_block: Expr) -> None:
-        floats = ir.let(start + self.code_bytes)
-        self._prefetch(floats, self.float_bytes)
-        scales = self._halves(floats, "float16")
-        x_sums = [Register(ir.constant(0, "float32")) for _ in self.tokens]
-        with ir.loop(0, self.blocks_per_group) as within:
-            block = ir.let(first_block + within)
-            sums = self._block(ir.let(start + within * self.block_bytes), ir.let(block * (4 * self.format.block_cols)))
-            for token in self.tokens:
-                half_step = ir.splat(self._footer(token, block * 8), self.isa.lanes)
-                x_sums[token].set(x_sums[token].get() + self._footer(token, block * 8 + 4))
-                for (tile, half), scale in scales.items():
-                    total, dot = self.totals[tile, half, token], ir.cast(sums[tile, token].of_half(half), self.floats)
-                    total.set(ir.fma(dot * half_step, scale, total.get()))
-        # Without zeros the offset is -scale / 2, and is not stored.
-        offsets = self._halves(floats + 2 * self.isa.tile_rows, "float16") if self.format.zeros else scales
-        for (tile, half, token), total in self.totals.items():
-            x_sum = x_sums[token].get() if self.format.zeros else x_sums[token].get() * ir.constant(-0.5, "float32")
-            total.set(ir.fma(offsets[tile, half], ir.splat(x_sum, self.isa.lanes), total.get()))
-
-    def _block(self, codes: Expr, tables: Expr) -> dict[tuple[int, int], _BlockSums]:
+    def _block(self, start: Expr, ahead: Expr, group: Expr, block: ir.Index, dots: dict[_Slot, Register]) -> None:
         sums = {slot: _BlockSums(self.ops, self.vectors) for slot in product(self.tiles, self.tokens)}
-        chunks = self.format.block_cols // self.isa.chunk_cols
-        unroll = min(self.schedule.unroll, chunks)
-        self._prefetch(codes, self.block_bytes)
-        # LLVM would unroll a constant trip count by itself, so a rolled loop takes its count from an argument.
-        steps = 1 if unroll == chunks else self.block_cols // (unroll * self.isa.chunk_cols)
-        with ir.loop(0, steps) as step:
+        unroll, share = min(self.schedule.unroll, self.chunks), self.group_bytes // self.layout.blocks
+        if unroll < self.chunks:
+            self.prefetch(ahead + block * share, share)
+        with ir.repeat(self.rolled(self.chunks // unroll)) as step:
             for within in range(unroll):
-                chunk = ir.let(step * unroll + within)
-                self._chunk(codes + chunk * self.chunk_bytes, tables + chunk * (4 * self.isa.chunk_cols), sums)
-        return sums
+                if unroll == self.chunks:
+                    self.prefetch(ahead + block * share, share, within, unroll)
+                chunk = ir.let(ir.int64(block) * self.chunks + step * unroll + within)
+                self._chunk(self._codes(start, chunk), self.layout.tables(group) + chunk * 4 * self.isa.chunk_cols, sums)
+        steps = [self._float(token, self.layout.half_step(group, block)) for token in self.tokens]
+        for (tile, half, token), dot in dots.items():
+            dot.set(ir.fma(sums[tile, token].of_half(half), steps[token], dot.get()))
 
-    def _chunk(self, codes: Expr, tables: Expr, sums: dict[tuple[int, int], _BlockSums]) -> None:
+    def _load_chunk(self, start: Expr) -> list[Expr]:
+        offsets = [start + tile * self.tile_stride + vector * self.isa.vector_bytes for tile, vector in self.streams]
+        return [self.weights.load(offset, self.ops.bytes) for offset in offsets]
+
+    def _codes(self, start: Expr, chunk: Expr) -> list[Expr]:
+        if not self.schedule.has("pipelined"):
+            return self._load_chunk(start + chunk * self.chunk_bytes)
+        # An in-order core stalls on a load's first use, so each chunk is loaded while the one before it is summed.
+        arrived, following = [ir.let(codes.get()) for codes in self.waiting], (chunk + 1) * self.chunk_bytes
+        for register, codes in zip(self.waiting, self._load_chunk(start + following), strict=True):
+            register.set(codes)
+        return arrived
+
+    def _chunk(self, codes: list[Expr], tables: Expr, sums: dict[tuple[int, int], _BlockSums]) -> None:
         """Each index is made once for all tokens, and each table is loaded once for all rows."""
-        indices = {}
-        for stream, (tile, vector) in enumerate(product(self.tiles, range(len(self.vectors)))):
-            offset = codes + tile * self.tile_stride + vector * self.isa.vector_bytes
-            indices[tile, vector] = self.ops.split(self.weights.load(offset, self.ops.bytes), stream)
+        indices = [self.ops.split(vector, stream) for stream, vector in enumerate(codes)]
         for token, nibble in product(self.tokens, (0, 1)):
-            table = self.ops.load_table(self.tables, tables + token * self.table_stride + nibble * 16 * self.isa.quads)
-            for (tile, vector), index in indices.items():
+            table = self.ops.load_table(self.inputs, tables + token * self.token_stride + nibble * 16 * self.isa.quads)
+            for (tile, vector), index in zip(self.streams, indices, strict=True):
                 sums[tile, token].add(vector, ir.let(self.ops.lookup(table, index[nibble])))
 
-    def _store(self, units: Expr, first_row: Expr) -> None:
-        row_units = self._halves(units, "float32")
+    def end_pass(self, tail: Expr, first_row: Expr) -> None:
+        units = self.row_floats(tail, 0, "float32")
+        offsets = self.row_floats(tail, 1, "float32") if self.format.floats == "none" else {}
         for (tile, half, token), total in self.totals.items():
-            token_unit = ir.splat(self._footer(token, self.blocks * 8), self.isa.lanes)
+            y = total.get() * units[tile, half]
+            if offsets:
+                y = ir.fma(offsets[tile, half], self._float(token, self.layout.whole_sum), y)
             index = token * self.y_stride + first_row + tile * self.isa.tile_rows + half * self.isa.lanes
-            self.y.store(index * 4, total.get() * row_units[tile, half] * token_unit)
-
-
-def emit_product(isa: Isa, kernel: Kernel) -> None:
-    """The body of a `tmac_product_fn`."""
-    _Product(isa, kernel).emit()
+            self.y.store(index * 4, y * self._float(token, self.layout.unit))

@@ -7,7 +7,6 @@ from typing import Self
 
 from tmac_py.codegen.isa import Isa
 from tmac_py.errors import InputError
-from tmac_py.resources import TUNING, read_toml
 from tmac_py.specs import WeightSpec
 
 PHASES = ("decode", "prefill")
@@ -15,16 +14,18 @@ TILES_IN_FLIGHT = (1, 2, 4)
 TOKENS_PER_TILE = (1, 2, 4, 8)
 UNROLLS = (1, 2, 4, 8)
 MAX_PREFETCH_BYTES = 65536
+GROUP_COLS = (128, 64, 32)
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class KernelFormat:
-    """All that a kernel knows of its weights. The shape and the group size are arguments."""
+    """All that a kernel knows of its weights. kernels/runtime/plan.c derives the same."""
 
     bits: int
-    block_cols: int
-    """Activations that share one table scale."""
-    zeros: bool
+    group_cols: int
+    """A longer group repeats its scale."""
+    floats: str
+    """What is stored for each group: "scales", "zeros" as well, or "none" if each row has only one scale."""
 
     @classmethod
     def of(cls, spec: WeightSpec) -> Self:
@@ -33,15 +34,30 @@ class KernelFormat:
                 f"Missing kernel: groups of {spec.group_cols} columns are not a multiple of 32",
                 "Quantize the model with a group size of 32, 64 or 128",
             )
-        return cls(spec.bits, 32 if spec.group_cols % 64 else 64, spec.zeros)
+        if spec.groups == 1 and spec.cols % 64 == 0:
+            return cls(spec.bits, 64, "none")
+        group_cols = next(cols for cols in GROUP_COLS if spec.group_cols % cols == 0)
+        return cls(spec.bits, group_cols, "zeros" if spec.zeros else "scales")
+
+    @property
+    def block_cols(self) -> int:
+        """Activations that share one table step."""
+        return min(self.group_cols, 64)
+
+    @property
+    def float_count(self) -> int:
+        return ("none", "scales", "zeros").index(self.floats)
 
 
-ALL_FORMATS = tuple(KernelFormat(*values) for values in product((1, 2, 3, 4), (32, 64), (False, True)))
+ALL_FORMATS = (
+    *(KernelFormat(*values) for values in product((1, 2, 3, 4), GROUP_COLS, ("scales", "zeros"))),
+    *(KernelFormat(bits, 64, "none") for bits in (1, 2, 3, 4)),
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, order=True)
 class Schedule:
-    """Every schedule of an instruction set reads the same weights and tables, and gives the same bits."""
+    """All schedules of an instruction set read the same weights, and those of one method give the same bits."""
 
     variant: str
     rows: int
@@ -58,12 +74,39 @@ class Schedule:
         return cls(variant=match[1], rows=rows, tokens=tokens, unroll=unroll, prefetch=prefetch)
 
     @property
+    def method(self) -> str:
+        """Either sums are looked up in "tables", or unpacked codes are multiplied by int8 activations: "direct"."""
+        return "direct" if self.has("direct") else "tables"
+
+    def has(self, word: str) -> bool:
+        return word in self.variant.split("-")
+
+    @property
     def code_name(self) -> str:
         """Names the generated code, to which the prefetch distance is only an argument."""
         return f"{self.variant}.r{self.rows}.t{self.tokens}.u{self.unroll}"
 
+    def exists_on(self, isa: Isa) -> bool:
+        tiles = self.rows / isa.tile_rows
+        if self.method == "direct" and (tiles != 1 or self.tokens == 1 or self.unroll != 1):
+            return False
+        knobs_fit = tiles in TILES_IN_FLIGHT and self.tokens in TOKENS_PER_TILE and self.unroll in UNROLLS
+        return knobs_fit and self.variant in isa.variants and self.prefetch <= MAX_PREFETCH_BYTES
+
     def __str__(self) -> str:
         return f"{self.code_name}.p{self.prefetch}"
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Preparation:
+    """The function that turns activations into what a method's products read."""
+
+    method: str
+    group_cols: int
+
+    @property
+    def symbol(self) -> str:
+        return f"tmac_prepare_{self.method}_g{self.group_cols}"
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -73,13 +116,7 @@ class Kernel:
 
     @classmethod
     def checked(cls, isa: Isa, format: KernelFormat, schedule: Schedule) -> Self:
-        if (
-            schedule.variant not in isa.variants
-            or schedule.rows not in [tiles * isa.tile_rows for tiles in TILES_IN_FLIGHT]
-            or schedule.tokens not in TOKENS_PER_TILE
-            or schedule.unroll not in UNROLLS
-            or schedule.prefetch > MAX_PREFETCH_BYTES
-        ):
+        if not schedule.exists_on(isa):
             raise InputError(
                 f"Missing kernel: there is no {isa.name} schedule {schedule}",
                 "Run `tmac tune` again, or run without this kcfg",
@@ -87,15 +124,10 @@ class Kernel:
         return cls(format, replace(schedule, prefetch=0))
 
     @property
+    def preparation(self) -> Preparation:
+        return Preparation(self.schedule.method, self.format.group_cols)
+
+    @property
     def symbol(self) -> str:
-        form = f"b{self.format.bits}_c{self.format.block_cols}_z{int(self.format.zeros)}"
+        form = f"b{self.format.bits}_g{self.format.group_cols}_{self.format.floats}"
         return f"tmac_product_{form}_{re.sub(r'[.-]', '_', self.schedule.code_name)}"
-
-
-def default_schedule(isa: Isa, role: str) -> Schedule:
-    """`role` is a phase, or "edge" for the kernel that finishes leftover rows."""
-    return Schedule.parse(read_toml(TUNING / "default-schedules.toml")[isa.name][role])
-
-
-def default_kernels(isa: Isa, format: KernelFormat) -> set[Kernel]:
-    return {Kernel.checked(isa, format, default_schedule(isa, role)) for role in (*PHASES, "edge")}

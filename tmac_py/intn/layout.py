@@ -22,6 +22,8 @@ class Layout:
     """Plane rows, which are rows times bits, in a tile."""
     kfactor: int
     """Quads in an inner block."""
+    inputs: int = 0
+    """If not 0, the width of x, and the floats are followed by the input that each column reads."""
 
     def __post_init__(self) -> None:
         spec, step = self.spec, smallest_bm(self.spec.bits)
@@ -35,6 +37,8 @@ class Layout:
                 f"kfactor = {self.kfactor} does not tile groups of {spec.group_cols} columns",
                 "Use 8 or 16, such that 4 * kfactor divides the group size",
             )
+        if not 0 <= self.inputs <= spec.cols:
+            raise InputError(f"{spec.cols} columns cannot read {self.inputs} inputs", "Pack the model again")
 
     @classmethod
     def default(cls, spec: WeightSpec) -> Self:
@@ -49,4 +53,4 @@ class Layout:
 
     @property
     def nbytes(self) -> int:
-        return self.spec.code_bytes + 4 * self.spec.float_count
+        return self.spec.code_bytes + 4 * self.spec.float_count + 4 * self.spec.cols * bool(self.inputs)

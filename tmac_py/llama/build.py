@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tmac_py import cache
+from tmac_py.codegen.defaults import default_kernels
 from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import ALL_FORMATS, Kernel, default_kernels
+from tmac_py.codegen.schedule import ALL_FORMATS, Kernel
 from tmac_py.files import write_if_changed
 from tmac_py.llama import overlay
 from tmac_py.llama.source import COMMIT, llama_source

@@ -29,7 +29,7 @@ _SIGNATURES = {
 def layout_fields(layout: Layout) -> tuple[int, ...]:
     """In the order of C's `tmac_layout`."""
     spec = layout.spec
-    return spec.rows, spec.cols, spec.bits, spec.group_size, int(spec.zeros), layout.bm, layout.kfactor
+    return spec.rows, spec.cols, spec.bits, spec.group_size, int(spec.zeros), layout.bm, layout.kfactor, layout.inputs
 
 
 def _link(isa: Isa, inputs: list[Path], folder: Path) -> None:
@@ -67,7 +67,7 @@ class Matrix:
     ) -> None:
         assert int_n.nbytes == layout.nbytes and int_n.flags.c_contiguous
         self.spec, self._library = layout.spec, _runtime(isa)
-        error, fields = ctypes.create_string_buffer(_ERROR_BYTES), (c_int32 * 7)(*layout_fields(layout))
+        error, fields = ctypes.create_string_buffer(_ERROR_BYTES), (c_int32 * 8)(*layout_fields(layout))
         path = bytes(kcfg) if kcfg else None
         self._handle = self._library.tmac_matrix_new(fields, int_n.ctypes.data, _kernel_set(isa, kernels), path, error)
         if not self._handle:

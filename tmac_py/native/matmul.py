@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tmac_py.codegen.defaults import default_kernels
 from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import KernelFormat, default_kernels
+from tmac_py.codegen.schedule import KernelFormat
 from tmac_py.devices.local import host_isa
 from tmac_py.errors import InputError
 from tmac_py.intn import tensor

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Event
 
 from tmac_py import __version__, cache
+from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.schedule import PHASES, Kernel, KernelFormat, Schedule
 from tmac_py.devices.base import Device
 from tmac_py.devices.cpu import Cpu, format_cpus
@@ -114,8 +115,16 @@ class _Session:
         self.timer = Timer(tuning.device, program, deadline)
 
     def space(self, cell: Cell) -> list[Schedule]:
-        schedules = code_variants(self.described.isa, KernelFormat.of(cell.spec), cell.phase)
-        return schedules[:: -(-len(schedules) // _EMULATED_CANDIDATES)] if self.described.is_emulated else schedules
+        """The default comes first. All cores must use one method, which the fastest, being tuned first, decides."""
+        isa, format = self.described.isa, KernelFormat.of(cell.spec)
+        default = default_schedule(isa, format, cell.phase, cell.core_id)
+        schedules = code_variants(isa, format, cell.phase, default.prefetch)
+        if self.described.is_emulated:
+            schedules = schedules[:: -(-len(schedules) // _EMULATED_CANDIDATES)]
+        if leader := next((result for other, result in self.tuning.results.items() if other.key == cell.key), None):
+            default = default if default.method == leader.schedule.method else leader.schedule
+            schedules = [schedule for schedule in schedules if schedule.method == default.method]
+        return list(dict.fromkeys([default, *schedules]))
 
     def measure(
         self,

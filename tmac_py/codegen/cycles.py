@@ -1,0 +1,35 @@
+"""What llvm-mca's model of a core makes of a generated kernel. It assumes that every load hits the cache."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+
+from tmac_py.codegen.compile import compile_function
+from tmac_py.codegen.isa import Isa
+from tmac_py.codegen.loops import group_trace
+from tmac_py.codegen.schedule import Kernel
+from tmac_py.errors import ToolError
+
+_DIRECT_TOKENS = 32
+_MODELLED_INSTRUCTIONS = 20000  # enough turns of the loop that filling the pipeline once does not count
+
+
+def modelled_cycles(isa: Isa, kernel: Kernel, cores: Sequence[str]) -> list[float]:
+    """For 64 weights and one token, on each core: the whole loop over groups, with its scaling and prefetching."""
+    mca = shutil.which("llvm-mca-19")
+    if mca is None:
+        raise ToolError("llvm-mca-19 is not installed", "Install it, as with `apt install llvm-19`")
+    trace = group_trace(compile_function(isa, kernel).inspect_source("s"), isa, kernel, _DIRECT_TOKENS)
+    source, turns = re.sub(r"\.LBB\w+", ".", "\n".join(trace)), _MODELLED_INSTRUCTIONS // len(trace) + 1
+    tokens = _DIRECT_TOKENS if kernel.schedule.method == "direct" else kernel.schedule.tokens
+    work = turns * tokens * kernel.schedule.rows * kernel.format.group_cols / 64
+
+    def on(core: str) -> float:
+        command = [mca, f"-mtriple={isa.arch}", f"-mcpu={core}", f"-iterations={turns}", "-all-views=0", "-summary-view"]
+        report = subprocess.run(command, input=source, capture_output=True, text=True)
+        if report.returncode or not (total := re.search(r"Total Cycles:\s+(\d+)", report.stdout)):
+            raise ToolError(f"llvm-mca cannot model {core}: {report.stderr[:300]}", "Name a core that has this code")
+        return int(total[1]) / work
+
+    return list(map(on, cores))

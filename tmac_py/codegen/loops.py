@@ -1,0 +1,65 @@
+"""Finds a kernel's loop over groups in its assembly, for the cycle model and for the tests that guard it."""
+
+import re
+from dataclasses import dataclass
+
+from tmac_py.codegen.dots import BLOCK_COLS
+from tmac_py.codegen.isa import Isa
+from tmac_py.codegen.schedule import Kernel
+
+_MULTIPLIES = re.compile(r"(tbl|sdot|smmla|vpmaddubsw|vpdpbusd)\b")
+
+
+@dataclass(frozen=True, slots=True)
+class _Loop:
+    first: int
+    last: int
+
+    def holds(self, other: "_Loop") -> bool:
+        return self != other and self.first <= other.first and other.last <= self.last
+
+
+def _parse(assembly: str) -> tuple[list[str], list[_Loop]]:
+    labels: dict[str, int] = {}
+    instructions: list[str] = []
+    loops = []
+    for line in (" ".join(line.split()) for line in assembly.splitlines()):
+        if line.endswith(":"):
+            labels[line[:-1]] = len(instructions)
+        elif line and line[0].isalpha():
+            if (target := line.split()[-1]).startswith(".LBB") and target in labels:
+                loops.append(_Loop(labels[target], len(instructions)))
+            instructions.append(line)
+    return instructions, loops
+
+
+def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
+    """The instructions that one group executes, with inner loops written out. A direct kernel is given `tokens`."""
+    instructions, loops = _parse(assembly)
+    format, schedule = kernel.format, kernel.schedule
+
+    def multiplies(loop: _Loop) -> bool:
+        return any(map(_MULTIPLIES.match, instructions[loop.first : loop.last]))
+
+    def inside(outer: _Loop) -> list[_Loop]:
+        nested = [loop for loop in loops if outer.holds(loop)]
+        return sorted((x for x in nested if not any(y.holds(x) for y in nested)), key=lambda loop: loop.first)
+
+    def turns(loop: _Loop, depth: int) -> int:
+        if schedule.method == "tables":
+            steps = format.block_cols // isa.chunk_cols // schedule.unroll
+            return steps if steps > 1 else format.group_cols // format.block_cols
+        if not multiplies(loop):
+            return format.group_cols // (2 * isa.chunk_cols)
+        return format.group_cols // BLOCK_COLS if depth else tokens // schedule.tokens
+
+    def expand(outer: _Loop, depth: int) -> list[str]:
+        trace, at = [], outer.first
+        for loop in inside(outer):
+            trace += instructions[at : loop.first] + expand(loop, depth + 1) * turns(loop, depth)
+            at = loop.last + 1
+        return trace + instructions[at : outer.last + 1]
+
+    (passes,) = filter(multiplies, inside(_Loop(-1, len(instructions))))
+    (groups,) = filter(multiplies, inside(passes))
+    return expand(groups, 0)
