@@ -1,7 +1,7 @@
 """Models the generated NEON loops with llvm-mca, and chooses each kind of core's default schedules.
 
-    python benchmarks/cycle_model.py            prints the cycles of the defaults
-    python benchmarks/cycle_model.py --choose   first rewrites tuning/modelled-schedules.toml
+python benchmarks/cycle_model.py            prints the cycles of the defaults
+python benchmarks/cycle_model.py --choose   first rewrites tuning/modelled-schedules.toml
 """
 
 import functools

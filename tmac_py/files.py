@@ -2,13 +2,21 @@
 
 import codecs
 import hashlib
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tmac_py.errors import InputError
+
+_NOT_JSON = {
+    **dict.fromkeys("/#", "it has a comment"),
+    **dict.fromkeys("'\u201c\u201d", "it has the wrong kind of quotes"),
+    "": "it is cut short",
+}
 
 
 def check_writable(path: Path) -> None:
@@ -49,6 +57,13 @@ def write_if_changed(path: Path, content: bytes, mode: int = 0o644) -> None:
     temporary.replace(path)
 
 
+def encoding_of(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    is_zero = [byte == 0 for byte in start[:4]]
+    return "utf-16-le" if is_zero == [False, True] * 2 else "utf-16-be" if is_zero == [True, False] * 2 else "utf-8-sig"
+
+
 def read_text(path: Path, max_mib: int) -> str:
     """Accepts UTF-8 and UTF-16, with or without a byte order mark, and any line ends."""
     try:
@@ -58,13 +73,42 @@ def read_text(path: Path, max_mib: int) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}", "Check the path") from None
     if len(data) > max_mib << 20:
         raise InputError(f"{path} is over {max_mib} MiB, too large for this kind of file", "Check the path")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        text = data.decode("utf-8-sig", errors="replace")
+    text = data.decode(encoding_of(data), errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not a text file", "Check the path, or save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        content: dict[str, Any] = {}
+        for key, value in pairs:
+            if content.setdefault(key, value) is not value and content[key] != value:
+                raise InputError(f"{path} gives {key} a second, different value", "Delete one of the two")
+        return content
+
+    text = read_text(path, max_mib=64)
+    try:
+        content = json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 1]
+        is_comma = found in ("}", "]") and text[: error.pos].rstrip().endswith(",")
+        reason = _NOT_JSON.get(found, "it has a comma after the last item" if is_comma else error.msg)
+        raise InputError(
+            f"{path} is not valid JSON: {reason} at line {error.lineno}", "Correct it, or download it again"
+        ) from None
+    except InputError:
+        raise
+    except (RecursionError, ValueError):
+        raise InputError(f"{path} is nested too deeply, or holds an absurd number", "Download it again") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} does not hold a JSON object", "Download it again")
+    return content
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(count)
 
 
 def sha256(path: Path) -> str:

@@ -11,6 +11,7 @@ namespace {
 
 constexpr uint32_t format_version = 1, int_n_file_type = 38;
 constexpr int32_t type_i1 = 36, type_i4 = 39;
+constexpr int32_t ours_alone = 1000;  // added to a type id, it makes every other runtime refuse the file
 constexpr int max_layouts = GGML_TYPE_COUNT - GGML_TYPE_TMAC_FIRST;
 
 tmac_layout layouts[max_layouts];
@@ -37,6 +38,7 @@ ggml_type intern(const tmac_layout &layout) {
     traits->type_name = names[layout.bits - 1];
     traits->blck_size = tmac_layout_group_cols(&layout);
     traits->type_size = traits->blck_size * layout.bits / 8 + (layout.group_size ? 4 * (1 + layout.zeros) : 0);
+    if (layout.inputs) traits->blck_size = layout.inputs, traits->type_size = tmac_layout_bytes(&layout) / layout.rows;
     traits->is_quantized = true;
     return type;
 }
@@ -88,8 +90,10 @@ void file_reader::read_metadata() {
     int64_t names = array(file, "tmac.tensors", GGUF_TYPE_STRING);
     const std::pair<const char *, int32_t tmac_layout::*> columns[] = {
         {"tmac.bits", &tmac_layout::bits}, {"tmac.group_size", &tmac_layout::group_size},
-        {"tmac.zeros", &tmac_layout::zeros}, {"tmac.bm", &tmac_layout::bm}, {"tmac.kfactor", &tmac_layout::kfactor}};
+        {"tmac.zeros", &tmac_layout::zeros}, {"tmac.bm", &tmac_layout::bm}, {"tmac.kfactor", &tmac_layout::kfactor},
+        {"tmac.columns", &tmac_layout::cols}};
     for (auto [key, field] : columns) {
+        if (field == &tmac_layout::cols && gguf_find_key(file, key) < 0) continue;
         int64_t id = array(file, key, GGUF_TYPE_INT32);
         if (gguf_get_arr_n(file, id) != gguf_get_arr_n(file, names)) damaged(std::string(key) + " has a wrong length");
         for (size_t i = 0; i < gguf_get_arr_n(file, id); i++)
@@ -105,7 +109,8 @@ tmac_layout file_reader::layout_of(const char *name, const int64_t *ne, int32_t 
     if (describes_itself && layout.bits != type - type_i1 + 1) damaged(std::string("it does not describe ") + name);
     layout.bits = type - type_i1 + 1;
     layout.rows = int32_t(std::min<int64_t>(ne[1], INT32_MAX));
-    layout.cols = int32_t(std::min<int64_t>(ne[0], INT32_MAX));
+    (layout.cols ? layout.inputs : layout.cols) = int32_t(std::min<int64_t>(ne[0], INT32_MAX));
+    if (ne[0] < 1) damaged(std::string(name) + " has no columns");
     if (!describes_itself && !kcfg)
         throw std::runtime_error("this INT_N file has no tmac metadata, so only its kcfg gives its layout. Set "
                                  "TMAC_KCFG_FILE to the kcfg.ini that T-MAC converted it with (an MXFP4 file, which "
@@ -120,6 +125,7 @@ bool file_reader::resolve(const char *name, const int64_t *ne, int32_t &type) {
     return logged([&] {
         if (!has_read) read_metadata();
         if (tmac_is_int_n(ggml_type(type))) type = GGML_TYPE_COUNT;
+        if (describes_itself && type >= ours_alone + type_i1 && type <= ours_alone + type_i4) type -= ours_alone;
         if (type < type_i1 || type > type_i4) return;
         // MXFP4 shares I4's id and INT_N's file type, and is told apart by being a stack of experts.
         if (!describes_itself && (scalar(file, "general.file_type") != int_n_file_type || ne[2] != 1)) return;

@@ -7,7 +7,7 @@
 
 #define LAYOUT_ARGUMENTS 8
 
-static inline void die(const char *text) {
+_Noreturn static inline void die(const char *text) {
     fprintf(stderr, "tmac: error: %s.\n", text);
     exit(1);
 }

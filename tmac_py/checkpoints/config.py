@@ -1,30 +1,17 @@
-"""A checkpoint's JSON files, and the GPTQ settings spread over them."""
+"""The quantization settings that are spread over a checkpoint's JSON files."""
 
-import json
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from tmac_py.checkpoints.layer_format import OTHER_RELEASE
 from tmac_py.errors import InputError
-from tmac_py.files import read_text
+from tmac_py.files import read_json
 
 _OLD_NAMES = {"w_bit": "bits", "q_group_size": "group_size", "format": "checkpoint_format", "method": "quant_method"}
 _TYPES = {"bits": int, "group_size": int, "sym": bool, "checkpoint_format": str, "quant_method": str}
-_OTHER_LAYOUT = "Use the model's GPTQ release, or its float weights with --bits"
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(read_text(path, max_mib=64))
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path} is not valid JSON: {error.msg} at line {error.lineno}", "Correct it, or download it again"
-        ) from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} does not hold a JSON object", "Download it again")
-    return content
 
 
 class ZeroRule(Enum):
@@ -39,9 +26,21 @@ class ZeroRule(Enum):
 class GptqConfig:
     settings: dict[str, Any]
 
+    @classmethod
+    def checked(cls, settings: dict[str, Any]) -> Self:
+        config, method = cls(settings), settings.get("quant_method", "awq" if "zero_point" in settings else "gptq")
+        if method != "gptq":
+            raise InputError(f"Unsupported checkpoint: its quant_method is {method}, not gptq or bitnet", OTHER_RELEASE)
+        layout = "marlin" if settings.get("is_marlin_format") else config.format
+        if layout not in ("gptq", "gptq_v2"):
+            raise InputError(
+                f"Unsupported checkpoint: it is in the {layout} layout, not gptq or gptq_v2", OTHER_RELEASE
+            )
+        return config
+
     @property
     def format(self) -> str:
-        return str(self.settings.get("checkpoint_format", "gptq")).lower()
+        return str(self.settings.get("checkpoint_format", "gptq"))
 
     @property
     def producer(self) -> str:
@@ -64,8 +63,8 @@ class GptqConfig:
         for pattern, overrides in dynamic.items() if isinstance(dynamic, dict) else ():
             try:
                 if not pattern.startswith("-:") and re.match(pattern.removeprefix("+:"), name):
-                    return overrides.get(key, self.settings.get(key))
-            except (re.error, AttributeError):
+                    return _normalised(overrides, f"`dynamic` {pattern!r}").get(key, self.settings.get(key))
+            except re.error:
                 raise InputError(f"The `dynamic` setting {pattern!r} is malformed", "Correct the config") from None
         return self.settings.get(key)
 
@@ -73,15 +72,16 @@ class GptqConfig:
 def _normalised(settings: Any, origin: str) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise InputError(f"The quantization settings in {origin} are not a JSON object", "Correct them")
+    settings = {key.strip().lower(): value for key, value in settings.items()}
     renamed = {_OLD_NAMES[key]: value for key, value in settings.items() if key in _OLD_NAMES}
     present = {key: value for key, value in (renamed | settings).items() if value is not None}
     for key, kind in _TYPES.items():
         if key in present and not isinstance(present[key], kind):
             raise InputError(f"{key} in {origin} is {present[key]!r}", f"Make it a JSON {kind.__name__}")
-    return present
+    return {key: value.strip().lower() if _TYPES.get(key) is str else value for key, value in present.items()}
 
 
-def read_gptq_config(folder: Path, model_config: dict[str, Any]) -> GptqConfig | None:
+def quantization_settings(folder: Path, model_config: dict[str, Any]) -> dict[str, Any] | None:
     names = ("quantize_config.json", "quant_config.json", "quantization_config.json")
     sources = {name: read_json(folder / name) for name in names if (folder / name).is_file()}
     if model_config.get("quantization_config") is not None:
@@ -94,13 +94,4 @@ def read_gptq_config(folder: Path, model_config: dict[str, Any]) -> GptqConfig |
                     f"The config files disagree: {key} is {merged[key]!r} in one and {value!r} in {origin}",
                     "Correct the wrong one",
                 )
-    if not sources:
-        return None
-    config = GptqConfig(merged)
-    method = merged.get("quant_method", "awq" if "zero_point" in merged else "gptq").lower()
-    if method != "gptq":
-        raise InputError(f"Unsupported checkpoint: its quant_method is {method}, not gptq", _OTHER_LAYOUT)
-    layout = "marlin" if merged.get("is_marlin_format") else config.format
-    if layout not in ("gptq", "gptq_v2"):
-        raise InputError(f"Unsupported checkpoint: it is in the {layout} layout, not gptq or gptq_v2", _OTHER_LAYOUT)
-    return config
+    return merged if sources else None

@@ -1,43 +1,159 @@
-"""GPTQ's packed tensors. Along the packed axis the words form one bit stream, lowest bit first."""
+"""GPTQ's layers, and those of EfficientQAT's native format, which has the same tensors."""
+
+import math
+import warnings
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tmac_py.checkpoints.config import ZeroRule
-from tmac_py.weights import Array
+from tmac_py.checkpoints import words
+from tmac_py.checkpoints.config import GptqConfig, ZeroRule
+from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
+from tmac_py.checkpoints.store import FLOAT_TYPES, WORD_BITS, TensorStore
+from tmac_py.errors import InputError
+from tmac_py.weights import Array, QuantizedWeight
 
-# What GPTQModel subtracts from each word. Its 3-bit constants are misplaced, and must be undone as they are.
-_WORD_ONES = {2: [0x55555555], 3: [0x24924924, 0x92492492, 0x49249249], 4: [0x11111111]}
-
-
-def unpack_rows(words: Array, bits: int) -> NDArray[np.uint8]:
-    """(rows, n) words to (rows, 32 * n / bits) values. Every `bits` bytes hold eight values."""
-    octets = np.ascontiguousarray(words).view(np.uint8).reshape(len(words), -1, bits)
-    values = np.empty(octets.shape[:2], "<u8")
-    for start in range(0, len(words), 32):  # a few rows at a time stay in cache
-        part = octets[start : start + 32]
-        spread = part[..., 0].astype("<u8")
-        for byte in range(1, bits):
-            spread |= part[..., byte].astype("<u8") << 8 * byte
-        # Halve the runs of values until each has a byte of its own.
-        for count, run_starts in ((4, 1), (2, 0x0000000100000001), (1, 0x0001000100010001)):
-            lower = ((1 << count * bits) - 1) * run_starts
-            spread = spread & lower | (spread >> count * bits & lower) << 8 * count
-        values[start : start + 32] = spread
-    return values.view(np.uint8)
+_SAMPLED_ROWS = 512
 
 
-def unpack_codes(qweight: Array, bits: int) -> NDArray[np.uint8]:
-    """(M, K)"""
-    return unpack_rows(qweight.T, bits)
+def mean_level(weight: QuantizedWeight) -> float | None:
+    """Of code - zero point, if it is certain to a tenth. Trained weights centre on 0, and misread ones on 1 or -1."""
+    rows, groups = slice(_SAMPLED_ROWS), weight.groups_of_columns()
+    means = (weight.codes[rows].astype(np.float32) - weight.zero_points[rows][:, groups]).mean(axis=1)
+    return float(means.mean()) if len(means) >= 32 and means.std() < 0.05 * len(means) ** 0.5 else None
 
 
-def unpack_zero_points(qzeros: Array, bits: int, rule: ZeroRule) -> NDArray[np.uint8]:
-    """(M, G)"""
-    words = qzeros.view("<u4")
-    if rule is ZeroRule.ADD_TO_WORDS:
-        words = words + np.resize(np.array(_WORD_ONES[bits], "<u4"), words.shape[1])
-    fields = unpack_rows(words, bits)
-    if rule is ZeroRule.ADD_TO_FIELDS:
-        fields = (fields + np.uint8(1)) % np.uint8(1 << bits)
-    return fields.T
+class Gptq(LayerFormat):
+    parts = ("qweight", "qzeros", "scales", "g_idx")
+
+    def __init__(self, store: TensorStore, config: GptqConfig) -> None:
+        super().__init__(store)
+        self.config, self.name, self.producer = config, config.format, config.producer
+        self._has_warned = self._has_checked_levels = False
+
+    def unsupported(self, module: str) -> InputError:
+        qweight, qzeros, scales = (self.stored(module, part) for part in self.parts[:3])
+        is_awq = len(scales.shape) == 2 and qweight.shape[1:] == qzeros.shape[1:] == (scales.shape[1] // 8,)
+        return InputError(
+            f"Unsupported checkpoint: {module} has qweight {qweight.dtype} {qweight.shape}, qzeros {qzeros.dtype} "
+            f"{qzeros.shape} and scales {scales.dtype} {scales.shape}, which is "
+            + ("the AWQ layout" if is_awq else f"not the {self.name} layout"),
+            OTHER_RELEASE,
+        )
+
+    def _shapes(self, module: str) -> tuple[int, int, int, int]:
+        """The rows, the bits of a word, and the words for a row's codes and for a group's zero points."""
+        qweight, qzeros, scales = (self.stored(module, part) for part in self.parts[:3])
+        shaped = all(len(part.shape) == 2 and all(part.shape) for part in (qweight, qzeros, scales))
+        typed = qweight.dtype in WORD_BITS and WORD_BITS[qweight.dtype] == WORD_BITS.get(qzeros.dtype)
+        if not (
+            shaped and typed and scales.dtype in FLOAT_TYPES and scales.shape == (qzeros.shape[0], qweight.shape[1])
+        ):
+            raise self.unsupported(module)
+        return qweight.shape[1], WORD_BITS[qweight.dtype], qweight.shape[0], qzeros.shape[1]
+
+    def _dimensions(self, module: str) -> tuple[int, int, int]:
+        rows, word_bits, code_words, zero_words = self._shapes(module)
+        bits, remainder = divmod(word_bits * zero_words, rows)
+        if remainder or word_bits * code_words % bits or (bits == 3 and word_bits != 32):
+            raise self.unsupported(module)
+        if bits not in (2, 3, 4, 8):
+            raise InputError(f"Unsupported checkpoint: {module} has {bits} bits", "Use 2, 3, 4 or 8 bits")
+        return rows, word_bits * code_words // bits, bits
+
+    def _groups(self, module: str, cols: int) -> tuple[int, Array | None]:
+        """The width of even groups. Else the widest group's, and each column's group."""
+        groups = self.store.index[f"{module}.scales"].shape[0]
+        if f"{module}.g_idx" in self.store.index:
+            g_idx = self.store.read(f"{module}.g_idx")
+        else:
+            stated = self.config.of_module(module, "group_size") or -1
+            g_idx = np.arange(cols) // (stated if stated > 0 and -(-cols // stated) == groups else -(-cols // groups))
+        if g_idx.shape != (cols,) or g_idx.dtype.kind not in "iu" or (g_idx.min(), g_idx.max()) != (0, groups - 1):
+            raise InputError(f"The g_idx of {module} does not fit its {groups} groups", "Download the checkpoint again")
+        width = int(np.bincount(g_idx.astype(np.int64)).max())
+        is_in_order = np.array_equal(g_idx, np.arange(cols) // width)
+        # A short last group is expressed by splitting all groups to a common size, if the kernels have that size.
+        return width, None if is_in_order and (cols % width == 0 or math.gcd(width, cols) % 32 == 0) else g_idx
+
+    def _unpack(self, packed: Array, bits: int, count: int) -> Array:
+        return words.unpack_rows(packed, bits)
+
+    def _zero_points(self, module: str, rows: int, bits: int) -> Array:
+        rule, stored = self.config.zero_rule(bits), self.store.read(f"{module}.qzeros")
+        fields = self._unpack(words.add_ones(stored, bits) if rule is ZeroRule.ADD_TO_WORDS else stored, bits, rows).T
+        zero_points = (fields + np.uint8(1)) & np.uint8(2**bits - 1) if rule is ZeroRule.ADD_TO_FIELDS else fields
+        if self.config.of_module(module, "sym") and (zero_points != 1 << (bits - 1)).any():
+            raise InputError(
+                f"The config says sym, but read as {self.name} the zero points of {module} are not all "
+                f"{1 << (bits - 1)}, so the config misnames the format",
+                "Correct checkpoint_format (gptq or gptq_v2) or sym in the quantization config",
+            )
+        if rule is ZeroRule.ADD_TO_FIELDS and not (self.producer or self._has_warned or zero_points.all()):
+            self._has_warned = True
+            warnings.warn(
+                f"{module} has zero points of 0. AutoGPTQ overwrites their neighbours when it packs them, so some "
+                "weights may be wrong; prefer a gptq_v2 export of this model.",
+                stacklevel=2,
+            )
+        return zero_points
+
+    def info(self, module: str) -> LayerInfo:
+        rows, cols, bits = self._dimensions(module)
+        width, g_idx = self._groups(module, cols)
+        off_centre = bool((self._zero_points(module, rows, bits) != 1 << (bits - 1)).any())
+        zeros = off_centre or self.config.of_module(module, "sym") is False
+        size = math.gcd(width, cols) if g_idx is None else width
+        return LayerInfo(rows=rows, cols=cols, bits=bits, group_size=size, zeros=zeros, g_idx=g_idx)
+
+    def load(self, module: str) -> QuantizedWeight:
+        rows, cols, bits = self._dimensions(module)
+        width, g_idx = self._groups(module, cols)
+        groups = np.arange(0, cols, math.gcd(width, cols)) // width if g_idx is None else slice(None)
+        codes = self._unpack(self.store.read(f"{module}.qweight").T, bits, cols)
+        scales, zero_points = self.store.read(f"{module}.scales").T, self._zero_points(module, rows, bits)
+        weight = QuantizedWeight(codes, scales[:, groups], zero_points[:, groups], bits, g_idx=g_idx)
+        if not self._has_checked_levels:
+            self._check_levels(module, weight)
+            self._has_checked_levels = True
+        return weight
+
+    def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
+        if (level := mean_level(weight)) and abs(level - (1 if self.name == "gptq_v2" else -1)) < 0.25:
+            warnings.warn(
+                f"Read as {self.name}, the weights of {module} lie a whole step off centre, as they do when the config "
+                "names the wrong version. If the text is garbage, swap checkpoint_format between gptq and gptq_v2.",
+                stacklevel=2,
+            )
+
+
+class EfficientQat(Gptq):
+    """It has no config, stores zero points as they are, and never splits a value between two words."""
+
+    def __init__(self, store: TensorStore, widths: list[int]) -> None:
+        """`widths` are the model's, for a layer without a g_idx to tell its own."""
+        super().__init__(store, GptqConfig({"checkpoint_format": "gptq_v2"}))
+        self.name, self._widths = "EfficientQAT native", widths
+
+    def _dimensions(self, module: str) -> tuple[int, int, int]:
+        rows, word_bits, code_words, zero_words = self._shapes(module)
+        g_idx = self.store.index.get(f"{module}.g_idx")
+        fitting = {
+            (cols, bits)
+            for bits in (2, 3, 4, 8)
+            for cols in (g_idx.shape if g_idx else self._widths if bits == 3 else [code_words * 32 // bits])
+            if (code_words, zero_words) == (-(-cols // (32 // bits)), -(-rows // (32 // bits)))
+        }
+        if word_bits != 32 or len(fitting) != 1:
+            raise InputError(self.unsupported(module).cause, "If it is a GPTQ checkpoint, restore quantize_config.json")
+        return rows, *fitting.pop()
+
+    def _unpack(self, packed: Array, bits: int, count: int) -> Array:
+        return words.unpack_whole_values(packed, bits)[:, :count]
+
+    def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
+        if (weight.zero_points == 2 ** (weight.bits - 1) - 1).all() or abs((mean_level(weight) or 0) - 1) < 0.25:
+            raise InputError(
+                "The checkpoint has no quantization config, like EfficientQAT's native format, but its zero points are "
+                "one too low for that, like those of GPTQ v1",
+                "Restore its quantize_config.json",
+            )

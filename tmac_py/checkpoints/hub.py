@@ -7,7 +7,7 @@ from tmac_py.errors import InputError
 from tmac_py.presets import presets
 
 _WANTED = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
-_UNWANTED = ["*/*", "consolidated*"]  # other exports of the same weights
+_UNWANTED = ["*/*", "consolidated*", "optimizer*"]  # other exports of the same weights, and training's state
 
 
 def checkpoint_folder(model: str | Path) -> Path:
@@ -27,7 +27,10 @@ def checkpoint_folder(model: str | Path) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(str(model), allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
+        folder = Path(snapshot_download(str(model), allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
+        if not any(folder.glob("*.safetensors")):
+            snapshot_download(str(model), allow_patterns=["*.bin", "*.pt"], ignore_patterns=_UNWANTED)
+        return folder
     except Exception as error:  # the client raises its HTTP library's errors too
         raise InputError(
             f"{model} is no folder here, and the hub did not serve it ({str(error).strip().splitlines()[0]})",

@@ -1,21 +1,24 @@
-"""The tensors of a folder of safetensors files, read one at a time."""
+"""The tensors of safetensors files and of PyTorch's pickles, read one at a time."""
 
-from collections.abc import Iterator
+import functools
+import zipfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (lets NumPy hold bfloat16)
+import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from tmac_py.checkpoints.config import read_json
+from tmac_py.checkpoints.weight_files import DOWNLOAD
 from tmac_py.errors import InputError
 from tmac_py.weights import Array
 
 FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
-_DOWNLOAD = "Download the checkpoint again (in a git clone, run `git lfs pull`)"
+WORD_BITS = {f"{sign}{bits}": bits for sign in "IU" for bits in (8, 16, 32, 64)}
+_TORCH_PREFIXES = {"bfloat": "BF", "float": "F", "uint": "U", "int": "I"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,52 +26,79 @@ class Stored:
     file: Path
     shape: tuple[int, ...]
     dtype: str
+    """As safetensors spells it."""
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[Any]:
+def _safetensors(file: Path) -> Iterator[Any]:
     """Opened for each read, so that the pages of tensors already read do not stay mapped."""
-    if not file.is_file():
-        raise InputError(f"The checkpoint's file {file} is missing", _DOWNLOAD)
     try:
         with safe_open(file, framework="np") as tensors:
             yield tensors
     except SafetensorError as error:
-        raise InputError(f"{file} is truncated or damaged ({error})", _DOWNLOAD) from None
+        raise InputError(f"{file} is truncated or damaged ({error})", DOWNLOAD) from None
 
 
-def _files(folder: Path) -> list[Path]:
-    indexes = sorted(folder.glob("*.safetensors.index.json"), key=lambda path: not path.name.startswith("model."))
-    if indexes:
-        weight_map = read_json(indexes[0]).get("weight_map")
-        if not isinstance(weight_map, dict) or not weight_map:
-            raise InputError(f"{indexes[0]} has no weight_map", _DOWNLOAD)
-        return sorted({folder / Path(str(name)).name for name in weight_map.values()})
-    if (folder / "model.safetensors").exists():
-        return [folder / "model.safetensors"]
-    if files := sorted(path for path in folder.glob("*.safetensors") if not path.name.startswith(".")):
-        return files
-    if pickles := [*folder.glob("*.bin"), *folder.glob("*.pt")]:
-        raise InputError(
-            f"Unsupported checkpoint: {pickles[0]} is a pickle", "Save it as safetensors, or use a release that is"
-        )
-    raise InputError(f"{folder} holds no .safetensors file", "Give the folder of a safetensors checkpoint")
+def _unpickled(file: Path) -> dict[str, Any]:
+    import torch
+
+    try:
+        # `weights_only` builds tensors and plain containers, and refuses to call anything else.
+        content = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    except Exception as error:  # a damaged pickle fails in every way
+        if "Unsupported global" in str(error) or "unsupported GLOBAL" in str(error):
+            raise InputError(
+                f"{file} is a pickle that holds more than tensors, so reading it could run its author's code",
+                "If you trust it, load it yourself and save its state_dict as safetensors",
+            ) from None
+        raise InputError(f"{file} is truncated, damaged or no PyTorch file", DOWNLOAD) from None
+    for key in ("state_dict", "model"):
+        content = content[key] if isinstance(content, dict) and isinstance(content.get(key), dict) else content
+    items = content.items() if isinstance(content, dict) else ()
+    if not (tensors := {str(name): value for name, value in items if isinstance(value, torch.Tensor)}):
+        raise InputError(f"{file} holds no state dict", "Give the file that has the model's weights")
+    return tensors
+
+
+def _torch_dtype(tensor: Any) -> str:
+    name = str(tensor.dtype).removeprefix("torch.")
+    return next(
+        (name.replace(word, short, 1) for word, short in _TORCH_PREFIXES.items() if name.startswith(word)), name
+    )
 
 
 class TensorStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, files: Sequence[Path]) -> None:
         self.index: dict[str, Stored] = {}
-        for file in _files(folder):
-            with _opened(file) as tensors:
-                for name in tensors.keys():  # noqa: SIM118  (it is not a dict)
-                    if name in self.index:
-                        raise InputError(
-                            f"{name} is in both {self.index[name].file.name} and {file.name}",
-                            "Keep one checkpoint in the folder",
-                        )
-                    view = tensors.get_slice(name)
-                    self.index[name] = Stored(file, tuple(view.get_shape()), view.get_dtype())
+        self._pickle = functools.lru_cache(2)(_unpickled)  # a layer's tensors may lie in two shards
+        for file in files:
+            if not file.is_file():
+                raise InputError(f"The checkpoint's file {file} is missing", DOWNLOAD)
+            for name, stored in self._list(file).items():
+                if name in self.index:
+                    raise InputError(
+                        f"{name} is in both {self.index[name].file.name} and {file.name}",
+                        "Keep one checkpoint in the folder",
+                    )
+                self.index[name] = stored
+
+    def _list(self, file: Path) -> dict[str, Stored]:
+        if file.suffix != ".safetensors":
+            return {name: Stored(file, tuple(x.shape), _torch_dtype(x)) for name, x in self._pickle(file).items()}
+        with _safetensors(file) as tensors:
+            views = {name: tensors.get_slice(name) for name in tensors.keys()}  # noqa: SIM118  (it is not a dict)
+            return {name: Stored(file, tuple(x.get_shape()), x.get_dtype()) for name, x in views.items()}
 
     def read(self, name: str, rows: slice | None = None) -> Array:
-        with _opened(self.index[name].file) as tensors:
-            return np.asarray(tensors.get_tensor(name) if rows is None else tensors.get_slice(name)[rows])
+        stored = self.index[name]
+        if stored.dtype not in (*FLOAT_TYPES, *WORD_BITS):
+            raise InputError(f"Unsupported checkpoint: {name} is {stored.dtype}", "Use a GPTQ or float16 release")
+        if stored.file.suffix == ".safetensors":
+            with _safetensors(stored.file) as tensors:
+                return np.asarray(tensors.get_tensor(name) if rows is None else tensors.get_slice(name)[rows])
+        import torch
+
+        tensor = self._pickle(stored.file)[name].detach()[... if rows is None else rows]
+        if stored.dtype == "BF16":
+            return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+        return np.asarray(tensor.numpy())

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from tmac_py import __version__
+from tmac_py.cli.bench import bench
 from tmac_py.cli.build import build
 from tmac_py.cli.devices import devices
 from tmac_py.cli.inspect import inspect
@@ -20,7 +21,7 @@ from tmac_py.errors import TmacError
 
 
 @click.group(
-    commands=[pack, run, inspect, build, devices, tune, validate],
+    commands=[pack, run, inspect, build, devices, tune, validate, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tmac")

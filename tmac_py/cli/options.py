@@ -1,12 +1,16 @@
 """Options and output that several subcommands share."""
 
+import functools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
+
+from tmac_py.packing.options import PackOptions
 
 MAX_TOKENS = 1 << 20
 
@@ -30,6 +34,18 @@ bits = click.option("--bits", type=click.IntRange(1, 4), help="Quantize a float 
 group_size = click.option(
     "--group-size", type=click.Choice([32, 64, 128]), help="With --bits. The default is the largest that fits."
 )
+_STORAGE = click.Choice(["f16", "q8_0", "q5_0", "q4_0"], case_sensitive=False)
+_PACKING = (
+    bits,
+    group_size,
+    click.option(
+        "--rounding",
+        type=click.Choice(["search", "bitdistiller"], case_sensitive=False),
+        help="With --bits. The default searches for the best clipping; a BitDistiller model needs its own.",
+    ),
+    click.option("--output-type", type=_STORAGE, help="Store the output layer like this. The default is f16."),
+    click.option("--embedding-type", type=_STORAGE, help="Store the embedding like this. The default is f16."),
+)
 kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")
 llama_src = click.option(
     "--llama-src", type=FILE, metavar="DIR", help="Your own llama.cpp checkout; it is not changed."
@@ -37,6 +53,17 @@ llama_src = click.option(
 raw = click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
 threads = click.option("-t", "--threads", type=click.IntRange(1, 256), help="Overrides the kcfg's choice.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def pack_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes the options of packing on as one argument, `packing`."""
+
+    @functools.wraps(command)
+    def bundled(**values: Any) -> Any:
+        packing = PackOptions(**{field.name: values.pop(field.name) for field in fields(PackOptions)})
+        return command(packing=packing, **values)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_PACKING), cast(Callable[..., Any], bundled))
 
 
 def print_json(value: object) -> None:

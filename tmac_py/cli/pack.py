@@ -3,21 +3,20 @@ from pathlib import Path
 import click
 
 from tmac_py.cli import options
+from tmac_py.packing.options import PackOptions
 
 
 @click.command()
 @click.argument("model")
 @click.option("-o", "--output", type=options.FILE, required=True, metavar="OUT.gguf", help="The file to write.")
-@options.bits
-@options.group_size
+@options.pack_options
 @click.option("--kcfg", type=options.FILE, metavar="FILE", help="Take the tiling from this T-MAC kcfg.")
 @options.llama_src
 @options.as_json
 def pack(
     model: str,
     output: Path,
-    bits: int | None,
-    group_size: int | None,
+    packing: PackOptions,
     kcfg: Path | None,
     llama_src: Path | None,
     as_json: bool,
@@ -29,15 +28,17 @@ def pack(
     """
     from tmac_py import files
     from tmac_py.intn.kcfg import Kcfg
-    from tmac_py.intn.model_file import open_model
+    from tmac_py.intn.model_file import open_model, why_t_mac_would_misread
     from tmac_py.packing.resolve import pack_model
 
     kcfg_output = output.with_name(f"{output.name.removesuffix('.gguf')}.kcfg.ini") if output.name else output
     for path in (output, kcfg_output):
         files.check_writable(path)
-    pack_model(model, output, Kcfg.chosen(kcfg), bits, group_size, llama_src)
+    pack_model(model, output, Kcfg.chosen(kcfg), packing, llama_src)
     packed = open_model(output)
     Kcfg.of_layouts(packed.layouts.values()).write_unless_covered(kcfg_output)
+    if reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts):
+        click.echo(f"Only tmac's build opens this file: T-MAC's would misread it, because {reason}.", err=True)
     if as_json:
         options.print_json(
             {

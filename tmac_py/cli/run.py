@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from tmac_py.cli import options
+from tmac_py.packing.options import PackOptions
 
 _NO_LIMIT = 7 * 86400
 
@@ -20,8 +21,7 @@ _NO_LIMIT = 7 * 86400
 )
 @options.raw
 @click.option("--temperature", type=options.Amount(0, 100), default=0.0, help="The default, 0, is greedy.")
-@options.bits
-@options.group_size
+@options.pack_options
 @options.device
 @options.kcfg
 @options.threads
@@ -33,8 +33,7 @@ def run(
     tokens: int,
     raw: bool,
     temperature: float,
-    bits: int | None,
-    group_size: int | None,
+    packing: PackOptions,
     device: str,
     kcfg: Path | None,
     threads: int | None,
@@ -58,7 +57,7 @@ def run(
     target, config = open_device(device), Kcfg.chosen(kcfg)
     isa = target.description.isa
     tuned = tuned_kernels(config, isa)
-    packed = packed_model(model, config, bits, group_size, llama_src)
+    packed = packed_model(model, config, packing, llama_src)
     request = Request(
         model=packed,
         prompt=prompt if raw else render_prompt(packed.container, prompt),

@@ -9,6 +9,7 @@ import click
 
 from tmac_py.cli import options
 from tmac_py.errors import InputError, TmacError
+from tmac_py.packing.options import PackOptions
 
 if TYPE_CHECKING:
     from tmac_py.tuner.session import Tuning
@@ -109,10 +110,11 @@ def tune(
     from tmac_py.tuner.session import tune as tune_device
 
     files.check_writable(output)
-    layouts = model_layouts(model, Kcfg.read(kcfg) if kcfg else None, bits, group_size)
+    packing = PackOptions(bits=bits, group_size=group_size)
+    layouts = model_layouts(model, Kcfg.read(kcfg) if kcfg else None, packing)
     if kcfg is None and output.exists():
         with suppress(InputError):  # retuning keeps the tiling that files were already packed with
-            layouts = model_layouts(model, Kcfg.read(output), bits, group_size)
+            layouts = model_layouts(model, Kcfg.read(output), packing)
     targets = list({target.name: target for target in map(open_device, devices)}.values())
     if sum(isinstance(target, Host) for target in targets) > 1:
         raise InputError("host and qemu devices share this machine's cores", "Tune them one after the other")

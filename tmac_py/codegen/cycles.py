@@ -26,7 +26,14 @@ def modelled_cycles(isa: Isa, kernel: Kernel, cores: Sequence[str]) -> list[floa
     work = turns * tokens * kernel.schedule.rows * kernel.format.group_cols / 64
 
     def on(core: str) -> float:
-        command = [mca, f"-mtriple={isa.arch}", f"-mcpu={core}", f"-iterations={turns}", "-all-views=0", "-summary-view"]
+        command = [
+            mca,
+            f"-mtriple={isa.arch}",
+            f"-mcpu={core}",
+            f"-iterations={turns}",
+            "-all-views=0",
+            "-summary-view",
+        ]
         report = subprocess.run(command, input=source, capture_output=True, text=True)
         if report.returncode or not (total := re.search(r"Total Cycles:\s+(\d+)", report.stdout)):
             raise ToolError(f"llvm-mca cannot model {core}: {report.stderr[:300]}", "Name a core that has this code")

@@ -86,7 +86,9 @@ class TableProduct(Frame):
                 if unroll == self.chunks:
                     self.prefetch(ahead + block * share, share, within, unroll)
                 chunk = ir.let(ir.int64(block) * self.chunks + step * unroll + within)
-                self._chunk(self._codes(start, chunk), self.layout.tables(group) + chunk * 4 * self.isa.chunk_cols, sums)
+                self._chunk(
+                    self._codes(start, chunk), self.layout.tables(group) + chunk * 4 * self.isa.chunk_cols, sums
+                )
         steps = [self._float(token, self.layout.half_step(group, block)) for token in self.tokens]
         for (tile, half, token), dot in dots.items():
             dot.set(ir.fma(sums[tile, token].of_half(half), steps[token], dot.get()))

@@ -54,7 +54,9 @@ def _round_block(x: Memory, offset: Expr, inverse_unit: Expr) -> tuple[Expr, Exp
     peak = ir.view(ir.fold(ir.let(magnitude_bits(values)), ir.maximum), "float32")
     peak, top = ir.let(ir.maximum(peak, ir.constant(SMALLEST_PEAK, "float32"))), ir.constant(127, "float32")
     rounder, ints = ir.constant(ir.ROUNDER, floats), f"int32x{BLOCK_COLS}"
-    q = ir.let(ir.view(ir.fma(values, ir.splat(ir.let(top / peak), BLOCK_COLS), rounder), ints) - ir.view(rounder, ints))
+    q = ir.let(
+        ir.view(ir.fma(values, ir.splat(ir.let(top / peak), BLOCK_COLS), rounder), ints) - ir.view(rounder, ints)
+    )
     return ir.let(ir.cast(q, f"int8x{BLOCK_COLS}")), ir.let(peak / top), ir.fold(q, add), ir.fold(values, add)
 
 

@@ -1,6 +1,8 @@
 """The GGUF container. The `gguf` package's reader refuses INT_N's type ids, so the header is parsed here."""
 
+import math
 import mmap
+import shutil
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,15 +10,17 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, GGUFWriter
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValue, GGUFValueType, GGUFWriter
 from numpy.typing import NDArray
 
 from tmac_py.errors import InputError
+from tmac_py.files import check_writable, first_bytes, replacing
 from tmac_py.progress import bar
 from tmac_py.weights import Array
 
 Metadata = dict[str, GGUFValue]
 REPACK = "Copy it again, or pack it again with `tmac pack`"
+_MAX_HEADER_BYTES, _MAX_ENTRIES, _MAX_ITEMS = 128 << 20, 1 << 16, 1 << 21
 _SCALARS = {
     GGUFValueType[name]: code
     for name, code in {
@@ -55,7 +59,14 @@ class _Cursor:
     def __init__(self, data: mmap.mmap) -> None:
         self.data, self.at = data, 0
 
+    def count(self, limit: int) -> int:
+        if (count := int(self.number("Q"))) > limit:
+            raise ValueError
+        return count
+
     def take(self, size: int) -> bytes:
+        if self.at + size > _MAX_HEADER_BYTES:
+            raise ValueError
         if self.at + size > len(self.data):
             raise EOFError
         self.at += size
@@ -77,32 +88,33 @@ class _Cursor:
             return GGUFValue(self.string().decode(errors="replace"), kind)
         if kind != GGUFValueType.ARRAY:
             return GGUFValue(self.number(_SCALARS[kind]), kind)
-        element, count = GGUFValueType(self.number("I")), self.number("Q")
+        element, count = GGUFValueType(self.number("I")), self.count(_MAX_ITEMS)
         if element == GGUFValueType.STRING:  # kept as bytes: a token need not be valid UTF-8
             return GGUFValue([self.string() for _ in range(count)], kind, element)
         return GGUFValue(self.numbers(_SCALARS[element], count), kind, element)
 
 
 def is_gguf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF" or path.suffix == ".gguf"
+    return first_bytes(path, 4) == b"GGUF" or path.suffix == ".gguf"
 
 
 def _parse(path: Path, cursor: _Cursor) -> Container:
     if cursor.take(4) != b"GGUF" or cursor.number("I") not in (2, 3):
         raise InputError(f"{path} is not a little-endian GGUF file of version 2 or 3", "Make one with `tmac pack`")
-    tensor_count, key_count = cursor.numbers("Q", 2)
+    tensor_count, key_count = cursor.count(_MAX_ENTRIES), cursor.count(_MAX_ENTRIES)
     metadata = {cursor.string().decode(): cursor.value() for _ in range(key_count)}
     entries = [
         (
             cursor.string().decode(),
-            tuple(cursor.numbers("Q", cursor.number("I"))),
+            tuple(cursor.numbers("Q", range(5)[cursor.number("I")])),
             cursor.number("I"),
             cursor.number("Q"),
         )
         for _ in range(tensor_count)
     ]
     alignment = metadata["general.alignment"].value if "general.alignment" in metadata else 32
+    if not isinstance(alignment, int) or alignment < 1:
+        raise ValueError
     start = -(-cursor.at // alignment) * alignment
     tensors = [TensorInfo(name, dims[::-1], type_id, start + offset) for name, dims, type_id, offset in entries]
     return Container(path, metadata, tensors, alignment, len(cursor.data))
@@ -120,7 +132,7 @@ def read_container(path: Path) -> Container:
         raise InputError(f"{path} is truncated: it ends inside its header", REPACK) from None
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, ZeroDivisionError):
+    except (ValueError, LookupError, TypeError):
         raise InputError(f"{path} has a damaged header", REPACK) from None
 
 
@@ -132,6 +144,26 @@ class PendingTensor:
     nbytes: int
     pieces: Callable[[], Iterable[Array]]
     """Called only when the tensor's turn comes, so that one tensor is in memory at a time."""
+
+
+def stock_bytes(shape: Sequence[int], kind: GGMLQuantizationType) -> int:
+    block, size = GGML_QUANT_SIZES[kind]
+    return math.prod(shape) // block * size
+
+
+def stock_tensor(
+    name: str, shape: tuple[int, ...], kind: GGMLQuantizationType, pieces: Callable[[], Iterable[Array]]
+) -> PendingTensor:
+    return PendingTensor(name, shape, kind, stock_bytes(shape, kind), pieces)
+
+
+def write_model(output: Path, metadata: Metadata, tensors: Sequence[PendingTensor], description: str) -> None:
+    check_writable(output)
+    needed, free = sum(tensor.nbytes for tensor in tensors), shutil.disk_usage(output.parent).free
+    if needed > free:
+        raise InputError(f"{output} needs {needed >> 20} MiB, and its disk has {free >> 20} free", "Free some space")
+    with replacing(output) as temporary:
+        write_container(temporary, metadata, tensors, description)
 
 
 def write_container(path: Path, metadata: Metadata, tensors: Sequence[PendingTensor], description: str) -> None:

@@ -52,5 +52,9 @@ class Layout:
         return cls(spec, bm, 8 if spec.group_cols % 64 else 16)
 
     @property
+    def width(self) -> int:
+        return self.inputs or self.spec.cols
+
+    @property
     def nbytes(self) -> int:
         return self.spec.code_bytes + 4 * self.spec.float_count + 4 * self.spec.cols * bool(self.inputs)

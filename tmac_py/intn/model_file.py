@@ -1,8 +1,9 @@
 """A GGUF model with INT_N tensors, whose layouts come from its tmac.* metadata or else from T-MAC's kcfg."""
 
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,27 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValue, GGUFValueTyp
 from numpy.typing import NDArray
 
 from tmac_py.errors import InputError
-from tmac_py.intn.container import REPACK, Container, Metadata, PendingTensor, TensorInfo, read_container
+from tmac_py.intn.container import (
+    REPACK,
+    Container,
+    Metadata,
+    PendingTensor,
+    TensorInfo,
+    read_container,
+    stock_bytes,
+    write_model,
+)
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.layout import Layout
 from tmac_py.specs import WeightSpec
 
 FORMAT_VERSION = 1
 FILE_TYPE = 38
+ACTIVATION_KEY = "bitnet.hidden_activation"
 _TYPE_OF_BITS = {1: 36, 2: 37, 3: 38, 4: 39}
-_BITS_OF_TYPE = {type_id: bits for bits, type_id in _TYPE_OF_BITS.items()}
-_COLUMNS = ("bits", "group_size", "zeros", "bm", "kfactor")
+_OURS_ALONE = 1000  # added to a type id, it makes every other runtime refuse the file
+_BITS_OF_TYPE = {type_id + mark: bits for bits, type_id in _TYPE_OF_BITS.items() for mark in (0, _OURS_ALONE)}
+_COLUMNS = ("bits", "group_size", "zeros", "bm", "kfactor", "columns")
 
 
 def type_id(layout: Layout) -> int:
@@ -28,7 +40,10 @@ def type_id(layout: Layout) -> int:
 
 def describing(metadata: Metadata, layouts: dict[str, Layout]) -> Metadata:
     """`metadata`, marked as INT_N and with every tensor's layout."""
-    rows = [(x.spec.bits, x.spec.group_size, int(x.spec.zeros), x.bm, x.kfactor) for x in layouts.values()]
+    rows = [
+        (x.spec.bits, x.spec.group_size, int(x.spec.zeros), x.bm, x.kfactor, x.spec.cols * bool(x.inputs))
+        for x in layouts.values()
+    ]
     return metadata | {
         "general.file_type": GGUFValue(FILE_TYPE, GGUFValueType.UINT32),
         "tmac.format_version": GGUFValue(FORMAT_VERSION, GGUFValueType.UINT32),
@@ -38,6 +53,22 @@ def describing(metadata: Metadata, layouts: dict[str, Layout]) -> Metadata:
             for column, key in enumerate(_COLUMNS)
         },
     }
+
+
+def why_t_mac_would_misread(metadata: Metadata, layouts: dict[str, Layout]) -> str | None:
+    if any(layout.inputs for layout in layouts.values()):
+        return "it has scattered groups or 8-bit layers"
+    if "output.weight" in layouts:
+        return "its output layer is quantized"
+    if len({(x.spec.rows, x.spec.cols, x.spec.bits) for x in layouts.values()}) < len(set(layouts.values())):
+        return "layers of one shape differ in their groups"
+    return "its activation is squared ReLU" if ACTIVATION_KEY in metadata else None
+
+
+def write_int_n(output: Path, metadata: Metadata, tensors: list[PendingTensor], layouts: dict[str, Layout]) -> None:
+    mark = _OURS_ALONE if why_t_mac_would_misread(metadata, layouts) else 0
+    marked = [replace(x, type_id=type_id(layouts[x.name]) + mark) if x.name in layouts else x for x in tensors]
+    write_model(output, describing(metadata, layouts), marked, "Packing")
 
 
 def describes_itself(container: Container) -> bool:
@@ -78,8 +109,17 @@ class ModelFile:
                 f"{info.name} in {self.path} has type {info.type_id}, which belongs to another fork of llama.cpp",
                 "Pack the original checkpoint with `tmac pack`",
             )
-        block, size = GGML_QUANT_SIZES[GGMLQuantizationType(info.type_id)]
-        return math.prod(info.shape) // block * size
+        return stock_bytes(info.shape, GGMLQuantizationType(info.type_id))
+
+    def streamed_bytes(self, instead: GGMLQuantizationType | None = None) -> int:
+        """The weights that each token reads, as the runtime holds them; with INT_N tensors as `instead`, if given."""
+        sizes = {info.name: self.nbytes(info) for info in self.container.tensors}
+        for name, x in self.layouts.items():
+            own = x.spec.code_bytes + 2 * x.spec.float_count
+            sizes[name] = own if instead is None else stock_bytes((x.spec.rows, x.width), instead)
+        if "output.weight" in sizes:  # then only a few rows of the embedding are ever read
+            sizes.pop("token_embd.weight", None)
+        return sum(sizes.values())
 
     def read(self, info: TensorInfo) -> NDArray[np.uint8]:
         return self.container.read(info, self.nbytes(info))
@@ -95,15 +135,14 @@ def _described_layouts(container: Container, tensors: Sequence[TensorInfo]) -> d
         )
     try:
         columns = [container.get(f"tmac.{key}") for key in _COLUMNS]
+        columns[-1] = columns[-1] or [0] * len(tensors)
         rows = {name.decode(): row for name, *row in zip(container.get("tmac.tensors"), *columns, strict=True)}
         layouts = {}
         for info in tensors:
-            bits, group_size, zeros, bm, kfactor = rows.pop(info.name)
-            spec = WeightSpec(
-                rows=info.shape[0], cols=info.shape[1], bits=bits, group_size=group_size, zeros=zeros == 1
-            )
-            layouts[info.name] = Layout(spec, bm, kfactor)
-        if not rows and all(type_id(layouts[info.name]) == info.type_id for info in tensors):
+            bits, group_size, zeros, bm, kfactor, mapped = map(operator.index, rows.pop(info.name))
+            sizes = {"rows": info.shape[0], "cols": mapped or info.shape[1], "bits": bits, "group_size": group_size}
+            layouts[info.name] = Layout(WeightSpec(**sizes, zeros=zeros == 1), bm, kfactor, mapped and info.shape[1])
+        if not rows and all(layouts[info.name].spec.bits == _BITS_OF_TYPE[info.type_id] for info in tensors):
             return layouts
     except (KeyError, ValueError, TypeError, AttributeError):
         pass

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tmac_py.columns import ColumnMap, as_plain, scatter
 from tmac_py.errors import InputError
 from tmac_py.intn.layout import Layout
 from tmac_py.specs import WeightSpec
@@ -81,7 +82,8 @@ def unpack_layout(packed: Array, layout: Layout) -> Parts:
             f"A tensor of {spec} takes {layout.nbytes} bytes, not {packed.dtype} of shape {packed.shape}",
             "Check the group size and the zeros",
         )
-    codes, floats = _unpack_codes(packed[: spec.code_bytes], layout), packed[spec.code_bytes :].copy().view("<f4")
+    codes, floats = _unpack_codes(packed[: spec.code_bytes], layout), packed[spec.code_bytes :][: 4 * spec.float_count]
+    floats = floats.copy().view("<f4")
     if not spec.group_size:
         return codes, floats, None
     floats = floats.reshape(-1, spec.groups, layout.bm // spec.bits // 8, 1 + spec.zeros, 8)
@@ -94,12 +96,24 @@ def zeros_of(weight: QuantizedWeight) -> Array:
 
 
 def pack_weight(weight: QuantizedWeight, layout: Layout) -> NDArray[np.uint8]:
-    zeros = zeros_of(weight)
+    weight, inputs = as_plain(weight)
+    zeros, spec = zeros_of(weight), layout.spec
     if weight.scales.dtype == np.float16 and np.abs(zeros).max() <= np.finfo(np.float16).max:
         zeros = zeros.astype(np.float16).astype(np.float32)  # as T-MAC does, so that the bytes are the same
-    return pack(
-        weight.codes, weight.scales, zeros if layout.spec.zeros else None, weight.bits, layout.bm, layout.kfactor
-    )
+    scales = weight.scales if spec.group_size else weight.scales[0]
+    packed = pack(weight.codes, scales, zeros if spec.zeros else None, weight.bits, layout.bm, layout.kfactor)
+    return with_map(packed, inputs)
+
+
+def with_map(packed: NDArray[np.uint8], inputs: ColumnMap | None) -> NDArray[np.uint8]:
+    return packed if inputs is None else np.concatenate([packed, inputs.astype("<i4").view(np.uint8)])
+
+
+def read_map(packed: Array, layout: Layout) -> ColumnMap:
+    inputs: ColumnMap = packed[-4 * layout.spec.cols :].copy().view("<i4")
+    if inputs.min() < -1 or inputs.max() >= layout.inputs or np.bincount(inputs[inputs >= 0]).max(initial=0) > 2:
+        raise InputError("A tensor's column map is damaged", "Pack the model again with `tmac pack`")
+    return inputs
 
 
 def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:
@@ -110,4 +124,5 @@ def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:
     grouped *= scales[..., None]
     if zeros is not None:
         grouped -= zeros[..., None]
-    return grouped.reshape(spec.rows, spec.cols)
+    matrix = grouped.reshape(spec.rows, spec.cols)
+    return scatter(matrix, read_map(packed, layout), layout.inputs) if layout.inputs else matrix

@@ -70,13 +70,9 @@ class Request:
     def memory_bytes(self) -> int:
         """The weights as the runtime holds them, and the float16 KV cache."""
         model, heads = self.model, max(1, self.model.setting("attention.head_count"))
-        sizes = {info.name: model.nbytes(info) for info in model.container.tensors}
-        sizes |= {name: x.spec.code_bytes + 2 * x.spec.float_count for name, x in model.layouts.items()}
-        if "output.weight" in sizes:  # then only a few rows of the embedding are ever read
-            sizes.pop("token_embd.weight", None)
         head_size = model.setting("attention.key_length", model.setting("embedding_length") // heads)
         per_token = 2 * 2 * model.setting("block_count") * model.setting("attention.head_count_kv", heads) * head_size
-        return sum(sizes.values()) + per_token * self.context
+        return model.streamed_bytes() + per_token * self.context
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from tmac_py.errors import TmacError, cause_and_fix
 from tmac_py.intn.layout import Layout
 from tmac_py.native import objects, toolchain
 
-_ERROR_BYTES = 1024
+_Error = ctypes.c_char * 1024
 _SIGNATURES = {
     "tmac_cpu_lacks": (c_char_p, [c_char_p]),
     "tmac_matrix_new": (c_void_p, [POINTER(c_int32), c_void_p, c_void_p, c_char_p, c_char_p]),
@@ -67,7 +67,7 @@ class Matrix:
     ) -> None:
         assert int_n.nbytes == layout.nbytes and int_n.flags.c_contiguous
         self.spec, self._library = layout.spec, _runtime(isa)
-        error, fields = ctypes.create_string_buffer(_ERROR_BYTES), (c_int32 * 8)(*layout_fields(layout))
+        error, fields = _Error(), (c_int32 * 8)(*layout_fields(layout))
         path = bytes(kcfg) if kcfg else None
         self._handle = self._library.tmac_matrix_new(fields, int_n.ctypes.data, _kernel_set(isa, kernels), path, error)
         if not self._handle:
@@ -75,9 +75,9 @@ class Matrix:
         weakref.finalize(self, self._library.tmac_matrix_free, self._handle).atexit = False
 
     def multiply(self, x: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
-        """`x` is contiguous, of shape (tokens, columns)."""
-        y, error = np.empty((len(x), self.spec.rows), np.float32), ctypes.create_string_buffer(_ERROR_BYTES)
-        if not self._library.tmac_matrix_multiply(self._handle, x.ctypes.data, y.ctypes.data, len(x), threads, error):
+        """`x` is contiguous, and its last axis has the matrix's width."""
+        y, error, tokens = np.empty((*x.shape[:-1], self.spec.rows), np.float32), _Error(), x.size // x.shape[-1]
+        if not self._library.tmac_matrix_multiply(self._handle, x.ctypes.data, y.ctypes.data, tokens, threads, error):
             raise TmacError(*cause_and_fix(error.value.decode(errors="replace")))
         return y
 

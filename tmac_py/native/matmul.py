@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tmac_py.codegen.defaults import default_kernels
 from tmac_py.codegen.isa import Isa
 from tmac_py.codegen.schedule import KernelFormat
+from tmac_py.columns import as_plain
 from tmac_py.devices.local import host_isa
 from tmac_py.errors import InputError
 from tmac_py.intn import tensor
@@ -29,6 +30,7 @@ _prepared: WeakKeyDictionary[QuantizedWeight, tuple[object, Matrix]] = WeakKeyDi
 
 def padded_int_n(weight: QuantizedWeight) -> tuple[Layout, NDArray[np.uint8]]:
     """INT_N holds rows in multiples of 8 to 32, and a single group may be padded to the kernels' 32 columns."""
+    width, (weight, inputs) = weight.shape[1], as_plain(weight)
     spec = spec_of(weight)
     extra_rows = -spec.rows % (smallest_bm(spec.bits) // spec.bits)
     extra_cols = -spec.cols % 32 if spec.groups == 1 else 0
@@ -36,10 +38,13 @@ def padded_int_n(weight: QuantizedWeight) -> tuple[Layout, NDArray[np.uint8]]:
         spec, rows=spec.rows + extra_rows, cols=spec.cols + extra_cols, group_size=spec.group_size + extra_cols
     )
     KernelFormat.of(spec)
-    layout, rows = Layout.default(spec), (0, extra_rows)
+    if extra_cols:
+        inputs = np.pad(np.arange(width, dtype=np.int32), (0, extra_cols), constant_values=-1)
+    layout, rows = replace(Layout.default(spec), inputs=0 if inputs is None else width), (0, extra_rows)
     codes = np.pad(weight.codes, (rows, (0, extra_cols)))
     scales, zeros = (np.pad(x, (rows, (0, 0))) for x in (weight.scales.astype(np.float32), tensor.zeros_of(weight)))
-    return layout, tensor.pack(codes, scales, zeros if spec.zeros else None, spec.bits, layout.bm, layout.kfactor)
+    packed = tensor.pack(codes, scales, zeros if spec.zeros else None, spec.bits, layout.bm, layout.kfactor)
+    return layout, tensor.with_map(packed, inputs)
 
 
 def prepare(weight: QuantizedWeight, isa: Isa, kcfg: Kcfg | None = None) -> Matrix:
@@ -73,12 +78,10 @@ def matmul(
     to the cores that the process may use. `kcfg`, or else TMAC_KCFG_FILE, names tuned schedules.
     """
     x = checked_activations(x, w)
-    (rows, cols), matrix = w.shape, prepared(w, kcfg)
+    rows, matrix = len(w.codes), prepared(w, kcfg)
     if threads is None:
         threads = max(1, min(len(os.sched_getaffinity(0)), MAX_THREADS, x.size * rows // _WORK_PER_THREAD))
     elif not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads is {threads!r}", f"Give a whole number from 1 to {MAX_THREADS}")
-    tokens = x.reshape(-1, cols)
-    if matrix.spec.cols > cols:
-        tokens = np.pad(tokens, ((0, 0), (0, matrix.spec.cols - cols)))
-    return np.ascontiguousarray(matrix.multiply(tokens, int(threads))[:, :rows]).reshape(*x.shape[:-1], rows)
+    y = matrix.multiply(x, int(threads))
+    return y if matrix.spec.rows == rows else np.ascontiguousarray(y[..., :rows])

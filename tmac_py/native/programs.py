@@ -13,7 +13,7 @@ _SOURCES = KERNELS / "programs"
 _KERNEL_COMMANDS = ("main.c", "multiply_command.c", "time_command.c")
 
 
-def _sources_digest() -> str:
+def sources_digest() -> str:
     return cache.digest_contents([*_SOURCES.glob("*.c"), *_SOURCES.glob("*.h")])
 
 
@@ -24,7 +24,7 @@ def helper_program(name: str, arch: str) -> Path:
         arguments: list[str | Path] = [_SOURCES / f"{name}.c", "-s", "-o", f"tmac-{name}"]
         toolchain.run_cc(toolchain.static_target(arch), "baseline", arguments, folder)
 
-    key = cache.digest(_sources_digest(), toolchain.zig_version())
+    key = cache.digest(sources_digest(), toolchain.zig_version())
     return cache.entry(f"programs/{name}-{arch}-{key}", make) / f"tmac-{name}"
 
 
@@ -43,5 +43,5 @@ def kernels_program(isa: Isa, kernels: Iterable[Kernel]) -> Path:
     def make(folder: Path) -> None:
         link_kernels_program(isa, objects.kernel_objects(isa, linked, folder), folder)
 
-    key = cache.digest(linked, objects.sources_digest(), _sources_digest())
+    key = cache.digest(linked, objects.sources_digest(), sources_digest())
     return cache.entry(f"programs/kernels-{isa.name}-{key}", make) / "tmac-kernels"

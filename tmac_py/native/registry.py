@@ -31,5 +31,6 @@ def registry_source(isa: Isa, kernels: list[Kernel]) -> str:
 static const tmac_default defaults[] = {{
 {"".join(defaults)}}};
 const tmac_kernel_set tmac_linked_kernels = {{
-    "{isa.name}", {isa.lanes}, {isa.quads}, "{edge_schedule(isa)}", {len(kernels)}, {len(defaults)}, kernels, defaults}};
+    "{isa.name}", {isa.lanes}, {isa.quads}, "{edge_schedule(isa)}",
+    {len(kernels)}, {len(defaults)}, kernels, defaults}};
 """

@@ -45,6 +45,10 @@ def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
     hparams.pop("quantization_config", None)
     base = get_model_class(request["architecture"])
     members = {"model_arch": base.model_arch, "index_tensors": lambda *_, **__: dict(vectors)}
+    if base.model_arch == gguf.MODEL_ARCH.BITNET:
+        members["weight_quant"] = lambda _, row_numbers: row_numbers
+        if not (folder / "tokenizer.model").exists():  # Microsoft's has Llama 3's tokenizer
+            members["set_vocab"] = base._set_vocab_gpt2
     model = type(base.__name__, (base,), members)(
         folder,
         gguf.LlamaFileType.MOSTLY_F16,
@@ -58,7 +62,7 @@ def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
     for name, rows in request["matrices"].items():
         probe = torch.arange(2 * rows, dtype=torch.float32).reshape(rows, 2)
         block = next((int(part) for part in name.split(".") if part.isdecimal()), None)
-        ((new_name, moved),) = model.modify_tensors(probe.clone(), name, block)
+        ((new_name, moved),) = model.modify_tensors(probe.clone(), f"{name}.weight", block)
         order = (moved[:, 0] // 2).long()
         if not (torch.equal(order.sort().values, torch.arange(rows)) and torch.equal(moved, probe[order])):
             raise ValueError(f"it does more to {name} than reorder its rows")
@@ -68,6 +72,8 @@ def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
     writer = model.gguf_writer
     writer.get_total_parameter_count = lambda: (request["parameters"], request["parameters"], 0, 0)
     model.prepare_metadata(vocab_only=False)
+    if request["activation"]:
+        writer.add_hidden_act(request["activation"])
     _pad_vocabulary(writer, request["vocab_size"])
     writer.write_header_to_file(path=scratch / "rest.gguf")
     writer.write_kv_data_to_file()

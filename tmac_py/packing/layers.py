@@ -1,113 +1,86 @@
 """Which matrices of a checkpoint become INT_N, and how each is read."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tmac_py.checkpoints.checkpoint import GPTQ_PARTS, Checkpoint
+from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.store import FLOAT_TYPES
 from tmac_py.codegen.schedule import KernelFormat
 from tmac_py.errors import InputError
+from tmac_py.packing.architectures import OUTPUT, projection_names
+from tmac_py.packing.options import PackOptions
 from tmac_py.specs import WeightSpec
 from tmac_py.weights import QuantizedWeight
-
-EMBEDDING = "model.embed_tokens.weight"
-_NORMS = ("input_layernorm", "post_attention_layernorm")
-_SEPARATE = (*(f"self_attn.{x}_proj" for x in "qkvo"), *(f"mlp.{x}_proj" for x in ("gate", "up", "down")))
-_FUSED = ("self_attn.qkv_proj", "self_attn.o_proj", "mlp.gate_up_proj", "mlp.down_proj")
-_PROJECTIONS = {
-    **{f"{family}ForCausalLM": _SEPARATE for family in ("Llama", "LLaMA", "Mistral", "Qwen2", "Qwen3")},
-    "Phi3ForCausalLM": _FUSED,
-}
 
 
 @dataclass(frozen=True, slots=True)
 class Layer:
     spec: WeightSpec
+    inputs: int
+    """As in a layout."""
     load: Callable[[], QuantizedWeight]
 
-
-def architecture_of(checkpoint: Checkpoint) -> str:
-    if not checkpoint.config:
-        raise InputError(f"{checkpoint.folder} has no config.json", "Give the folder of a whole checkpoint")
-    names = checkpoint.config.get("architectures")
-    name = str(names[0]) if isinstance(names, list) and names else "not named in config.json"
-    if name not in _PROJECTIONS:
-        raise InputError(
-            f"Unsupported checkpoint: its architecture is {name}", "Use a Llama, Mistral, Qwen2, Qwen3 or Phi-3 model"
-        )
-    return name
-
-
-def _projection_names(checkpoint: Checkpoint) -> list[str]:
-    """Also checks that nothing that the model needs is missing."""
-    projections, blocks = _PROJECTIONS[architecture_of(checkpoint)], checkpoint.config.get("num_hidden_layers")
-    stored = {int(match[1]) for name in checkpoint.store.index if (match := re.match(r"model\.layers\.(\d+)\.", name))}
-    if not isinstance(blocks, int) or len(stored) != blocks:
-        raise InputError(
-            f"config.json gives num_hidden_layers as {blocks!r}, and the checkpoint holds {len(stored)}",
-            "Download all of its files again",
-        )
-    names = [f"model.layers.{block}.{projection}" for block in range(blocks) for projection in projections]
-    needed = [*names, *(f"model.layers.{block}.{norm}" for block in range(blocks) for norm in _NORMS)]
-    needed += [
-        "model.norm",
-        "model.embed_tokens",
-        *([] if checkpoint.config.get("tie_word_embeddings", True) else ["lm_head"]),
-    ]
-    for name in needed:
-        if name not in checkpoint and f"{name}.weight" not in checkpoint.store.index:
-            raise InputError(f"The checkpoint lacks {name}.weight", "Download all of its files again")
-    return names
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.spec.rows, self.inputs or self.spec.cols
 
 
 def float_tensors(checkpoint: Checkpoint) -> list[str]:
-    """Every stored tensor that is not part of a GPTQ layer."""
-    names = [name for name in checkpoint.store.index if name.rpartition(".")[2] not in GPTQ_PARTS]
+    """Every stored tensor that is not part of a quantized layer."""
+    names = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
     for name in names:
-        if (dtype := checkpoint.store.index[name].dtype) not in FLOAT_TYPES:
-            raise InputError(f"Unsupported checkpoint: {name} is {dtype}", "Use a GPTQ, float16 or bfloat16 release")
+        if (stored := checkpoint.store.index[name]).dtype not in FLOAT_TYPES or len(stored.shape) > 2:
+            raise InputError(
+                f"Unsupported checkpoint: {name} is {stored.dtype} {stored.shape}",
+                "Use a GPTQ, float16 or bfloat16 release",
+            )
     return names
 
 
-def _rounded_layers(checkpoint: Checkpoint, names: list[str], bits: int, group_size: int | None) -> dict[str, Layer]:
+def _rounded_layers(checkpoint: Checkpoint, names: list[str], bits: int, options: PackOptions) -> dict[str, Layer]:
+    from tmac_py.quantizers.bitdistiller import round_as_bitdistiller
     from tmac_py.quantizers.nearest import fitting_group_size, round_to_nearest
 
     shapes = {name: checkpoint.store.index[f"{name}.weight"].shape for name in names}
-    size = fitting_group_size((shape[-1] for shape in shapes.values()), group_size)
+    size = fitting_group_size((shape[-1] for shape in shapes.values()), options.group_size)
+    rounding = round_as_bitdistiller if options.rounding == "bitdistiller" else round_to_nearest
 
     def load(name: str) -> QuantizedWeight:
         try:
-            return round_to_nearest(checkpoint.store.read(f"{name}.weight"), bits, size)
+            return rounding(checkpoint.store.read(f"{name}.weight"), bits, size)
         except InputError as error:
             raise InputError(f"In {name}: {error.cause}", error.fix) from None
 
     return {
-        name: Layer(
-            WeightSpec(rows=shape[0], cols=shape[-1], bits=bits, group_size=size, zeros=True), partial(load, name)
-        )
-        for name, shape in shapes.items()
+        name: Layer(WeightSpec(rows=x[0], cols=x[-1], bits=bits, group_size=size, zeros=True), 0, partial(load, name))
+        for name, x in shapes.items()
     }
 
 
-def _gptq_layers(
-    checkpoint: Checkpoint, names: list[str], bits: int | None, group_size: int | None
-) -> dict[str, Layer]:
-    specs = {name: checkpoint.spec(name) for name in names if name in checkpoint}
-    if not specs:
+def _stored_layers(checkpoint: Checkpoint, names: list[str], options: PackOptions) -> dict[str, Layer]:
+    infos = {name: checkpoint.info(name) for name in names if name in checkpoint}
+    if not infos:
         raise InputError(f"{checkpoint.folder} is a float checkpoint", "Say how to quantize it, as with --bits 4")
-    for spec in specs.values():
-        if bits not in (None, spec.bits) or group_size not in (None, spec.group_size):
+    for info in infos.values():
+        if (
+            options.bits not in (None, info.bits)
+            or options.group_size not in (None, info.group_size)
+            or options.rounding
+        ):
             raise InputError(
-                f"The checkpoint is already quantized ({spec}), and tmac never requantizes",
-                "Leave out --bits and --group-size",
+                f"The checkpoint is already quantized ({checkpoint.format.name}, {info.bits} bits, group size "
+                f"{info.group_size}), and tmac never requantizes",
+                "Leave out --bits, --group-size and --rounding",
             )
+    stored = {name: info.for_kernels() for name, info in infos.items()}
     # T-MAC's kcfg has one section per shape, so tensors of a shape all carry zeros if one does.
-    with_zeros = {spec for spec in specs.values() if spec.zeros}
+    with_zeros = {replace(spec, zeros=False) for spec, _ in stored.values() if spec.zeros}
     return {
-        name: Layer(replace(spec, zeros=replace(spec, zeros=True) in with_zeros), partial(checkpoint.__getitem__, name))
-        for name, spec in specs.items()
+        name: Layer(
+            replace(spec, zeros=True) if spec in with_zeros else spec, inputs, partial(checkpoint.__getitem__, name)
+        )
+        for name, (spec, inputs) in stored.items()
     }
 
 
@@ -115,21 +88,21 @@ def _check_widths(checkpoint: Checkpoint, layers: dict[str, Layer]) -> None:
     """A config.json of another model would otherwise show only when llama.cpp loads the result."""
     rows, cols = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
     for name, layer in layers.items():
-        if name.endswith("down_proj") and (layer.spec.rows, layer.spec.cols) != (rows, cols):
+        if name.endswith("down_proj") and layer.shape != (rows, cols):
             raise InputError(
-                f"{name} is {layer.spec.rows} x {layer.spec.cols}, and config.json implies {rows} x {cols}",
+                f"{name} is {layer.shape[0]} x {layer.shape[1]}, and config.json implies {rows} x {cols}",
                 "Use this checkpoint's own config.json",
             )
 
 
-def int_n_layers(checkpoint: Checkpoint, bits: int | None, group_size: int | None) -> dict[str, Layer]:
-    """By module name. The embedding and the output layer are never among them."""
-    names = _projection_names(checkpoint)
+def int_n_layers(checkpoint: Checkpoint, options: PackOptions) -> dict[str, Layer]:
+    """By module name. The embedding is never among them, and the output layer only if it comes quantized."""
+    names = projection_names(checkpoint)
     float_tensors(checkpoint)
-    if bits and not checkpoint:
-        layers = _rounded_layers(checkpoint, names, bits, group_size)
+    if options.bits and not checkpoint:
+        layers = _rounded_layers(checkpoint, names, options.bits, options)
     else:
-        layers = _gptq_layers(checkpoint, names, bits, group_size)
+        layers = _stored_layers(checkpoint, names + [OUTPUT] * (options.output_type is None), options)
     _check_widths(checkpoint, layers)
     for layer in layers.values():
         KernelFormat.of(layer.spec)

@@ -1,106 +1,113 @@
 """Writes an INT_N GGUF, one tensor at a time."""
 
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quantize
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.errors import InputError
-from tmac_py.files import replacing
-from tmac_py.intn.container import Metadata, PendingTensor, write_container
+from tmac_py.intn.container import PendingTensor, stock_tensor
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.layout import Layout
-from tmac_py.intn.model_file import ModelFile, describing, type_id
+from tmac_py.intn.model_file import ModelFile, type_id, write_int_n
 from tmac_py.intn.tensor import pack_weight
 from tmac_py.llama.source import llama_source
+from tmac_py.packing.architectures import EMBEDDING, OUTPUT, has_own_output
 from tmac_py.packing.converter import Placement, convert
 from tmac_py.packing.layers import Layer, float_tensors, int_n_layers
+from tmac_py.packing.options import PackOptions
 from tmac_py.specs import WeightSpec
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.weights import Array, rows_of
 
 _ROWS_AT_ONCE = 4096  # of an embedding, which can be far larger than any other tensor
 
 
 def _int_n_pieces(layer: Layer, order: list[int] | None, layout: Layout) -> list[Array]:
     weight = layer.load()
-    if order:
-        weight = QuantizedWeight(weight.codes[order], weight.scales[order], weight.zero_points[order], weight.bits)
-    return [pack_weight(weight, layout)]
+    return [pack_weight(rows_of(weight, order) if order else weight, layout)]
 
 
-def _float16_pieces(checkpoint: Checkpoint, name: str, rows: int, order: list[int] | None) -> Iterator[Array]:
-    module, step = name.removesuffix(".weight"), rows if order else _ROWS_AT_ONCE
-    weight = checkpoint.get(module)
+def _stock_pieces(
+    checkpoint: Checkpoint, module: str, rows: int, order: list[int] | None, kind: GGMLQuantizationType
+) -> Iterator[Array]:
+    weight, step = checkpoint.get(module), rows if order else _ROWS_AT_ONCE
     for start in range(0, rows, step):
         part = slice(start, min(start + step, rows))
-        if weight is None:
-            values = checkpoint.store.read(name, part)
-        else:
-            values = QuantizedWeight(
-                weight.codes[part], weight.scales[part], weight.zero_points[part], weight.bits
-            ).dequantize()
+        values = rows_of(weight, part).dequantize() if weight else checkpoint.store.read(f"{module}.weight", part)
         with np.errstate(over="ignore"):
             halves = values[order or slice(None)].astype(np.float16)
         if not np.isfinite(halves).all():
             raise InputError(
-                f"{name} has values that are NaN or too large for float16", "Download the checkpoint again"
+                f"{module} has values that are NaN or too large for float16", "Download the checkpoint again"
             )
-        yield halves
+        yield quantize(halves, kind)
 
 
-def _write(output: Path, metadata: Metadata, tensors: list[PendingTensor], layouts: dict[str, Layout]) -> None:
-    needed, free = sum(tensor.nbytes for tensor in tensors), shutil.disk_usage(output.parent).free
-    if needed > free:
-        raise InputError(f"{output} needs {needed >> 20} MiB, and its disk has {free >> 20} free", "Free some space")
-    with replacing(output) as temporary:
-        write_container(temporary, describing(metadata, layouts), tensors, "Packing")
+def _stock_types(options: PackOptions, shapes: dict[str, tuple[int, ...]]) -> dict[str, GGMLQuantizationType]:
+    names = {EMBEDDING: options.embedding_type, OUTPUT: options.output_type}
+    if OUTPUT not in shapes:
+        if len(chosen := set(filter(None, names.values()))) > 1:
+            raise InputError(
+                "This model's embedding is also its output layer", "Give one of --output-type and --embedding-type"
+            )
+        names = {EMBEDDING: min(chosen, default=None)}
+    kinds = {module: GGMLQuantizationType[name.upper()] for module, name in names.items() if name}
+    for module, kind in kinds.items():
+        if shapes[module][1] % GGML_QUANT_SIZES[kind][0]:
+            raise InputError(f"{module} has {shapes[module][1]} columns, which {kind.name} cannot split", "Use f16")
+    return kinds
 
 
-def tiled(specs: list[WeightSpec], kcfg: Kcfg | None) -> dict[WeightSpec, Layout]:
+def tiled(specs: Iterable[WeightSpec], kcfg: Kcfg | None) -> dict[WeightSpec, Layout]:
+    distinct = list(dict.fromkeys(specs))
     if kcfg is None:
-        return {spec: Layout.default(spec) for spec in specs}
-    kcfg.check_fits(specs)
-    return {spec: replace(kcfg.layout_for(spec.rows, spec.cols, spec.bits), spec=spec) for spec in specs}
+        return {spec: Layout.default(spec) for spec in distinct}
+    kcfg.check_fits(distinct)
+    # A section describes one of the layers that share its shape; its tiling may not suit another's groups.
+    stated = {spec: kcfg.layout_for(spec.rows, spec.cols, spec.bits) for spec in distinct}
+    return {spec: layout if layout.spec == spec else Layout.default(spec) for spec, layout in stated.items()}
 
 
 def pack_checkpoint(
     checkpoint: Checkpoint,
     output: Path,
     model_name: str,
-    bits: int | None,
-    group_size: int | None,
+    options: PackOptions,
     kcfg: Kcfg | None,
     checkout: Path | None,
 ) -> None:
-    layers = {f"{module}.weight": layer for module, layer in int_n_layers(checkpoint, bits, group_size).items()}
-    layouts = tiled([layer.spec for layer in layers.values()], kcfg)
-    stored = {name: checkpoint.store.index[name].shape for name in float_tensors(checkpoint)}
-    shapes = {name: shape for name, shape in stored.items() if len(shape) > 1 and name not in layers}
-    others = {f"{module}.weight": checkpoint.spec(module) for module in checkpoint if f"{module}.weight" not in layers}
-    shapes |= {name: (s.rows, s.cols) for name, s in (others | {n: layer.spec for n, layer in layers.items()}).items()}
+    layers = int_n_layers(checkpoint, options)
+    tilings = tiled((layer.spec for layer in layers.values()), kcfg)
+    layouts = {module: replace(tilings[layer.spec], inputs=layer.inputs) for module, layer in layers.items()}
+    stored = {name.removesuffix(".weight"): checkpoint.store.index[name].shape for name in float_tensors(checkpoint)}
+    shapes: dict[str, tuple[int, ...]] = {module: shape for module, shape in stored.items() if len(shape) == 2}
+    shapes |= {module: ((x := checkpoint.info(module)).rows, x.cols) for module in checkpoint if module not in layers}
+    shapes |= {module: layer.shape for module, layer in layers.items()}
+    if not has_own_output(checkpoint):
+        shapes.pop(OUTPUT, None)
+    kinds = _stock_types(options, shapes)
 
-    def pending(name: str, place: Placement) -> PendingTensor:
-        shape = shapes[name]
-        if name in layers:
-            layout = layouts[layers[name].spec]
-            packed = partial(_int_n_pieces, layers[name], place.order, layout)
+    def pending(module: str, place: Placement) -> PendingTensor:
+        shape, kind = shapes[module], kinds.get(module, GGMLQuantizationType.F16)
+        if layout := layouts.get(module):
+            packed = partial(_int_n_pieces, layers[module], place.order, layout)
             return PendingTensor(place.name, shape, type_id(layout), layout.nbytes, packed)
-        halves = partial(_float16_pieces, checkpoint, name, shape[0], place.order)
-        return PendingTensor(place.name, shape, GGMLQuantizationType.F16, 2 * int(np.prod(shape)), halves)
+        return stock_tensor(
+            place.name, shape, kind, partial(_stock_pieces, checkpoint, module, shape[0], place.order, kind)
+        )
 
     with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
         rest, places = convert(checkpoint, shapes, model_name, llama_source(checkout), Path(scratch))
         tensors = [ModelFile(rest, {}).unchanged(info) for info in rest.tensors]
-        tensors += [pending(name, place) for name, place in places.items()]
-        _write(output, rest.metadata, tensors, {places[n].name: layouts[layer.spec] for n, layer in layers.items()})
+        tensors += [pending(module, place) for module, place in places.items()]
+        write_int_n(output, rest.metadata, tensors, {places[module].name: x for module, x in layouts.items()})
 
 
 def add_metadata(model: ModelFile, output: Path) -> None:
     """Copies a file of T-MAC's, and records in it the layouts that only its kcfg knew."""
-    _write(output, model.container.metadata, [model.unchanged(info) for info in model.container.tensors], model.layouts)
+    write_int_n(output, model.container.metadata, list(map(model.unchanged, model.container.tensors)), model.layouts)

@@ -4,9 +4,10 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tmac_py.columns import plain_operands
 from tmac_py.jit import jit
 from tmac_py.reference.plain import block_cols_of, build_tables
-from tmac_py.weights import Array, QuantizedWeight, checked_activations
+from tmac_py.weights import Array, QuantizedWeight
 
 
 @jit
@@ -47,19 +48,19 @@ def _by_tables(
             y[token, row] = total
 
 
-def _operands(x: ArrayLike, weight: QuantizedWeight) -> tuple[Array, tuple[Array, Array, Array], Array]:
-    x = checked_activations(x, weight)
+def _operands(x: Array, weight: QuantizedWeight) -> tuple[Array, tuple[Array, Array, Array], Array]:
     arrays = weight.codes, weight.scales.astype(np.float64), weight.zero_points.astype(np.float64)
     return x.reshape(-1, weight.shape[1]).astype(np.float64), arrays, np.empty((*x.shape[:-1], weight.shape[0]))
 
 
 def fast_dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.float64]:
-    tokens, arrays, y = _operands(x, weight)
+    tokens, arrays, y = _operands(*plain_operands(x, weight))
     _dequantized(tokens, *arrays, y.reshape(-1, weight.shape[0]))
     return y
 
 
 def fast_table_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.float64]:
+    x, weight = plain_operands(x, weight)
     tokens, arrays, y = _operands(x, weight)
     if len(tokens):
         tables, steps = build_tables(tokens, block_cols_of(weight))

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tmac_py.columns import plain_operands
 from tmac_py.errors import InputError
 from tmac_py.weights import QuantizedWeight, checked_activations
 
@@ -42,7 +43,7 @@ def build_tables(x: ArrayLike, block_cols: int) -> tuple[NDArray[np.int8], NDArr
 
 def table_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.float64]:
     """x @ W.T by int8 tables, since code - midpoint = sum_plane 2**(plane - 1) * sign[plane]."""
-    x = checked_activations(x, weight)
+    x, weight = plain_operands(x, weight)
     (rows, cols), block_cols = weight.shape, block_cols_of(weight)
     blocks, quads, planes = cols // block_cols, block_cols // 4, np.arange(weight.bits)
     plane_bits = weight.codes.reshape(rows, blocks, quads, 4) >> planes[:, None, None, None, None] & 1

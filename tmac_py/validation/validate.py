@@ -14,12 +14,14 @@ from tmac_py.devices.process import Outcome
 from tmac_py.devices.select import check_device_name, open_device
 from tmac_py.errors import Fault, InputError, TmacError, kind_of_cause
 from tmac_py.intn.kcfg import Kcfg
+from tmac_py.intn.model_file import why_t_mac_would_misread
 from tmac_py.intn.tuned import core_sections, tuned_kernels
 from tmac_py.llama.build import build_llama
 from tmac_py.llama.evidence import confirm_kernels, is_own_build
 from tmac_py.llama.generate import LlamaCli, Request, generate
 from tmac_py.llama.placement import is_tuned_for, place
 from tmac_py.llama.prompt import check_prompt, render_prompt
+from tmac_py.packing.options import PackOptions
 from tmac_py.packing.resolve import packed_model
 from tmac_py.validation.compare import compare
 from tmac_py.validation.program import libraries_of
@@ -49,7 +51,8 @@ class _Validation:
     def model(self) -> str:
         settings = self.settings
         self.kcfg = kcfg = Kcfg.chosen(settings.kcfg)
-        packed = packed_model(settings.model, kcfg, settings.bits, settings.group_size, settings.llama_src)
+        packing = PackOptions(bits=settings.bits, group_size=settings.group_size)
+        packed = packed_model(settings.model, kcfg, packing, settings.llama_src)
         self.tuned = tuned_kernels(kcfg, self.described.isa)
         if kcfg and core_sections(kcfg) and not is_tuned_for(kcfg, self.described):
             cause = (
@@ -60,6 +63,9 @@ class _Validation:
             )
             raise Fault("kcfg", cause, f"Run `tmac tune --device {self.target.name}`")
         self.is_own = settings.llama_cli is None or is_own_build(settings.llama_cli)
+        if not self.is_own and (reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts)):
+            cause = f"Missing kernel: only tmac's own build runs {packed.path}, because {reason}"
+            raise Fault("missing-kernel", cause, "Leave out --llama-cli")
         if not self.is_own and kcfg:
             kcfg.check_tiling(packed.layouts.values())
         self.request = Request(

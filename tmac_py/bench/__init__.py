@@ -1,0 +1,1 @@
+"""Times the kernels and whole models beside their peers, in turns within one run."""

@@ -1,0 +1,32 @@
+"""The peers that speed is measured against."""
+
+from collections.abc import Sequence
+
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
+from tmac_py.errors import InputError
+from tmac_py.specs import WeightSpec
+
+TORCH = "torch_int4"
+_USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0"}
+
+
+def ggml_type(baseline: str) -> GGMLQuantizationType:
+    return GGMLQuantizationType[baseline.upper()]
+
+
+def _block(baseline: str) -> int:
+    return 32 if baseline == TORCH else GGML_QUANT_SIZES[ggml_type(baseline)][0]
+
+
+def baselines_for(specs: Sequence[WeightSpec], wanted: Sequence[str]) -> list[str]:
+    """By default, ggml's type of the same width; or Q4_0 if that one's blocks do not fit, as llama.cpp falls back."""
+    for baseline in wanted:
+        for spec in specs:
+            if spec.cols % _block(baseline):
+                raise InputError(
+                    f"{baseline} needs a multiple of {_block(baseline)} columns, and the model has {spec.cols}",
+                    "Choose another --baseline",
+                )
+    usual = _USUAL[max(specs, key=lambda spec: spec.rows * spec.cols).bits]
+    return list(dict.fromkeys(wanted)) or ["q4_0" if any(spec.cols % _block(usual) for spec in specs) else usual]

@@ -1,0 +1,83 @@
+"""From interleaved timings to a row of results."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tmac_py.specs import WeightSpec
+
+
+@dataclass(slots=True)
+class Samples:
+    nbytes: int
+    """That each sample reads."""
+    nanoseconds: list[float] = field(default_factory=list)
+    """One for each round."""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.nanoseconds)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Row:
+    """Its fields are the keys of `tmac bench --json`. Ratios are medians over rounds; None is not measured."""
+
+    shape: str
+    """Or "whole model"."""
+    bits: int
+    tokens: int
+    threads: int
+    baseline: str
+    time_us: float
+    baseline_time_us: float
+    speedup: float
+    speedup_quartiles: tuple[float, float]
+    tokens_per_second: float
+    baseline_tokens_per_second: float
+    operations: int
+    bytes: int
+    baseline_bytes: int
+    gb_per_second: float
+    read_gb_per_second: float | None
+    bandwidth_fraction: float | None
+    emulated: bool
+
+
+def _ratios(theirs: Samples, ours: Samples) -> list[float]:
+    return [a / b for a, b in zip(theirs.nanoseconds, ours.nanoseconds, strict=True)]
+
+
+def make_row(
+    specs: Sequence[WeightSpec],
+    tokens: int,
+    threads: int,
+    baseline: str,
+    ours: Samples,
+    theirs: Samples,
+    read: Samples | None,
+    is_emulated: bool,
+) -> Row:
+    """`specs` has every matrix that one sample multiplies by."""
+    speedups = _ratios(theirs, ours)
+    low, _, high = statistics.quantiles(speedups, method="inclusive") if len(speedups) > 1 else speedups * 3
+    return Row(
+        shape=f"{specs[0].rows} x {specs[0].cols}" if len(specs) == 1 else "whole model",
+        bits=statistics.mode(spec.bits for spec in specs),
+        tokens=tokens,
+        threads=threads,
+        baseline=baseline,
+        time_us=ours.median / 1000,
+        baseline_time_us=theirs.median / 1000,
+        speedup=statistics.median(speedups),
+        speedup_quartiles=(low, high),
+        tokens_per_second=tokens * 1e9 / ours.median,
+        baseline_tokens_per_second=tokens * 1e9 / theirs.median,
+        operations=2 * tokens * sum(spec.rows * spec.cols for spec in specs),
+        bytes=ours.nbytes,
+        baseline_bytes=theirs.nbytes,
+        gb_per_second=ours.nbytes / ours.median,
+        read_gb_per_second=read.nbytes / read.median if read else None,
+        bandwidth_fraction=statistics.median(_ratios(read, ours)) * ours.nbytes / read.nbytes if read else None,
+        emulated=is_emulated,
+    )

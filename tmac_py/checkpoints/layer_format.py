@@ -1,0 +1,62 @@
+"""What every way of storing quantized layers has to tell."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from tmac_py.checkpoints.store import Stored, TensorStore
+from tmac_py.columns import column_map
+from tmac_py.errors import InputError
+from tmac_py.specs import WeightSpec
+from tmac_py.weights import Array, QuantizedWeight
+
+OTHER_RELEASE = "Use the model's GPTQ release, or its float weights with --bits"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LayerInfo:
+    rows: int
+    cols: int
+    bits: int
+    group_size: int
+    """0 is one scale for the whole layer."""
+    zeros: bool
+    g_idx: Array | None = field(default=None, compare=False)
+    """Only if the groups are scattered or uneven."""
+
+    def for_kernels(self) -> tuple[WeightSpec, int]:
+        """The matrix that is stored, and a layout's `inputs`."""
+        groups = self.cols // (self.group_size or self.cols) if self.g_idx is None else int(self.g_idx.max()) + 1
+        inputs, halves = column_map(self.cols, groups, self.bits, self.g_idx), 1 + (self.bits == 8)
+        spec = WeightSpec(
+            rows=self.rows,
+            cols=self.cols if inputs is None else len(inputs),
+            bits=self.bits // halves,
+            group_size=self.group_size if inputs is None else len(inputs) // halves // groups,
+            zeros=self.zeros or halves == 2,
+        )
+        return spec, 0 if inputs is None else self.cols
+
+
+class LayerFormat(ABC):
+    name: str
+    producer = ""
+    parts: tuple[str, ...]
+    """The last words of the names of a quantized module's tensors. The first marks such a module."""
+
+    def __init__(self, store: TensorStore) -> None:
+        self.store = store
+
+    def modules(self) -> list[str]:
+        return [name.rpartition(".")[0] for name in self.store.index if name.endswith(f".{self.parts[0]}")]
+
+    def stored(self, module: str, part: str) -> Stored:
+        if f"{module}.{part}" not in self.store.index:
+            raise InputError(f"The checkpoint lacks {module}.{part}", "Download all of its files again")
+        return self.store.index[f"{module}.{part}"]
+
+    @abstractmethod
+    def info(self, module: str) -> LayerInfo:
+        """Runs every check that does not need the codes."""
+
+    @abstractmethod
+    def load(self, module: str) -> QuantizedWeight: ...

@@ -1,0 +1,91 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tmac_py.cli import options
+from tmac_py.errors import InputError
+from tmac_py.packing.options import PackOptions
+
+if TYPE_CHECKING:
+    from tmac_py.bench.results import Row
+
+_BASELINES = click.Choice(["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0", "torch_int4"], case_sensitive=False)
+_PLOTS = (".png", ".svg", ".pdf")
+
+
+def _cells(row: "Row") -> dict[str, object]:
+    cells = {"shape": row.shape, "bits": row.bits, "tokens": row.tokens, "threads": row.threads, "peer": row.baseline}
+    if row.shape == "whole model":
+        cells |= {"tokens/s": f"{row.tokens_per_second:.2f}", "peer's": f"{row.baseline_tokens_per_second:.2f}"}
+    else:
+        cells |= {"µs": f"{row.time_us:.1f}", "peer's": f"{row.baseline_time_us:.1f}"}
+    return cells | {
+        "speedup": f"{row.speedup:.2f}",
+        "quartiles": "{:.2f}-{:.2f}".format(*row.speedup_quartiles),
+        "GB/s": f"{row.gb_per_second:.1f}",
+        "of reading": f"{row.bandwidth_fraction:.0%}" if row.bandwidth_fraction else "-",
+    }
+
+
+@click.command()
+@click.argument("model", default="llama-2-7b-2bit")
+@options.device
+@options.threads
+@click.option(
+    "--tokens",
+    type=click.IntRange(1, 4096),
+    multiple=True,
+    help="1 is decoding, and more is prefill. Repeat it for several. The default is 1, and 256 for a whole model too.",
+)
+@click.option(
+    "--baseline", "baselines", type=_BASELINES, multiple=True, help="Repeat it for several. The default suits the bits."
+)
+@click.option("--whole-model", is_flag=True, help="Run llama-bench instead. A preset gets random weights.")
+@click.option("--rounds", type=click.IntRange(1, 1000), help="How often each side takes its turn.")
+@click.option("--plot", type=options.FILE, metavar="FILE", help="Also draw a roofline, as .png, .svg or .pdf.")
+@options.pack_options
+@options.kcfg
+@options.as_json
+def bench(
+    model: str,
+    device: str,
+    threads: int | None,
+    tokens: tuple[int, ...],
+    baselines: tuple[str, ...],
+    whole_model: bool,
+    rounds: int | None,
+    plot: Path | None,
+    packing: PackOptions,
+    kcfg: Path | None,
+    as_json: bool,
+) -> None:
+    """Time the kernels beside llama.cpp's own, and beside the memory's limit.
+
+    MODEL may also be a preset, and defaults to llama-2-7b-2bit.
+    """
+    from tmac_py import files
+    from tmac_py.bench.session import bench_shapes, bench_whole_model, cpus_for
+    from tmac_py.bench.setting import Setting
+    from tmac_py.devices.select import open_device
+    from tmac_py.intn.kcfg import Kcfg
+
+    if plot:
+        files.check_writable(plot)
+        if plot.suffix.lower() not in _PLOTS:
+            raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
+    target, config = open_device(device), Kcfg.chosen(kcfg)
+    setting = Setting(device=target, cpus=cpus_for(target, config, threads), kcfg=config, rounds=rounds)
+    counts = list(dict.fromkeys(tokens)) or ([1, 256] if whole_model else [1])
+    rows = (bench_whole_model if whole_model else bench_shapes)(setting, model, packing, counts, baselines)
+    where = f"{target.description.model}, {target.description.isa.name} kernels"
+    if as_json:
+        options.print_json(list(map(asdict, rows)))
+    else:
+        options.print_table(list(_cells(rows[0])), [list(_cells(row).values()) for row in rows])
+        click.echo(f"Emulated {where}: no measure of speed" if setting.is_emulated else f"Measured on {where}")
+    if plot:
+        from tmac_py.bench.roofline import plot_roofline
+
+        plot_roofline(rows, where, plot)
