@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from tmac_py.validation.report import Report
 
 __all__ = ["TmacDevice"]
-_PATHS = ("kcfg", "llama_cli", "llama_src", "output")
+_PATHS = ("kcfg", "program", "llama_src", "output")
+_SYNONYMS = {"llama_cli": "program", "llama_args": "arguments"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class TmacDevice:
         from tmac_py.validation.settings import Settings
         from tmac_py.validation.validate import validate
 
+        options = {_SYNONYMS.get(key, key): value for key, value in options.items()}
         options |= {key: Path(options[key]) for key in _PATHS if options.get(key)}
         options["lib_dirs"] = [Path(folder) for folder in options.get("lib_dirs", ())]
         try:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tmac_py.devices.base import Command, Device
-from tmac_py.devices.diagnosis import diagnose
 from tmac_py.devices.process import Outcome
+from tmac_py.diagnosis.logs import diagnose
 from tmac_py.intn.kcfg import Kcfg
 
 _MIN_COLD_BYTES = 256 << 20  # phones do not report their system-level cache

@@ -12,6 +12,8 @@ from tmac_py import __version__
 from tmac_py.cli.bench import bench
 from tmac_py.cli.build import build
 from tmac_py.cli.devices import devices
+from tmac_py.cli.doctor import doctor
+from tmac_py.cli.export import export
 from tmac_py.cli.inspect import inspect
 from tmac_py.cli.pack import pack
 from tmac_py.cli.run import run
@@ -21,7 +23,7 @@ from tmac_py.errors import TmacError
 
 
 @click.group(
-    commands=[pack, run, inspect, build, devices, tune, validate, bench],
+    commands=[pack, run, inspect, build, devices, tune, validate, bench, doctor, export],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tmac")

@@ -52,6 +52,10 @@ llama_src = click.option(
 )
 raw = click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
 threads = click.option("-t", "--threads", type=click.IntRange(1, 256), help="Overrides the kcfg's choice.")
+expect_backend = click.option(
+    "--expect-backend", metavar="NAME", help="Fail unless this ran the model: npu, gpu, cpu, tmac or a backend's name."
+)
+soc = click.option("--soc", metavar="CHIP", help='The Snapdragon chip, if no device names it: SM8650 or "8 Gen 3".')
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

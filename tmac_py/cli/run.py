@@ -41,8 +41,8 @@ def run(
     as_json: bool,
 ) -> None:
     """Generate text with llama-cli, packing and building first if need be."""
-    from tmac_py.devices.diagnosis import diagnose
     from tmac_py.devices.select import open_device
+    from tmac_py.diagnosis.logs import diagnose
     from tmac_py.intn.kcfg import Kcfg
     from tmac_py.intn.tuned import tuned_kernels
     from tmac_py.llama.build import build_llama

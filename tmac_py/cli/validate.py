@@ -11,11 +11,26 @@ from tmac_py.validation.settings import Settings
 @click.argument("model")
 @options.device
 @options.kcfg
-@click.option("--llama-cli", type=options.FILE, metavar="PATH", help="Validate this build instead of tmac's own.")
+@click.option(
+    "--runner",
+    type=click.Choice(["llama", "genie", "executorch"], case_sensitive=False),
+    default=Settings.runner,
+    help="With genie, MODEL is a dialog config; with executorch, a .pte file.",
+)
+@click.option(
+    "--llama-cli",
+    "--program",
+    "program",
+    type=options.FILE,
+    metavar="PATH",
+    help="Your own llama-cli, or other runner.",
+)
 @click.option(
     "--lib-dir", "lib_dirs", type=options.FILE, multiple=True, metavar="DIR", help="Also look here for its libraries."
 )
-@click.option("--llama-arg", "llama_args", multiple=True, metavar="ARG", help="Pass this on to llama-cli.")
+@click.option("--llama-arg", "--arg", "arguments", multiple=True, metavar="ARG", help="Pass this on to the program.")
+@options.expect_backend
+@options.soc
 @click.option(
     "-p", "--prompt", default=Settings.prompt, metavar="TEXT", help="Goes into the model's chat template, if any."
 )
@@ -34,7 +49,7 @@ from tmac_py.validation.settings import Settings
     default=Settings.timeout,
     show_default=True,
     metavar="SECONDS",
-    help="For llama-cli.",
+    help="For the program.",
 )
 @options.bits
 @options.group_size

@@ -23,6 +23,10 @@ class Description:
     is_emulated: bool
     page_bytes: int
     available_memory: int | None
+    total_memory: int | None
+    soc: str
+    """Android's name of the chip, such as "SM8650"; else empty."""
+    android_release: int | None
     cache_bytes: int
     """Of the largest cache; 0 if the device does not say."""
 

@@ -40,6 +40,11 @@ class Outcome:
     def log(self) -> str:
         return self.stderr.decode(errors="replace")
 
+    @property
+    def ending(self) -> str:
+        """The last line of its log, which the rules of diagnosis know."""
+        return f"--- {self.stop.value if self.stop else f'status {self.status}'}"
+
 
 def _collect(
     process: "subprocess.Popen[bytes]", timeout: float, silence: float, limit: int, on_stdout: Listener | None

@@ -14,7 +14,8 @@ echo @translated; ls /proc/sys/fs/binfmt_misc/qemu-aarch64
 echo @page; getconf PAGE_SIZE
 echo @board; cat /proc/device-tree/model
 echo; echo @properties
-for p in ro.product.model ro.product.cpu.abilist ro.product.cpu.abi ro.kernel.qemu; do echo "$p=$(getprop $p)"; done
+for p in ro.product.model ro.product.cpu.abilist ro.product.cpu.abi ro.kernel.qemu ro.soc.model \\
+ro.build.version.release; do echo "$p=$(getprop $p)"; done
 echo @sysfs
 for c in {SYSFS}/cpu[0-9]*; do for f in $c/cpu_capacity $c/cpufreq/cpuinfo_max_freq $c/cache/index[23]/size; do
 v=; [ -r $f ] && read v < $f; echo "$f=$v"; done; done"""
@@ -35,7 +36,8 @@ def parse_survey(output: str) -> Description:
     else:
         arch = "aarch64" if "asimd" in cpu.features and machine == "x86_64" else machine
     is_translated = arch == "aarch64" and (machine == "x86_64" or bool(sections.get("translated")))
-    available = re.search(r"^MemAvailable:\s*(\d+) kB", sections.get("memory", ""), re.MULTILINE)
+    memory = {key: int(kb) << 10 for key, kb in re.findall(r"(\w+):\s*(\d+) kB", sections.get("memory", ""))}
+    release = properties.get("ro.build.version.release", "").partition(".")[0]
     caches = [int(size[1]) << 10 for value in sysfs.values() if (size := re.fullmatch(r"(\d+)K", value))]
     return Description(
         model=properties.get("ro.product.model") or sections.get("board") or cpu.clusters[0].name,
@@ -44,6 +46,9 @@ def parse_survey(output: str) -> Description:
         is_android=bool(abis[0]),
         is_emulated=properties.get("ro.kernel.qemu") == "1" or is_translated,
         page_bytes=int(page) if (page := sections.get("page", "")).isdecimal() else 4096,
-        available_memory=int(available[1]) << 10 if available else None,
+        available_memory=memory.get("MemAvailable"),
+        total_memory=memory.get("MemTotal"),
+        soc=properties.get("ro.soc.model", ""),
+        android_release=int(release) if release.isdecimal() else None,
         cache_bytes=max(caches, default=0),
     )

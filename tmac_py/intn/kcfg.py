@@ -19,7 +19,7 @@ from tmac_py.specs import WeightSpec
 VERSION = "1"
 Sections = dict[str, dict[str, str]]
 _SHAPE_SECTION = re.compile(r"qgemm_lut_t(\d{1,9})_int8_m(\d{1,9})_k(\d{1,9})_n1_b([1-4])", re.ASCII)
-_THREAD_TAGS = (1, 4, 8, 16)  # the order in which T-MAC's runtime tries them
+THREAD_TAGS = (1, 4, 8, 16)  # the order in which T-MAC's runtime tries them
 
 
 def _section_name(rows: int, cols: int, bits: int, threads: int = 1) -> str:
@@ -47,7 +47,14 @@ def _parse(text: str, origin: str) -> Sections:
     for number, raw in enumerate(text.split("\n"), 1):
         line = re.split("[#;]", raw)[0].strip()
         if line.startswith("[") and line.endswith("]"):
-            current = sections.setdefault(line[1:-1].strip(), {})
+            current = sections.setdefault(name := line[1:-1].strip(), {})
+            if re.match(r"qgemm_lut_|tmac$|tmac\.core\.", name.lower()) and not re.match(
+                r"qgemm_lut_[^A-Z]*$|tmac($|\.core\.)", name
+            ):
+                raise InputError(
+                    f"Line {number} of the kcfg {origin} names a section in capitals, which no runtime would find",
+                    "Write it in small letters",
+                )
         elif current is not None and (pair := re.fullmatch(r"([^=:]*)[=:](.*)", line)):
             key, value = pair[1].strip().lower(), pair[2].strip()
             if current.setdefault(key, value) != value:
@@ -118,14 +125,15 @@ class Kcfg:
         except InputError:
             return False
 
-    def layouts(self) -> list[Layout]:
+    def sections_of_layouts(self) -> dict[str, Layout]:
         matches = [match for name in self.sections if (match := _SHAPE_SECTION.fullmatch(name))]
-        return [
-            self._layout(match[0], int(match[2]) // int(match[4]), int(match[3]), int(match[4])) for match in matches
-        ]
+        return {x[0]: self._layout(x[0], int(x[2]) // int(x[4]), int(x[3]), int(x[4])) for x in matches}
+
+    def layouts(self) -> list[Layout]:
+        return list(self.sections_of_layouts().values())
 
     def layout_for(self, rows: int, cols: int, bits: int) -> Layout:
-        for threads in _THREAD_TAGS:
+        for threads in THREAD_TAGS:
             if (name := _section_name(rows, cols, bits, threads)) in self.sections:
                 return self._layout(name, rows, cols, bits)
         raise InputError(

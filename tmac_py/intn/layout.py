@@ -8,7 +8,7 @@ from tmac_py.errors import InputError
 from tmac_py.specs import WeightSpec
 
 # The tiles that T-MAC can generate kernels for come first.
-_PREFERRED_BM = (128, 256, 320, 512, 640, 1024, 192, 384, 576, 768)
+PREFERRED_BM = (128, 256, 320, 512, 640, 1024, 192, 384, 576, 768)
 
 
 def smallest_bm(bits: int) -> int:
@@ -48,7 +48,7 @@ class Layout:
                 f"INT_N cannot hold {spec.rows} rows at {spec.bits} bits",
                 f"Use a model whose layers have a multiple of {step // spec.bits} rows",
             )
-        bm = next(bm for bm in (*_PREFERRED_BM, step) if bm % step == 0 and plane_rows % bm == 0)
+        bm = next(bm for bm in (*PREFERRED_BM, step) if bm % step == 0 and plane_rows % bm == 0)
         return cls(spec, bm, 8 if spec.group_cols % 64 else 16)
 
     @property

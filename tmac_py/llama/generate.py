@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tmac_py.devices.base import Command, Device
-from tmac_py.devices.diagnosis import diagnose
 from tmac_py.devices.process import Outcome
+from tmac_py.diagnosis.logs import diagnose
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.model_file import ModelFile
 from tmac_py.llama.placement import Placement

@@ -15,6 +15,7 @@ from tmac_py.progress import bar
 from tmac_py.resources import KERNELS, TUNING
 
 RUNTIME = KERNELS / "runtime"
+_DEFAULTS = ("cores.toml", "default-schedules.toml", "modelled-schedules.toml")
 _OBJECT = "kernel.o"
 
 
@@ -26,7 +27,7 @@ def _generator_digest() -> str:
 @functools.cache
 def sources_digest() -> str:
     """Changes whenever anything that goes into a linked program or library does."""
-    files = [*RUNTIME.iterdir(), *Path(__file__).parent.glob("*.py"), *TUNING.iterdir()]
+    files = [*RUNTIME.iterdir(), *Path(__file__).parent.glob("*.py"), *(TUNING / name for name in _DEFAULTS)]
     return cache.digest(_generator_digest(), cache.digest_contents(files), toolchain.zig_version())
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from tmac_py.devices.base import Command, Device
 from tmac_py.devices.cpu import id_of_midr
-from tmac_py.devices.diagnosis import diagnose
+from tmac_py.diagnosis.logs import diagnose
 from tmac_py.intn.layout import Layout
 from tmac_py.native.library import layout_fields
 from tmac_py.progress import note

@@ -8,8 +8,8 @@ from gguf import GGMLQuantizationType
 
 from tmac_py import cache
 from tmac_py.devices.base import Command
-from tmac_py.devices.diagnosis import diagnose
 from tmac_py.devices.local import Host, host_isa
+from tmac_py.diagnosis.logs import diagnose
 from tmac_py.errors import Fault, ToolError
 from tmac_py.intn.dequantized import write_dequantized
 from tmac_py.intn.model_file import ModelFile
@@ -32,6 +32,8 @@ class Step:
 
 
 def reference_model(model: ModelFile) -> Path:
+    if not model.layouts:
+        return model.path
     weights = sum(layout.spec.rows * layout.spec.cols for layout in model.layouts.values())
     kind = GGMLQuantizationType.F16 if weights <= _FLOAT16_LIMIT else GGMLQuantizationType.Q8_0
     key = cache.digest(cache.digest_stats([model.path]), model.layouts, kind)

@@ -1,13 +1,13 @@
 """The result of a validation, as text, JSON and JUnit."""
 
 import json
-import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from tmac_py.files import write_text
+from tmac_py.text import printable
 
 VERSION = 1
 CHECKS = ("device", "model", "program", "memory", "push", "run", "kernels", "output")
@@ -24,11 +24,6 @@ class Check:
     fix: str | None = None
 
 
-def _printable(text: str) -> str:
-    """A device's output may hold control codes, which XML forbids and a terminal would obey."""
-    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], text)
-
-
 @dataclass(kw_only=True)
 class Report:
     model: str
@@ -36,6 +31,7 @@ class Report:
     folder: Path
     """Holds report.txt, report.json, junit.xml and run.log."""
     checks: list[Check] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     emulated: bool = False
     text: str | None = None
     tokens_per_second: float | None = None
@@ -52,6 +48,7 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"{'FAIL' if x.kind else 'ok':5} {x.name:8} {x.kind or x.detail}" for x in self.checks]
+        lines += [f"warning: {warning}" for warning in self.warnings]
         if self.text is not None:
             lines.append(f"text: {self.text[:400]!r}")
         if self.tokens_per_second is not None:
@@ -63,7 +60,7 @@ class Report:
         lines.append(
             f"{'PASSED' if self.passed else 'FAILED'} on {self.device}; the log and reports are in {self.folder}"
         )
-        return _printable("\n".join(lines))
+        return printable("\n".join(lines))
 
     def as_json(self) -> dict[str, Any]:
         fault = {key: getattr(self.fault, key, None) for key in ("kind", "cause", "fix")}
@@ -73,18 +70,18 @@ class Report:
     def as_junit(self) -> str:
         skipped, failures = CHECKS[len(self.checks) :], int(self.fault is not None)
         counts = {"tests": str(len(CHECKS)), "failures": str(failures), "errors": "0", "skipped": str(len(skipped))}
-        suite = ElementTree.Element("testsuite", counts, name=_printable(f"{self.model} on {self.device}"))
+        suite = ElementTree.Element("testsuite", counts, name=printable(f"{self.model} on {self.device}"))
         for check in self.checks:
             case = ElementTree.SubElement(
                 suite, "testcase", classname="tmac.validate", name=check.name, time=f"{check.seconds:.3f}"
             )
             if check.kind:
-                message = _printable(f"{check.cause}. {check.fix}.")
+                message = printable(f"{check.cause}. {check.fix}.")
                 ElementTree.SubElement(case, "failure", type=check.kind, message=message).text = message
         for name in skipped:
             case = ElementTree.SubElement(suite, "testcase", classname="tmac.validate", name=name)
             ElementTree.SubElement(case, "skipped", message="an earlier check failed")
-        ElementTree.SubElement(suite, "system-out").text = _printable(self.log[-65536:])
+        ElementTree.SubElement(suite, "system-out").text = printable(self.log[-65536:])
         return ElementTree.tostring(suite, encoding="unicode") + "\n"
 
     def save(self) -> None:

@@ -17,8 +17,11 @@ class Settings:
     kcfg: Path | None = None
     threads: int | None = None
     timeout: float = 600
-    llama_cli: Path | None = None
-    llama_args: Sequence[str] = ()
+    runner: str = "llama"
+    program: Path | None = None
+    arguments: Sequence[str] = ()
+    expect_backend: str | None = None
+    soc: str | None = None
     lib_dirs: Sequence[Path] = ()
     llama_src: Path | None = None
     output: Path | None = None

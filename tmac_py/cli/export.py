@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import click
+
+from tmac_py.cli import options
+from tmac_py.errors import InputError
+from tmac_py.packing.options import PackOptions
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", type=options.FILE, required=True, metavar="OUT.gguf", help="The file to write.")
+@click.option("--exact", is_flag=True, help="Take a larger type rather than round the scales beyond float16.")
+@options.pack_options
+@options.kcfg
+@options.as_json
+def export(model: str, output: Path, exact: bool, packing: PackOptions, kcfg: Path | None, as_json: bool) -> None:
+    """Write a GGUF for stock llama.cpp, in the smallest types that keep the codes."""
+    from tmac_py import files
+    from tmac_py.export.export import export as write
+    from tmac_py.intn.kcfg import Kcfg
+    from tmac_py.packing.resolve import packed_model
+
+    files.check_writable(output)
+    if output.exists() and Path(model).exists() and output.samefile(model):
+        raise InputError(f"{output} is the model itself", "Choose another name for the output")
+    errors: dict[str, list[float]] = {}
+    for choice in write(packed_model(model, Kcfg.chosen(kcfg), packing), output, exact).values():
+        errors.setdefault(choice.kind.name, []).append(choice.nmse)
+    size = output.stat().st_size
+    if as_json:
+        types = [{"type": name, "tensors": len(found), "max_nmse": max(found)} for name, found in errors.items()]
+        options.print_json({"model": str(output), "bytes": size, "types": types})
+        return
+    rows = [
+        [name, len(found), "weights to float16" if name == "F16" else "scales only", f"{max(found):.1e}"]
+        for name, found in errors.items()
+    ]
+    options.print_table(["type", "tensors", "rounding left", "largest NMSE"], rows)
+    click.echo(f"Wrote {output} ({size / 2**20:.1f} MiB)")

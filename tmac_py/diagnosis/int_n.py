@@ -1,0 +1,124 @@
+"""How an INT_N file and its kcfg disagree, with each other and with what T-MAC's runtime takes on trust."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from tmac_py.diagnosis.findings import Finding, finding
+from tmac_py.errors import InputError
+from tmac_py.intn.container import Container, TensorInfo, read_container
+from tmac_py.intn.kcfg import THREAD_TAGS, Kcfg
+from tmac_py.intn.layout import PREFERRED_BM, Layout
+from tmac_py.intn.model_file import ModelFile, check_extents, describes_itself, int_n_bits, open_model
+from tmac_py.intn.tensor import read_map, unpack_layout
+from tmac_py.weights import Array
+
+_OWN_KCFG = "Use the kcfg that the model was packed with"
+_DIALECTS = {
+    "T-MAC before September 2024": lambda types, file_type: file_type == 32 and types & {31, 32, 33},
+    "nctu6's merge of T-MAC": lambda types, _: types & {130, 131, 132, 133},
+    "BitNet's fork": lambda types, file_type: file_type in (39, 40) and types & {36, 37, 38, 39},
+}
+_CLEARLY_BETTER = 0.15  # in correlation
+
+
+def check_kcfg(kcfg: Kcfg) -> Iterator[Finding]:
+    """What only T-MAC's runtime stumbles over. tmac's reader has already refused the rest."""
+    for name, layout in kcfg.sections_of_layouts().items():
+        section, where = kcfg.sections[name], f"[{name}] of {kcfg.origin}"
+        if int(re.findall(r"\d+", name)[0]) not in THREAD_TAGS:
+            yield finding("kcfg", kcfg.origin, f"T-MAC's runtime never looks for {where}", "Name it with t1")
+        if "n_tile_num" not in section:
+            yield finding("kcfg", kcfg.origin, f"{where} lacks n_tile_num, so T-MAC's runtime dies", _OWN_KCFG)
+        least = layout.spec.cols // (4 * layout.kfactor) if layout.spec.group_size else 1
+        if not ((size := section.get("lut_scales_size", "0")).isdecimal() and int(size[:9]) >= least):
+            summary = f"lut_scales_size in {where} is under {least}, so T-MAC's tables would overlap and give garbage"
+            yield finding("kcfg", kcfg.origin, summary, _OWN_KCFG)
+    layouts = kcfg.layouts()
+    for a, b in ((a, b) for a, b in product(layouts, layouts) if a < b and a.spec.cols == b.spec.cols):
+        if (a.bm, a.spec.bits) == (b.bm, b.spec.bits) and a.kfactor != b.kfactor:
+            summary = f"{a.spec} and {b.spec} share bm but not kfactor, and T-MAC generates one kernel for both"
+            yield finding(
+                "kcfg", kcfg.origin, summary, "Give them the same kfactor and pack again, or use `tmac build`"
+            )
+        if a.spec.rows * a.spec.bits == b.spec.rows * b.spec.bits and (a.bm, a.kfactor) != (b.bm, b.kfactor):
+            summary = f"T-MAC's converter cannot tell {a.spec} from {b.spec}, and may take the wrong tiling"
+            yield finding("kcfg", kcfg.origin, summary, "Pack with `tmac pack --kcfg`", "inferred", is_fatal=False)
+
+
+def _levels(packed: Array, layout: Layout) -> tuple[Array, Array]:
+    """Each group's mean code and its zero point, which go together in trained weights."""
+    codes, scales, zeros = unpack_layout(packed, layout)
+    means = codes.reshape(layout.spec.rows, layout.spec.groups, -1).mean(axis=-1, dtype=np.float32)
+    with np.errstate(all="ignore"):
+        points = 2 ** (layout.spec.bits - 1) + (np.zeros_like(means) if zeros is None else zeros / scales)
+    return means.ravel(), np.nan_to_num(points, posinf=0, neginf=0).clip(-16, 32).ravel()
+
+
+def _agreement(packed: Array, layout: Layout) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.corrcoef(*_levels(packed, layout))[0, 1]))
+
+
+def _check_weights(model: ModelFile, info: TensorInfo) -> Iterator[Finding]:
+    layout, packed = model.layouts[info.name], model.read(info)
+    if layout.spec.zeros and layout.spec.float_count >= 512 and not describes_itself(model.container):
+        scores = {layout: _agreement(packed, layout)}
+        for bm, kfactor in product(PREFERRED_BM, (8, 16)):
+            with suppress(InputError):
+                scores[Layout(layout.spec, bm, kfactor)] = _agreement(packed, Layout(layout.spec, bm, kfactor))
+        best = max(scores, key=scores.__getitem__)
+        if scores[best] > max(0.4, scores[layout] + _CLEARLY_BETTER):
+            summary = (
+                f"{info.name} was packed with bm {best.bm} and kfactor {best.kfactor}, not the kcfg's {layout.bm} and "
+                f"{layout.kfactor}: its codes follow its zero points that way (r = {scores[best]:.2f}) and not this "
+                f"({scores[layout]:.2f})"
+            )
+            yield finding("kcfg", model.path, summary, f"{_OWN_KCFG}, from before any retuning", "inferred")
+            return
+    means, points = _levels(packed, layout)
+    if len(means) >= 256 and abs(abs(float((means - points).mean())) - 1) < 0.25:
+        summary = f"The weights of {info.name} lie a whole step off centre, as if read by the wrong GPTQ version"
+        yield finding("zero-points", model.path, summary, "Pack the checkpoint again with `tmac pack`", "inferred")
+
+
+def _check_floats(model: ModelFile, info: TensorInfo) -> None:
+    layout = model.layouts[info.name]
+    tail = np.fromfile(
+        model.path, np.uint8, layout.nbytes - layout.spec.code_bytes, offset=info.offset + layout.spec.code_bytes
+    )
+    if not np.isfinite(tail.view("<f4")[: layout.spec.float_count]).all():
+        raise InputError(f"Some scales of {info.name} are infinite or NaN", "Copy the file again, or pack it again")
+    if layout.inputs:
+        read_map(tail, layout)
+
+
+def _dialect(container: Container) -> str | None:
+    types, file_type = {info.type_id for info in container.tensors}, container.get("general.file_type")
+    return next((name for name, fits in _DIALECTS.items() if fits(types, file_type)), None)
+
+
+def check_gguf(path: Path, kcfg: Kcfg | None) -> tuple[list[Finding], ModelFile | None]:
+    """The findings, and the model if it could be opened."""
+    try:
+        container = read_container(path)
+        if dialect := _dialect(container):
+            summary = f"{path} has the tensor types of {dialect}, which other runtimes refuse or misread"
+            return [finding("foreign-model", path, summary, "Use that runtime, or `tmac pack` its checkpoint")], None
+        if not any(int_n_bits(container, info) for info in container.tensors):
+            check_extents(ModelFile(container, {}), None)
+            return [], ModelFile(container, {})
+        model = open_model(path, kcfg)
+        tensors = [info for info in container.tensors if info.name in model.layouts]
+        for info in tensors:
+            _check_floats(model, info)
+        if kcfg and not any(layout.inputs for layout in model.layouts.values()):
+            kcfg.check_tiling(x for x in model.layouts.values() if x.spec in [y.spec for y in kcfg.layouts()])
+    except InputError as error:
+        return [Finding.of_error(error, path, "model")], None
+    one_of_each = {model.layouts[info.name]: info for info in tensors}.values()
+    return list({x.kind: x for info in one_of_each for x in _check_weights(model, info)}.values()), model

@@ -1,0 +1,115 @@
+"""Applies rules.toml to a log."""
+
+import functools
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from tmac_py.devices.process import Outcome
+from tmac_py.diagnosis.findings import Cause, Finding
+from tmac_py.diagnosis.scan import REPEATS, Hit, Scanner
+from tmac_py.errors import Fault, cause_and_fix, kind_of_cause
+from tmac_py.resources import read_toml
+
+_RULES, _QNN = (read_toml(Path(__file__).with_name(f"{name}.toml")) for name in ("rules", "qnn"))
+_STAGES = ("error", "death", "symptom", "unknown")
+_BUFFERS = r"(\S+) +(?:(model|KV|compute|output|RS) )?buffer size *= *([\d.]+)"
+_SIGNALS = {
+    "SIGILL": (4, "[Ii]llegal (?:hardware )?instruction|ILL_ILLOPC"),
+    "SIGABRT": (6, r"\bAborted\b"),
+    "SIGBUS": (7, "[Bb]us error"),
+    "SIGFPE": (8, "Floating point exception"),
+    "SIGKILL": (9, r"(?:^|\.|\d +)Killed(?:$|  |: 9)"),
+    "SIGSEGV": (11, "[Ss]egmentation fault"),
+}
+_STATUS = r"(?i:status|exit(?:ed)?(?: with)?(?: code)?|return code)[ :=]+"
+_MACROS = _RULES["marks"] | {
+    name: rf"(?:\b{name}\b|{words}|{_STATUS}{128 + number}\b)" for name, (number, words) in _SIGNALS.items()
+}
+
+
+def _expanded(rule: dict[str, Any]) -> str:
+    pattern = rule["pattern"]
+    return pattern if pattern == REPEATS else re.sub(r"\{([A-Za-z]\w+)\}", lambda name: _MACROS[name[1]], pattern)
+
+
+@functools.cache
+def _scanner() -> Scanner:
+    wanted = dict.fromkeys([*_RULES["marks"].values(), *map(_expanded, _RULES["rule"])], 1)
+    return Scanner(wanted | {_BUFFERS: 64, _RULES["marks"]["command"]: 16}, _RULES["harmless"])
+
+
+def _qnn_error(part: str, number: str) -> tuple[str, str, list[list[str]]]:
+    code, is_later = int(number, 16 if number.startswith("0x") else 10) & 0xFFFF, int(part or 0) > 0
+    area, name = _QNN["ranges"].get(str(code // 1000 * 1000)), _QNN["names"].get(str(code))
+    summary = f"QNN error {code}" + (f" (QNN_{area}_ERROR_{name})" if name else f" (a {area} error)" if area else "")
+    summary += f" while loading part {int(part) + 1} of the model" if part else ""
+    return f"qnn-{code}", summary, _QNN["causes"]["later"] * is_later + _QNN["causes"].get(str(code), [])
+
+
+def _finding(rule: dict[str, Any], hit: Hit, source: str, program: str) -> Finding:
+    kind, causes = rule["kind"], rule["causes"]
+    signal = next((name for name in _SIGNALS if re.search(_MACROS[name], hit.text)), "a signal")
+    summary = rule["summary"].format(*hit.groups, program=program, signal=signal)
+    if kind == "qnn":
+        kind, summary, causes = _qnn_error(*hit.groups)
+    elif kind == "own":
+        summary, fix = cause_and_fix(summary)
+        kind, causes = kind_of_cause(summary, "model"), [["confirmed", "", fix]]
+    return Finding(
+        kind=kind,
+        summary=summary,
+        causes=tuple(Cause(*cause) for cause in causes),
+        source=source,
+        line=hit.line,
+        evidence=hit.text if len(hit.text) <= 300 else f"{hit.text[:150]} ... {hit.text[-145:]}",
+        is_fatal=rule["stage"] != "aside",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    source: str
+    hits: dict[str, list[Hit]]
+
+    def marked(self, mark: str) -> list[Hit]:
+        return self.hits[_RULES["marks"][mark]]
+
+    @property
+    def buffers(self) -> list[Hit]:
+        """llama.cpp's: the groups are the device, perhaps the purpose, and the MiB."""
+        return self.hits[_BUFFERS]
+
+    def findings(self, program: str = "The program") -> list[Finding]:
+        """The first real error, if any, and then the separate problems."""
+        matched = [
+            (rule, self.hits[_expanded(rule)][0])
+            for rule in _RULES["rule"]
+            if self.hits[_expanded(rule)]
+            and all(map(self.marked, rule.get("needs", ())))
+            and not any(map(self.marked, rule.get("unless", ())))
+        ]
+        faults = [(rule, hit) for rule, hit in matched if rule["stage"] != "aside"]
+        first = sorted(faults, key=lambda pair: (_STAGES.index(pair[0]["stage"]), pair[1].line))[:1]
+        asides = [(rule, hit) for rule, hit in matched if rule["stage"] == "aside"]
+        return [_finding(rule, hit, self.source, program) for rule, hit in first + asides]
+
+
+def read_log(stream: IO[bytes], source: str) -> Log:
+    return Log(source, _scanner().scan(stream))
+
+
+def log_of(outcome: Outcome, with_stdout: bool) -> Log:
+    """A model's own text may say anything, so stdout is only for programs that write their errors there."""
+    return read_log(io.BytesIO(b"\n".join([outcome.stderr, outcome.stdout * with_stdout, outcome.ending.encode()])), "")
+
+
+def diagnose(outcome: Outcome, program: str) -> Fault:
+    """For a run that is known to have failed, whatever its status."""
+    for with_stdout in (bool(outcome.stop), True):
+        found = [finding for finding in log_of(outcome, with_stdout).findings(program) if finding.is_fatal]
+        if found and (found[0].causes or with_stdout):
+            return found[0].as_fault()
+    return Fault("unknown", f"{program} ended with no result ({outcome.ending.strip('- ')})", "Read the log")

@@ -1,0 +1,88 @@
+"""Writes a GGUF that stock llama.cpp runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from tmac_py import reference
+from tmac_py.errors import InputError
+from tmac_py.export.fitting import STOCK_TYPES, Fit, StockType, fit
+from tmac_py.intn.container import PendingTensor, TensorInfo, stock_tensor
+from tmac_py.intn.dequantized import write_stock
+from tmac_py.intn.model_file import ACTIVATION_KEY, ModelFile
+from tmac_py.intn.tensor import dequantize, read_map, unpack_layout
+from tmac_py.progress import bar
+from tmac_py.weights import QuantizedWeight
+
+_EXACT = 1e-6  # leaves room only for float16's rounding
+_MAX_NMSE = {1: 2e-3, 2: 2e-3, 3: 1e-3, 4: 5e-4, 8: _EXACT}  # up to 4 bits, under 5% of the error of quantizing
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    stock: StockType | None
+    """None is float16, for groups that no block type can keep."""
+    nmse: float
+
+    @property
+    def kind(self) -> GGMLQuantizationType:
+        return self.stock.kind if self.stock else GGMLQuantizationType.F16
+
+
+def _weight(model: ModelFile, info: TensorInfo) -> QuantizedWeight | None:
+    """None if its groups are scattered."""
+    layout, packed = model.layouts[info.name], model.read(info)
+    codes, scales, zeros = unpack_layout(packed, layout)
+    scales = np.broadcast_to(scales, (layout.spec.rows, layout.spec.groups))
+    with np.errstate(all="ignore"):  # a group without a scale is a constant, which only a minimum can hold
+        scales = np.where(scales == 0, np.float32(1e-20), scales)
+        points = 2 ** (layout.spec.bits - 1) + (np.zeros_like(scales) if zeros is None else zeros / scales)
+    if not layout.inputs:
+        return QuantizedWeight(codes, scales, points, layout.spec.bits)
+    if not np.array_equal(read_map(packed, layout), np.tile(np.arange(layout.inputs), 2)):
+        return None
+    (high, low), (high_points, low_points) = np.hsplit(codes, 2), np.hsplit(points, 2)
+    return QuantizedWeight(high << 4 | low, np.hsplit(scales, 2)[1], 16 * high_points + low_points, 8)
+
+
+def _as_float16(model: ModelFile, info: TensorInfo) -> Fit:
+    exact = dequantize(model.read(info), model.layouts[info.name])
+    with np.errstate(over="ignore"):
+        halves = exact.astype(np.float16)
+    if not np.isfinite(halves).all():
+        raise InputError(f"{info.name} has weights that are NaN or too large for float16", "Pack the model again")
+    return Fit(lambda: halves, reference.nmse(halves[:256], exact[:256]))
+
+
+def _choose(model: ModelFile, info: TensorInfo, is_exact: bool) -> Choice:
+    if weight := _weight(model, info):
+        limit = _EXACT if is_exact else _MAX_NMSE[weight.bits]
+        for stock in STOCK_TYPES:
+            if (found := fit(weight, stock)) and found.nmse <= limit:
+                return Choice(stock, found.nmse)
+    return Choice(None, _as_float16(model, info).nmse)
+
+
+def export(model: ModelFile, output: Path, is_exact: bool) -> dict[str, Choice]:
+    """The header needs every type first, so each tensor is fitted once to choose and once to write."""
+    if ACTIVATION_KEY in model.container.metadata:
+        raise InputError(
+            "Stock llama.cpp would run this BitNet with SiLU in place of its squared ReLU", "Run it with `tmac run`"
+        )
+    choices = {}
+    with bar("Choosing types", len(model.layouts), unit="tensor") as progress:
+        for info in (info for info in model.container.tensors if info.name in model.layouts):
+            choices[info.name] = _choose(model, info, is_exact)
+            progress.update()
+
+    def pending(info: TensorInfo) -> PendingTensor:
+        def fitted() -> Fit:
+            weight, stock = _weight(model, info), choices[info.name].stock
+            return (fit(weight, stock) if weight and stock else None) or _as_float16(model, info)
+
+        return stock_tensor(info.name, info.shape, choices[info.name].kind, lambda: [fitted().encode()])
+
+    write_stock(model, output, pending, "Exporting")
+    return choices

@@ -1,0 +1,110 @@
+"""Fits a matrix of codes into a stock type, where W = scale * level - minimum, and says how far off that is."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
+from tmac_py.export import blocks
+from tmac_py.weights import Array, QuantizedWeight
+
+_WHOLE = 0.02  # a zero point this near a whole number was one, before INT_N's float16 rounding
+
+
+@dataclass(frozen=True, slots=True)
+class StockType:
+    kind: GGMLQuantizationType
+    encode: Callable[..., Array]
+    top: int
+    """The highest level."""
+    centre: float | None
+    """The level that means 0, if the type has no minimum of its own."""
+    sub_block: int = 0
+    sub_top: int = 0
+    """A K type's blocks have sub-blocks, whose scales and minimums are whole multiples, up to this, of the block's."""
+
+
+STOCK_TYPES = (  # smallest first
+    StockType(GGMLQuantizationType.Q1_0, blocks.q1_0, 1, 0.5),
+    StockType(GGMLQuantizationType.TQ1_0, blocks.tq1_0, 2, 1),
+    StockType(GGMLQuantizationType.Q2_K, blocks.q2_k, 3, None, 16, 15),
+    StockType(GGMLQuantizationType.Q3_K, blocks.q3_k, 7, 4, 16, 31),
+    StockType(GGMLQuantizationType.Q4_0, blocks.q4_0, 15, 8),
+    StockType(GGMLQuantizationType.Q4_K, blocks.q4_k, 15, None, 32, 63),
+    StockType(GGMLQuantizationType.Q4_1, blocks.q4_1, 15, None),
+    StockType(GGMLQuantizationType.Q8_0, blocks.q8_0, 255, 128),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    encode: Callable[[], Array]
+    nmse: float
+
+
+def _half(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float16).astype(np.float32)
+
+
+def _multiples(values: Array, top: int) -> tuple[Array, Array]:
+    """[block, value] ~ d[block] * whole numbers of at most `top`. With few values, a lower top often fits better."""
+    peak = np.maximum(np.abs(values).max(axis=1, keepdims=True), np.float32(1e-30))
+    best_d, best_error = peak, np.full_like(peak, np.inf)
+    for steps in range(top, max(top // 2, top - 16), -1):
+        whole = np.rint(values / peak * steps)
+        d = _half((values * whole).sum(1, keepdims=True) / np.maximum((whole * whole).sum(1, keepdims=True), 1))
+        error = np.square((values - d * whole) / peak).sum(axis=1, keepdims=True)
+        best_d, best_error = np.where(error < best_error, d, best_d), np.fmin(error, best_error)
+    return best_d, np.rint(values / np.where(best_d > 0, best_d, 1)).clip(-top, top).astype(np.int16)
+
+
+def fit(weight: QuantizedWeight, stock: StockType) -> Fit | None:
+    """None if the type cannot keep the codes."""
+    block, rows = GGML_QUANT_SIZES[stock.kind][0], weight.shape[0]
+    run = math.gcd(weight.group_size, block)  # columns that share all their factors
+    if weight.shape[1] % block or run % (stock.sub_block or block):
+        return None
+    scales, points = (
+        np.repeat(x.astype(np.float32), weight.group_size // run, 1) for x in (weight.scales, weight.zero_points)
+    )
+    scales, points, codes = (
+        scales.reshape(-1, block // run),
+        points.reshape(-1, block // run),
+        weight.codes.reshape(-1, block // run, run),
+    )
+    if stock.centre is None:  # a K type's scales are unsigned, so a negative one turns its codes around
+        shift, signs = np.where(scales < 0, 2**weight.bits - 1, 0), np.where(scales < 0, -1, 1)
+    else:
+        shift, signs = np.rint(stock.centre - points), np.ones(scales.shape)
+        if np.abs(stock.centre - points - shift).max() > _WHOLE * max(1, 2**weight.bits / 16):
+            return None
+    ends = [signs * codes.min(axis=-1) + shift, signs * codes.max(axis=-1) + shift]
+    if np.min(ends) < 0 or np.max(ends) > stock.top:
+        return None
+    levels = codes * signs.astype(np.int8).view(np.uint8)[..., None] + (shift % 256).astype(np.uint8)[..., None]
+    wanted_scales, wanted_mins = scales * signs.astype(np.float32), scales * (points + signs * shift).astype(np.float32)
+    mean = levels.mean(axis=-1, dtype=np.float32)
+    variance = np.einsum("...k,...k", levels, levels, dtype=np.float32) / run - mean * mean
+
+    def stored(values: Array) -> tuple[Array, list[Array]]:
+        if not stock.sub_block:
+            return _half(values), [_half(values)]
+        d, whole = _multiples(values, stock.sub_top)
+        return d * whole, [d, np.repeat(whole, run // stock.sub_block, axis=1)]
+
+    got_scales, factors = stored(wanted_scales)
+    got_mins = got_scales * (stock.centre or 0)
+    if stock.centre is None:  # the minimum makes up for its scale's error at the mean level
+        mins = wanted_mins + (got_scales - wanted_scales) * mean
+        got_mins, more = stored(np.maximum(mins, 0) if stock.sub_block else mins)
+        factors += more
+
+    def energy(scale: Array, minimum: Array) -> float:
+        return float((scale * scale * variance + np.square(scale * mean - minimum)).sum(dtype=np.float64))
+
+    noise = energy(got_scales - wanted_scales, got_mins - wanted_mins)
+    nmse = noise / max(energy(wanted_scales, wanted_mins), 1e-300)
+    return Fit(lambda: stock.encode(levels.reshape(-1, block), *factors).reshape(rows, -1), nmse)

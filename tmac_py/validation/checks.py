@@ -1,0 +1,40 @@
+"""What the checks of every runner share."""
+
+from abc import ABC, abstractmethod
+
+from tmac_py.devices.process import Outcome
+from tmac_py.devices.select import open_device
+from tmac_py.errors import Fault
+from tmac_py.validation.report import Report
+from tmac_py.validation.settings import Settings
+
+_RUNTIME_BYTES = 64 << 20
+
+
+class Checks(ABC):
+    """Each check is the method of its name. It returns its evidence, or raises its fault."""
+
+    def __init__(self, settings: Settings, report: Report) -> None:
+        self.settings, self.report = settings, report
+
+    def keep(self, command: str, outcome: Outcome) -> None:
+        self.report.log += f"$ {command}\n--- stderr\n{outcome.log}\n--- stdout\n{outcome.text}\n{outcome.ending}\n"
+
+    def device(self) -> str:
+        self.target = open_device(self.settings.device)
+        self.described = self.target.description
+        self.report.device, self.report.emulated = self.target.name, self.described.is_emulated
+        clusters = " + ".join(f"{len(cluster.cpus)} {cluster.name}" for cluster in self.described.cpu.clusters)
+        return f"{self.described.model}: {clusters}; {self.described.isa.name} kernels"
+
+    @abstractmethod
+    def model_bytes(self) -> int: ...
+
+    def memory(self) -> str:
+        needed, available = self.model_bytes() + _RUNTIME_BYTES, self.target.describe().available_memory
+        if available is not None and needed > available:
+            cause = (
+                f"The model needs {needed >> 20} MiB of memory, and {self.target.name} has {available >> 20} available"
+            )
+            raise Fault("low-memory", cause, "Close other apps, or use a smaller model")
+        return f"needs {needed >> 20} MiB of {'an unknown amount' if available is None else available >> 20}"
