@@ -36,8 +36,8 @@ def cycles(isa, format, schedule):
 
 def choose(pool, isa, format, phase):
     """The big core decides the method, because all the cores of a chip must share it."""
-    # These only add instructions, which can pay on a real core but never in a model.
-    schedules = [x for x in code_variants(isa, format, phase) if not (x.has("mask") or x.has("select"))]
+    # What these gain or lose on a real core does not show in a model.
+    schedules = [x for x in code_variants(isa, format, phase) if not any(map(x.has, ("mask", "select", "bare")))]
     costs = dict(zip(schedules, pool.map(functools.partial(cycles, isa, format), schedules), strict=True))
     usual, chosen = min(costs, key=lambda schedule: costs[schedule][MODELS[isa][0]]), {}
     for model in MODELS[isa]:

@@ -12,7 +12,7 @@ typedef void tmac_prepare_fn(const float *x, const float *next_x, uint8_t *out, 
 /* Computes `passes` times `rows` results for each token. Strides count bytes, but y's counts floats. A table kernel
  * takes exactly its own number of tokens. A direct one takes a batch, prepared up to a multiple of that number. */
 typedef void tmac_product_fn(const uint8_t *weights, const uint8_t *inputs, float *y, int64_t passes, int64_t groups,
-                             int64_t group_cols, int64_t tokens, int64_t tile_stride, int64_t token_stride,
+                             int64_t group_cols, int64_t tokens, int64_t tile_bytes, int64_t token_stride,
                              int64_t y_stride, int64_t prefetch_bytes);
 
 typedef struct {

@@ -45,10 +45,13 @@ def bench_program(device: Device, kernels: Iterable[Kernel]) -> Path:
 
     def make(folder: Path) -> None:
         includes = [f"-I{path}" for path in (objects.RUNTIME, KERNELS / "programs", llama_source() / "ggml/include")]
-        inputs = [*_SOURCES.glob("*.c"), *objects.kernel_objects(isa, linked, folder)]
+        target = toolchain.static_target(isa.arch)
+        for source in _SOURCES.glob("*.c"):
+            toolchain.run_cc(target, _best_cpu(device), [*includes, "-c", source, "-o", f"{source.stem}.o"], folder)
+        inputs = [*folder.glob("*.o"), *objects.kernel_objects(isa, linked, folder)]
         inputs += [*objects.runtime_objects(isa, for_program=True), *(ggml / f"lib{name}.a" for name in _LIBRARIES)]
-        arguments: list[str | Path] = [*includes, *inputs, "-lc++", "-s", "-o", "tmac-bench"]
-        toolchain.run_cc(toolchain.static_target(isa.arch), _best_cpu(device), arguments, folder)
+        # With llama.cpp's flags, for which zig has already built its C++ library.
+        toolchain.run_zig(["c++", "-target", target, "-O3", "-g0", "-s", *inputs, "-o", "tmac-bench"], folder)
 
     sources = objects.sources_digest(), programs.sources_digest(), cache.digest_contents(_SOURCES.iterdir())
     return cache.entry(f"programs/bench-{isa.name}-{cache.digest(linked, ggml.name, sources)}", make) / "tmac-bench"

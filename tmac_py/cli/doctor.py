@@ -18,7 +18,7 @@ def _lines(found: "Finding") -> list[str]:
         lines.append(f"  evidence: {found.source}:{found.line}: {found.evidence}")
     for rank, cause in enumerate(found.causes, 1):
         number = f" {rank}" * (len(found.causes) > 1)
-        lines.append(f"  cause{number} ({cause.certainty}): {cause.text}." if cause.text else f"  ({cause.certainty})")
+        lines.append(f"  cause{number} ({cause.certainty}): {cause.text or 'as above'}.")
         lines.append(f"    fix: {cause.fix}.")
     return lines + ["  cause: unknown. No rule explains it; read the log around this line."] * (not found.causes)
 

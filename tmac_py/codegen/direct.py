@@ -55,7 +55,7 @@ class DirectProduct(Frame):
 
     def _unpack(self, start: Expr) -> None:
         """Two chunks at a time: regrouped by plane, their code bytes fill a lane."""
-        isa, bits, at_once = self.isa, self.format.bits, self.dots.steps_at_once
+        isa, bits = self.isa, self.format.bits
         count, word = 2 * isa.lanes, f"uint{8 * isa.quads}x{2 * isa.lanes}"
         with ir.repeat(self.rolled(self.format.group_cols // (2 * isa.chunk_cols))) as index:
             planes = {}
@@ -68,8 +68,8 @@ class DirectProduct(Frame):
                     slot = (vector % 2, plane + side) if plane + 1 < bits else (side, plane)
                     planes[slot] = ir.let(ir.view(ir.pick(chunks, order), self.dots.bytes))
             halves = [_codes_of_planes([planes[half, plane] for plane in range(bits)]) for half in HALVES]
-            for step in range(0, 8, at_once):
-                vectors = [halves[half][step + more] for more, half in product(range(at_once), HALVES)]
+            for step in range(0, 8, 2):
+                vectors = [halves[half][step + more] for more, half in product((0, 1), HALVES)]
                 for within, vector in enumerate(self.dots.arrange([ir.view(v, self.dots.bytes) for v in vectors])):
                     self.unpacked[16 * index + 2 * step + within] = vector
 
@@ -83,19 +83,30 @@ class DirectProduct(Frame):
 
     def _block(self, records: list[Expr], group: Expr, block: Expr) -> list[list[Expr]]:
         """[pair][cell]"""
-        sums, at_once = [[self.dots.empty() for _ in CELLS] for _ in records], self.dots.steps_at_once
+        firsts = [[self.dots.empty() for _ in CELLS] for _ in records]
         if self.is_biased:
             words = [self._by_token(record + self.layout.bias(group, block)) for record in records]
-            sums = [[ir.view(ir.pick([word], range(8)), "uint16x16") for word in cells] for cells in words]
-        for step in range(0, self.block_steps, at_once):
-            codes = [ir.let(self.unpacked[2 * (block * self.block_steps + step) + i]) for i in range(2 * at_once)]
-            for pair, record in enumerate(records):
-                offset = record + self.layout.codes(group, block)
-                sums[pair] = list(map(ir.let, self.dots.multiply(sums[pair], codes, self.inputs, offset, step)))
-        return sums
+            firsts = [[ir.view(ir.pick([word], range(8)), "uint16x16") for word in cells] for cells in words]
+        sums, count = [list(map(Register, cells)) for cells in firsts], self.block_steps // 2
+
+        def add_steps(index: ir.Index) -> None:
+            codes = [ir.let(self.unpacked[4 * (block * count + index) + i]) for i in range(4)]
+            for record, cells in zip(records, sums, strict=True):
+                offset = record + self.layout.codes(group, block) + 16 * index
+                more = self.dots.multiply([cell.get() for cell in cells], codes, self.inputs, offset)
+                for cell, value in zip(cells, more, strict=True):
+                    cell.set(value)
+
+        if self.dots.is_rolled:
+            with ir.repeat(self.rolled(count)) as index:
+                add_steps(index)
+        else:
+            for index in range(count):
+                add_steps(index)
+        return [[cell.get() for cell in cells] for cells in sums]
 
     def add_group(self, start: Expr, group: Expr) -> None:
-        self.prefetch(self.ahead_of(start), self.group_bytes)
+        self.prefetch(start, self.group_bytes)
         self._unpack(start)
         factors = [self._by_row(start + self.code_bytes, i, "float16") for i in range(self.format.float_count)]
         # Without zeros the offset is -scale / 2, and is not stored.

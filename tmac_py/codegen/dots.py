@@ -19,7 +19,8 @@ CELLS = range(4)
 class Dots(ABC):
     copies = 1
     """How often each step's activations are stored in a row, to suit a broadcasting load."""
-    steps_at_once = 1
+    is_rolled = False
+    """With few registers, LLVM spills unless a block's steps are a loop."""
     is_narrow = False
     """Its sums have 16 bits, which 4-bit codes fit only if they count from -8."""
 
@@ -34,15 +35,15 @@ class Dots(ABC):
         return [(half * self.isa.lanes + lane, token) for lane in range(self.isa.lanes)]
 
     def arrange(self, vectors: list[Expr]) -> list[Expr]:
-        """The vectors of `steps_at_once` steps, as `multiply` wants them."""
+        """The four vectors of two steps, as `multiply` wants them."""
         return vectors
 
     @abstractmethod
     def empty(self) -> Expr: ...
 
     @abstractmethod
-    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index, step: int) -> list[Expr]:
-        """Adds to each cell. `offset` is that of the block, which has eight bytes for each token in turn."""
+    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index) -> list[Expr]:
+        """Adds two steps to each cell. Their activations lie at `offset`, eight bytes for each token."""
 
     @abstractmethod
     def as_floats(self, sums: Expr) -> Expr: ...
@@ -50,29 +51,29 @@ class Dots(ABC):
 
 class Avx2Dots(Dots):
     copies = 2  # broadcasting four bytes is a plain load, and two bytes a shuffle as well
-    is_narrow = True
+    is_narrow = is_rolled = True
 
     def empty(self) -> Expr:
         return ir.constant(0, "uint16x16")
 
-    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index, step: int) -> list[Expr]:
-        at = offset + step // 2 * 16 + step % 2 * 4
-        tokens = [ir.let(ir.view(ir.splat(inputs.load(at + 8 * token, "int32"), 8), self.bytes)) for token in (0, 1)]
-        found = [ir.intrinsic("int16x16", "x86.avx2.pmadd.ub.sw", *pair) for pair in product(codes, tokens)]
-        return [total + ir.view(more, "uint16x16") for total, more in zip(sums, found, strict=True)]
+    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index) -> list[Expr]:
+        for step in (0, 1):
+            words = [inputs.load(offset + 8 * token + 4 * step, "int32") for token in (0, 1)]
+            pairs = product(codes[2 * step :][:2], [ir.let(ir.view(ir.splat(word, 8), self.bytes)) for word in words])
+            found = [ir.intrinsic("int16x16", "x86.avx2.pmadd.ub.sw", *pair) for pair in pairs]
+            sums = [ir.let(total + ir.view(more, "uint16x16")) for total, more in zip(sums, found, strict=True)]
+        return sums
 
     def as_floats(self, sums: Expr) -> Expr:
         return ir.cast(ir.view(sums, "int16x16"), self.floats)
 
 
 class NeonDots(Dots):
-    steps_at_once = 2
-
     def empty(self) -> Expr:
         return ir.view(ir.constant(ir.ROUNDER, self.floats), "int32x4")
 
-    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index, step: int) -> list[Expr]:
-        words, sums = inputs.load(offset + 8 * step, "int32x4"), list(sums)
+    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index) -> list[Expr]:
+        words, sums = inputs.load(offset, "int32x4"), list(sums)
         for within, (cell, (half, token)) in product((0, 1), enumerate(product(HALVES, (0, 1)))):
             x = ir.view(ir.pick([words], [2 * token + within] * 4), self.bytes)
             sums[cell] = ir.let(ir.intrinsic("int32x4", "aarch64.neon.sdot", sums[cell], codes[2 * within + half], x))
@@ -93,8 +94,8 @@ class NeonMatrixDots(NeonDots):
         row_pairs = [ir.pick(words[half::2], [row, 4 + row, row + 1, 5 + row]) for half in HALVES for row in (0, 2)]
         return [ir.view(pair, self.bytes) for pair in row_pairs]
 
-    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index, step: int) -> list[Expr]:
-        x = inputs.load(offset + 8 * step, self.bytes)
+    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index) -> list[Expr]:
+        x = inputs.load(offset, self.bytes)
         return [ir.intrinsic("int32x4", "aarch64.neon.smmla", sums[cell], codes[cell], x) for cell in CELLS]
 
 

@@ -30,23 +30,26 @@ class Frame(ABC):
         self.passes, self.groups, self._group_cols, self.token_count = (
             ir.int_argument(name) for name in ("passes", "groups", "group_cols", "tokens")
         )
-        self.tile_stride, self.token_stride, self.y_stride, self._prefetch_bytes = (
-            ir.int_argument(name) for name in ("tile_stride", "token_stride", "y_stride", "prefetch_bytes")
+        self._tile_bytes, self.token_stride, self.y_stride, self._prefetch_bytes = (
+            ir.int_argument(name) for name in ("tile_bytes", "token_stride", "y_stride", "prefetch_bytes")
         )
         self.weights, self.inputs, self.y = map(Memory.at, pointers)
         self.isa, self.format, self.schedule = isa, kernel.format, kernel.schedule
         self.tiles, self.vectors = range(self.schedule.rows // isa.tile_rows), code_vectors(self.format.bits)
+        # Each tile in flight walks its own share of the rows, so that memory sees a few long streams.
+        self.tile_stride = ir.let(self.passes * self._tile_bytes)
+        self.row_stride = ir.let(self.passes * isa.tile_rows)
         self.chunk_bytes = len(self.vectors) * isa.vector_bytes
         self.code_bytes = self.format.group_cols // isa.chunk_cols * self.chunk_bytes
         self.group_bytes = self.code_bytes + 2 * isa.tile_rows * self.format.float_count
 
     def emit(self) -> None:
         with ir.repeat(self.passes) as row_pass:
-            self.pass_start = start = ir.let(row_pass * len(self.tiles) * self.tile_stride)
+            start = ir.let(row_pass * self._tile_bytes)
             self.begin_pass()
             with ir.repeat(self.groups) as group:
                 self.add_group(ir.let(start + group * self.group_bytes), group)
-            self.end_pass(ir.let(start + self.groups * self.group_bytes), ir.let(row_pass * self.schedule.rows))
+            self.end_pass(ir.let(start + self.groups * self.group_bytes), ir.let(row_pass * self.isa.tile_rows))
 
     @abstractmethod
     def begin_pass(self) -> None: ...
@@ -72,14 +75,10 @@ class Frame(ABC):
         }
         return {slot: ir.let(ir.cast(value, f"float32x{lanes}")) for slot, value in loaded.items()}
 
-    def ahead_of(self, offset: Expr) -> Expr:
-        ahead = offset + self._prefetch_bytes
-        if others := len(self.tiles) - 1:  # past its end, a tile's successor lies beyond the other tiles in flight
-            ahead = ir.select(ahead < self.pass_start + self.tile_stride, ahead, ahead + others * self.tile_stride)
-        return ir.let(ahead)
-
-    def prefetch(self, ahead: Expr, size: int, part: int = 0, parts: int = 1) -> None:
+    def prefetch(self, start: Expr, size: int, part: int = 0, parts: int = 1) -> None:
         """One part of the cache lines of `size` bytes in each tile. A burst would wait for miss buffers."""
+        if self.schedule.has("bare"):  # some cores' own prefetchers do better undisturbed
+            return
         lines = list(product(range(0, size, _CACHE_LINE), self.tiles))
         for line, tile in lines[len(lines) * part // parts : len(lines) * (part + 1) // parts]:
-            self.weights.prefetch(ahead + tile * self.tile_stride + line)
+            self.weights.prefetch(start + self._prefetch_bytes + tile * self.tile_stride + line)

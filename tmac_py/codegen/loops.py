@@ -51,7 +51,8 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
             return steps if steps > 1 else format.group_cols // format.block_cols
         if not multiplies(loop):
             return format.group_cols // (2 * isa.chunk_cols)
-        return format.group_cols // BLOCK_COLS if depth else tokens // schedule.tokens
+        counts = [tokens // schedule.tokens, format.group_cols // BLOCK_COLS, BLOCK_COLS // (4 * isa.quads)]
+        return [count for count in counts if count > 1][depth]
 
     def expand(outer: _Loop, depth: int) -> list[str]:
         trace, at = [], outer.first

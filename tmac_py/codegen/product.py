@@ -55,7 +55,7 @@ class TableProduct(Frame):
         return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.isa.lanes)
 
     def add_group(self, start: Expr, group: Expr) -> None:
-        ahead, floats, blocks = self.ahead_of(start), self.format.floats, self.layout.blocks
+        floats, blocks = self.format.floats, self.layout.blocks
         if self.schedule.has("pipelined"):
             self.waiting = [Register(codes) for codes in self._load_chunk(start)]
         firsts = {slot: ir.constant(-0.0, self.ops.floats) for slot in self.slots}
@@ -66,25 +66,25 @@ class TableProduct(Frame):
         # One level is a loop, the blocks or the chunks within them: with neither, LLVM mixes the blocks and spills.
         if self.schedule.unroll < self.chunks:
             for block in range(blocks):
-                self._block(start, ahead, group, block, dots)
+                self._block(start, group, block, dots)
         else:
             with ir.repeat(self.rolled(blocks)) as block:
-                self._block(start, ahead, group, block, dots)
+                self._block(start, group, block, dots)
         factors = [self.row_floats(start + self.code_bytes, i, "float16") for i in range(self.format.float_count)]
         for slot, total in self.totals.items() if factors else ():
             total.set(ir.fma(dots[slot].get(), factors[0][slot[:2]], total.get()))
             if floats == "zeros":
                 total.set(ir.fma(factors[1][slot[:2]], self._float(slot[2], self.layout.sum(group)), total.get()))
 
-    def _block(self, start: Expr, ahead: Expr, group: Expr, block: ir.Index, dots: dict[_Slot, Register]) -> None:
+    def _block(self, start: Expr, group: Expr, block: ir.Index, dots: dict[_Slot, Register]) -> None:
         sums = {slot: _BlockSums(self.ops, self.vectors) for slot in product(self.tiles, self.tokens)}
         unroll, share = min(self.schedule.unroll, self.chunks), self.group_bytes // self.layout.blocks
         if unroll < self.chunks:
-            self.prefetch(ahead + block * share, share)
+            self.prefetch(start + block * share, share)
         with ir.repeat(self.rolled(self.chunks // unroll)) as step:
             for within in range(unroll):
                 if unroll == self.chunks:
-                    self.prefetch(ahead + block * share, share, within, unroll)
+                    self.prefetch(start + block * share, share, within, unroll)
                 chunk = ir.let(ir.int64(block) * self.chunks + step * unroll + within)
                 self._chunk(
                     self._codes(start, chunk), self.layout.tables(group) + chunk * 4 * self.isa.chunk_cols, sums
@@ -121,5 +121,5 @@ class TableProduct(Frame):
             y = total.get() * units[tile, half]
             if offsets:
                 y = ir.fma(offsets[tile, half], self._float(token, self.layout.whole_sum), y)
-            index = token * self.y_stride + first_row + tile * self.isa.tile_rows + half * self.isa.lanes
+            index = token * self.y_stride + first_row + tile * self.row_stride + half * self.isa.lanes
             self.y.store(index * 4, y * self._float(token, self.layout.unit))

@@ -84,7 +84,7 @@ class _Examination:
     def models(self, models: Sequence[Path], kcfgs: Sequence[Path]) -> list[Layout]:
         if models and len(kcfgs) > 1:
             raise InputError("There is more than one kcfg for the model", "Give one at a time")
-        kcfg, layouts = None, []
+        kcfg, layouts = None, list[Layout]()
         for path in kcfgs:
             try:
                 self.found += check_kcfg(kcfg := Kcfg.read(path))

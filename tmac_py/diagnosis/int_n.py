@@ -1,7 +1,7 @@
 """How an INT_N file and its kcfg disagree, with each other and with what T-MAC's runtime takes on trust."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -18,7 +18,7 @@ from tmac_py.intn.tensor import read_map, unpack_layout
 from tmac_py.weights import Array
 
 _OWN_KCFG = "Use the kcfg that the model was packed with"
-_DIALECTS = {
+_DIALECTS: dict[str, Callable[[set[int], object], object]] = {
     "T-MAC before September 2024": lambda types, file_type: file_type == 32 and types & {31, 32, 33},
     "nctu6's merge of T-MAC": lambda types, _: types & {130, 131, 132, 133},
     "BitNet's fork": lambda types, file_type: file_type in (39, 40) and types & {36, 37, 38, 39},
