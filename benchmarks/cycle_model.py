@@ -37,7 +37,7 @@ def cycles(isa, format, schedule):
 def choose(pool, isa, format, phase):
     """The big core decides the method, because all the cores of a chip must share it."""
     # What these gain or lose on a real core does not show in a model.
-    schedules = [x for x in code_variants(isa, format, phase) if not any(map(x.has, ("mask", "select", "bare")))]
+    schedules = [x for x in code_variants(isa, format, phase) if not any(map(x.has, ("mask", "select")))]
     costs = dict(zip(schedules, pool.map(functools.partial(cycles, isa, format), schedules), strict=True))
     usual, chosen = min(costs, key=lambda schedule: costs[schedule][MODELS[isa][0]]), {}
     for model in MODELS[isa]:

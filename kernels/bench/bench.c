@@ -14,7 +14,7 @@
 #include "team.h"
 
 #define MAX_PEERS 16
-#define READ_FORMS 3
+#define READ_FORMS 4
 #define REST_MICROSECONDS 3000 /* lets the last contender's threads stop spinning */
 
 typedef uint64_t line __attribute__((vector_size(64)));
@@ -40,7 +40,7 @@ static void multiply_all(void *unused, const tmac_thread *thread) {
     if (thread->index == 0) bench.nanoseconds = (now() - start) / bench.stream.matrices;
 }
 
-/* Which is fastest depends on the core: straight through, with prefetching, or four places at once. */
+/* Which is fastest depends on the core: one place at a time or four, and with prefetching or without. */
 static void read_all(void *unused, const tmac_thread *thread) {
     int64_t start = get_ready(thread);
     size_t count = bench.line_count / thread->count, quarter = count / 4;
@@ -51,7 +51,11 @@ static void read_all(void *unused, const tmac_thread *thread) {
     if (bench.read_form == 1)
         for (size_t i = 0; i < count; i++) __builtin_prefetch(lines + i + 64), sum ^= lines[i];
     if (bench.read_form == 2)
-        for (size_t i = 0; i < quarter; i++) sum ^= lines[i] ^ lines[i + quarter] ^ lines[i + 2 * quarter] ^ lines[i + 3 * quarter];
+        for (const line *at = lines; at < lines + quarter; at++)
+            for (int part = 0; part < 4; part++) sum ^= at[part * quarter];
+    if (bench.read_form == 3)
+        for (const line *at = lines; at < lines + quarter; at++)
+            for (int part = 0; part < 4; part++) __builtin_prefetch(at + part * quarter + 8), sum ^= at[part * quarter];
     __asm__ volatile("" : : "m"(sum));
     if (thread->count > 1) thread->barrier(thread->context);
     if (thread->index == 0) bench.nanoseconds = now() - start;

@@ -25,6 +25,7 @@ def _cells(row: "Row") -> dict[str, object]:
         "speedup": f"{row.speedup:.2f}",
         "quartiles": "{:.2f}-{:.2f}".format(*row.speedup_quartiles),
         "GB/s": f"{row.gb_per_second:.1f}",
+        "GOP/s": f"{row.operations / row.time_us / 1000:.0f}",
         "of reading": f"{row.bandwidth_fraction:.0%}" if row.bandwidth_fraction else "-",
     }
 

@@ -77,8 +77,6 @@ class Frame(ABC):
 
     def prefetch(self, start: Expr, size: int, part: int = 0, parts: int = 1) -> None:
         """One part of the cache lines of `size` bytes in each tile. A burst would wait for miss buffers."""
-        if self.schedule.has("bare"):  # some cores' own prefetchers do better undisturbed
-            return
         lines = list(product(range(0, size, _CACHE_LINE), self.tiles))
         for line, tile in lines[len(lines) * part // parts : len(lines) * (part + 1) // parts]:
             self.weights.prefetch(start + self._prefetch_bytes + tile * self.tile_stride + line)

@@ -51,7 +51,7 @@ AVX2 = Isa(
     extensions=(),
     lanes=16,
     quads=1,
-    variants=("pairs", "pairs-bare", "direct"),
+    variants=("pairs", "direct"),
 )
 AVX512 = Isa(
     name="avx512",
@@ -61,7 +61,7 @@ AVX512 = Isa(
     extensions=("avx512vbmi", "avx512vnni"),
     lanes=16,
     quads=2,
-    variants=("dot", "dot-bare", "pairs"),
+    variants=("dot", "pairs"),
 )
 NEON = Isa(
     name="neon",
@@ -71,7 +71,7 @@ NEON = Isa(
     extensions=(),
     lanes=4,
     quads=2,
-    variants=("pairs", "pairs-select", "pairs-mask", "pairs-bare", *(f"pairs-{words}" for words in _IN_ORDER)),
+    variants=("pairs", "pairs-select", "pairs-mask", *(f"pairs-{words}" for words in _IN_ORDER)),
 )
 NEON_DOTPROD = Isa(
     name="neon-dotprod",
@@ -81,7 +81,7 @@ NEON_DOTPROD = Isa(
     extensions=("dotprod", "fullfp16"),
     lanes=4,
     quads=2,
-    variants=("dot", "dot-select", "dot-mask", "dot-bare", *(f"dot-{words}" for words in _IN_ORDER), "pairs", "direct"),
+    variants=("dot", "dot-select", "dot-mask", *(f"dot-{words}" for words in _IN_ORDER), "pairs", "direct"),
 )
 NEON_I8MM = replace(
     NEON_DOTPROD,

@@ -70,6 +70,7 @@ class TableProduct(Frame):
         else:
             with ir.repeat(self.rolled(blocks)) as block:
                 self._block(start, group, block, dots)
+        self.prefetch(start + self.code_bytes, self.group_bytes - self.code_bytes)
         factors = [self.row_floats(start + self.code_bytes, i, "float16") for i in range(self.format.float_count)]
         for slot, total in self.totals.items() if factors else ():
             total.set(ir.fma(dots[slot].get(), factors[0][slot[:2]], total.get()))
@@ -78,14 +79,12 @@ class TableProduct(Frame):
 
     def _block(self, start: Expr, group: Expr, block: ir.Index, dots: dict[_Slot, Register]) -> None:
         sums = {slot: _BlockSums(self.ops, self.vectors) for slot in product(self.tiles, self.tokens)}
-        unroll, share = min(self.schedule.unroll, self.chunks), self.group_bytes // self.layout.blocks
-        if unroll < self.chunks:
-            self.prefetch(start + block * share, share)
+        unroll = min(self.schedule.unroll, self.chunks)
         with ir.repeat(self.rolled(self.chunks // unroll)) as step:
+            first = ir.let(ir.int64(block) * self.chunks + step * unroll)
             for within in range(unroll):
-                if unroll == self.chunks:
-                    self.prefetch(start + block * share, share, within, unroll)
-                chunk = ir.let(ir.int64(block) * self.chunks + step * unroll + within)
+                self.prefetch(start + first * self.chunk_bytes, unroll * self.chunk_bytes, within, unroll)
+                chunk = ir.let(first + within)
                 self._chunk(
                     self._codes(start, chunk), self.layout.tables(group) + chunk * 4 * self.isa.chunk_cols, sums
                 )

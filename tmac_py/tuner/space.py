@@ -22,13 +22,9 @@ def code_variants(isa: Isa, format: KernelFormat, phase: str, prefetch: int = 0)
         and tiles * tokens * unroll <= _MAX_UNROLLED_WORK
     ]
     # In prefill each chunk of codes serves several tokens, so how it is loaded and split hardly matters.
-    minor = ("select", "mask", "pipelined", "bare") if phase == "prefill" else ()
+    minor = ("select", "mask", "pipelined") if phase == "prefill" else ()
     return [schedule for schedule in schedules if schedule.exists_on(isa) and not any(map(schedule.has, minor))]
 
 
 def prefetch_variants(schedules: list[Schedule]) -> list[Schedule]:
-    return [
-        replace(schedule, prefetch=distance)
-        for schedule in schedules
-        for distance in ((schedule.prefetch,) if schedule.has("bare") else PREFETCH_BYTES)
-    ]
+    return [replace(schedule, prefetch=distance) for schedule in schedules for distance in PREFETCH_BYTES]
