@@ -55,13 +55,13 @@ def real_2_bit(tmp_path_factory, hub_model):
     return folder / "model.gguf"
 
 
-@pytest.fixture(params=["avx2", "avx512", "neon", "neon-dotprod"])
+@pytest.fixture(params=["avx2", "avx512", "neon", "neon-dotprod", "neon-i8mm"])
 def isa_and_device(request):
     """Each instruction set on the oldest CPU that should run it."""
     isa, host = ISAS[request.param], Host()
     if isa.arch == "aarch64":
         require("qemu-aarch64")
-        return isa, Qemu("cortex-a53" if isa.name == "neon" else "cortex-a76")
+        return isa, Qemu({"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max"}[isa.name])
     return isa, host if isa.needs <= host.description.cpu.features else _emulated_x86(isa)
 
 

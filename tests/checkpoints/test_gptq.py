@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import shared_files
-from tests.support.weights import gptq_tensors, pack_rows, random_weight, save_checkpoint
+from tests.support.weights import gptq_tensors, pack_rows, random_weight, save_checkpoint, trained_weight
 from tmac_py import TmacError, load_checkpoint
 from tmac_py.intn.layout import Layout
 from tmac_py.intn.tensor import pack_weight
@@ -39,10 +39,6 @@ def golden_checkpoint(folder, g, **settings):
 def test_decodes_what_the_producers_wrote(path, tmp_path):
     g = np.load(path)
     checkpoint = golden_checkpoint(tmp_path, g)
-    if g["bits"] == 8 or g["desc_act"]:
-        with pytest.raises(TmacError, match="has 8 bits" if g["bits"] == 8 else "g_idx .* is scattered"):
-            checkpoint[NAME]
-        return
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         weight = checkpoint[NAME]
@@ -58,12 +54,12 @@ def test_converts_to_t_macs_bytes(path, tmp_path):
     weight, heads = checkpoint[NAME], int(g["permute_heads"])
     order = np.arange(weight.shape[0]).reshape(heads, 2, -1).swapaxes(1, 2).ravel() if heads else slice(None)
     weight = QuantizedWeight(weight.codes[order], weight.scales[order], weight.zero_points[order], weight.bits)
-    layout = Layout(checkpoint.spec(NAME), int(g["bm"]), int(g["kfactor"]))
+    layout = Layout(checkpoint.info(NAME).for_kernels()[0], int(g["bm"]), int(g["kfactor"]))
     assert pack_weight(weight, layout).tobytes() == g["packed"].tobytes()
 
 
 @given(
-    st.sampled_from([2, 3, 4]),
+    st.sampled_from([2, 3, 4, 8]),
     st.sampled_from([32, 64, 128, 256]),
     st.booleans(),
     st.integers(1, 3),
@@ -96,6 +92,39 @@ def test_undoes_each_gptqmodel_version_of_v1(tmp_path, bits, producer, subtracte
     np.testing.assert_array_equal(checkpoint[NAME].zero_points, weight.zero_points)
 
 
+@pytest.mark.parametrize("word", ["i1", "i2", "i8"])
+def test_words_of_other_sizes(tmp_path, word):
+    weight = random_weight(np.random.default_rng(0), 32, 128, 4, 64)
+    tensors, ones = gptq_tensors(NAME, weight), np.frombuffer(b"\x11" * 8, word)[0]
+    tensors[f"{NAME}.qweight"] = tensors[f"{NAME}.qweight"].T.copy().view(word).T.copy()
+    tensors[f"{NAME}.qzeros"] = tensors[f"{NAME}.qzeros"].view(word) - ones
+    checkpoint = load_checkpoint(one_layer(tmp_path, tensors, {"sym": False, "meta": {"quantizer": "gptqmodel:2.2.0"}}))
+    np.testing.assert_array_equal(checkpoint[NAME].dequantize(), weight.dequantize())
+
+
+def test_the_wrong_version_shows_in_trained_weights(tmp_path):
+    tensors = gptq_tensors(NAME, trained_weight(np.random.default_rng(0), 128, 256, 4, 64), v1=True)
+    with pytest.warns(UserWarning, match="a whole step off centre"):
+        load_checkpoint(one_layer(tmp_path / "mislabelled", tensors, V2))[NAME]
+    with pytest.raises(TmacError, match="like those of GPTQ v1"):
+        load_checkpoint(one_layer(tmp_path / "bare", tensors, None))[NAME]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "words"),
+    [
+        ({"qweight": (128, 8), "qzeros": (1, 8), "scales": (1, 64)}, "the AWQ layout"),
+        ({"B": (8, 128), "s": (1, 64)}, "the Marlin layout"),
+        ({"qweight": (64, 64), "zeros": (1, 64), "scales": (64, 1)}, "the BitBLAS layout"),
+    ],
+)
+@pytest.mark.parametrize("settings", [None, V2])
+def test_other_layouts_are_named_whatever_the_config_says(tmp_path, shapes, words, settings):
+    tensors = {f"{NAME}.{x}": np.ones(shape, "f2" if x[0] == "s" else "i4") for x, shape in shapes.items()}
+    with pytest.raises(TmacError, match=words):
+        load_checkpoint(one_layer(tmp_path, tensors, settings))[NAME]
+
+
 def test_a_short_last_group_is_split_exactly(tmp_path):
     rng = np.random.default_rng(0)
     codes, zero_points = rng.integers(0, 16, (32, 192)), rng.integers(0, 16, (32, 2))
@@ -122,7 +151,7 @@ def test_a_short_last_group_is_split_exactly(tmp_path):
         ({"is_marlin_format": True}, "marlin layout"),
         ({"sym": "false"}, "sym in config.json is 'false'"),
         ({"sym": True, "checkpoint_format": "gptq"}, "misnames the format"),
-        (None, "EfficientQAT's native format"),
+        ({"zero_point": True, "w_bit": 2}, "quant_method is awq"),
     ],
 )
 def test_refuses_by_name(tmp_path, settings, words):
@@ -133,9 +162,9 @@ def test_refuses_by_name(tmp_path, settings, words):
 
 def test_refuses_damaged_folders(tmp_path):
     tensors = gptq_tensors(NAME, random_weight(np.random.default_rng(0), 32, 64, 2, 32))
-    scattered = tensors | {f"{NAME}.g_idx": np.arange(64, dtype="i4") % 2}
-    with pytest.raises(TmacError, match="scattered"):
-        load_checkpoint(one_layer(tmp_path / "scattered", scattered, V2))[NAME]
+    beyond = tensors | {f"{NAME}.g_idx": np.arange(64, dtype="i4") % 3}
+    with pytest.raises(TmacError, match="does not fit its 2 groups"):
+        load_checkpoint(one_layer(tmp_path / "beyond", beyond, V2))[NAME]
 
     folder = one_layer(tmp_path / "sharded", tensors, V2, shards=2)
     (folder / "quantize_config.json").write_text(json.dumps({"checkpoint_format": "gptq"}))

@@ -21,7 +21,7 @@ def test_the_public_names():
 
 
 def test_inspect_reads_all_three_kinds(tiny, tiny_checkpoint):
-    kinds = {"GPTQ checkpoint": tiny_checkpoint, "INT_N GGUF": tiny, "kcfg": tiny.with_suffix(".kcfg.ini")}
+    kinds = {"quantized checkpoint": tiny_checkpoint, "INT_N GGUF": tiny, "kcfg": tiny.with_suffix(".kcfg.ini")}
     for kind, path in kinds.items():
         summary = json.loads(tmac("inspect", path, "--json").stdout)
         shapes = {(row["rows"], row["cols"], row["bits"], row["group_size"], row["zeros"]) for row in summary["shapes"]}
@@ -52,6 +52,13 @@ def test_a_prompt_longer_than_the_context(tiny):
         (["build", "--device", "phone"], "'phone' is not a device"),
         (["build", "--device", "ssh:-oProxyCommand=x"], "is not a host name"),
         (["tune", "llama-9"], "llama-2-7b-2bit, llama-2-7b-4bit"),
+        (["bench", "--threads", "256"], "each thread needs its own"),
+        (["bench", "hf-bitnet-3b", "--baseline", "q2_k"], "q2_k needs a multiple of 256 columns"),
+        (["bench", "--baseline", "torch_int4"], "for 4-bit weights"),
+        (["bench", "--plot", "a.txt"], "names no kind of picture"),
+        (["doctor", "absent.log"], "absent.log is missing"),
+        (["doctor", ROOT / "LICENSE", "--soc", "Z80"], "SM8650 (8 Gen 3)"),
+        (["validate", ROOT / "LICENSE", "--runner", "genie"], "as --program"),
         (["validate", "absent.gguf"], "absent.gguf does not exist"),
     ],
     ids=str,

@@ -1,9 +1,12 @@
+import struct
+import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gguf import GGUFValue, GGUFValueType
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import shared, tmac
@@ -63,6 +66,40 @@ def test_refuses_metadata_that_does_not_fit(tiny, tmp_path, key, value, words):
 
     with pytest.raises(TmacError, match=words):
         open_model(rewritten(tiny, tmp_path / "changed.gguf", metadata=change))
+
+
+@given(st.lists(st.tuples(st.integers(0, 12000), st.sampled_from([0, 1, 0x7F, 0xFF])), min_size=1, max_size=4))
+@settings(max_examples=300)
+def test_a_damaged_header_opens_or_is_refused_by_name(tiny, damage):
+    content, path = bytearray(tiny.read_bytes()), tiny.with_name("damaged.gguf")
+    end = read_container(tiny).tensors[0].offset
+    for at, value in damage:
+        content[(end - 1 - at // 3) % end if at % 3 else at // 3 % 1500] = value
+    path.write_bytes(content)
+    with suppress(TmacError):
+        assert all(layout.nbytes < len(content) for layout in open_model(path).layouts.values())
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        struct.pack("<QQ", 1 << 60, 0),
+        struct.pack("<QQQ", 0, 1, 1 << 60),
+        struct.pack("<QQQ1sIIQ", 0, 1, 1, b"k", 9, 8, 1 << 27),
+        struct.pack("<QQQ1sI", 1, 0, 1, b"t", 1 << 28),
+    ],
+    ids=["tensors", "key", "strings", "dimensions"],
+)
+def test_absurd_counts_are_refused_before_anything_is_read(tmp_path, header):
+    with (tmp_path / "huge.gguf").open("wb") as file:
+        file.write(b"GGUF\3\0\0\0" + header)
+        file.truncate(4 << 30)
+    tracemalloc.start()
+    with pytest.raises(TmacError, match="has a damaged header"):
+        read_container(tmp_path / "huge.gguf")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20
 
 
 def test_type_39_is_mxfp4_in_a_stack_of_experts(tmp_path):

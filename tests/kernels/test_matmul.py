@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, TmacError, matmul, reference
+from tmac_py.codegen.defaults import edge_schedule
 from tmac_py.codegen.isa import best_isa
-from tmac_py.codegen.schedule import default_schedule
 from tmac_py.devices.local import Host, host_isa
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.layout import Layout
@@ -33,13 +33,22 @@ def test_any_rows_and_any_leading_axes(rows, cols, tokens):
     np.testing.assert_allclose(y, reference.dequantized_matmul(x, weight), atol=0.02)
 
 
-def test_neither_threads_nor_batching_nor_memory_order_change_a_bit():
+def test_neither_threads_nor_small_batches_nor_memory_order_change_a_bit():
     expected = matmul(X, WEIGHT, threads=1)
-    np.testing.assert_array_equal([matmul(row, WEIGHT) for row in X], expected)
+    np.testing.assert_array_equal([matmul(row, WEIGHT) for row in X[:3]], matmul(X[:3], WEIGHT))
     np.testing.assert_array_equal(matmul(np.asfortranarray(X), WEIGHT), expected)
     with ThreadPoolExecutor(4) as pool:
         for y in pool.map(lambda threads: matmul(X, WEIGHT, threads=threads), [2, 3, 5, 1] * 10):
             np.testing.assert_array_equal(y, expected)
+
+
+def test_kept_tables_never_outlive_their_input():
+    x, others = X[0].copy(), [random_weight(RNG, 32, 256, 2, size) for size in (128, 32, 128)]
+    for change in (0, 0, 255, 100):
+        x[change] += 5 * bool(change)
+        for weight in (WEIGHT, *others):
+            assert reference.nmse(matmul(x, weight, threads=2), reference.table_matmul(x, weight)) < 2e-6
+        matmul(X, WEIGHT)
 
 
 def _on_two_threads():
@@ -63,12 +72,12 @@ def test_a_weight_cannot_change_behind_its_repacked_copy():
 
 def test_honours_a_kcfg(tmp_path, monkeypatch):
     isa, spec, path = host_isa(), spec_of(WEIGHT), tmp_path / "kcfg.ini"
-    chosen = {"decode": replace(default_schedule(isa, "decode"), rows=4 * isa.tile_rows, unroll=1, prefetch=192)}
+    chosen = {"decode": replace(edge_schedule(isa), rows=4 * isa.tile_rows, unroll=1, prefetch=192)}
     chosen["prefill"] = replace(chosen["decode"], tokens=2)
     section = {"isa": isa.name} | {f"{phase}.{spec.name}": str(schedule) for phase, schedule in chosen.items()}
     cores = {f"tmac.core.{core_id}": section for core_id in Host().description.cpu.core_types}
     path.write_text(Kcfg(Kcfg.of_layouts([Layout.default(spec)]).sections | cores).text())
-    expected = matmul(X, WEIGHT)
+    expected = [matmul(row, WEIGHT) for row in X]
     monkeypatch.setenv("TMAC_KCFG_FILE", str(path))
     np.testing.assert_array_equal(matmul(X, WEIGHT), expected)
     for phase, schedule in chosen.items():

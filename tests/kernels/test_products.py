@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
-from tmac_py.codegen.schedule import ALL_FORMATS, Kernel, KernelFormat, default_kernels, default_schedule
+from tmac_py.codegen.defaults import default_kernels, edge_schedule
+from tmac_py.codegen.schedule import ALL_FORMATS, Kernel, KernelFormat, Schedule
 from tmac_py.devices.base import Command
 from tmac_py.intn.layout import Layout
 from tmac_py.native.library import layout_fields
@@ -26,7 +27,7 @@ def multiply_int_n(target, layout, int_n, x, threads=2, schedules=()):
     """[schedule, token, row]"""
     isa, device = target
     kernels = {kernel for format in ALL_FORMATS for kernel in default_kernels(isa, format)}
-    if schedules:
+    if schedules and "default" not in schedules:
         kernels = {Kernel.checked(isa, KernelFormat.of(layout.spec), schedule) for schedule in schedules}
     with tempfile.TemporaryDirectory() as scratch:
         source, result = Path(scratch, "in"), Path(scratch, "out")
@@ -46,7 +47,7 @@ def multiply(target, x, weight, **options):
 @given(
     rows=st.integers(1, 300),
     groups=st.integers(1, 5),
-    group_size=st.sampled_from([32, 64, 128, None]),
+    group_size=st.sampled_from([32, 64, 128, 256, None]),
     zeros=st.booleans(),
     tokens=st.sampled_from([1, 2, 3, 4, 7, 8, 13, 70]),
     threads=st.integers(1, 3),
@@ -58,13 +59,16 @@ def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, to
     inputs = rng.standard_normal((-(-32 // (rows * tokens)), tokens, cols), np.float32)
     y = np.array([multiply(isa_and_device, x, weight, threads=threads) for x in inputs])
     assert reference.nmse(y, reference.dequantized_matmul(inputs, weight)) <= MAX_NMSE
-    assert reference.nmse(y, reference.fast_table_matmul(inputs, weight)) <= 2e-6
+    if tokens < 4:  # more may go to a direct kernel
+        assert reference.nmse(y, reference.fast_table_matmul(inputs, weight)) <= 2e-6
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS, ids=str)
 def test_extreme_inputs(isa_and_device, format):
     rng = np.random.default_rng(format.bits)
-    weight = random_weight(rng, 256, 512, format.bits, format.block_cols, format.zeros)
+    group_size = 512 if format.floats == "none" else format.group_cols
+    weight = random_weight(rng, 256, 512, format.bits, group_size, format.floats != "scales")
+    assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
     ordinary = rng.standard_normal(512)
     inputs = [ordinary * size for size in (0, 1e-36, 1e-20, 1e20, 1e36)]
     inputs += [np.where(np.arange(512) == 77, outlier, ordinary) for outlier in (30, 100, 300, 1e3, -1e4, 1e30)]
@@ -74,9 +78,13 @@ def test_extreme_inputs(isa_and_device, format):
         np.where(np.arange(512) == at, bad, ordinary) for at, bad in ((0, np.nan), (511, -np.nan), (70, np.inf))
     ]
     x = np.array([*inputs, *poisoned], np.float32)
-    y, expected = multiply(isa_and_device, x, weight), reference.dequantized_matmul(x[: len(inputs)], weight)
-    assert [token for token, row in enumerate(expected) if not reference.nmse(y[token], row) <= MAX_NMSE] == []
-    assert not y[0].any() and np.isnan(y[len(inputs) :]).all()
+    expected, schedules = (
+        reference.dequantized_matmul(x[: len(inputs)], weight),
+        ["default", edge_schedule(isa_and_device[0])],
+    )
+    for y in multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules):
+        assert [token for token, row in enumerate(expected) if not reference.nmse(y[token], row) <= MAX_NMSE] == []
+        assert not y[0].any() and np.isnan(y[len(inputs) :]).all()
 
 
 def test_scales_far_outside_float16(isa_and_device):
@@ -93,30 +101,47 @@ def schedules_of_every_kind(isa):
     """Each variant, and each value of each other knob."""
     knobs = [(1, 1, 8), (4, 1, 1), (2, 2, 4), (1, 8, 2), (2, 4, 1)]
     return [
-        replace(
-            default_schedule(isa, "edge"), variant=variant, rows=tiles * isa.tile_rows, tokens=tokens, unroll=unroll
-        )
+        replace(edge_schedule(isa), variant=variant, rows=tiles * isa.tile_rows, tokens=tokens, unroll=unroll)
         for index, variant in enumerate(isa.variants)
-        for tiles, tokens, unroll in knobs[index :: min(2, len(isa.variants))]
+        if not variant.startswith("direct")
+        for tiles, tokens, unroll in knobs[index % 3 :: 3 if len(isa.variants) > 2 else 1]
+    ]
+
+
+def direct_schedules(isa):
+    variants = [variant for variant in isa.variants if variant.startswith("direct")]
+    return [
+        Schedule(variant=x, rows=isa.tile_rows, tokens=t, unroll=1, prefetch=64) for x in variants for t in (2, 4, 8)
     ]
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4])
-def test_every_schedule_gives_the_same_bits_and_none_overflows(isa_and_device, bits):
+def test_every_schedule_of_a_method_gives_the_same_bits_and_none_overflows(isa_and_device, bits):
     """Constant inputs put 127 in every table, and rows of the highest and the lowest code look up nothing else."""
     rng, cols = np.random.default_rng(bits), 4096
     codes = rng.integers(0, 2**bits, (168, cols))
     codes[::3], codes[1::3] = 2**bits - 1, 0
-    weight = QuantizedWeight(codes, np.ones((168, 1)), np.full((168, 1), (2**bits - 1) / 2), bits)
+    weight = QuantizedWeight(codes, np.ones((168, 32)), np.full((168, 32), (2**bits - 1) / 2), bits)
     x = np.concatenate([np.ones((1, cols)), -np.ones((1, cols)), rng.standard_normal((7, cols))])
-    results = multiply_int_n(
-        isa_and_device, *padded_int_n(weight), x, schedules=schedules_of_every_kind(isa_and_device[0])
-    )
-    np.testing.assert_array_equal(
-        results, np.broadcast_to(multiply_int_n(isa_and_device, *padded_int_n(weight), x), results.shape)
-    )
-    extreme = cols * (2**bits - 1) / 2
-    np.testing.assert_allclose(results[0, :2, :2], [[extreme, -extreme], [-extreme, extreme]], rtol=1e-5)
+    isa, extreme = isa_and_device[0], cols * (2**bits - 1) / 2
+    for schedules in filter(None, (schedules_of_every_kind(isa), direct_schedules(isa))):
+        results = multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules)
+        np.testing.assert_array_equal(results, np.broadcast_to(results[0], results.shape))
+        np.testing.assert_allclose(results[0, :2, :2], [[extreme, -extreme], [-extreme, extreme]], rtol=1e-5)
+        assert reference.nmse(results[0, 2:], reference.dequantized_matmul(x[2:], weight)) <= MAX_NMSE
+
+
+@pytest.mark.parametrize(("bits", "cols", "groups"), [(2, 256, 4), (4, 200, 3), (8, 128, 2), (8, 96, 1), (3, 64, 1)])
+@pytest.mark.parametrize("tokens", [1, 3, 9])
+def test_scattered_groups_and_8_bits(isa_and_device, bits, cols, groups, tokens):
+    rng = np.random.default_rng(cols)
+    g_idx = rng.permutation(np.arange(cols) % groups) if groups > 1 else None
+    scales, zero_points = rng.uniform(0.01, 0.03, (40, groups)), rng.integers(0, 2**bits, (40, groups))
+    weight = QuantizedWeight(rng.integers(0, 2**bits, (40, cols)), scales, zero_points, bits, g_idx=g_idx)
+    x, own = rng.standard_normal((tokens, cols)), np.zeros(cols, int) if g_idx is None else g_idx
+    expected = x.astype("f4") @ (scales[:, own] * (weight.codes - zero_points[:, own])).T
+    assert reference.nmse(reference.fast_dequantized_matmul(x, weight), expected) < 1e-12
+    assert reference.nmse(multiply(isa_and_device, x, weight), expected) <= MAX_NMSE
 
 
 @pytest.mark.parametrize(("bits", "bm", "kfactor"), [(1, 320, 8), (2, 320, 16), (2, 32, 2), (3, 192, 8), (4, 640, 16)])

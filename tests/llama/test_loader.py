@@ -11,6 +11,7 @@ from gguf import GGUFValue, GGUFValueType
 
 from tests.support import require, tmac_error
 from tests.support.logits import as_t_mac_wrote_it, mean_kl, predictions, rewritten
+from tests.support.machine import BIG, LITTLE
 from tests.support.models import ENGLISH
 from tmac_py.codegen.isa import AVX2, NEON_DOTPROD
 from tmac_py.devices.local import Host, host_isa
@@ -73,6 +74,15 @@ def test_a_kcfg_for_another_model(tiny, tmp_path, change, by_t_mac):
     Kcfg.of_layouts(replace(x, spec=replace(x.spec, **change)) for x in open_model(tiny).layouts.values()).write(kcfg)
     for message in (refusal(model, kcfg), tmac_error("run", model, "-p", "a", env={"TMAC_KCFG_FILE": kcfg})):
         assert "is for another model" in message and "Use " in message
+
+
+def test_cores_that_would_prefill_by_different_methods_are_refused(phone, tiny, tmp_path):
+    kcfg, key = tmp_path / "kcfg.ini", f"prefill.{open_model(tiny).specs[0].name}"
+    schedules = {BIG: "direct.r8.t2.u1.p0", LITTLE: "dot.r8.t4.u1.p0"}
+    cores = {f"tmac.core.{core}": {"isa": "neon-dotprod", key: schedule} for core, schedule in schedules.items()}
+    Kcfg(Kcfg.read(tiny.with_suffix(".kcfg.ini")).sections | cores).write(kcfg)
+    message = tmac_error("run", tiny, "-p", "a", "--device", "android", "--kcfg", kcfg, status=1)
+    assert "all cores must prefill either directly or by tables" in message
 
 
 def test_a_missing_kernel(tiny, tmp_path):

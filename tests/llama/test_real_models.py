@@ -11,6 +11,7 @@ from tests.support.models import ENGLISH
 from tmac_py.devices.local import Host
 from tmac_py.intn.dequantized import write_dequantized
 from tmac_py.intn.model_file import open_model
+from tmac_py.packing.options import PackOptions
 from tmac_py.packing.resolve import packed_model
 
 MAX_KL = 0.01
@@ -18,7 +19,9 @@ MAX_KL = 0.01
 
 @pytest.mark.parametrize("bits", [2, 4])
 def test_logits_agree_and_wrong_tiling_shows(request, hub_model, tmp_path, bits):
-    path = request.getfixturevalue("real_2_bit") if bits == 2 else packed_model(hub_model, None, 4).path
+    path = (
+        request.getfixturevalue("real_2_bit") if bits == 2 else packed_model(hub_model, None, PackOptions(bits=4)).path
+    )
     text = shared("data/wikitext-2/test.txt").read_text()[:20000] if bits == 2 else ENGLISH
     write_dequantized(open_model(path), tmp_path / "float.gguf")
     _, expected, stock_log = predictions(Host(), tmp_path / "float.gguf", text, 512, 2)

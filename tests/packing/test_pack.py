@@ -7,12 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gguf import GGMLQuantizationType
 from safetensors.numpy import load_file
 
 from tests.support import ROOT, tmac, tmac_command, tmac_error
+from tests.support.logits import mean_kl, predictions
+from tests.support.models import ENGLISH
 from tests.support.servers import wait_until
 from tests.support.weights import save_checkpoint
 from tmac_py import load_checkpoint
+from tmac_py.devices.local import Host
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.model_file import open_model
 from tmac_py.intn.tensor import unpack_layout
@@ -86,6 +90,36 @@ def test_a_refused_checkpoint_leaves_the_old_output(tiny_checkpoint, tmp_path, c
     output.write_text("earlier")
     assert words in tmac_error("pack", folder, "-o", output, *flags)
     assert [(file.name, file.read_text()) for file in output.parent.iterdir()] == [("model.gguf", "earlier")]
+
+
+def test_smaller_output_layer_and_embedding(tiny, tiny_checkpoint, tmp_path):
+    small = tmp_path / "small.gguf"
+    tmac("pack", tiny_checkpoint, "-o", small, "--output-type", "q8_0", "--embedding-type", "Q5_0")
+    types = {
+        info.name: GGMLQuantizationType(info.type_id).name
+        for info in open_model(small).container.tensors
+        if "blk" not in info.name
+    }
+    assert (types["output.weight"], types["token_embd.weight"]) == ("Q8_0", "Q5_0")
+    assert 0 < mean_kl(*(predictions(Host(), path, ENGLISH)[1] for path in (tiny, small))) < 0.05
+    tied = changed(tiny_checkpoint, tmp_path / "tied", {"tie_word_embeddings": True}, {"lm_head.weight": None})
+    assert "also its output layer" in tmac_error(
+        "pack", tied, "-o", small, "--output-type", "q8_0", "--embedding-type", "q4_0"
+    )
+    assert "is already packed" in tmac_error("pack", tiny, "-o", small, "--output-type", "q8_0")
+
+
+def test_a_pickle_with_configs_saved_by_powershell_gives_the_same_file(tiny, tiny_checkpoint, tmp_path):
+    import torch
+
+    folder = shutil.copytree(tiny_checkpoint, tmp_path / tiny_checkpoint.name)
+    tensors = {name: torch.from_numpy(x) for name, x in load_file(folder / "model.safetensors").items()}
+    (folder / "model.safetensors").unlink()
+    torch.save(tensors, folder / "gptq_model-2bit-64g.bin")
+    text = json.dumps(json.loads((folder / "config.json").read_text()), indent=2)
+    (folder / "config.json").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    tmac("pack", folder, "-o", tmp_path / "model.gguf")
+    assert (tmp_path / "model.gguf").read_bytes() == tiny.read_bytes()
 
 
 def test_a_float_checkpoint_needs_bits(hub_model, tmp_path):

@@ -11,9 +11,9 @@ from tmac_py.intn.model_file import describing, open_model
 from tmac_py.llama.build import build_llama
 
 
-def predictions(device, model, text, window=128, windows=2, isa=None, environment=None, flags=()):
+def predictions(device, model, text, window=128, windows=2, isa=None, environment=None, flags=(), program=None):
     """Tokens [window, position], log-probabilities of each window's second half [window, position, token], the log."""
-    program = build_llama(isa or device.description.isa) / "llama-perplexity"
+    program = program or build_llama(isa or device.description.isa) / "llama-perplexity"
     with tempfile.TemporaryDirectory() as scratch:
         source, saved = Path(scratch, "text"), Path(scratch, "saved")
         source.write_text(text)

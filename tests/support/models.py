@@ -6,8 +6,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-from tests.support.weights import gptq_tensors, save_checkpoint
-from tmac_py import QuantizedWeight
+from tests.support.weights import gptq_tensors, pack_rows, pack_whole_values, save_checkpoint, trained_weight
 
 ENGLISH = " ".join(" ".join(topics[name].split()) for name in ("execmodel", "objects", "naming", "exceptions"))
 TOKENS = 400
@@ -30,9 +29,25 @@ def tokenizer():
 
 
 def tiny_model(
-    folder, family="llama", *, bits=2, group_size=64, sym=False, v1=False, shards=1, seed=0, head=False, **changes
+    folder,
+    family="llama",
+    *,
+    bits=2,
+    group_size=64,
+    sym=False,
+    v1=False,
+    shards=1,
+    seed=0,
+    head=False,
+    desc_act=False,
+    layers=None,
+    native=False,
+    **changes,
 ):
-    """Writes the checkpoint, and returns the same model, dequantized, in transformers. `head` quantizes lm_head."""
+    """Writes the checkpoint, and returns the same model, dequantized, in transformers.
+
+    `head` quantizes lm_head. `layers` gives some their own bits and group size. `native` is EfficientQAT's format.
+    """
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -44,13 +59,13 @@ def tiny_model(
     for name, parameter in model.named_parameters():
         shape = tuple(parameter.shape)
         if name.endswith("_proj.weight") or (head and name == "lm_head.weight"):
-            groups = (shape[0], shape[1] // (group_size or shape[1]))
-            zero_points = 2 ** (bits - 1) - (0 if sym else rng.integers(0, 2, groups)) + np.zeros(groups, int)
-            codes = np.repeat(zero_points, shape[1] // groups[1], 1) + rng.normal(0, 2**bits / 5, shape).round()
-            scales = (rng.uniform(3, 6, groups) / 2**bits / shape[1] ** 0.5).astype(np.float16)
-            weight = QuantizedWeight(codes.clip(0, 2**bits - 1).astype(np.uint8), scales, zero_points, bits)
+            own_bits, size = next((x for key, x in (layers or {}).items() if key in name), (bits, group_size))
+            g_idx = rng.permutation(shape[1]) // size if desc_act else None
+            weight = trained_weight(rng, *shape, own_bits, size or shape[1], sym, g_idx)
             values = weight.dequantize()
-            tensors |= gptq_tensors(name.removesuffix(".weight"), weight, v1)
+            tensors |= gptq_tensors(
+                name.removesuffix(".weight"), weight, v1, pack_whole_values if native else pack_rows
+            )
         else:
             # A large output layer makes the model sure of its tokens, as a trained one is.
             mean, spread = (1, 0.1) if "norm" in name else (0, 0.3 if "lm_head" in name else 1)
@@ -60,7 +75,43 @@ def tiny_model(
         parameter.data = torch.from_numpy(values.astype(np.float32))
     settings = {"quant_method": "gptq", "bits": bits, "group_size": group_size or -1, "sym": sym}
     settings["checkpoint_format"] = "gptq" if v1 else "gptq_v2"
-    described = config.to_dict() | {"architectures": [type(model).__name__], "quantization_config": settings}
+    described = config.to_dict() | {
+        "architectures": [type(model).__name__],
+        "quantization_config": None if native else settings,
+    }
     save_checkpoint(folder, tensors, described, shards)
+    (folder / "tokenizer.model").write_bytes(tokenizer())
+    return model
+
+
+def tiny_bitnet(folder, maker, linear_class=None):
+    """As `tiny_model`. `maker` is "1bitLLM" or "Microsoft"; with a `linear_class`, the weights are stored packed."""
+    import torch
+    from transformers import BitNetConfig, BitNetForCausalLM
+
+    sizes = {"hidden_size": 128, "intermediate_size": 352, "num_attention_heads": 4, "num_key_value_heads": 2}
+    rest = {"vocab_size": TOKENS, "bos_token_id": 1, "eos_token_id": 2, "num_hidden_layers": 2}
+    activation = "relu2" if maker == "Microsoft" else "silu"
+    config = BitNetConfig(**sizes, **rest, hidden_act=activation, tie_word_embeddings=True)
+    model, rng, tensors = BitNetForCausalLM(config).eval(), np.random.default_rng(0), {}
+    for name, parameter in model.named_parameters():
+        values = rng.normal(*((1, 0.1) if "norm" in name else (0, 0.15)), tuple(parameter.shape)).astype(np.float32)
+        if maker == "1bitLLM":
+            name = name.replace("attn_sub_norm", "inner_attn_ln").replace("ffn_sub_norm", "ffn_layernorm")
+        tensors[name] = values
+        if name.endswith("_proj.weight"):
+            scale = np.abs(values).mean()
+            signs = np.rint(values / scale).clip(-1, 1)
+            values = signs * scale
+            if linear_class:
+                tensors[name] = sum(part << 2 * i for i, part in enumerate(np.split((signs + 1).astype("u1"), 4)))
+                tensors[f"{name}_scale"] = np.array([1 / scale if linear_class == "bitlinear" else scale], "f4")
+        parameter.data = torch.from_numpy(values)
+    described = config.to_dict() | {
+        "architectures": ["BitNetForCausalLM" if maker == "Microsoft" else "BitnetForCausalLM"]
+    }
+    if linear_class:
+        described["quantization_config"] = {"quant_method": "bitnet", "linear_class": linear_class}
+    save_checkpoint(folder, tensors, described | ({} if maker == "Microsoft" else {"model_type": "llama"}))
     (folder / "tokenizer.model").write_bytes(tokenizer())
     return model

@@ -15,18 +15,37 @@ def random_weight(rng, rows, cols, bits, group_size, zeros=True):
     return QuantizedWeight(rng.integers(0, 2**bits, (rows, cols), np.uint8), scales, zero_points, bits)
 
 
+def trained_weight(rng, rows, cols, bits, group_size, sym=False, g_idx=None):
+    """Its codes gather around their zero points, as those of a trained layer do."""
+    groups = (rows, cols // group_size)
+    zero_points = 2 ** (bits - 1) - (0 if sym else rng.integers(0, 2, groups)) + np.zeros(groups, int)
+    centres = zero_points[:, np.arange(cols) // group_size if g_idx is None else g_idx]
+    codes = (centres + rng.normal(0, 2**bits / 5, (rows, cols)).round()).clip(0, 2**bits - 1).astype(np.uint8)
+    scales = (rng.uniform(3, 6, groups) / 2**bits / cols**0.5).astype(np.float16)
+    return QuantizedWeight(codes, scales, zero_points, bits, g_idx=g_idx)
+
+
+def pack_whole_values(values, bits):
+    """EfficientQAT's way: no value is split between two words."""
+    per_word = 32 // bits
+    padded = np.pad(values, ((0, 0), (0, -values.shape[1] % per_word))).astype(np.uint32)
+    return (
+        (padded.reshape(len(values), -1, per_word) << np.arange(per_word, dtype="u4") * bits).sum(-1, "u4").view("i4")
+    )
+
+
 def pack_rows(values, bits):
     stream = (values.astype(np.uint8)[..., None] >> np.arange(bits, dtype=np.uint8) & 1).reshape(len(values), -1)
     return np.ascontiguousarray(np.packbits(stream, axis=1, bitorder="little")).view(np.int32)
 
 
-def gptq_tensors(name, weight, v1=False):
+def gptq_tensors(name, weight, v1=False, pack_rows=pack_rows):
     zero_points = (weight.zero_points.astype(int) - v1) % 2**weight.bits
     tensors = {
         "qweight": pack_rows(weight.codes, weight.bits).T,
         "qzeros": pack_rows(zero_points.T, weight.bits),
         "scales": weight.scales.T,
-        "g_idx": np.arange(weight.shape[1], dtype=np.int32) // weight.group_size,
+        "g_idx": weight.groups_of_columns().astype(np.int32),
     }
     return {f"{name}.{part}": np.ascontiguousarray(values) for part, values in tensors.items()}
 

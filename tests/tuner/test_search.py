@@ -9,7 +9,8 @@ import pytest
 from tests.support import compile_c
 from tests.support.machine import BIG
 from tmac_py import TmacError
-from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule, default_kernels
+from tmac_py.codegen.defaults import default_kernels, edge_schedule
+from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule
 from tmac_py.devices.local import Host, host_isa
 from tmac_py.devices.select import open_device
 from tmac_py.native import objects, toolchain
@@ -23,10 +24,10 @@ from tmac_py.tuner.timer import Batch, Effort, Timer, Trial
 
 SPEC = WeightSpec(rows=256, cols=1024, bits=2, group_size=128, zeros=True)
 FORMAT = KernelFormat.of(SPEC)
-ARGUMENTS = "const char *w, const char *t, float *y, long p, long g, long b, long c, long ws, long ts, long ys, long d"
+ARGUMENTS = "const char *w, const char *t, float *y, long p, long g, long c, long n, long ws, long ts, long ys, long d"
 PLANTED = {
     "does nothing": ("", "wrong"),
-    "spoils one row": ("RIGHT(w, t, y, p, g, b, c, ws, ts, ys, d); y[1] += 1;", "wrong"),
+    "spoils one row": ("RIGHT(w, t, y, p, g, c, n, ws, ts, ys, d); y[1] += 1;", "wrong"),
     "crashes": ("*(volatile char *) 8 = 1;", "crashed"),
 }
 
@@ -34,7 +35,7 @@ PLANTED = {
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_wrong_candidate_never_wins(tmp_path, fault):
     isa, (body, verdict) = host_isa(), PLANTED[fault]
-    default, *others = code_variants(isa, FORMAT, "decode")
+    default, others = edge_schedule(isa), code_variants(isa, FORMAT, "decode")
     planted = next(
         x
         for x in others
@@ -81,7 +82,7 @@ def test_waits_out_throttling(phone, monkeypatch):
     clock = Timer(device, program, deadline=float("inf"))
     monkeypatch.setattr(timer, "COOLING_SECONDS", 0.001)
     monkeypatch.setattr(timer, "note", lambda text: (waits.append(text), phone.machine.write(cap, next(caps))))
-    measure = partial(clock.measure, SPEC, 1, [f"{code_variants(isa, FORMAT, 'decode')[0]}@3"], Effort(1, 1, 0, 256))
+    measure = partial(clock.measure, SPEC, 1, [f"{edge_schedule(isa)}@3"], Effort(1, 1, 0, 256))
     assert not measure().was_throttled and not waits
 
     phone.machine.write(cap, "1200000")

@@ -4,15 +4,25 @@ import json
 import re
 import threading
 
+import numpy as np
 import pytest
 
 from tests.support import tmac, tmac_error
 from tests.support.machine import BIG, LITTLE
 from tests.support.models import tiny_model
 from tests.support.servers import wait_until
+from tests.support.weights import random_weight
+from tmac_py.codegen.defaults import default_kernels, default_schedule
+from tmac_py.codegen.schedule import KernelFormat
+from tmac_py.devices.base import Command
+from tmac_py.devices.select import open_device
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.model_file import open_model
 from tmac_py.intn.tuned import core_sections
+from tmac_py.native.library import layout_fields
+from tmac_py.native.matmul import padded_int_n
+from tmac_py.native.programs import kernels_program
+from tmac_py.specs import WeightSpec
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +65,31 @@ def test_each_core_type_runs_what_was_tuned_for_it(request, machines, square, tm
     on_all = ran("-t", 4, "-n", 8)
     assert on_all <= chosen(BIG, LITTLE) and {core for core, _, _ in on_all} == {BIG, LITTLE}
     assert not machine.processes()
+
+
+def test_without_a_kcfg_each_core_type_runs_its_modelled_default(phone):
+    device, spec = open_device("android"), WeightSpec(rows=64, cols=256, bits=2, group_size=128, zeros=True)
+    isa, format = device.description.isa, KernelFormat.of(spec)
+    layout, int_n = padded_int_n(random_weight(np.random.default_rng(0), 64, 256, 2, 128))
+    (program,), expected = device.push([kernels_program(isa, default_kernels(isa, format))]), set()
+    with device.holding({"in": int_n.tobytes() + bytes(4 * 256)}) as paths:
+        for core, cpu in ((LITTLE, 0), (BIG, 3)):
+            command = [
+                program,
+                "multiply",
+                *map(str, layout_fields(layout)),
+                "1",
+                "1",
+                paths["in"],
+                "/dev/null",
+                "default",
+            ]
+            expected.add(schedule := default_schedule(isa, format, "decode", core))
+            assert (
+                f"core {core} ran decode.{spec.name} with {schedule} (default)"
+                in device.run(Command(command, 60, {}, [cpu])).text
+            )
+    assert len(expected) == 2
 
 
 def test_resumes_after_a_pulled_cable(adb, phone, square, tmp_path):

@@ -33,6 +33,13 @@ def _parse(assembly: str) -> tuple[list[str], list[_Loop]]:
     return instructions, loops
 
 
+def innermost_loops(assembly: str) -> list[list[str]]:
+    """Those that multiply."""
+    instructions, loops = _parse(assembly)
+    bodies = [instructions[x.first : x.last + 1] for x in loops if not any(map(x.holds, loops))]
+    return [body for body in bodies if any(map(_MULTIPLIES.match, body))]
+
+
 def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
     """The instructions that one group executes, with inner loops written out. A direct kernel is given `tokens`."""
     instructions, loops = _parse(assembly)

@@ -1,0 +1,83 @@
+import json
+import shutil
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+
+from tests.support import require, tmac, tmac_error
+from tests.support.logits import mean_kl, predictions
+from tests.support.models import ENGLISH, tiny_bitnet, tiny_model
+from tests.support.weights import trained_weight
+from tmac_py import QuantizedWeight, reference
+from tmac_py.devices.local import Host
+from tmac_py.export.fitting import STOCK_TYPES, fit
+
+WIDE = {"hidden_size": 256, "intermediate_size": 512}
+
+
+@pytest.mark.parametrize(
+    ("name", "bits", "group_size", "sym", "limit"),
+    [
+        ("TQ1_0", 2, 512, True, 1e-7),
+        ("Q2_K", 2, 128, False, 1e-3),
+        ("Q2_K", 2, 512, False, 1e-6),
+        ("Q3_K", 3, 64, True, 2e-4),
+        ("Q4_0", 3, 32, False, 0),
+        ("Q4_K", 4, 128, False, 1e-4),
+        ("Q4_1", 4, 32, False, 1e-6),
+        ("Q8_0", 8, 64, True, 0),
+    ],
+)
+def test_ggufs_own_reader_finds_the_error_that_is_reported(name, bits, group_size, sym, limit):
+    rng, (stock,) = np.random.default_rng(0), [x for x in STOCK_TYPES if x.kind.name == name]
+    base = trained_weight(rng, 64, 512, bits, group_size, sym)
+    codes = base.codes.clip(1, 3) if name == "TQ1_0" else base.codes
+    weight = QuantizedWeight(codes, base.scales * rng.choice([-1, 1], base.scales.shape), base.zero_points, bits)
+    found = fit(weight, stock)
+    error = reference.nmse(gguf.dequantize(found.encode(), stock.kind), weight.dequantize())
+    assert error <= limit and error == pytest.approx(found.nmse, rel=0.02, abs=1e-9)
+
+
+def test_a_type_that_would_change_a_code_is_never_offered():
+    weight = trained_weight(np.random.default_rng(0), 8, 256, 4, 128)
+    assert [stock.kind.name for stock in STOCK_TYPES if fit(weight, stock)] == ["Q4_K", "Q4_1", "Q8_0"]
+
+
+def test_signs_become_q1_0():
+    codes = np.random.default_rng(0).integers(0, 2, (1, 128))
+    data = fit(QuantizedWeight(codes, [[0.5]], [[0.5]], 1), STOCK_TYPES[0]).encode()
+    assert data.tobytes() == np.float16(0.25).tobytes() + np.packbits(codes, bitorder="little").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "types"),
+    [
+        ({"group_size": 128, **WIDE}, [], {"Q2_K"}),
+        ({"group_size": 128, **WIDE}, ["--exact"], {"Q4_0"}),
+        (
+            {"bits": 4, "sym": True, "head": True, "layers": {"mlp.up": (3, 128), "v_proj": (8, 64)}, **WIDE},
+            [],
+            {"Q3_K", "Q4_0", "Q8_0"},
+        ),
+        ({"bits": 4, "desc_act": True}, [], {"F16"}),
+        ({"maker": "1bitLLM"}, [], {"Q4_0"}),
+    ],
+)
+def test_stock_llama_cpp_predicts_the_same(tmp_path, model, flags, types):
+    require("llama-perplexity")
+    (tiny_bitnet if "maker" in model else tiny_model)(tmp_path / "checkpoint", **model)
+    ours, theirs, stock = tmp_path / "ours.gguf", tmp_path / "stock.gguf", shutil.which("llama-perplexity")
+    tmac("pack", tmp_path / "checkpoint", "-o", ours)
+    report = json.loads(tmac("export", ours, "-o", theirs, *flags, "--json").stdout)
+    assert {row["type"] for row in report["types"]} == types
+    assert subprocess.run([stock, "-m", ours, "-p", ENGLISH], capture_output=True).returncode
+    _, found, log = predictions(Host(), theirs, ENGLISH, program=stock)
+    assert "tmac:" not in log and abs(mean_kl(predictions(Host(), ours, ENGLISH)[1], found)) < 0.01
+
+
+def test_what_stock_llama_cpp_would_misread_is_refused(tiny, tmp_path):
+    tiny_bitnet(tmp_path / "checkpoint", "Microsoft")
+    assert "squared ReLU" in tmac_error("export", tmp_path / "checkpoint", "-o", tmp_path / "stock.gguf")
+    assert "is the model itself" in tmac_error("export", tiny, "-o", tiny)
