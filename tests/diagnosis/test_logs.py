@@ -85,7 +85,7 @@ OWN = [
     (None, ""),
 ]
 ROUTINE = "".join(
-    f"12-25 10:00:{i % 60:02}.{i:03}  1234  1301 I ActivityManager: Start proc {i * 7919}:com.app{i}/u0a{i} for service\n"
+    f"12-25 10:00:{i % 60:02}.{i:03}  1234  1301 I ActivityManager: Start proc {i * 7919}:com.app{i}/u0a{i} for it\n"
     f"llama_model_loader: - tensor {i:4}: blk.{i}.attn_q.weight           f16      [  4096,  4096,     1,     1 ]\n"
     f"[alloc_rpcmem, {i}]: failed to allocate rpc memory, size: 2048 MB\n{'.' * (i % 90)}\n"
     for i in range(1000)

@@ -1,4 +1,4 @@
-"""The parsers that tmac wrote, on damaged input. The C ones run under the address and undefined-behaviour sanitizers."""
+"""The parsers that tmac wrote, on damaged input. The C ones run under sanitizers."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Genie and ExecuTorch on a stand-in phone. The vendors' SDKs are absent, so scripts check their arguments and replay."""
+"""Genie and ExecuTorch on a stand-in phone. For lack of the vendors' SDKs, scripts check arguments and replay logs."""
 
 import json
 import shlex

@@ -21,7 +21,7 @@ _SIGNALS = {
     "SIGABRT": (6, r"\bAborted\b"),
     "SIGBUS": (7, "[Bb]us error"),
     "SIGFPE": (8, "Floating point exception"),
-    "SIGKILL": (9, r"(?:^|\.|\d +)Killed(?:$|  |: 9)"),
+    "SIGKILL": (9, r"(?:^|\.|\d +)Killed(?: ?$|  |: 9)"),
     "SIGSEGV": (11, "[Ss]egmentation fault"),
 }
 _STATUS = r"(?i:status|exit(?:ed)?(?: with)?(?: code)?|return code)[ :=]+"
