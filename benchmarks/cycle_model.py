@@ -5,15 +5,18 @@ python benchmarks/cycle_model.py --choose   first rewrites tuning/modelled-sched
 """
 
 import functools
+import math
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 
 from tabulate import tabulate
 
+from tmac_py.codegen.compile import compile_function
 from tmac_py.codegen.cycles import modelled_cycles
 from tmac_py.codegen.defaults import ANY_CORE
 from tmac_py.codegen.isa import NEON, NEON_DOTPROD, NEON_I8MM
+from tmac_py.codegen.loops import spill_share
 from tmac_py.codegen.schedule import PHASES, Kernel, KernelFormat, Schedule
 from tmac_py.files import write_text
 from tmac_py.resources import TUNING, read_toml
@@ -31,13 +34,19 @@ OUTPUT = TUNING / "modelled-schedules.toml"
 
 
 def cycles(isa, format, schedule):
-    return dict(zip(MODELS[isa], modelled_cycles(isa, Kernel.checked(isa, format, schedule), MODELS[isa]), strict=True))
+    """A loop that spills is never chosen: the models underrate what its stores and loads cost."""
+    kernel = Kernel.checked(isa, format, schedule)
+    assembly = compile_function(isa, kernel).inspect_source("s")
+    if spill_share(assembly):
+        return dict.fromkeys(MODELS[isa], math.inf)
+    return dict(zip(MODELS[isa], modelled_cycles(assembly, isa, kernel, MODELS[isa]), strict=True))
 
 
 def choose(pool, isa, format, phase):
     """The big core decides the method, because all the cores of a chip must share it."""
     # What these gain or lose on a real core does not show in a model.
     schedules = [x for x in code_variants(isa, format, phase) if not any(map(x.has, ("mask", "select")))]
+    schedules = [x for x in schedules if x.method == "direct" or x.rows * x.tokens <= 32]  # all others spill
     costs = dict(zip(schedules, pool.map(functools.partial(cycles, isa, format), schedules), strict=True))
     usual, chosen = min(costs, key=lambda schedule: costs[schedule][MODELS[isa][0]]), {}
     for model in MODELS[isa]:

@@ -22,7 +22,8 @@ def digest(*parts: object) -> str:
 
 
 def digest_contents(paths: Iterable[Path]) -> str:
-    return digest(*((path.name, path.read_bytes()) for path in sorted(paths) if path.is_file()))
+    """The same wherever the files lie."""
+    return digest(*sorted((path.name, path.read_bytes()) for path in paths if path.is_file()))
 
 
 def digest_stats(paths: Iterable[Path]) -> str:

@@ -10,21 +10,17 @@ from tmac_py.codegen.compile import compile_function
 from tmac_py.codegen.cycles import modelled_cycles
 from tmac_py.codegen.defaults import default_schedule, defaults_by_designs
 from tmac_py.codegen.isa import ISAS
-from tmac_py.codegen.loops import group_trace, innermost_loops
+from tmac_py.codegen.loops import group_trace, spill_share
 from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule
 
 N1, V2, A55 = "41-d0c-3", "41-d4f-0", "41-d05-2"
-SPILL = re.compile(r"^(st[rpu1]\w* [qv{].*\[(sp|x29)|vmov\w+ %[yz]mm\d+, .*%r[sb]p)")
+MAX_SPILL_SHARE = {"aarch64": 0, "x86_64": 0.09}  # AVX2 gains more from four streams than it loses by spilling
 ONE_LANE = re.compile(r"^(umov|smov|ldr[sb]*b|fmov w|mov v\d+\.[bh]\[|vpextr|vpinsr|movz?s?b|bl |call)")
 
 
 def assembly_of(isa, format, schedule):
     kernel = Kernel.checked(isa, format, schedule)
     return compile_function(isa, kernel).inspect_source("s"), kernel
-
-
-def spills(assembly):
-    return sum(bool(SPILL.match(line)) for loop in innermost_loops(assembly) for line in loop)
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4])
@@ -38,12 +34,12 @@ def test_defaults_stay_in_vectors_and_in_registers(name, bits):
         if schedule.method == "tables":  # one lookup for each vector of nibbles, and no more
             lookups = sum(Counter(line.split()[0] for line in trace)[word] for word in ("tbl", "vpshufb", "vpermb"))
             assert lookups == schedule.rows * schedule.tokens * 128 * bits // 4 // isa.vector_bytes, schedule
-        assert spills(assembly) <= 0.04 * sum(map(len, innermost_loops(assembly))), schedule
+        assert spill_share(assembly) <= MAX_SPILL_SHARE[isa.arch], schedule
 
 
 def test_the_guard_sees_a_kernel_that_spills():
     assembly, _ = assembly_of(ISAS["neon-dotprod"], KernelFormat(4, 128, "zeros"), Schedule.parse("dot.r32.t4.u2.p0"))
-    assert spills(assembly) > 0.04 * sum(map(len, innermost_loops(assembly)))
+    assert spill_share(assembly) > 0.09
 
 
 @pytest.mark.parametrize(
@@ -52,6 +48,5 @@ def test_the_guard_sees_a_kernel_that_spills():
 def test_modelled_cycles_of_2_bit_decoding(core_id, model, limit):
     require("llvm-mca-19")
     isa, format = ISAS["neon-dotprod"], KernelFormat(2, 128, "zeros")
-    schedule = default_schedule(isa, format, "decode", core_id)
-    assert limit / 2 < modelled_cycles(isa, Kernel.checked(isa, format, schedule), [model])[0] <= limit
-    assert spills(assembly_of(isa, format, schedule)[0]) == 0
+    assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode", core_id))
+    assert limit / 2 < modelled_cycles(assembly, isa, kernel, [model])[0] <= limit

@@ -128,7 +128,7 @@ def test_every_schedule_of_a_method_gives_the_same_bits_and_none_overflows(isa_a
         results = multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules)
         np.testing.assert_array_equal(results, np.broadcast_to(results[0], results.shape))
         np.testing.assert_allclose(results[0, :2, :2], [[extreme, -extreme], [-extreme, extreme]], rtol=1e-5)
-        assert reference.nmse(results[0, 2:], reference.dequantized_matmul(x[2:], weight)) <= MAX_NMSE
+        assert reference.nmse(results[0, 2:, :168], reference.dequantized_matmul(x[2:], weight)) <= MAX_NMSE
 
 
 @pytest.mark.parametrize(("bits", "cols", "groups"), [(2, 256, 4), (4, 200, 3), (8, 128, 2), (8, 96, 1), (3, 64, 1)])

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 
-from tmac_py.codegen.compile import compile_function
 from tmac_py.codegen.isa import Isa
 from tmac_py.codegen.loops import group_trace
 from tmac_py.codegen.schedule import Kernel
@@ -15,12 +14,12 @@ _DIRECT_TOKENS = 32
 _MODELLED_INSTRUCTIONS = 20000  # enough turns of the loop that filling the pipeline once does not count
 
 
-def modelled_cycles(isa: Isa, kernel: Kernel, cores: Sequence[str]) -> list[float]:
+def modelled_cycles(assembly: str, isa: Isa, kernel: Kernel, cores: Sequence[str]) -> list[float]:
     """For 64 weights and one token, on each core: the whole loop over groups, with its scaling and prefetching."""
     mca = shutil.which("llvm-mca-19")
     if mca is None:
         raise ToolError("llvm-mca-19 is not installed", "Install it, as with `apt install llvm-19`")
-    trace = group_trace(compile_function(isa, kernel).inspect_source("s"), isa, kernel, _DIRECT_TOKENS)
+    trace = group_trace(assembly, isa, kernel, _DIRECT_TOKENS)
     source, turns = re.sub(r"\.LBB\w+", ".", "\n".join(trace)), _MODELLED_INSTRUCTIONS // len(trace) + 1
     tokens = _DIRECT_TOKENS if kernel.schedule.method == "direct" else kernel.schedule.tokens
     work = turns * tokens * kernel.schedule.rows * kernel.format.group_cols / 64

@@ -8,6 +8,7 @@ from tmac_py.codegen.isa import Isa
 from tmac_py.codegen.schedule import Kernel
 
 _MULTIPLIES = re.compile(r"(tbl|sdot|smmla|vpmaddubsw|vpdpbusd)\b")
+_SPILL = re.compile(r"st\w+ [qv{]|vmov\w+ %[yz]mm\d+, .*\(")  # these loops have no other reason to store
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +34,12 @@ def _parse(assembly: str) -> tuple[list[str], list[_Loop]]:
     return instructions, loops
 
 
-def innermost_loops(assembly: str) -> list[list[str]]:
-    """Those that multiply."""
+def spill_share(assembly: str) -> float:
+    """Of the instructions in the innermost loops that multiply, those that store a vector to the stack."""
     instructions, loops = _parse(assembly)
     bodies = [instructions[x.first : x.last + 1] for x in loops if not any(map(x.holds, loops))]
-    return [body for body in bodies if any(map(_MULTIPLIES.match, body))]
+    hot = [line for body in bodies if any(map(_MULTIPLIES.match, body)) for line in body]
+    return sum(bool(_SPILL.match(line)) for line in hot) / len(hot)
 
 
 def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
