@@ -10,7 +10,7 @@ from tests.support import HUB_MODEL, require, shared, tmac, unavailable
 from tests.support.machine import Machine
 from tests.support.models import tiny_model
 from tests.support.servers import AdbServer, Sshd
-from tmac_py import TmacError
+from tmac_py import TmacError, cache
 from tmac_py.checkpoints.hub import checkpoint_folder
 from tmac_py.codegen.isa import ISAS
 from tmac_py.devices.local import Host, Qemu
@@ -22,6 +22,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 for name in ("TMAC_KCFG_FILE", "ANDROID_SERIAL", "ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS"):
     os.environ.pop(name, None)
+os.environ["TMAC_CACHE_DIR"] = str(cache.root())  # pytester moves HOME, and everything would be built again
 
 
 @pytest.fixture(scope="session")
