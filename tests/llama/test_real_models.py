@@ -22,15 +22,16 @@ def test_logits_agree_and_wrong_tiling_shows(request, hub_model, tmp_path, bits)
     path = (
         request.getfixturevalue("real_2_bit") if bits == 2 else packed_model(hub_model, None, PackOptions(bits=4)).path
     )
-    text = shared("data/wikitext-2/test.txt").read_text()[:20000] if bits == 2 else ENGLISH
+    # At 2 bits the divergence differs fourfold between windows, so its mean needs more of them.
+    text, windows = (shared("data/wikitext-2/test.txt").read_text()[:40000], 8) if bits == 2 else (ENGLISH, 2)
     write_dequantized(open_model(path), tmp_path / "float.gguf")
-    _, expected, stock_log = predictions(Host(), tmp_path / "float.gguf", text, 512, 2)
-    _, found, log = predictions(Host(), path, text, 512, 2)
+    _, expected, stock_log = predictions(Host(), tmp_path / "float.gguf", text, 512, windows)
+    _, found, log = predictions(Host(), path, text, 512, windows)
     assert "210 of 210 INT_N tensors" in log and "INT_N" not in stock_log
     assert 0 < mean_kl(expected, found) <= MAX_KL
 
     wrong = rewritten(path, tmp_path / "wrong.gguf", layouts=lambda layout: replace(layout, kfactor=8))
-    assert mean_kl(expected, predictions(Host(), wrong, text, 512, 2)[1]) > 100 * MAX_KL
+    assert mean_kl(expected[:1], predictions(Host(), wrong, text, 512, 1)[1]) > 100 * MAX_KL
 
 
 def test_the_readmes_first_command(hub_model):
