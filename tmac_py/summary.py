@@ -54,7 +54,7 @@ def _of_kcfg(kcfg: Kcfg) -> Summary:
     rows = [
         {
             "core": core_id,
-            "measured": section.get("measured") == "true",
+            "measured": section.get("measured", "").lower() == "true",
             "phase": phase,
             "shape": spec.name,
             "schedule": str(schedule),

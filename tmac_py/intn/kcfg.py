@@ -80,7 +80,8 @@ class Kcfg:
             raise InputError(f"The kcfg {path} does not exist", "Correct --kcfg or TMAC_KCFG_FILE, or leave both out")
         kcfg = cls(_parse(read_text(path, max_mib=1), str(path)), str(path))
         if (version := kcfg.sections.get("tmac", {}).get("version", VERSION)) != VERSION:
-            raise InputError(f"The kcfg {path} has version {version}, and this tmac reads {VERSION}", "Upgrade tmac")
+            fix = "Upgrade tmac" if version.isdecimal() else "Write the values of a kcfg plainly, without quotes"
+            raise InputError(f"The kcfg {path} has version {version}, and this tmac reads {VERSION}", fix)
         if not kcfg.layouts():
             raise InputError(f"{path} has no [qgemm_lut_...] section", "Give a kcfg.ini of T-MAC or of tmac")
         return kcfg
