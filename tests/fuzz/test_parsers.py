@@ -70,7 +70,7 @@ def test_the_c_reader_of_metadata(tmp_path):
         shutil.copy(header, tmp_path)
     for name in ("include/ggml.h", "src/ggml.c", "src/gguf.cpp"):
         (tmp_path / Path(name).name).write_text(patched[f"ggml/{name}"])
-    (tmp_path / "ggml-version.h").touch()
+    (tmp_path / "ggml-version.h").write_text("#define GGML_VERSION_MAJOR 1\n")
     sources = [HERE / "fuzz_gguf.cpp", KERNELS / "llama/file_reader.cpp", tmp_path / "ggml.c", tmp_path / "gguf.cpp"]
     flags = [f"-I{tmp_path}", f"-I{KERNELS / 'llama'}", "-D_GNU_SOURCE", '-DGGML_VERSION=""', '-DGGML_COMMIT=""']
     flags += ["-fno-sanitize=enum"]  # ggml reads a number into an enum before it checks the range

@@ -160,7 +160,7 @@ def missing_shared_library(scene):
     scene.phone().machine.write("/system/lib64/libc.so", "")
     (scene.folder / "omp.c").write_text("int omp;")
     library = compile_c(scene.folder / "omp.c", scene.folder / "libomp.so", "aarch64-linux-musl", "-shared")
-    linking = ["-dynamic", "-Wl,--dynamic-linker=/system/bin/linker64", "-Wl,-u,omp", "-L.", "-lomp"]
+    linking = ["-dynamic", "-Wl,--dynamic-linker=/system/bin/linker64", "-Wl,--no-as-needed", "-L.", "-lomp"]
     scene.faulty_cli("none", "aarch64-linux-musl", *linking)
     library.unlink()
 

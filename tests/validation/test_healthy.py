@@ -33,7 +33,8 @@ def test_awkward_prompts_and_paths(request, machines, tiny, tmp_path, device):
     model = shutil.copy(tiny, tmp_path / "a 'b\" $(c) <|d|>\né 模型.gguf")
     command = ["validate", model, "--device", device.removeprefix("old "), "-p", PROMPT, "-o", tmp_path / "out"]
     report = json.loads(tmac(*command, "--llama-arg=-v", "--json").stdout)
-    assert report["passed"] and json.dumps(PROMPT, ensure_ascii=False) in (tmp_path / "out/run.log").read_text()
+    read_by_the_model = f'"prompt":{json.dumps("<s> " + PROMPT, ensure_ascii=False)}'
+    assert report["passed"] and read_by_the_model in (tmp_path / "out/run.log").read_text()
 
 
 @pytest.mark.parametrize("bits", [2, 4])

@@ -22,7 +22,9 @@ def time_model(setting: Setting, model: ModelFile, token_counts: Sequence[int], 
     isa, threads, rounds = setting.device.description.isa, len(setting.cpus), setting.round_count(3)
     files = [build_llama(isa, tuned_kernels(setting.kcfg, isa)) / "llama-bench", model.path]
     program, ours, theirs = setting.device.push([*files, peer_model(model, ggml_type(baseline))])
-    tests = ["-n", _DECODED_TOKENS * (1 in token_counts), "-p", ",".join(str(n) for n in token_counts if n > 1) or 0]
+    # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
+    prompts = ",".join(map(str, sorted({1, *token_counts})))
+    tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts)]
     if "," in ours:
         raise InputError(f"llama-bench would split the path {ours} at its comma", "Rename the file or its folder")
     sizes = {ours: model.streamed_bytes(), theirs: model.streamed_bytes(ggml_type(baseline))}
@@ -33,7 +35,7 @@ def time_model(setting: Setting, model: ModelFile, token_counts: Sequence[int], 
             outcome = setting.run(arguments, "llama-bench", with_kcfg=path == ours)
             if path == ours:
                 confirm_kernels(outcome.log, len(model.layouts))
-            for test in json.loads(outcome.text):
+            for test in json.loads(outcome.text)[1:]:
                 found = samples.setdefault((path, test["n_prompt"] or 1), Samples(sizes[path]))
                 found.nanoseconds.append(test["avg_ns"] / (test["n_gen"] or 1))
             progress.update()
