@@ -16,6 +16,7 @@ Weights = tuple[int, int]
 class Primitives(ABC):
     weighs_late = False
     """If set, `accumulate` ignores the weights and `weigh` applies them once a block."""
+    has_few_registers = False
 
     def __init__(self, isa: Isa, variant: str, streams: int) -> None:
         """`streams` is the number of code vectors in a chunk of all the tiles in flight."""
@@ -63,6 +64,8 @@ class Primitives(ABC):
 
 
 class Avx2(Primitives):
+    has_few_registers = True
+
     def lookup(self, table: Expr, index: Expr) -> Expr:
         return ir.intrinsic(self.bytes, "x86.avx2.pshuf.b", table, index)
 

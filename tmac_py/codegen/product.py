@@ -4,7 +4,7 @@ y[row] = sum over groups of  offset * sum(x) + scale * sum over blocks of  step 
 dot    = sum over planes and quads of  2**plane * table[quad, nibble]
 """
 
-from functools import reduce
+import functools
 from itertools import product
 from operator import add
 
@@ -36,7 +36,7 @@ class _BlockSums:
             return self._ops.as_floats(self._sums[half].get())
         pairs = zip(self._sums, self._vectors, strict=True)
         terms = [self._ops.weigh(sums.get(), shares[half]) for sums, shares in pairs if half in shares]
-        return self._ops.as_floats(reduce(add, terms))
+        return self._ops.as_floats(functools.reduce(add, terms))
 
 
 class TableProduct(Frame):
@@ -107,11 +107,24 @@ class TableProduct(Frame):
 
     def _chunk(self, codes: list[Expr], tables: Expr, sums: dict[tuple[int, int], _BlockSums]) -> None:
         """Each index is made once for all tokens, and each table is loaded once for all rows."""
-        indices = [self.ops.split(vector, stream) for stream, vector in enumerate(codes)]
-        for token, nibble in product(self.tokens, (0, 1)):
-            table = self.ops.load_table(self.inputs, tables + token * self.token_stride + nibble * 16 * self.isa.quads)
-            for (tile, vector), index in zip(self.streams, indices, strict=True):
-                sums[tile, token].add(vector, ir.let(self.ops.lookup(table, index[nibble])))
+
+        @functools.cache
+        def indices(stream: int) -> tuple[Expr, Expr]:
+            return self.ops.split(codes[stream], stream)
+
+        @functools.cache
+        def table(token: int, nibble: int) -> Expr:
+            return self.ops.load_table(self.inputs, tables + token * self.token_stride + nibble * 16 * self.isa.quads)
+
+        lookups = list(product(self.tokens, (0, 1), range(len(self.streams))))
+        if self.ops.has_few_registers and len(self.streams) > len(self.tokens):  # then keep the tables, not the indices
+            lookups.sort(key=lambda lookup: lookup[2])
+        else:
+            for stream in range(len(self.streams)):
+                indices(stream)
+        for token, nibble, stream in lookups:
+            tile, vector = self.streams[stream]
+            sums[tile, token].add(vector, ir.let(self.ops.lookup(table(token, nibble), indices(stream)[nibble])))
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
         units = self.row_floats(tail, 0, "float32")
