@@ -78,6 +78,7 @@ OWN = [
     ("decoder-model", "F 00:00:00.1 executorch:runner.cpp:1] assert failed (false): Unsupported Decoder Model"),
     ("prompt-too-long", "sequence length exceeded - please increase the seq_len value"),
     ("crash", "llama_new_context\nSegmentation fault"),
+    ("unknown", "main: llama backend init\nstatus 3"),
     ("unknown", "main: error: the flux capacitor is cold"),
     (None, "[ERROR] PrepareLib isn't loaded\n" + "=" * 80 + "\n" + "█" * 40 + "\n" + "." * 99),
     (None, "main: interactive mode on.\n> Who was killed?\nAn error: none was Killed there." + DONE),

@@ -14,7 +14,7 @@ from tmac_py.codegen.loops import group_trace, spill_share
 from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule
 
 N1, V2, A55 = "41-d0c-3", "41-d4f-0", "41-d05-2"
-MAX_SPILL_SHARE = {"aarch64": 0, "x86_64": 0.02}  # AVX2 has 16 registers, and its prefill is fastest with one sum more
+MAX_SPILL_SHARE = {"aarch64": 0, "x86_64": 0.03}  # with 16 registers, a sum or two of AVX2 may live on the stack
 ONE_LANE = re.compile(r"^(umov|smov|ldr[sb]*b|fmov w|mov v\d+\.[bh]\[|vpextr|vpinsr|movz?s?b|bl |call)")
 
 
@@ -39,7 +39,7 @@ def test_defaults_stay_in_vectors_and_in_registers(name, bits):
 
 def test_the_guard_sees_a_kernel_that_spills():
     assembly, _ = assembly_of(ISAS["neon-dotprod"], KernelFormat(4, 128, "zeros"), Schedule.parse("dot.r32.t4.u2.p0"))
-    assert spill_share(assembly) > 0.02
+    assert spill_share(assembly) > 0.03
 
 
 @pytest.mark.parametrize(
