@@ -46,5 +46,5 @@ def test_the_2_bit_checkpoint_runs(real_2_bit, device, isa):
     require("qemu-aarch64")
     prompt = ["--raw", "-p", "<|im_start|> He was born in 1950 and moved to New", "-n", 2]
     result = json.loads(tmac("run", real_2_bit, "--device", device, *prompt, "--json").stdout)
-    assert result["text"].startswith(" York") and result["int_n_tensors"] == 210
+    assert result["text"] == "York." and result["int_n_tensors"] == 210
     assert (result["isa"], result["emulated"]) == ((isa, True) if isa else (result["isa"], False))

@@ -60,7 +60,7 @@ class Scene:
             return next((pid for pid, words in self.phones[0].machine.processes().items() if is_cli(words)), None)
 
         def is_cli(words):
-            return "-m" in words and not any("tmac-launch" in word for word in words)
+            return {"-m", "--temp"} <= set(words) and not any("tmac-launch" in word for word in words)
 
         if self.during_run:
             threading.Thread(target=lambda: self.during_run(wait_until(generating, 600)), daemon=True).start()
