@@ -103,9 +103,9 @@ class Llama(Checks):
         )
 
     def kernels(self) -> str:
-        log = log_of(self.generation.outcome, with_stdout=False)
-        for found in check_backend(log, self.settings.expect_backend) if self.settings.expect_backend else ():
-            raise found.as_fault()
+        if expected := self.settings.expect_backend:
+            for found in check_backend(log_of(self.generation.outcome, with_stdout=False), expected):
+                raise found.as_fault()
         if not self.request.model.layouts:
             return f"{self.settings.expect_backend} ran the model"
         return confirm_kernels(self.generation.outcome.log, len(self.request.model.layouts))
