@@ -139,17 +139,17 @@ void drop_mapped_pages(const void *data, size_t size) {
 }
 
 void report_loaded(ggml_context *context, int in_file) {
-    int taken = 0, tuned = 0;
+    int taken = 0, tuned = 0, wide = 0;
     for (ggml_tensor *t = ggml_get_first_tensor(context); t; t = ggml_get_next_tensor(context, t)) {
         if (!t->buffer || t->buffer->buft != buffer_type()) continue;
         bool is_tuned = false;
         for (const auto &choices : traits_of_type[t->type]->plan.choices) is_tuned |= choices[TMAC_DECODE].tuned;
-        taken++, tuned += is_tuned;
+        taken++, tuned += is_tuned, wide += traits_of_type[t->type]->plan.table_bits == 16;
     }
     if (!taken) return;
-    fprintf(stderr, "tmac: %d of %d INT_N tensors are on the lookup-table kernels (%s, %d with tuned schedules)\n",
-            taken, in_file, tmac_linked_kernels.isa, tuned);
-    if (kcfg_is_tuned && !tuned)
+    fprintf(stderr, "tmac: %d of %d INT_N tensors are on the lookup-table kernels (%s, %d with %s)\n", taken, in_file,
+            tmac_linked_kernels.isa, wide ? wide : tuned, wide ? "16-bit tables" : "tuned schedules");
+    if (kcfg_is_tuned && !tuned && !wide)
         fputs("tmac: warning: the kcfg was tuned for other cores, so default schedules run. Run `tmac tune` for this "
               "device.\n", stderr);
 }

@@ -31,7 +31,7 @@ int multiply_command(int argc, char **argv) {
             tmac_plan_force(&matrix->plan, choice);
         }
         memset(y, 0x7f, results * sizeof(float));
-        if (!tmac_matrix_multiply(matrix, (float *) (input + weight_bytes), y, tokens, atoi(argv[1]), &error))
+        if (!tmac_matrix_multiply(matrix, (float *) (input + weight_bytes), y, tokens, atoi(argv[1]), NULL, &error))
             die(error.text);
         tmac_plan_report(&matrix->plan, stdout);
         if (fwrite(y, sizeof(float), results, out) != results) die("cannot write multiply's output");

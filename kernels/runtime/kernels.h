@@ -24,6 +24,7 @@ typedef struct {
     tmac_format format;
     int32_t rows, tokens;
     bool is_direct;
+    int32_t table_bits; /* 8 or 16; a direct kernel counts as 8 */
     const char *schedule; /* without its prefetch distance, which is an argument */
     tmac_prepare_fn *prepare;
     tmac_product_fn *run;
@@ -43,6 +44,7 @@ typedef struct {
     int32_t count, default_count;
     const tmac_kernel *kernels;
     const tmac_default *defaults;
+    const char *wide[2]; /* for decode and prefill with 16-bit tables, whose kernels are linked only on request */
 } tmac_kernel_set;
 
 #ifdef __cplusplus

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "team.h"
-
 #define OUT_OF_MEMORY "out of memory. Free some, or use a smaller matrix"
 
 tmac_matrix *tmac_matrix_new(const tmac_layout *layout, const uint8_t *int_n, const tmac_kernel_set *set,
@@ -44,9 +42,11 @@ static void take_share(void *argument, const tmac_thread *thread) {
 }
 
 bool tmac_matrix_multiply(tmac_matrix *matrix, const float *x, float *y, int64_t tokens, int threads,
-                          tmac_error *error) {
+                          const tmac_openmp *openmp, tmac_error *error) {
     product p = {matrix, x, y, tokens, malloc(tmac_workspace_bytes(&matrix->plan, tokens)), false};
-    bool ok = (p.workspace || tmac_fail(error, OUT_OF_MEMORY)) && tmac_team_run(threads, take_share, &p, error);
+    bool ok = p.workspace || tmac_fail(error, OUT_OF_MEMORY);
+    if (ok && openmp && threads > 1) tmac_openmp_run(openmp, threads, take_share, &p);
+    else if (ok) ok = tmac_team_run(threads, take_share, &p, error);
     free(p.workspace);
     return ok && (!p.has_failed || tmac_fail(error, OUT_OF_MEMORY));
 }

@@ -27,8 +27,13 @@ void tmac_plan_shape(tmac_plan *plan, const tmac_layout *l, const tmac_kernel_se
     plan->groups = l->cols / plan->format.group_cols;
     size_t float_bytes = plan->format.floats ? (size_t) plan->groups * 2 * plan->format.floats + 4 : 8;
     plan->tile_bytes = plan->tile_rows * ((size_t) l->cols * l->bits / 8 + float_bytes);
+    tmac_plan_set_table_bits(plan, 8);
+}
+
+void tmac_plan_set_table_bits(tmac_plan *plan, int32_t bits) {
+    plan->table_bits = bits;
     /* The tables. A direct kernel's activations take less. */
-    size_t table_bytes = 4 * (size_t) l->cols + (3 * (size_t) plan->groups + 2) * sizeof(float);
+    size_t table_bytes = bits / 2 * (size_t) plan->layout.cols + (3 * (size_t) plan->groups + 2) * sizeof(float);
     /* An odd number of cache lines, so that the tokens of a tile fall into different cache sets. */
     plan->token_bytes = ((table_bytes + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT | 1) * TMAC_ALIGNMENT;
 }
@@ -38,8 +43,8 @@ bool tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *ch
     for (int i = 0; i < plan->set->count; i++) {
         const tmac_kernel *kernel = &plan->set->kernels[i];
         size_t length = strlen(kernel->schedule);
-        if (!has_format(plan, &kernel->format) || strncmp(schedule, kernel->schedule, length) ||
-            strncmp(schedule + length, ".p", 2))
+        if (!has_format(plan, &kernel->format) || kernel->table_bits != plan->table_bits ||
+            strncmp(schedule, kernel->schedule, length) || strncmp(schedule + length, ".p", 2))
             continue;
         char *end;
         const char *digits = schedule + length + 2;
@@ -48,8 +53,9 @@ bool tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *ch
         *choice = (tmac_choice){.kernel = kernel, .prefetch_bytes = (int32_t) prefetch_bytes};
         return true;
     }
-    return tmac_fail(error, "missing kernel: this %s build has no schedule %s for %d-bit weights. Build it in with "
-                            "`tmac build --kcfg FILE`, or unset TMAC_KCFG_FILE", plan->set->isa, schedule, l->bits);
+    return tmac_fail(error, "missing kernel: this %s build has no schedule %s for %d-bit weights%s. Build it in with "
+                            "`tmac build --kcfg FILE`, or unset TMAC_KCFG_FILE", plan->set->isa, schedule, l->bits,
+                     plan->table_bits == 16 ? " and 16-bit tables" : "");
 }
 
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
@@ -60,6 +66,7 @@ void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
 }
 
 static const char *tuned_schedule(const tmac_plan *plan, const tmac_kcfg *kcfg, int type, int phase) {
+    if (plan->table_bits == 16) return NULL; /* the tuner times 8-bit tables */
     char section[96], shape[64], key[96];
     snprintf(section, sizeof section, "tmac.core.%s", tmac_core_type_id(type));
     tmac_layout_name(&plan->layout, shape);
@@ -69,6 +76,7 @@ static const char *tuned_schedule(const tmac_plan *plan, const tmac_kcfg *kcfg, 
 }
 
 static const char *default_schedule(const tmac_plan *plan, int type, int phase) {
+    if (plan->table_bits == 16) return plan->set->wide[phase];
     char design[sizeof "41-d05"];
     snprintf(design, sizeof design, "%.6s", tmac_core_type_id(type));
     for (int i = 0; i < plan->set->default_count; i++) {
@@ -103,7 +111,12 @@ bool tmac_plan_init(tmac_plan *plan, const tmac_layout *layout, const tmac_kerne
         return tmac_fail(error, "missing kernel: groups of %d columns are not a multiple of 32. Quantize the model "
                                 "with a group size of 32, 64 or 128", tmac_layout_group_cols(layout));
     tmac_plan_shape(plan, layout, set);
-    if (!tmac_plan_find(plan, set->edge, &plan->edge, error)) return false;
+    const char *table_bits = tmac_kcfg_get(kcfg, "tmac", "table_bits");
+    bool is_wide = table_bits && strcmp(table_bits, "8");
+    if (is_wide && strcmp(table_bits, "16"))
+        return tmac_fail(error, "the kcfg gives table_bits as %.20s. Make it 8 or 16", table_bits);
+    if (is_wide) tmac_plan_set_table_bits(plan, 16);
+    if (!tmac_plan_find(plan, is_wide ? set->wide[TMAC_DECODE] : set->edge, &plan->edge, error)) return false;
     const tmac_kernel *verified[TMAC_PHASES] = {NULL};
     for (int type = 0; type < tmac_core_type_count(); type++) {
         for (int phase = 0; phase < TMAC_PHASES; phase++) {
@@ -130,7 +143,7 @@ void tmac_plan_report(const tmac_plan *plan, FILE *stream) {
             if (choice->used)
                 fprintf(stream, "tmac: core %s ran %s.%s with %s.p%d (%s)\n", tmac_core_type_id(type),
                         phase_names[phase], shape, choice->kernel->schedule, choice->prefetch_bytes,
-                        choice->tuned ? "tuned" : "default");
+                        choice->tuned ? "tuned" : plan->table_bits == 16 ? "16-bit tables" : "default");
         }
     }
 }

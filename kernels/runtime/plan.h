@@ -25,7 +25,7 @@ typedef struct {
     tmac_layout layout;
     const tmac_kernel_set *set;
     tmac_format format;
-    int32_t tile_rows, tiles, groups;
+    int32_t tile_rows, tiles, groups, table_bits;
     size_t tile_bytes, token_bytes;
     tmac_choice edge;
     tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_PHASES];
@@ -40,6 +40,9 @@ typedef struct {
 
 /* Sizes alone, with no kernels chosen. */
 void tmac_plan_shape(tmac_plan *plan, const tmac_layout *layout, const tmac_kernel_set *set);
+
+/* A plan starts with 8. Choose its kernels after this. */
+void tmac_plan_set_table_bits(tmac_plan *plan, int32_t bits);
 
 /* Gives each core type its schedules from `kcfg` (which may be NULL), and checks each against the reference. */
 bool tmac_plan_init(tmac_plan *plan, const tmac_layout *layout, const tmac_kernel_set *set, const tmac_kcfg *kcfg,

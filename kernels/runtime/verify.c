@@ -6,6 +6,7 @@
 
 #define OUT_OF_MEMORY "out of memory while checking a kernel. Free some memory"
 #define MAX_NMSE 2e-4
+#define MAX_WIDE_NMSE 1e-6 /* under what the high bytes alone would give */
 #define MAX_ERROR_OVER_RMS 0.08 /* catches one wrong row, which a mean could hide */
 
 static uint64_t next_random(uint64_t *state) {
@@ -58,7 +59,7 @@ static void dequantize_row(const tmac_layout *l, const uint8_t *int_n, int row, 
 }
 
 static bool agrees(const tmac_layout *l, const uint8_t *int_n, const float *x, const float *y, int tokens, float *row,
-                   double *nmse) {
+                   double max_nmse, double *nmse) {
     double signal = 0, noise = 0, worst = 0;
     for (int m = 0; m < l->rows; m++) {
         dequantize_row(l, int_n, m, row);
@@ -70,7 +71,7 @@ static bool agrees(const tmac_layout *l, const uint8_t *int_n, const float *x, c
         }
     }
     *nmse = noise / signal;
-    return *nmse <= MAX_NMSE && worst <= MAX_ERROR_OVER_RMS * sqrt(signal / l->rows / tokens);
+    return *nmse <= max_nmse && worst <= MAX_ERROR_OVER_RMS * sqrt(signal / l->rows / tokens);
 }
 
 bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tmac_error *error) {
@@ -87,6 +88,7 @@ bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tm
     }
     tmac_plan small;
     tmac_plan_shape(&small, &l, plan->set);
+    tmac_plan_set_table_bits(&small, plan->table_bits);
     small.edge = plan->edge;
     tmac_plan_force(&small, choice);
 
@@ -105,7 +107,7 @@ bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tm
               (tmac_multiply(&small, packed, x, l.cols, y, l.rows, tokens, workspace, &(tmac_thread){.count = 1}) ||
                tmac_fail(error, OUT_OF_MEMORY));
     if (ok) {
-        ok = agrees(&l, int_n, x, y, tokens, row, &nmse) ||
+        ok = agrees(&l, int_n, x, y, tokens, row, plan->table_bits == 16 ? MAX_WIDE_NMSE : MAX_NMSE, &nmse) ||
              tmac_fail(error, "wrong kernel: the %d-bit %s schedule %s misses the reference on this CPU (NMSE %.1e). "
                               "Delete tmac's cache and build again; if it persists, report it", l.bits,
                        plan->set->isa, choice.kernel->schedule, nmse);

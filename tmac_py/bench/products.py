@@ -6,17 +6,16 @@ from tmac_py.bench.baselines import ggml_type
 from tmac_py.bench.program import bench_program
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.bench.setting import Setting
-from tmac_py.codegen.defaults import default_kernels
 from tmac_py.codegen.schedule import KernelFormat
 from tmac_py.intn.layout import Layout
-from tmac_py.intn.tuned import tuned_kernels
+from tmac_py.intn.tuned import kernels_for
 from tmac_py.native.library import layout_fields
 from tmac_py.specs import WeightSpec
 
 
 def push_program(setting: Setting, specs: Sequence[WeightSpec]) -> str:
     isa = setting.device.description.isa
-    kernels = tuned_kernels(setting.kcfg, isa).union(*(default_kernels(isa, KernelFormat.of(spec)) for spec in specs))
+    kernels = kernels_for(setting.kcfg, isa, set(map(KernelFormat.of, specs)))
     return setting.device.push([bench_program(setting.device, kernels)])[0]
 
 

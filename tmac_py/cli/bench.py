@@ -48,6 +48,7 @@ def _cells(row: "Row") -> dict[str, object]:
 @click.option("--plot", type=options.FILE, metavar="FILE", help="Also draw a roofline, as .png, .svg or .pdf.")
 @options.pack_options
 @options.kcfg
+@options.table_bits
 @options.as_json
 def bench(
     model: str,
@@ -60,6 +61,7 @@ def bench(
     plot: Path | None,
     packing: PackOptions,
     kcfg: Path | None,
+    table_bits: int | None,
     as_json: bool,
 ) -> None:
     """Time the kernels beside llama.cpp's own, and beside the memory's limit.
@@ -71,12 +73,15 @@ def bench(
     from tmac_py.bench.setting import Setting
     from tmac_py.devices.select import open_device
     from tmac_py.intn.kcfg import Kcfg
+    from tmac_py.packing.resolve import model_layouts
 
     if plot:
         files.check_writable(plot)
         if plot.suffix.lower() not in _PLOTS:
             raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
     target, config = open_device(device), Kcfg.chosen(kcfg)
+    if table_bits:
+        config = (config or Kcfg.of_layouts(model_layouts(model, None, packing))).with_table_bits(table_bits)
     setting = Setting(device=target, cpus=cpus_for(target, config, threads), kcfg=config, rounds=rounds)
     counts = list(dict.fromkeys(tokens)) or ([1, 256] if whole_model else [1])
     rows = (bench_whole_model if whole_model else bench_shapes)(setting, model, packing, counts, baselines)

@@ -47,6 +47,9 @@ _PACKING = (
     click.option("--embedding-type", type=_STORAGE, help="Store the embedding like this. The default is f16."),
 )
 kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")
+table_bits = click.option(
+    "--table-bits", type=click.Choice([8, 16]), help="16 is slower and all but exact. Overrides the kcfg's choice."
+)
 llama_src = click.option(
     "--llama-src", type=FILE, metavar="DIR", help="Your own llama.cpp checkout; it is not changed."
 )

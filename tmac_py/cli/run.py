@@ -24,6 +24,7 @@ _NO_LIMIT = 7 * 86400
 @options.pack_options
 @options.device
 @options.kcfg
+@options.table_bits
 @options.threads
 @options.llama_src
 @options.as_json
@@ -36,6 +37,7 @@ def run(
     packing: PackOptions,
     device: str,
     kcfg: Path | None,
+    table_bits: int | None,
     threads: int | None,
     llama_src: Path | None,
     as_json: bool,
@@ -58,6 +60,9 @@ def run(
     isa = target.description.isa
     tuned = tuned_kernels(config, isa)
     packed = packed_model(model, config, packing, llama_src)
+    if table_bits:
+        config = (config or Kcfg.of_layouts(packed.layouts.values())).with_table_bits(table_bits)
+        tuned = tuned_kernels(config, isa)
     request = Request(
         model=packed,
         prompt=prompt if raw else render_prompt(packed.container, prompt),

@@ -1,7 +1,5 @@
 """From TVM IR to an object that exports one C symbol and needs no TVM runtime."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import tvm
@@ -19,23 +17,26 @@ from tmac_py.codegen.tables import emit_tables
 _C_CALLING_CONVENTION = 1
 
 
-def _compile(isa: Isa, symbol: str, emit: Callable[[], None], tuning: Sequence[str] = ()) -> Any:
+def tvm_function(isa: Isa, what: Kernel | Preparation) -> Any:
+    """A PrimFunc: `script()` gives its text."""
     with IRBuilder() as builder, T.prim_func():
-        T.func_attr({"global_symbol": symbol, "calling_conv": _C_CALLING_CONVENTION})
-        emit()
+        T.func_attr({"global_symbol": what.symbol, "calling_conv": _C_CALLING_CONVENTION})
+        if isinstance(what, Kernel):
+            (TableProduct if what.schedule.method == "tables" else DirectProduct)(isa, what).emit()
+        elif what.method == "tables":
+            emit_tables(what.group_cols, what.table_bits)
+        else:
+            emit_rounding(isa, what.group_cols)
+    return builder.get()
+
+
+def compile_function(isa: Isa, what: Kernel | Preparation) -> Any:
+    """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
+    # A Cortex-A55 stalls on `ldp` of two vectors.
+    tuning = ["slow-paired-128"] * (isinstance(what, Kernel) and what.schedule.has("unpaired"))
     options: dict[str, Any] = {"kind": "llvm", "mtriple": f"{isa.arch}-linux-gnu", "mcpu": isa.base_cpu}
     if features := [*isa.extensions, *tuning]:
         options["mattr"] = [f"+{feature}" for feature in features]
     target, passes = tvm.target.Target(options), tirx.transform
     lower = tvm.ir.transform.Sequential([passes.BindTarget(target), passes.FlattenBuffer(), passes.LowerIntrin()])
-    return tvm.get_global_func("target.build.llvm")(lower(tvm.IRModule({symbol: builder.get()})), target)
-
-
-def compile_function(isa: Isa, what: Kernel | Preparation) -> Any:
-    """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
-    if isinstance(what, Preparation):
-        emit = emit_tables if what.method == "tables" else partial(emit_rounding, isa)
-        return _compile(isa, what.symbol, partial(emit, what.group_cols))
-    frame = TableProduct if what.schedule.method == "tables" else DirectProduct
-    tuning = ["slow-paired-128"] * what.schedule.has("unpaired")  # a Cortex-A55 stalls on `ldp` of two vectors
-    return _compile(isa, what.symbol, lambda: frame(isa, what).emit(), tuning)
+    return tvm.get_global_func("target.build.llvm")(lower(tvm.IRModule({what.symbol: tvm_function(isa, what)})), target)

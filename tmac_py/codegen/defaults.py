@@ -42,6 +42,16 @@ def edge_schedule(isa: Isa) -> Schedule:
     return Schedule.parse(f"{stated['edge']}.p{stated['prefetch']}")
 
 
+def wide_schedules(isa: Isa) -> tuple[Schedule, ...]:
+    """Of each phase, with 16-bit tables. Decoding's is their edge schedule too."""
+    stated = read_toml(TUNING / "default-schedules.toml")[isa.name]
+    return tuple(Schedule.parse(f"{name}.p{stated['prefetch']}") for name in stated["wide"])
+
+
+def wide_kernels(isa: Isa, format: KernelFormat) -> set[Kernel]:
+    return {Kernel.checked(isa, format, schedule, 16) for schedule in wide_schedules(isa)}
+
+
 def default_kernels(isa: Isa, format: KernelFormat) -> set[Kernel]:
     schedules = [schedule for both in _by_model(isa, format).values() for schedule in both]
     return {Kernel.checked(isa, format, schedule) for schedule in (*schedules, edge_schedule(isa))}

@@ -14,9 +14,10 @@ from tmac_py.codegen.ir import Expr, Register
 from tmac_py.codegen.isa import Isa
 from tmac_py.codegen.primitives import PRIMITIVES, Primitives
 from tmac_py.codegen.schedule import Kernel
-from tmac_py.codegen.tables import TableLayout
+from tmac_py.codegen.tables import FINE_STEPS, TableLayout
 
 _Slot = tuple[int, int, int]  # tile, half, token
+_Reader = tuple[int, int]  # token, byte of its entries
 
 
 class _BlockSums:
@@ -42,7 +43,9 @@ class _BlockSums:
 class TableProduct(Frame):
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
         super().__init__(isa, kernel)
-        self.tokens, self.layout = range(self.schedule.tokens), TableLayout(self.format.group_cols, self.groups)
+        self.layout = TableLayout(self.format.group_cols, self.groups, kernel.table_bits)
+        self.tokens = range(self.schedule.tokens)
+        self.readers = list(product(self.tokens, self.layout.digits))  # each has tables and sums of its own
         self.streams = list(product(self.tiles, range(len(self.vectors))))
         self.chunks = self.format.block_cols // isa.chunk_cols
         self.slots = list(product(self.tiles, HALVES, self.tokens))
@@ -78,7 +81,7 @@ class TableProduct(Frame):
                 total.set(ir.fma(factors[1][slot[:2]], self._float(slot[2], self.layout.sum(group)), total.get()))
 
     def _block(self, start: Expr, group: Expr, block: ir.Index, dots: dict[_Slot, Register]) -> None:
-        sums = {slot: _BlockSums(self.ops, self.vectors) for slot in product(self.tiles, self.tokens)}
+        sums = {slot: _BlockSums(self.ops, self.vectors) for slot in product(self.tiles, self.readers)}
         unroll = min(self.schedule.unroll, self.chunks)
         with ir.repeat(self.rolled(self.chunks // unroll)) as step:
             first = ir.let(ir.int64(block) * self.chunks + step * unroll)
@@ -90,7 +93,10 @@ class TableProduct(Frame):
                 )
         steps = [self._float(token, self.layout.half_step(group, block)) for token in self.tokens]
         for (tile, half, token), dot in dots.items():
-            dot.set(ir.fma(sums[tile, token].of_half(half), steps[token], dot.get()))
+            total, *finer = (sums[tile, (token, digit)].of_half(half) for digit in self.layout.digits)
+            if finer:
+                total = ir.fma(finer[0], ir.constant(1 / FINE_STEPS, self.ops.floats), total)
+            dot.set(ir.fma(total, steps[token], dot.get()))
 
     def _load_chunk(self, start: Expr) -> list[Expr]:
         offsets = [start + tile * self.tile_stride + vector * self.isa.vector_bytes for tile, vector in self.streams]
@@ -105,7 +111,7 @@ class TableProduct(Frame):
             register.set(codes)
         return arrived
 
-    def _chunk(self, codes: list[Expr], tables: Expr, sums: dict[tuple[int, int], _BlockSums]) -> None:
+    def _chunk(self, codes: list[Expr], tables: Expr, sums: dict[tuple[int, _Reader], _BlockSums]) -> None:
         """Each index is made once for all tokens, and each table is loaded once for all rows."""
 
         @functools.cache
@@ -113,18 +119,19 @@ class TableProduct(Frame):
             return self.ops.split(codes[stream], stream)
 
         @functools.cache
-        def table(token: int, nibble: int) -> Expr:
-            return self.ops.load_table(self.inputs, tables + token * self.token_stride + nibble * 16 * self.isa.quads)
+        def table(reader: _Reader, nibble: int) -> Expr:
+            start = tables + reader[0] * self.token_stride + reader[1] * self.layout.digit_stride
+            return self.ops.load_table(self.inputs, start + nibble * 16 * self.isa.quads)
 
-        lookups = list(product(self.tokens, (0, 1), range(len(self.streams))))
-        if self.ops.has_few_registers and len(self.streams) > len(self.tokens):  # then keep the tables, not the indices
-            lookups.sort(key=lambda lookup: lookup[2])
+        lookups = list(product(self.readers, (0, 1), range(len(self.streams))))
+        if self.ops.has_few_registers and len(self.streams) > len(self.readers):
+            lookups.sort(key=lambda lookup: lookup[2])  # keeps the tables, not the indices
         else:
             for stream in range(len(self.streams)):
                 indices(stream)
-        for token, nibble, stream in lookups:
+        for reader, nibble, stream in lookups:
             tile, vector = self.streams[stream]
-            sums[tile, token].add(vector, ir.let(self.ops.lookup(table(token, nibble), indices(stream)[nibble])))
+            sums[tile, reader].add(vector, ir.let(self.ops.lookup(table(reader, nibble), indices(stream)[nibble])))
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
         units = self.row_floats(tail, 0, "float32")

@@ -15,6 +15,7 @@ TOKENS_PER_TILE = (1, 2, 4, 8)
 UNROLLS = (1, 2, 4, 8)
 MAX_PREFETCH_BYTES = 65536
 GROUP_COLS = (128, 64, 32)
+TABLE_BITS = (8, 16)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -97,37 +98,51 @@ class Schedule:
         return f"{self.code_name}.p{self.prefetch}"
 
 
+def checked_table_bits(bits: object) -> int:
+    if not isinstance(bits, int) or bits not in TABLE_BITS:
+        raise InputError(f"The kernels have no tables of {bits!r} bits", "Use 8 or 16")
+    return bits
+
+
+def _wide_suffix(table_bits: int) -> str:
+    return "_wide" * (table_bits == 16)
+
+
 @dataclass(frozen=True, slots=True, order=True)
 class Preparation:
     """The function that turns activations into what a method's products read."""
 
     method: str
     group_cols: int
+    table_bits: int = 8
 
     @property
     def symbol(self) -> str:
-        return f"tmac_prepare_{self.method}_g{self.group_cols}"
+        return f"tmac_prepare_{self.method}_g{self.group_cols}{_wide_suffix(self.table_bits)}"
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class Kernel:
     format: KernelFormat
     schedule: Schedule
+    table_bits: int = 8
 
     @classmethod
-    def checked(cls, isa: Isa, format: KernelFormat, schedule: Schedule) -> Self:
+    def checked(cls, isa: Isa, format: KernelFormat, schedule: Schedule, table_bits: int = 8) -> Self:
+        if checked_table_bits(table_bits) != 8 and schedule.method != "tables":
+            raise InputError(f"The schedule {schedule} has no tables", "Use it at 8 bits, or choose another")
         if not schedule.exists_on(isa):
             raise InputError(
                 f"Missing kernel: there is no {isa.name} schedule {schedule}",
                 "Run `tmac tune` again, or run without this kcfg",
             )
-        return cls(format, replace(schedule, prefetch=0))
+        return cls(format, replace(schedule, prefetch=0), table_bits)
 
     @property
     def preparation(self) -> Preparation:
-        return Preparation(self.schedule.method, self.format.group_cols)
+        return Preparation(self.schedule.method, self.format.group_cols, self.table_bits)
 
     @property
     def symbol(self) -> str:
         form = f"b{self.format.bits}_g{self.format.group_cols}_{self.format.floats}"
-        return f"tmac_product_{form}_{re.sub(r'[.-]', '_', self.schedule.code_name)}"
+        return f"tmac_product_{form}_{re.sub(r'[.-]', '_', self.schedule.code_name)}{_wide_suffix(self.table_bits)}"

@@ -1,4 +1,8 @@
-"""The table build: table[quad, index] = round(sum_j sign(index, j) * x[4 * quad + j] / step)."""
+"""The table build: table[quad, index] = round(sum_j sign(index, j) * x[4 * quad + j] / step).
+
+A 16-bit entry is two bytes in tables of their own, so that the same byte lookups serve: that int8, and what its
+rounding left over, in parts of a step.
+"""
 
 from functools import reduce
 from operator import add
@@ -7,13 +11,17 @@ from tmac_py.codegen import ir
 from tmac_py.codegen.activations import SMALLEST_PEAK, arguments, magnitude_bits, token_unit
 from tmac_py.codegen.ir import Expr, Register
 
+FINE_STEPS = 254  # to a step: half a step either way then fits an int8
+
 
 class TableLayout:
-    """Byte offsets within one token: all tables, each group's half steps and sum, then the unit and the whole sum."""
+    """Byte offsets within one token: all tables, and with 16 bits all their low bytes; each group's half steps and
+    sum; then the unit and the whole sum."""
 
-    def __init__(self, group_cols: int, groups: Expr) -> None:
+    def __init__(self, group_cols: int, groups: Expr, table_bits: int) -> None:
         self._group_cols, self.blocks = group_cols, max(1, group_cols // 64)
-        self._floats = ir.let(self.tables(groups))
+        self.digits, self.digit_stride = range(table_bits // 8), ir.let(self.tables(groups))
+        self._floats = ir.let(len(self.digits) * self.digit_stride)
         self.unit = ir.let(self.half_step(groups, 0))
         self.whole_sum = self.unit + 4
 
@@ -35,22 +43,32 @@ def _largest_entry(block: Expr, cols: int) -> Expr:
     return ir.view(ir.fold(ir.let(ir.view(sums, f"uint32x{cols // 4}")), ir.maximum), "float32")
 
 
-def _four_tables(quads: Expr) -> Expr:
+def _half_tables(quads: Expr) -> list[Expr]:
     """Only entries 0 to 7 are summed, four to a vector lane group: entry 15 - i has every sign flipped."""
     x0, x1, x2, x3 = (ir.let(ir.pick([quads], [lane // 4 * 4 + j for lane in range(16)])) for j in range(4))
     shared = ir.fma(x0, ir.pattern([-1, 1], "float32x16"), ir.fma(x1, ir.pattern([-1, -1, 1, 1], "float32x16"), -x3))
-    shared, rounder = ir.let(shared), ir.constant(ir.ROUNDER, "float32x16")
-    rounded = ir.pick([ir.view(entries + rounder, "int32x16") for entries in (shared - x2, shared + x2)], range(32))
+    shared = ir.let(shared)
+    return [ir.let(shared - x2), ir.let(shared + x2)]
+
+
+def _left_over(entries: Expr) -> Expr:
+    nearest = ir.intrinsic("float32x16", "roundeven", entries)
+    return ir.let((entries - nearest) * ir.constant(FINE_STEPS, "float32x16"))
+
+
+def _four_tables(halves: list[Expr]) -> Expr:
+    rounder = ir.constant(ir.ROUNDER, "float32x16")
+    rounded = ir.pick([ir.view(entries + rounder, "int32x16") for entries in halves], range(32))
     half = ir.let(ir.cast(rounded, "int8x32"))  # [entry // 4, quad, entry % 4]
     lower = [[entry // 4 * 16 + 4 * quad + entry % 4 for entry in range(8)] for quad in range(4)]
     order = [lane for lanes in lower for lane in (*lanes, *(32 + lane for lane in reversed(lanes)))]
     return ir.pick([half, ir.constant(0, "int8x32") - half], order)
 
 
-def emit_tables(group_cols: int) -> None:
+def emit_tables(group_cols: int, table_bits: int) -> None:
     """A `tmac_prepare_fn` for one token."""
     x, _, out, groups = arguments()
-    layout, whole_sum = TableLayout(group_cols, groups), Register(ir.constant(0, "float32"))
+    layout, whole_sum = TableLayout(group_cols, groups, table_bits), Register(ir.constant(0, "float32"))
     unit, inverse_unit = token_unit(x, groups * group_cols)
     cols = group_cols // layout.blocks
     with ir.repeat(groups) as group:
@@ -69,4 +87,7 @@ def emit_tables(group_cols: int) -> None:
     out.store(layout.whole_sum, whole_sum.get())
     # A loop of its own, so that no table waits for its block's division.
     with ir.repeat(groups * (group_cols // 16)) as part:
-        out.store(part * 64, _four_tables(out.load(part * 64, "float32x16")))
+        halves = _half_tables(out.load(part * 64, "float32x16"))
+        out.store(part * 64, _four_tables(halves))
+        if table_bits == 16:
+            out.store(layout.digit_stride + part * 64, _four_tables(list(map(_left_over, halves))))

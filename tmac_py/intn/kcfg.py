@@ -82,6 +82,8 @@ class Kcfg:
         if (version := kcfg.sections.get("tmac", {}).get("version", VERSION)) != VERSION:
             fix = "Upgrade tmac" if version.isdecimal() else "Write the values of a kcfg plainly, without quotes"
             raise InputError(f"The kcfg {path} has version {version}, and this tmac reads {VERSION}", fix)
+        if (bits := kcfg.sections.get("tmac", {}).get("table_bits", "8")) not in ("8", "16"):
+            raise InputError(f"The kcfg {path} gives table_bits as {bits[:20]!r}", "Make it 8 or 16")
         if not kcfg.layouts():
             raise InputError(f"{path} has no [qgemm_lut_...] section", "Give a kcfg.ini of T-MAC or of tmac")
         return kcfg
@@ -98,6 +100,14 @@ class Kcfg:
         for layout in layouts:
             sections.setdefault(_section_name(layout.spec.rows, layout.spec.cols, layout.spec.bits), _section(layout))
         return cls(sections)
+
+    @property
+    def table_bits(self) -> int:
+        return int(self.sections.get("tmac", {}).get("table_bits", 8))
+
+    def with_table_bits(self, bits: int) -> Self:
+        head = {"version": VERSION, **self.sections.get("tmac", {}), "table_bits": str(bits)}
+        return replace(self, sections=self.sections | {"tmac": head})
 
     def text(self) -> str:
         return "".join(

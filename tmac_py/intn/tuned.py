@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from tmac_py.codegen.defaults import default_kernels, wide_kernels
 from tmac_py.codegen.isa import ISAS, Isa
-from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule
+from tmac_py.codegen.schedule import ALL_FORMATS, Kernel, KernelFormat, Schedule
 from tmac_py.errors import InputError
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.specs import WeightSpec
@@ -37,6 +38,8 @@ def schedules(kcfg: Kcfg, core_id: str) -> Iterator[tuple[str, WeightSpec, Sched
 
 def tuned_kernels(kcfg: Kcfg | None, isa: Isa) -> set[Kernel]:
     """What a build for this instruction set must hold to honour the kcfg."""
+    if kcfg and kcfg.table_bits == 16:
+        return {kernel for format in ALL_FORMATS for kernel in wide_kernels(isa, format)}
     return {
         Kernel.checked(isa, KernelFormat.of(spec), schedule)
         for core_id, section in core_sections(kcfg).items()
@@ -44,3 +47,9 @@ def tuned_kernels(kcfg: Kcfg | None, isa: Isa) -> set[Kernel]:
         for _, spec, schedule in schedules(kcfg, core_id)
         if section["isa"] == isa.name
     }
+
+
+def kernels_for(kcfg: Kcfg | None, isa: Isa, formats: set[KernelFormat]) -> set[Kernel]:
+    """All that matrices of these formats need."""
+    chosen = {kernel for kernel in tuned_kernels(kcfg, isa) if kernel.format in formats}
+    return chosen.union(*(default_kernels(isa, format) for format in formats))

@@ -21,7 +21,7 @@ _SIGNATURES = {
     "tmac_cpu_lacks": (c_char_p, [c_char_p]),
     "tmac_matrix_new": (c_void_p, [POINTER(c_int32), c_void_p, c_void_p, c_char_p, c_char_p]),
     "tmac_matrix_free": (None, [c_void_p]),
-    "tmac_matrix_multiply": (c_bool, [c_void_p, c_void_p, c_void_p, c_int64, c_int, c_char_p]),
+    "tmac_matrix_multiply": (c_bool, [c_void_p, c_void_p, c_void_p, c_int64, c_int, c_void_p, c_char_p]),
     "tmac_matrix_report": (None, [c_void_p, c_char_p, c_size_t]),
 }
 
@@ -76,10 +76,15 @@ class Matrix:
 
     def multiply(self, x: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
         """`x` is contiguous, and its last axis has the matrix's width."""
-        y, error, tokens = np.empty((*x.shape[:-1], self.spec.rows), np.float32), _Error(), x.size // x.shape[-1]
-        if not self._library.tmac_matrix_multiply(self._handle, x.ctypes.data, y.ctypes.data, tokens, threads, error):
-            raise TmacError(*cause_and_fix(error.value.decode(errors="replace")))
+        y = np.empty((*x.shape[:-1], self.spec.rows), np.float32)
+        self.multiply_at(x.ctypes.data, y.ctypes.data, x.size // x.shape[-1], threads)
         return y
+
+    def multiply_at(self, x: int, y: int, tokens: int, threads: int, openmp: object = None) -> None:
+        """By the addresses of contiguous float32 arrays. `openmp` is C's `tmac_openmp`."""
+        error = _Error()
+        if not self._library.tmac_matrix_multiply(self._handle, x, y, tokens, threads, openmp, error):
+            raise TmacError(*cause_and_fix(error.value.decode(errors="replace")))
 
     def report(self) -> str:
         """A line for each schedule that has run."""

@@ -9,16 +9,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tmac_py.codegen.defaults import default_kernels
 from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import KernelFormat
+from tmac_py.codegen.schedule import KernelFormat, checked_table_bits
 from tmac_py.columns import as_plain
 from tmac_py.devices.local import host_isa
 from tmac_py.errors import InputError
 from tmac_py.intn import tensor
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.layout import Layout, smallest_bm
-from tmac_py.intn.tuned import tuned_kernels
+from tmac_py.intn.tuned import kernels_for
 from tmac_py.native.library import Matrix
 from tmac_py.weights import QuantizedWeight, checked_activations, spec_of
 
@@ -47,10 +46,8 @@ def padded_int_n(weight: QuantizedWeight) -> tuple[Layout, NDArray[np.uint8]]:
     return layout, tensor.with_map(packed, inputs)
 
 
-def prepare(weight: QuantizedWeight, isa: Isa, kcfg: Kcfg | None = None) -> Matrix:
-    layout, int_n = padded_int_n(weight)
-    format = KernelFormat.of(layout.spec)
-    kernels = frozenset(default_kernels(isa, format) | {k for k in tuned_kernels(kcfg, isa) if k.format == format})
+def matrix_of(layout: Layout, int_n: NDArray[np.uint8], isa: Isa, kcfg: Kcfg | None) -> Matrix:
+    kernels = frozenset(kernels_for(kcfg, isa, {KernelFormat.of(layout.spec)}))
     if kcfg is None:
         return Matrix(isa, kernels, layout, int_n)
     with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
@@ -59,26 +56,41 @@ def prepare(weight: QuantizedWeight, isa: Isa, kcfg: Kcfg | None = None) -> Matr
         return Matrix(isa, kernels, layout, int_n, plain)
 
 
-def prepared(weight: QuantizedWeight, kcfg: str | Path | None) -> Matrix:
-    """Repacks on first use, and again when the kcfg changes."""
+def prepare(weight: QuantizedWeight, isa: Isa, kcfg: Kcfg | None = None) -> Matrix:
+    return matrix_of(*padded_int_n(weight), isa, kcfg)
+
+
+def chosen_kcfg(path: str | Path | None, table_bits: int | None) -> Kcfg | None:
+    kcfg = Kcfg.chosen(Path(path) if path else None)
+    return kcfg if table_bits is None else (kcfg or Kcfg({})).with_table_bits(checked_table_bits(table_bits))
+
+
+def prepared(weight: QuantizedWeight, kcfg: str | Path | None, table_bits: int | None = None) -> Matrix:
+    """Repacks on first use, and again when the kcfg or the tables change."""
     path = kcfg or os.environ.get("TMAC_KCFG_FILE")
-    stamp = (path, Path(path).exists() and Path(path).stat().st_mtime_ns) if path else None
+    stamp = (path, path and Path(path).exists() and Path(path).stat().st_mtime_ns, table_bits)
     known = _prepared.get(weight)
     if known is None or known[0] != stamp:
-        known = _prepared[weight] = stamp, prepare(weight, host_isa(), Kcfg.read(Path(path)) if path else None)
+        known = _prepared[weight] = stamp, prepare(weight, host_isa(), chosen_kcfg(path, table_bits))
     return known[1]
 
 
 def matmul(
-    x: ArrayLike, w: QuantizedWeight, *, threads: int | None = None, kcfg: str | Path | None = None
+    x: ArrayLike,
+    w: QuantizedWeight,
+    *,
+    threads: int | None = None,
+    kcfg: str | Path | None = None,
+    table_bits: int | None = None,
 ) -> NDArray[np.float32]:
     """x @ W.T in float32, for x of shape (K,) or (..., K). A token with NaN or infinity gives NaN.
 
     The first call with a weight repacks it, and the first with a format generates its kernels. `threads` defaults
-    to the cores that the process may use. `kcfg`, or else TMAC_KCFG_FILE, names tuned schedules.
+    to the cores that the process may use. `kcfg`, or else TMAC_KCFG_FILE, names tuned schedules. `table_bits` is
+    8 or 16, and defaults to the kcfg's, or else 8.
     """
     x = checked_activations(x, w)
-    rows, matrix = len(w.codes), prepared(w, kcfg)
+    rows, matrix = len(w.codes), prepared(w, kcfg, table_bits)
     if threads is None:
         threads = max(1, min(len(os.sched_getaffinity(0)), MAX_THREADS, x.size * rows // _WORK_PER_THREAD))
     elif not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
