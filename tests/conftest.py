@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import HUB_MODEL, require, shared, tmac, unavailable
 from tests.support.machine import Machine
-from tests.support.models import tiny_model
+from tests.support.models import tiny_model, trained_model
 from tests.support.servers import AdbServer, Sshd
 from tmac_py import TmacError, cache
 from tmac_py.checkpoints.hub import checkpoint_folder
@@ -23,6 +23,8 @@ settings.load_profile("seeded")
 for name in ("TMAC_KCFG_FILE", "ANDROID_SERIAL", "ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS"):
     os.environ.pop(name, None)
 os.environ["TMAC_CACHE_DIR"] = str(cache.root())  # pytester moves HOME, and everything would be built again
+if "PYTEST_XDIST_WORKER" in os.environ:  # with the other workers on the cores, torch's spinning threads would crawl
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +39,12 @@ def tiny(tiny_checkpoint):
     """A packed 2-bit Llama with 14 INT_N tensors. Its kcfg is `tiny.with_suffix(".kcfg.ini")`."""
     tmac("pack", tiny_checkpoint, "-o", tiny_checkpoint.parent / "tiny.gguf")
     return tiny_checkpoint.parent / "tiny.gguf"
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A float Llama of three blocks. `trained / "text.txt"` is what it has learnt from."""
+    return trained_model(tmp_path_factory.mktemp("trained") / "model")
 
 
 @pytest.fixture(scope="session")

@@ -6,16 +6,34 @@ from typing import TYPE_CHECKING, Any
 from tmac_py.errors import TmacError
 
 if TYPE_CHECKING:
-    from tmac_py import intn, reference
+    from tmac_py import intn, reference, research
     from tmac_py.checkpoints.checkpoint import load_checkpoint
     from tmac_py.native.matmul import matmul
+    from tmac_py.nn.linear import Linear
+    from tmac_py.nn.pretrained import from_pretrained
     from tmac_py.weights import QuantizedWeight
 
 __version__ = "0.1.0"
-__all__ = ["QuantizedWeight", "TmacError", "intn", "load_checkpoint", "matmul", "reference"]
+__all__ = [
+    "Linear",
+    "QuantizedWeight",
+    "TmacError",
+    "from_pretrained",
+    "intn",
+    "load_checkpoint",
+    "matmul",
+    "reference",
+    "research",
+]
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"QuantizedWeight": "weights", "load_checkpoint": "checkpoints.checkpoint", "matmul": "native.matmul"}
+_HOMES = {
+    "Linear": "nn.linear",
+    "from_pretrained": "nn.pretrained",
+    "QuantizedWeight": "weights",
+    "load_checkpoint": "checkpoints.checkpoint",
+    "matmul": "native.matmul",
+}
 
 
 def __getattr__(name: str) -> Any:

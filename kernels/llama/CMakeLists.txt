@@ -34,3 +34,5 @@ set_source_files_properties(${ROOT}/llama.cpp/common/arg.cpp TARGET_DIRECTORY ll
 
 add_executable(tmac-score ${ROOT}/programs/score.cpp)
 target_link_libraries(tmac-score PRIVATE llama)
+add_executable(tmac-tokenize ${ROOT}/programs/tokenize.cpp)
+target_link_libraries(tmac-tokenize PRIVATE llama)

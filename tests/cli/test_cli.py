@@ -16,7 +16,10 @@ def test_help_imports_nothing_heavy():
 def test_the_public_names():
     import tmac_py
 
-    assert tmac_py.__all__ == ["QuantizedWeight", "TmacError", "intn", "load_checkpoint", "matmul", "reference"]
+    assert tmac_py.__all__ == [
+        *("Linear", "QuantizedWeight", "TmacError", "from_pretrained", "intn"),
+        *("load_checkpoint", "matmul", "reference", "research"),
+    ]
     assert all(getattr(tmac_py, name) for name in tmac_py.__all__)
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
-from tmac_py.codegen.defaults import default_kernels, edge_schedule
+from tmac_py.codegen.defaults import default_kernels, edge_schedule, wide_kernels
 from tmac_py.codegen.schedule import ALL_FORMATS, Kernel, KernelFormat, Schedule
 from tmac_py.devices.base import Command
 from tmac_py.intn.layout import Layout
@@ -21,19 +21,26 @@ from tmac_py.native.programs import kernels_program
 from tmac_py.specs import WeightSpec
 
 MAX_NMSE = 2e-4
+WIDE_FORMATS = [KernelFormat(*x) for x in ((1, 32, "scales"), (2, 64, "zeros"), (3, 64, "none"), (4, 128, "zeros"))]
 
 
-def multiply_int_n(target, layout, int_n, x, threads=2, schedules=()):
+def multiply_int_n(target, layout, int_n, x, threads=2, schedules=(), table_bits=8):
     """[schedule, token, row]"""
     isa, device = target
     kernels = {kernel for format in ALL_FORMATS for kernel in default_kernels(isa, format)}
     if schedules and "default" not in schedules:
         kernels = {Kernel.checked(isa, KernelFormat.of(layout.spec), schedule) for schedule in schedules}
+    if table_bits == 16:
+        kernels = {kernel for format in WIDE_FORMATS for kernel in wide_kernels(isa, format)}
     with tempfile.TemporaryDirectory() as scratch:
+        kcfg = Path(scratch, "kcfg.ini")
+        kcfg.write_text(f"[tmac]\ntable_bits = {table_bits}\n")
         source, result = Path(scratch, "in"), Path(scratch, "out")
         source.write_bytes(int_n.tobytes() + x.astype("<f4").tobytes())
         arguments = [kernels_program(isa, kernels), "multiply", *layout_fields(layout), len(x), threads, source, result]
-        outcome = device.run(Command(list(map(str, [*arguments, *(schedules or ["default"])])), 600))
+        outcome = device.run(
+            Command(list(map(str, [*arguments, *(schedules or ["default"])])), 600, {"TMAC_KCFG_FILE": str(kcfg)})
+        )
         assert outcome.status == 0, outcome
         return np.fromfile(result, "<f4").reshape(-1, len(x), layout.spec.rows)
 
@@ -85,6 +92,25 @@ def test_extreme_inputs(isa_and_device, format):
     for y in multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules):
         assert [token for token, row in enumerate(expected) if not reference.nmse(y[token], row) <= MAX_NMSE] == []
         assert not y[0].any() and np.isnan(y[len(inputs) :]).all()
+
+
+@pytest.mark.parametrize("format", WIDE_FORMATS, ids=str)
+def test_16_bit_tables_resolve_what_an_outlier_hides_from_8(isa_and_device, format):
+    """Columns with outliers get weights of 0, as nearly they do in trained models, so the rest must carry the sum."""
+    rng, group_size = np.random.default_rng(format.bits), 512 if format.floats == "none" else format.group_cols
+    codes = rng.integers(0, 2**format.bits, (100, 512))
+    codes[:, ::32] = 2 ** (format.bits - 1)
+    zero_points = np.full((100, 512 // group_size), 2 ** (format.bits - 1))
+    zero_points[0, 0] -= format.floats == "zeros"
+    weight = QuantizedWeight(codes, 2.0 ** rng.integers(-3, 3, zero_points.shape), zero_points, format.bits)
+    assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
+    x = rng.standard_normal((7, 512)) * np.where(np.arange(512) % 32, 1, 50)
+    x[5, 3], x[6] = np.nan, 0
+    for tokens in (x[:1], x):
+        narrow, wide = (multiply(isa_and_device, tokens, weight, table_bits=bits)[:, 1:] for bits in (8, 16))
+        expected = reference.dequantized_matmul(tokens[:5], weight)[:, 1:]
+        assert reference.nmse(wide[:5], expected) < min(1e-6, reference.nmse(narrow[:5], expected) / 1000)
+    assert np.isnan(wide[5]).all() and not wide[6].any()
 
 
 def test_scales_far_outside_float16(isa_and_device):

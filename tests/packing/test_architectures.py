@@ -5,34 +5,11 @@ import pytest
 
 from tests.support import tmac
 from tests.support.logits import mean_kl, predictions
-from tests.support.models import ENGLISH, tiny_bitnet, tiny_model
+from tests.support.models import ENGLISH, MODELS, tiny_bitnet, tiny_model
+from tmac_py import TmacError, from_pretrained
 from tmac_py.devices.local import Host
 from tmac_py.intn.model_file import open_model
 
-LLAMA_3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500000.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-MODELS = {
-    "llama-2, 32001 tokens": {"bits": 2, "group_size": 128, "shards": 3, "vocab_size": 32001, "num_key_value_heads": 4},
-    "llama-3": {"bits": 3, "group_size": 32, "v1": True, "rope_parameters": LLAMA_3_ROPE, "attention_bias": True},
-    "mistral": {"family": "mistral", "bits": 4, "group_size": None, "sym": True, "v1": True, "head": True},
-    "qwen2": {"family": "qwen2", "bits": 4},
-    "qwen3": {"family": "qwen3", "bits": 2, "head_dim": 64},
-    "phi-3": {"family": "phi3", "bits": 3, "sym": True, "sliding_window": 2047},
-    "desc_act": {"bits": 4, "group_size": 32, "v1": True, "desc_act": True, "head": True},
-    "mixed widths": {
-        "layers": {"0.mlp": (3, 32), "1.mlp.down": (4, None), "v_proj": (8, 64), "1.self_attn.q": (2, 128)}
-    },
-    "EfficientQAT native": {"bits": 3, "native": True},
-    "BitNet, 1bitLLM": {"maker": "1bitLLM"},
-    "BitNet, Microsoft, latent": {"maker": "Microsoft"},
-    "BitNet, Microsoft, packed": {"maker": "Microsoft", "linear_class": "autobitlinear"},
-}
 NOT_FOR_T_MAC = ("mistral", "desc_act", "mixed widths", "BitNet, Microsoft, latent", "BitNet, Microsoft, packed")
 
 
@@ -52,3 +29,11 @@ def test_logits_agree_with_transformers(name, tmp_path):
     assert f"{count} of {count} INT_N tensors are on the lookup-table kernels" in log
     assert abs(mean_kl(expected, found)) <= 0.01
     assert mean_kl(expected, np.roll(found, 1, axis=1)) > 0.1  # the model is sharp enough for that to mean something
+
+    # And back from the GGUF into transformers, where 16-bit tables leave next to no error.
+    if "BitNet" in name:
+        with pytest.raises(TmacError, match="not read from a GGUF"):
+            from_pretrained(tmp_path / "model.gguf")
+        return
+    returned = from_pretrained(tmp_path / "model.gguf", table_bits=16)(torch.from_numpy(tokens).long())
+    assert abs(mean_kl(expected, returned.logits.log_softmax(-1).numpy()[:, 64:-1])) <= 1e-5

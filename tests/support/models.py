@@ -10,6 +10,30 @@ from tests.support.weights import gptq_tensors, pack_rows, pack_whole_values, sa
 
 ENGLISH = " ".join(" ".join(topics[name].split()) for name in ("execmodel", "objects", "naming", "exceptions"))
 TOKENS = 400
+LLAMA_3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+MODELS = {
+    "llama-2, 32001 tokens": {"bits": 2, "group_size": 128, "shards": 3, "vocab_size": 32001, "num_key_value_heads": 4},
+    "llama-3": {"bits": 3, "group_size": 32, "v1": True, "rope_parameters": LLAMA_3_ROPE, "attention_bias": True},
+    "mistral": {"family": "mistral", "bits": 4, "group_size": None, "sym": True, "v1": True, "head": True},
+    "qwen2": {"family": "qwen2", "bits": 4},
+    "qwen3": {"family": "qwen3", "bits": 2, "head_dim": 64},
+    "phi-3": {"family": "phi3", "bits": 3, "sym": True, "sliding_window": 2047},
+    "desc_act": {"bits": 4, "group_size": 32, "v1": True, "desc_act": True, "head": True},
+    "mixed widths": {
+        "layers": {"0.mlp": (3, 32), "1.mlp.down": (4, None), "v_proj": (8, 64), "1.self_attn.q": (2, 128)}
+    },
+    "EfficientQAT native": {"bits": 3, "native": True},
+    "BitNet, 1bitLLM": {"maker": "1bitLLM"},
+    "BitNet, Microsoft, latent": {"maker": "Microsoft"},
+    "BitNet, Microsoft, packed": {"maker": "Microsoft", "linear_class": "autobitlinear"},
+}
 
 
 @functools.cache
@@ -115,3 +139,29 @@ def tiny_bitnet(folder, maker, linear_class=None):
     save_checkpoint(folder, tensors, described | ({} if maker == "Microsoft" else {"model_type": "llama"}))
     (folder / "tokenizer.model").write_bytes(tokenizer())
     return model
+
+
+def trained_model(folder, family="llama", steps=150, **changes):
+    """A float model that has learnt a little of `ENGLISH`, which is also written beside it as text.txt."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
+    tokens = {"vocab_size": TOKENS, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    rest = {"num_hidden_layers": 3, "max_position_embeddings": 512, "tie_word_embeddings": True}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes | tokens | rest | changes))
+    model.save_pretrained(folder)
+    (folder / "tokenizer.model").write_bytes(tokenizer())
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
+    (folder / "text.txt").write_text(ENGLISH)
+    text = torch.tensor(AutoTokenizer.from_pretrained(folder)(ENGLISH).input_ids).unfold(0, 64, 1)
+    optimizer = torch.optim.Adam(model.parameters(), 4e-3)
+    for _ in range(steps):
+        batch = text[torch.randint(len(text), (8,))]
+        batch[:, 0] = 1
+        model(batch, labels=batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.to(torch.bfloat16).save_pretrained(folder)
+    return folder

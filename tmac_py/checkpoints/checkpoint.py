@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tmac_py.checkpoints import bitnet
+from tmac_py import cache
+from tmac_py.checkpoints import bitnet, one_bit
 from tmac_py.checkpoints.bitdistiller import BitDistiller
 from tmac_py.checkpoints.config import GptqConfig, quantization_settings
 from tmac_py.checkpoints.gptq import EfficientQat, Gptq
@@ -33,7 +34,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         path = Path(model).expanduser()
         self.folder = folder = path.parent if is_weight_file(path) else checkpoint_folder(model)
         self.config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
-        settings = quantization_settings(folder, self.config)
+        self.settings = settings = quantization_settings(folder, self.config)
         base_name = (settings or {}).get("model_file_base_name")
         self.store = TensorStore(weight_files(folder, base_name, path if is_weight_file(path) else None))
         _refuse_by_names(self.store)
@@ -49,6 +50,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         method = (settings or {}).get("quant_method")
         if method == "bitnet" or (settings is None and self.architecture in bitnet.ARCHITECTURES):
             return bitnet.BitNet(self.store, settings or {})
+        if settings is not None and method == one_bit.METHOD:
+            return one_bit.OneBitGptq(self.store, settings)
         if settings is not None:
             return Gptq(self.store, GptqConfig.checked(settings))
         transposed = BitDistiller(self.store)
@@ -73,6 +76,10 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
             return self.format.load(name)
         except InputError as error:
             raise InputError(error.cause if name in error.cause else f"In {name}: {error.cause}", error.fix) from None
+
+    def fingerprint(self) -> str:
+        """Changes whenever the config or a file of weights does."""
+        return cache.digest(self.config, cache.digest_stats({stored.file for stored in self.store.index.values()}))
 
     def info(self, name: str) -> LayerInfo:
         return self.format.info(name)

@@ -24,6 +24,7 @@ def mean_level(weight: QuantizedWeight) -> float | None:
 
 class Gptq(LayerFormat):
     parts = ("qweight", "qzeros", "scales", "g_idx")
+    bit_widths: tuple[int, ...] = (2, 3, 4, 8)
 
     def __init__(self, store: TensorStore, config: GptqConfig) -> None:
         super().__init__(store)
@@ -56,7 +57,7 @@ class Gptq(LayerFormat):
         bits, remainder = divmod(word_bits * zero_words, rows)
         if remainder or word_bits * code_words % bits or (bits == 3 and word_bits != 32):
             raise self.unsupported(module)
-        if bits not in (2, 3, 4, 8):
+        if bits not in self.bit_widths:
             raise InputError(f"Unsupported checkpoint: {module} has {bits} bits", "Use 2, 3, 4 or 8 bits")
         return rows, word_bits * code_words // bits, bits
 

@@ -1,6 +1,7 @@
 """The tensors of safetensors files and of PyTorch's pickles, read one at a time."""
 
 import functools
+import math
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,11 @@ class Stored:
     shape: tuple[int, ...]
     dtype: str
     """As safetensors spells it."""
+
+    @property
+    def nbytes(self) -> int:
+        """Of a float or a word."""
+        return math.prod(self.shape) * int(self.dtype.lstrip("BFIU")) // 8
 
 
 @contextmanager

@@ -30,6 +30,16 @@ def unpack_rows(words: Array, bits: int) -> NDArray[np.uint8]:
     return values.view(np.uint8)
 
 
+def pack_rows(values: NDArray[np.uint8], bits: int) -> NDArray[np.int32]:
+    """Each row of values to a row of 32-bit words, which it must fill."""
+    runs = np.ascontiguousarray(values).reshape(len(values), -1, 8)
+    stream = np.zeros(runs.shape[:2], "<u8")
+    for index in range(8):
+        stream |= runs[..., index].astype("<u8") << index * bits
+    octets = stream.view(np.uint8).reshape(*stream.shape, 8)[..., :bits]
+    return np.ascontiguousarray(octets).reshape(len(values), -1).view("<i4")
+
+
 def unpack_whole_values(words: Array, bits: int) -> NDArray[np.uint8]:
     """As `unpack_rows`, for 32-bit words that leave their top bits unused rather than split a value."""
     if 32 % bits == 0:

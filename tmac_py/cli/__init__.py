@@ -13,9 +13,12 @@ from tmac_py.cli.bench import bench
 from tmac_py.cli.build import build
 from tmac_py.cli.devices import devices
 from tmac_py.cli.doctor import doctor
+from tmac_py.cli.evaluate import evaluate
 from tmac_py.cli.export import export
 from tmac_py.cli.inspect import inspect
+from tmac_py.cli.kernel import kernel
 from tmac_py.cli.pack import pack
+from tmac_py.cli.quantize import quantize
 from tmac_py.cli.run import run
 from tmac_py.cli.tune import tune
 from tmac_py.cli.validate import validate
@@ -23,7 +26,7 @@ from tmac_py.errors import TmacError
 
 
 @click.group(
-    commands=[pack, run, inspect, build, devices, tune, validate, bench, doctor, export],
+    commands=[pack, run, inspect, build, devices, tune, validate, bench, doctor, export, quantize, evaluate, kernel],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tmac")

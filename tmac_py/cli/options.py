@@ -50,6 +50,7 @@ kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg.
 table_bits = click.option(
     "--table-bits", type=click.Choice([8, 16]), help="16 is slower and all but exact. Overrides the kcfg's choice."
 )
+context = click.option("--context", type=int, default=512, show_default=True, help="The tokens in a window.")
 llama_src = click.option(
     "--llama-src", type=FILE, metavar="DIR", help="Your own llama.cpp checkout; it is not changed."
 )

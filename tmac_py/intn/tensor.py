@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tmac_py.columns import ColumnMap, as_plain, scatter
+from tmac_py.columns import ColumnMap, as_plain, from_plain, scatter
 from tmac_py.errors import InputError
 from tmac_py.intn.layout import Layout
 from tmac_py.specs import WeightSpec
@@ -126,3 +126,15 @@ def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:
         grouped -= zeros[..., None]
     matrix = grouped.reshape(spec.rows, spec.cols)
     return scatter(matrix, read_map(packed, layout), layout.inputs) if layout.inputs else matrix
+
+
+def unpack_weight(packed: Array, layout: Layout) -> QuantizedWeight:
+    """The inverse of `pack_weight`."""
+    spec = layout.spec
+    codes, scales, zeros = unpack_layout(packed, layout)
+    scales = np.broadcast_to(scales, (spec.rows, spec.groups))
+    # A group without a scale is its zero alone, which a zero point can only express beside a scale.
+    scales = np.where(scales == 0, np.float32(1e-20), scales)
+    zero_points = (1 << (spec.bits - 1)) + (np.zeros_like(scales) if zeros is None else zeros / scales)
+    weight = QuantizedWeight(codes, scales, zero_points, spec.bits)
+    return from_plain(weight, read_map(packed, layout), layout.inputs) if layout.inputs else weight

@@ -16,7 +16,15 @@ from tmac_py.native import cmake, objects, toolchain
 from tmac_py.progress import note
 from tmac_py.resources import KERNELS
 
-PROGRAMS = ("llama-cli", "llama-bench", "llama-perplexity", "llama-server", "llama-completion", "tmac-score")
+PROGRAMS = (
+    "llama-cli",
+    "llama-bench",
+    "llama-perplexity",
+    "llama-server",
+    "llama-completion",
+    "tmac-score",
+    "tmac-tokenize",
+)
 GGML_OPTIONS = dict.fromkeys(
     ["BUILD_SHARED_LIBS", "GGML_CCACHE", "GGML_OPENMP", "GGML_NATIVE"]
     # Features come from one -mcpu flag, the only form that zig takes on both architectures.
@@ -47,7 +55,7 @@ def build_llama(isa: Isa, tuned: Iterable[Kernel] = (), checkout: Path | None = 
     if checkout:
         overlay.patched_files(llama_source(checkout))
         source_id = cache.digest_stats(overlay.source_files(checkout))
-    own_files = [*(KERNELS / "llama").iterdir(), KERNELS / "programs/score.cpp"]
+    own_files = [*(KERNELS / "llama").iterdir(), *(KERNELS / "programs").glob("*.cpp")]
     key = cache.digest(source_id, kernels, _OPTIONS, objects.sources_digest(), cache.digest_contents(own_files))
 
     def make(folder: Path) -> None:

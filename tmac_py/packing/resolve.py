@@ -70,16 +70,20 @@ def packed_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout: 
     return open_model(cache.entry(f"models/{key}", make) / "model.gguf", kcfg)
 
 
-def model_layouts(model: str, kcfg: Kcfg | None, options: PackOptions) -> list[Layout]:
-    """The distinct layouts of a model or a preset, without packing anything."""
+def layer_layouts(model: str, kcfg: Kcfg | None, options: PackOptions) -> list[Layout]:
+    """One for each quantized layer, without packing anything."""
     if _is_packed(model):
-        return list(dict.fromkeys(_open_packed(Path(model), kcfg, options).layouts.values()))
-    if is_preset(model):
-        specs = preset_specs(model, options.bits, options.group_size)
-    elif "/" not in model and not Path(model).exists():
+        return list(_open_packed(Path(model), kcfg, options).layouts.values())
+    specs = [layer.spec for layer in int_n_layers(Checkpoint(model), options).values()]
+    return list(map(tiled(specs, kcfg).__getitem__, specs))
+
+
+def model_layouts(model: str, kcfg: Kcfg | None, options: PackOptions) -> list[Layout]:
+    """The distinct layouts of a model or a preset."""
+    if is_preset(model) and not _is_packed(model):
+        return list(tiled(preset_specs(model, options.bits, options.group_size), kcfg).values())
+    if "/" not in model and not Path(model).exists():
         raise InputError(
             f"{model} is no file, folder or preset", f"Give a checkpoint, or one of {', '.join(presets())}"
         )
-    else:
-        specs = [layer.spec for layer in int_n_layers(Checkpoint(model), options).values()]
-    return list(tiled(specs, kcfg).values())
+    return list(dict.fromkeys(layer_layouts(model, kcfg, options)))

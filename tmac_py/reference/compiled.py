@@ -6,8 +6,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.columns import plain_operands
 from tmac_py.jit import jit
-from tmac_py.reference.plain import block_cols_of, build_tables
+from tmac_py.reference.plain import build_tables, widths_of
+from tmac_py.reference.tables import Tables
 from tmac_py.weights import Array, QuantizedWeight
+
+_TOKENS_AT_ONCE = 128
 
 
 @jit
@@ -26,26 +29,41 @@ def _dequantized(x: Array, codes: Array, scales: Array, zero_points: Array, y: A
 
 @jit
 def _by_tables(
-    tables: Array, steps: Array, sums: Array, codes: Array, scales: Array, zero_points: Array, bits: int, y: Array
+    entries: Array, steps: Array, sums: Array, weight: tuple[Array, Array, Array], bits: int, averages: bool, y: Array
 ) -> None:
-    tokens, blocks, quads = tables.shape[:3]
-    midpoint = (2**bits - 1) / 2
+    """Tokens are the last axis of everything, so that one index selects a vector of entries."""
+    codes, scales, zero_points = weight
+    runs, quads, _, tokens = entries.shape
     for row in numba.prange(codes.shape[0]):
-        indices = np.zeros((bits, blocks * quads), np.uint8)
-        for plane in range(bits):
-            for col in range(codes.shape[1]):
-                indices[plane, col >> 2] |= (codes[row, col] >> plane & 1) << (col & 3)
-        for token in range(tokens):
-            total = 0.0
-            for block in range(blocks):
-                found = 0
-                for plane in range(bits):
-                    for quad in range(quads):
-                        found += tables[token, block, quad, indices[plane, block * quads + quad]] * (1 << plane)
-                group = block * scales.shape[1] // blocks
-                offset = (midpoint - zero_points[row, group]) * sums[token, block]
-                total += scales[row, group] * (steps[token, block] * found / 2 + offset)
-            y[token, row] = total
+        found = np.empty((quads, tokens), np.int32)
+        y[row] = 0
+        for run in range(runs):
+            group = run * scales.shape[1] // runs
+            for plane in range(bits):
+                total = found[0]
+                total[:] = 0
+                for quad in range(quads):
+                    index = 0
+                    for bit in range(4):
+                        index |= (codes[row, 4 * (run * quads + quad) + bit] >> plane & 1) << bit
+                    looked_up, own = entries[run, quad, index], found[quad]
+                    for token in range(tokens if averages else 0):
+                        own[token] = looked_up[token]
+                    for token in range(0 if averages else tokens):
+                        total[token] += looked_up[token]
+                span, bias = 1, 0.0
+                while averages and span < quads:
+                    for quad in range(0, quads, 2 * span):
+                        left, right = found[quad], found[quad + span]
+                        for token in range(tokens):
+                            left[token] = (left[token] + right[token] + 1) >> 1
+                    span, bias = 2 * span, bias + 0.25
+                worth = scales[row, group] * span * (1 << plane) / 2
+                for token in range(tokens):
+                    y[row, token] += worth * steps[run, token] * (total[token] - bias)
+            offset = scales[row, group] * ((2**bits - 1) / 2 - zero_points[row, group])
+            for token in range(tokens):
+                y[row, token] += offset * sums[run, token]
 
 
 def _operands(x: Array, weight: QuantizedWeight) -> tuple[Array, tuple[Array, Array, Array], Array]:
@@ -59,11 +77,15 @@ def fast_dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np
     return y
 
 
-def fast_table_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.float64]:
-    x, weight = plain_operands(x, weight)
-    tokens, arrays, y = _operands(x, weight)
-    if len(tokens):
-        tables, steps = build_tables(tokens, block_cols_of(weight))
-        sums = tokens.reshape(*steps.shape, -1).sum(axis=-1)
-        _by_tables(tables, steps, sums, *arrays, weight.bits, y.reshape(-1, weight.shape[0]))
+def fast_table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = None) -> NDArray[np.float64]:
+    (x, weight), tables = plain_operands(x, weight), tables or Tables()
+    (tokens, arrays, y), (block_cols, run_cols) = _operands(x, weight), widths_of(weight, tables)
+    for start in range(0, len(tokens), _TOKENS_AT_ONCE):
+        part = tokens[start : start + _TOKENS_AT_ONCE].reshape(-1, weight.shape[1] // run_cols, run_cols)
+        entries, steps = build_tables(part.reshape(len(part), -1), block_cols, tables.bits)
+        by_run = entries.reshape(*part.shape[:2], -1, 16).astype(np.int16), steps.repeat(block_cols // run_cols, 1)
+        inputs = [np.moveaxis(array, 0, -1).copy() for array in (*by_run, part.sum(axis=-1))]
+        result = np.empty((weight.shape[0], len(part)))
+        _by_tables(inputs[0], inputs[1], inputs[2], arrays, weight.bits, tables.fast_aggregation, result)
+        y.reshape(-1, weight.shape[0])[start : start + len(part)] = result.T
     return y

@@ -1,11 +1,14 @@
 """The reference in NumPy, written to read like the maths."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.columns import plain_operands
 from tmac_py.errors import InputError
-from tmac_py.weights import QuantizedWeight, checked_activations
+from tmac_py.reference.tables import Tables
+from tmac_py.weights import Array, QuantizedWeight, checked_activations
 
 SIGNS = 2 * ((np.arange(16)[:, None] >> np.arange(4)) & 1) - 1  # [index, 4], each -1 or +1
 
@@ -25,40 +28,58 @@ def dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.floa
     return checked_activations(x, weight).astype(np.float64) @ weight.dequantize().astype(np.float64).T
 
 
-def block_cols_of(weight: QuantizedWeight) -> int:
-    """How many activations share one table step."""
-    if weight.group_size % 32:
+def widths_of(weight: QuantizedWeight, tables: Tables) -> tuple[int, int]:
+    """The columns of a block, which share a step; and of a run, which share a scale too and are summed as integers."""
+    if tables.block_cols is None and weight.group_size % 32:
         raise InputError(f"Groups of {weight.group_size} are not a multiple of 32", "Use groups of 32, 64 or 128")
-    return 32 if weight.group_size % 64 else 64
+    block_cols = tables.block_cols or (32 if weight.group_size % 64 else 64)
+    run_cols = math.gcd(block_cols, weight.group_size)
+    if weight.shape[1] % block_cols or run_cols % 4:
+        raise InputError(
+            f"{weight.shape[1]} columns in groups of {weight.group_size} do not split into blocks of {block_cols}",
+            "Use a block that divides the columns",
+        )
+    if tables.fast_aggregation and run_cols.bit_count() != 1:
+        raise InputError(f"Fast aggregation cannot halve runs of {run_cols} columns", "Use blocks of a power of two")
+    return block_cols, run_cols
 
 
-def build_tables(x: ArrayLike, block_cols: int) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
+def build_tables(x: ArrayLike, block_cols: int, bits: int = 8) -> tuple[Array, NDArray[np.float64]]:
     """tables[..., block, quad, index] * steps[..., block] ~ sum_j SIGNS[index, j] * x[..., 4 * quad + j]"""
-    x = np.asarray(x, np.float64)
+    x, largest = np.asarray(x, np.float64), 2 ** (Tables(bits=bits).bits - 1) - 1
     with np.errstate(invalid="ignore", divide="ignore"):
         exact = x.reshape(*x.shape[:-1], -1, block_cols // 4, 4) @ SIGNS.T
-        steps = np.abs(exact).max(axis=(-1, -2)) / 127
-        return np.nan_to_num(np.rint(exact / steps[..., None, None])).astype(np.int8), steps
+        steps = np.abs(exact).max(axis=(-1, -2)) / largest
+        return np.nan_to_num(np.rint(exact / steps[..., None, None])).astype(np.min_scalar_type(-largest)), steps
 
 
-def table_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.float64]:
-    """x @ W.T by int8 tables, since code - midpoint = sum_plane 2**(plane - 1) * sign[plane]."""
-    x, weight = plain_operands(x, weight)
-    (rows, cols), block_cols = weight.shape, block_cols_of(weight)
-    blocks, quads, planes = cols // block_cols, block_cols // 4, np.arange(weight.bits)
-    plane_bits = weight.codes.reshape(rows, blocks, quads, 4) >> planes[:, None, None, None, None] & 1
-    indices = plane_bits @ (1 << np.arange(4))  # [plane, row, block, quad]
+def _averaged_sum(entries: Array) -> Array:
+    """Along the last axis. Each halving rounds up by a quarter on average, which is taken off at the end."""
+    count = entries.shape[-1]
+    while entries.shape[-1] > 1:
+        entries = (entries[..., 0::2].astype(np.int32) + entries[..., 1::2] + 1) >> 1
+    return np.asarray(count * (entries[..., 0] - math.log2(count) / 4))
+
+
+def table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = None) -> NDArray[np.float64]:
+    """x @ W.T by tables, since code - midpoint = sum_plane 2**(plane - 1) * sign[plane]."""
+    (x, weight), tables = plain_operands(x, weight), tables or Tables()
+    (rows, cols), (block_cols, run_cols) = weight.shape, widths_of(weight, tables)
+    runs, quads, planes = cols // run_cols, run_cols // 4, np.arange(weight.bits)
+    plane_bits = weight.codes.reshape(rows, runs, quads, 4) >> planes[:, None, None, None, None] & 1
+    indices = plane_bits @ (1 << np.arange(4))  # [plane, row, run, quad]
     scales, zero_points = (
-        np.repeat(values.astype(np.float64), weight.group_size // block_cols, axis=1)  # [row, block]
+        np.repeat(values.astype(np.float64), weight.group_size // run_cols, axis=1)  # [row, run]
         for values in (weight.scales, weight.zero_points)
     )
     midpoint = (2**weight.bits - 1) / 2
 
     y = np.empty((x.size // cols, rows))
     for token, activations in enumerate(x.reshape(-1, cols).astype(np.float64)):
-        tables, steps = build_tables(activations, block_cols)
-        found = tables[np.arange(blocks)[:, None], np.arange(quads), indices].sum(axis=-1)  # [plane, row, block]
-        centred_dots = steps * np.tensordot(2.0 ** (planes - 1), found, 1)  # [row, block]
-        sums = activations.reshape(blocks, -1).sum(axis=-1)
+        entries, steps = build_tables(activations, block_cols, tables.bits)
+        found = entries.reshape(runs, quads, 16)[np.arange(runs)[:, None], np.arange(quads), indices]
+        totals = _averaged_sum(found) if tables.fast_aggregation else found.sum(axis=-1)  # [plane, row, run]
+        centred_dots = steps.repeat(block_cols // run_cols) * np.tensordot(2.0 ** (planes - 1), totals, 1)  # [row, run]
+        sums = activations.reshape(runs, -1).sum(axis=-1)
         y[token] = (scales * (centred_dots + (midpoint - zero_points) * sums)).sum(axis=-1)
     return y.reshape(*x.shape[:-1], rows)

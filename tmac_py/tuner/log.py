@@ -3,7 +3,7 @@
 import fcntl
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +15,26 @@ from tmac_py.tuner.timer import Batch, Trial
 VERSION = 1
 
 
+def _entry(record: dict[str, Any]) -> tuple[str, str, Batch | None]:
+    if record.get("finished"):
+        return str(record["run"]), "", None
+    trials = {text: Trial(str(x["status"]), list(map(int, x["nanoseconds"]))) for text, x in record["trials"].items()}
+    return str(record["run"]), str(record["step"]), Batch(trials, record["is_emulated"], record["was_throttled"])
+
+
+def entries(lines: Iterable[str | bytes], path: Path) -> Iterator[tuple[str, str, Batch | None]]:
+    """The run, the step and the batch of each line. The line that ends a run has no batch."""
+    for line in lines:
+        try:
+            record = json.loads(line)
+            entry = _entry(record) if record["version"] == VERSION else None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            continue  # a line that a crash cut short is simply measured again
+        if entry is None:
+            raise InputError(f"The trial log {path} has version {record['version']}", "Upgrade tmac, or move it away")
+        yield entry
+
+
 class TrialLog:
     """`run` identifies the device and the kernels. Records of other runs stay in the file, and are never used."""
 
@@ -22,31 +42,14 @@ class TrialLog:
         self._file, self._run = file, run
         self.earlier: dict[str, Batch] = {}
         file.seek(0)
-        line = b"\n"
-        for line in file:
-            try:
-                record = json.loads(line)
-                if record["version"] == VERSION:
-                    self._replay(record)
-            except (ValueError, KeyError, TypeError, AttributeError):
-                continue  # a line that a crash cut short is simply measured again
-            if record["version"] != VERSION:
-                raise InputError(
-                    f"The trial log {path} has version {record['version']}", "Upgrade tmac, or move it away"
-                )
-        if not line.endswith(b"\n"):
+        content = file.read()
+        for own_run, step, batch in entries(content.splitlines(), path):
+            if own_run == run and batch:
+                self.earlier[step] = batch
+            elif own_run == run:
+                self.earlier.clear()
+        if content and not content.endswith(b"\n"):
             file.write(b"\n")
-
-    def _replay(self, record: dict[str, Any]) -> None:
-        if record["run"] != self._run:
-            return
-        if record.get("finished"):
-            self.earlier.clear()
-            return
-        trials = {
-            text: Trial(str(x["status"]), list(map(int, x["nanoseconds"]))) for text, x in record["trials"].items()
-        }
-        self.earlier[record["step"]] = Batch(trials, record["is_emulated"], record["was_throttled"])
 
     def _append(self, record: dict[str, Any]) -> None:
         self._file.write(json.dumps({"version": VERSION, "run": self._run, **record}).encode() + b"\n")

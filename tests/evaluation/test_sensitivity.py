@@ -1,0 +1,70 @@
+import json
+import math
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import tmac, tmac_error
+from tmac_py import TmacError
+from tmac_py.evaluation.budget import cheapest_harm
+from tmac_py.research import Plan, evaluate, quantize, sensitivity
+
+
+@pytest.fixture(scope="module")
+def layers(trained):
+    return sensitivity(trained, trained / "text.txt", method="rtn", windows=64, context=64)
+
+
+def measured(trained, output, **options):
+    folder = quantize(trained, output, method="rtn", **options).folder
+    return evaluate(folder, trained / "text.txt", windows=64, context=64).quantization.kl_divergence
+
+
+@given(seed=st.integers(0, 999), items=st.integers(1, 5), share=st.floats(0, 1.1))
+def test_the_knapsack_is_optimal(seed, items, share):
+    rng = np.random.default_rng(seed)
+    costs, harms = rng.integers(1, 30, (items, 3)), rng.random((items, 3))
+    budget = int(costs.min(1).sum() + share * np.ptp(costs, 1).sum())
+    feasible = [x for x in product(range(3), repeat=items) if costs[range(items), x].sum() <= budget]
+    assert tuple(cheapest_harm(costs, harms, budget)) == min(feasible, key=lambda x: harms[range(items), x].sum())
+
+
+def test_the_knapsack_keeps_within_a_budget_that_it_must_round():
+    costs = np.random.default_rng(0).integers(1, 10**7, (200, 1)) * np.arange(1, 5)
+    budget = int(costs[:, 2].sum())
+    assert 0.995 * budget < costs[range(200), cheapest_harm(costs, 1 / costs, budget)].sum() <= budget
+
+
+@pytest.mark.parametrize("layer", ["0.self_attn.v_proj", "1.self_attn.q_proj", "1.mlp.up_proj", "2.mlp.down_proj"])
+def test_estimates_match_quantizing_that_layer_alone(trained, layers, tmp_path, layer):
+    found = measured(trained, tmp_path / "out", bits=3, overrides={"*": "float", layer: 3})
+    assert 1 / 1.6 < layers.kl[f"model.layers.{layer}"][3] / found < 1.6
+
+
+def test_a_mixed_plan_beats_uniform_bits(trained, layers, tmp_path):
+    plan = layers.plan(average_bits=3)
+    counts = {name: math.prod(shape) for name, shape in layers.shapes.items()}
+    assert set(plan.bits.values()) == {2, 3, 4}
+    assert sum(bits * counts[name] for name, bits in plan.bits.items()) <= 3 * sum(counts.values())
+    assert measured(trained, tmp_path / "mixed", plan=plan) < measured(trained, tmp_path / "uniform", bits=3)
+    assert [set(layers.plan(average_bits=x).bits.values()) for x in (1, 2, 4)] == [{1}, {2}, {4}]
+
+
+def test_a_plan_for_a_size(trained, layers, tmp_path):
+    size = quantize(trained, tmp_path / "out", method="rtn", plan=layers.plan(size_mib=0.11)).bytes
+    assert 0.1 < size / 2**20 <= 0.11
+    with pytest.raises(TmacError, match=r"Give at least 0\.1 MiB"):
+        layers.plan(size_mib=0.01)
+
+
+def test_from_the_command_to_llama_cli(trained, tmp_path):
+    text, plan = ["--text", trained / "text.txt", "--context", 64], tmp_path / "plan.json"
+    assert "needs one target" in tmac_error("eval", trained, *text, "--plan", plan)
+    said = json.loads(tmac("eval", trained, *text, "--plan", plan, "--average-bits", 2.5, "--json").stdout)
+    assert all(row["kl_at_1"] > row["kl_at_2"] > row["kl_at_3"] > row["kl_at_4"] > 0 for row in said["layers"])
+    assert Plan.load(plan).bits == said["plan"]["bits"]
+    tmac("quantize", trained, "-o", tmp_path / "out", "--plan", plan, "--calibration", *text[1:])
+    assert "PASSED" in tmac("validate", tmp_path / "out").stdout

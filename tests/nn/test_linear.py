@@ -1,0 +1,134 @@
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.weights import random_weight
+from tmac_py import Linear, QuantizedWeight, TmacError, matmul, reference
+from tmac_py.native.library import Matrix
+
+STORED = Path(__file__).with_name("version-1.state.pt")
+
+
+def layer(seed=0, rows=40, bits=2, bias=True, **options):
+    weight = random_weight(np.random.default_rng(seed), rows, 128, bits, 64)
+    return Linear(weight, torch.arange(rows) / 40 if bias else None, **options), weight
+
+
+def inputs(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(128,), (0, 128), (3, 128), (2, 40, 128)])
+@pytest.mark.parametrize("rows", [32, 37])
+def test_it_is_the_dequantized_product(dtype, shape, rows):
+    module, weight = layer(rows=rows)
+    x = inputs(*shape).to(dtype)
+    y = module(x)
+    assert (y.dtype, y.shape) == (dtype, (*shape[:-1], rows)) and y.is_contiguous()
+    assert reference.nmse(y.float(), x.float().numpy() @ weight.dequantize().T + module.bias.numpy()) <= 2e-4
+
+
+def test_strided_inputs_and_scattered_groups():
+    rng = np.random.default_rng(0)
+    plain = random_weight(rng, 32, 128, 4, 32)
+    weight = QuantizedWeight(plain.codes, plain.scales, plain.zero_points, 4, g_idx=rng.permutation(128) // 32)
+    x = inputs(128, 3).T
+    assert np.array_equal(Linear(weight)(x), matmul(x, weight))
+
+
+def test_float32_is_not_copied_and_torchs_threads_are_used(monkeypatch):
+    (module, _), x, calls, multiply = layer(rows=4096, bias=False), inputs(70, 128), [], Matrix.multiply_at
+    monkeypatch.setattr(Matrix, "multiply_at", lambda self, *given: calls.append(given) or multiply(self, *given))
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            results.append(module(x))
+            assert calls[-1][:4] == (x.data_ptr(), results[-1].data_ptr(), 70, threads) and calls[-1][4] is not None
+    finally:
+        torch.set_num_threads(before)
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_loading_a_state_replaces_the_weights_and_leaves_copies_alone(mode):
+    with mode():
+        (first, _), (second, _), x = layer(0), layer(1), inputs(2, 128)
+        twin, unpickled, before = copy.deepcopy(first), pickle.loads(pickle.dumps(first)), first(x)
+        assert torch.equal(twin(x), before) and torch.equal(unpickled(x), before)
+        torch.save(second.state_dict(), saved := io.BytesIO())
+        twin.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
+        assert torch.equal(twin(x), second(x)) and torch.equal(first(x), before) and not torch.equal(twin(x), before)
+
+
+def test_a_write_to_the_buffer_is_seen():
+    (first, _), (second, _), x = layer(0), layer(1), inputs(128)
+    first.int_n.copy_(second.int_n)
+    assert torch.equal(first(x), second(x))
+
+
+def test_a_stored_state_of_version_1_loads_and_a_later_one_is_refused():
+    (module, _), state = layer(5), torch.load(STORED, weights_only=True)
+    module.load_state_dict(state)
+    assert torch.equal(module(inputs(128)), layer(0)[0](inputs(128)))
+    state["layout"][0] = 2
+    with pytest.raises(TmacError, match="Upgrade tmac"):
+        module.load_state_dict(state)
+
+
+def test_casting_the_module_keeps_the_weight():
+    (module, _), x = layer(bias=False), inputs(128)
+    assert torch.equal(copy.deepcopy(module).to(torch.bfloat16).float()(x), module(x))
+
+
+def test_gradients_reach_the_input():
+    (module, weight), x, gradient = layer(rows=37), inputs(3, 128).requires_grad_(), inputs(3, 37)
+    module(x).backward(gradient)
+    np.testing.assert_allclose(x.grad, gradient.numpy() @ weight.dequantize(), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_torchs_own_checks_of_an_operator(dtype):
+    module, _ = layer(rows=37)
+    arguments = (inputs(3, 128).to(dtype).requires_grad_(), module.int_n, module.layout, 37, None)
+    assert set(torch.library.opcheck(torch.ops.tmac.linear.default, arguments).values()) == {"SUCCESS"}
+
+
+def test_it_compiles_to_one_graph_that_follows_new_weights():
+    (module, _), (other, _) = layer(0), layer(1)
+    compiled = torch.compile(lambda x: module(x.tanh()).relu(), fullgraph=True, dynamic=True)
+    for tokens in (2, 5):
+        torch.testing.assert_close(
+            compiled(inputs(tokens, 128)), module(inputs(tokens, 128).tanh()).relu(), atol=1e-2, rtol=0
+        )
+    module.load_state_dict(other.state_dict())
+    torch.testing.assert_close(compiled(inputs(2, 128)), other(inputs(2, 128).tanh()).relu(), atol=1e-2, rtol=0)
+
+
+def test_16_bit_tables():
+    (module, weight), x = layer(bias=False, table_bits=16), inputs(5, 128)
+    assert reference.nmse(module(x), reference.dequantized_matmul(x, weight)) < 1e-6
+    assert np.array_equal(module(x), matmul(x, weight, table_bits=16))
+    assert reference.nmse(matmul(x, weight), module(x)) > 1e-6
+
+
+@pytest.mark.parametrize(
+    ("act", "cause"),
+    [
+        (lambda: layer()[0](inputs(2, 64)), "takes 128 columns"),
+        (lambda: layer()[0](inputs(128).double()), "float64"),
+        (lambda: layer()[0](torch.tensor(1.0)), r"shape \(\)"),
+        (lambda: layer(table_bits=12), "no tables of 12 bits"),
+        (lambda: Linear(torch.zeros(32, 32)), "is a Tensor"),
+        (lambda: Linear(layer()[1], torch.zeros(3)), "bias does not fit"),
+    ],
+)
+def test_bad_input_is_named(act, cause):
+    with pytest.raises(TmacError, match=cause):
+        act()

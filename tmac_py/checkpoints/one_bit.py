@@ -1,0 +1,30 @@
+"""tmac's own extension of gptq_v2 to 1 bit. docs/formats.md describes it."""
+
+from typing import Any
+
+import numpy as np
+
+from tmac_py.checkpoints.config import GptqConfig
+from tmac_py.checkpoints.gptq import Gptq
+from tmac_py.checkpoints.store import TensorStore
+from tmac_py.errors import InputError
+from tmac_py.weights import Array
+
+METHOD, VERSION_KEY, VERSION = "tmac", "tmac_version", 1
+
+
+class OneBitGptq(Gptq):
+    bit_widths = (1, *Gptq.bit_widths)
+
+    def __init__(self, store: TensorStore, settings: dict[str, Any]) -> None:
+        if settings.get(VERSION_KEY) != VERSION:
+            raise InputError(
+                f"The checkpoint's {VERSION_KEY} is {settings.get(VERSION_KEY)!r}, and this tmac reads {VERSION}",
+                "Upgrade tmac",
+            )
+        super().__init__(store, GptqConfig(settings | {"checkpoint_format": "gptq_v2"}))
+        self.name = "tmac 1-bit GPTQ"
+
+    def _zero_points(self, module: str, rows: int, bits: int) -> Array:
+        stored = super()._zero_points(module, rows, bits)
+        return stored + np.float32(0.5) if bits == 1 else stored

@@ -1,0 +1,91 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from tmac_py.cli import options
+from tmac_py.errors import InputError
+from tmac_py.quantizers.recipe import METHODS, Training
+
+_USUAL = Training()
+
+
+def _override(text: str) -> tuple[str, str]:
+    pattern, sign, width = text.rpartition("=")
+    if not sign:
+        raise InputError(f"The override {text!r} has no =", "Write it as in --override 'down_proj=4'")
+    return pattern, width
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("model")
+@click.option("-o", "--output", type=options.FILE, required=True, metavar="DIR", help="The folder to create.")
+@click.option("--method", type=click.Choice(METHODS, case_sensitive=False), default="gptq")
+@click.option("--bits", type=click.IntRange(1, 4), help="For every layer that no override names.")
+@click.option("--group-size", type=int, help="A multiple of 32. The default is the largest up to 128 that fits.")
+@click.option("--plan", type=options.FILE, metavar="FILE", help="Each layer's bits, from `tmac eval --plan`.")
+@click.option(
+    "--override",
+    "overrides",
+    multiple=True,
+    metavar="LAYERS=WIDTH",
+    help="As in down_proj=4, layers.0=4:32 or 'layers.29.*_proj=float'. Repeat it; the last match wins.",
+)
+@click.option("--calibration", type=options.FILE, metavar="TEXT", help="Without it, the model samples its own text.")
+@click.option("--windows", type=int, default=128, help="Of calibration text.")
+@options.context
+@click.option("--seed", type=int, default=0)
+@click.option("--block-epochs", type=int, default=_USUAL.block_epochs, help="efficientqat: passes for each block.")
+@click.option(
+    "--end-to-end-steps", type=int, default=_USUAL.end_to_end_steps, help="efficientqat: steps that train the scales."
+)
+@click.option("--torch-device", metavar="NAME", help="cpu, cuda or cuda:N. The default is a GPU if there is one.")
+@options.as_json
+def quantize(
+    model: str,
+    output: Path,
+    method: str,
+    bits: int | None,
+    group_size: int | None,
+    plan: Path | None,
+    overrides: tuple[str, ...],
+    calibration: Path | None,
+    windows: int,
+    context: int,
+    seed: int,
+    block_epochs: int,
+    end_to_end_steps: int,
+    torch_device: str | None,
+    as_json: bool,
+) -> None:
+    """Quantize a float model to a GPTQ checkpoint.
+
+    Finished work is kept in DIR.partial, and after an interruption the same command resumes from there.
+    """
+    in_order: dict[str, int | str] = {}
+    for pattern, width in map(_override, overrides):
+        in_order.pop(pattern, None)
+        in_order[pattern] = width
+    training = Training(block_epochs=block_epochs, end_to_end_steps=end_to_end_steps)
+
+    from tmac_py.quantizers.quantize import quantize as run
+
+    result = run(
+        model,
+        output,
+        method=method,
+        bits=bits,
+        group_size=group_size,
+        plan=plan,
+        overrides=in_order,
+        calibration=calibration,
+        windows=windows,
+        context=context,
+        seed=seed,
+        training=training,
+        torch_device=torch_device,
+    )
+    if as_json:
+        options.print_json(asdict(result) | {"folder": str(result.folder), "layers": result.records()})
+    else:
+        click.echo(result)

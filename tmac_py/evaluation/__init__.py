@@ -1,0 +1,1 @@
+"""What quantization and the kernels cost in quality."""

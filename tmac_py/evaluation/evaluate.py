@@ -1,0 +1,163 @@
+"""Perplexity, and how far the predictions move: from float to quantized weights, and from those to the kernels."""
+
+import math
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.errors import InputError, TmacError
+from tmac_py.evaluation.passes import Predict, float_predictor, is_generated, last_hidden, predictor, table_layers
+from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.packed import Packed
+from tmac_py.nn.source import Rounded, float_checkpoint, open_checkpoint
+from tmac_py.nn.tokens import text_windows
+from tmac_py.progress import bar, note
+from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS, check_count
+from tmac_py.reference import Tables
+from tmac_py.report import Record, Report
+
+_SAME_IN_BASE = ("hidden_size", "intermediate_size", "num_hidden_layers")
+_ADDED_TOKENS = 256  # at most; EfficientQAT's Llama-2 has one more than its base
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    kl_divergence: float
+    """The mean over tokens, in nats, with the more exact model's distribution as the true one."""
+    top1_agreement: float
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Evaluation(Report):
+    """What needs a model that was not there is None: the float one, or for a float model the quantized one."""
+
+    perplexity: float
+    """On the kernels, if the model is quantized."""
+    dequantized_perplexity: float | None
+    float_perplexity: float | None
+    quantization: Divergence | None
+    """From the float model to the dequantized one."""
+    kernels: Divergence | None
+    """From the dequantized model to the kernels."""
+    total: Divergence | None
+    """From the float model to the kernels."""
+    ran_on: str
+    windows: int
+    context: int
+
+    def records(self) -> list[Record]:
+        rows = [
+            ("quantization", self.float_perplexity, self.dequantized_perplexity, self.quantization),
+            ("kernels", self.dequantized_perplexity, self.perplexity, self.kernels),
+            ("total", self.float_perplexity, self.perplexity, self.total),
+        ]
+        return [
+            {"error_of": name, "perplexity_before": before, "perplexity_after": after, **asdict(divergence)}
+            for name, before, after, divergence in rows
+            if divergence
+        ] or [{"perplexity": self.perplexity}]
+
+    def _title(self) -> str:
+        return (
+            f"Perplexity {self.perplexity:.2f} over {self.windows} windows of {self.context} tokens, on {self.ran_on}"
+        )
+
+
+def _score(models: dict[str, Predict], windows: Tensor) -> tuple[dict[str, float], dict[tuple[str, str], Divergence]]:
+    """Each model's perplexity, and its divergence from each one before it."""
+    losses, pairs = dict.fromkeys(models, 0.0), {pair: [0.0, 0.0] for pair in combinations(models, 2)}
+    with bar("Scoring", len(windows), unit="window", leave=False) as progress:
+        for index, window in enumerate(windows):
+            logs = {name: predict(index) for name, predict in models.items()}
+            likeliest = {name: values.argmax(-1) for name, values in logs.items()}
+            for name, values in logs.items():
+                losses[name] -= float(values.gather(1, window[1:, None]).mean()) / len(windows)
+                if not math.isfinite(losses[name]):
+                    raise TmacError(f"The {name} model predicts NaN in window {index + 1}", "Check its weights")
+            for (exact, other), sums in pairs.items():
+                sums[0] += float(
+                    (logs[exact] - logs[other][:, : logs[exact].shape[1]]).mul_(logs[exact].exp()).sum(-1).mean()
+                )
+                sums[1] += float((likeliest[exact] == likeliest[other]).double().mean())
+            progress.update()
+    divergences = {
+        pair: Divergence(max(kl, 0) / len(windows), same / len(windows)) for pair, (kl, same) in pairs.items()
+    }
+    return {name: math.exp(min(loss, 700)) for name, loss in losses.items()}, divergences
+
+
+def _base_of(model: str | Path, checkpoint: Checkpoint, base: str | Path | None) -> Checkpoint | None:
+    if base is None and (not checkpoint or isinstance(checkpoint, Rounded)):
+        return float_checkpoint(model)
+    if not checkpoint:
+        raise InputError(f"{model} is a float model, so it has no base", "Leave out --base, or give --bits")
+    meta = (checkpoint.settings or {}).get("meta")
+    if base is None and not (isinstance(meta, dict) and isinstance(meta.get("base_model"), str)):
+        note(f"{model} does not name its float model. Give --base to see the error of quantization too.")
+        return None
+    try:
+        found = float_checkpoint(base or meta["base_model"])  # type: ignore[index]
+    except InputError as error:
+        raise InputError(f"For the float model: {error.cause}", error.fix if base else "Give it with --base") from None
+    differing = [key for key in _SAME_IN_BASE if found.config.get(key) != checkpoint.config.get(key)]
+    added = checkpoint.config.get("vocab_size", 0) - found.config.get("vocab_size", 0)
+    if differing := differing + ["vocab_size"] * (not 0 <= added <= _ADDED_TOKENS):
+        raise InputError(f"{model} and its base differ in {differing[0]}", "Give the model that it was quantized from")
+    return found
+
+
+@torch.no_grad()
+def evaluate(
+    model: str | Path,
+    text: str | Path,
+    *,
+    base: str | Path | None = None,
+    bits: int | None = None,
+    group_size: int | None = None,
+    tables: Tables | None = None,
+    windows: int = 32,
+    context: int = 512,
+) -> Evaluation:
+    """Scores every prediction in the first `windows` windows of the file `text`, in float32.
+
+    `base` is the float model, and defaults to the one that `quantize` recorded. `bits` and `group_size` round a float
+    `model` as `tmac pack` does. `tables` that the generated kernels lack run on the reference.
+    """
+    check_count("windows", windows, 1, MAX_WINDOWS)
+    check_count("context", context, 2, MAX_CONTEXT)
+    checkpoint, tables = open_checkpoint(model, bits, group_size), tables or Tables()
+    if not checkpoint and tables != Tables():
+        raise InputError(f"{model} is a float model, which uses no tables", "Give --bits, or a quantized model")
+    original = _base_of(model, checkpoint, base)
+    # The float model's tokenizer spares a GGUF the build of llama.cpp.
+    reader = original if isinstance(checkpoint, Packed) and original is not None else checkpoint
+    tokens = text_windows(reader, Path(text).expanduser(), context)[:windows]
+    models: dict[str, Predict] = {}
+    ran_on = "torch"
+    if checkpoint:
+        ran_on = f"the {'generated kernels' if is_generated(tables) else 'reference'} with {tables}"
+        # The kernels go first, as they are what may refuse the tables.
+        tabled, exact = Blocks(checkpoint, context, make_linear=table_layers(tables)), Blocks(checkpoint, context)
+        on_tables = predictor(tabled, last_hidden(tabled, tokens, "Running on tables"))
+        models = {
+            "dequantized": predictor(exact, last_hidden(exact, tokens, "Running dequantized")),
+            "tabled": on_tables,
+        }
+    if original is not None:
+        models = {"float": float_predictor(original, tokens), **models}
+    perplexities, divergences = _score(models, tokens)
+    return Evaluation(
+        perplexity=perplexities["tabled" if checkpoint else "float"],
+        dequantized_perplexity=perplexities.get("dequantized"),
+        float_perplexity=perplexities.get("float"),
+        quantization=divergences.get(("float", "dequantized")),
+        kernels=divergences.get(("dequantized", "tabled")),
+        total=divergences.get(("float", "tabled")),
+        ran_on=ran_on,
+        windows=len(tokens),
+        context=context,
+    )

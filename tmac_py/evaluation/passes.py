@@ -1,0 +1,70 @@
+"""The ways to run a model's windows up to its output layer."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tmac_py import cache, checkpoints
+from tmac_py import nn as own_nn
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.codegen.schedule import TABLE_BITS
+from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.linear import Linear
+from tmac_py.nn.skeleton import MakeLinear
+from tmac_py.progress import bar
+from tmac_py.reference import Tables, fast_table_matmul
+from tmac_py.weights import QuantizedWeight
+
+Predict = Callable[[int], Tensor]
+"""From a window's number to the log-probabilities of each token that follows one of its own."""
+
+
+class _ReferenceLinear(nn.Module):
+    def __init__(self, weight: QuantizedWeight, bias: Tensor | None, tables: Tables) -> None:
+        super().__init__()
+        self._weight, self._tables, self.bias = weight, tables, bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = torch.from_numpy(fast_table_matmul(x.numpy(), self._weight, self._tables)).float()
+        return y if self.bias is None else y + self.bias
+
+
+def is_generated(tables: Tables) -> bool:
+    return tables.bits in TABLE_BITS and tables == Tables(bits=tables.bits)
+
+
+def table_layers(tables: Tables) -> MakeLinear:
+    """On the generated kernels if they have such tables, and else on the reference."""
+    return partial(Linear, table_bits=tables.bits) if is_generated(tables) else partial(_ReferenceLinear, tables=tables)
+
+
+def last_hidden(blocks: Blocks, windows: Tensor, doing: str) -> Tensor:
+    hidden = blocks.embed(windows)
+    with bar(doing, len(blocks), unit="block", leave=False) as progress:
+        for index in range(len(blocks)):
+            hidden = blocks.run(index, blocks.load(index), hidden)
+            progress.update()
+    return hidden
+
+
+def predictor(blocks: Blocks, hidden: Tensor) -> Predict:
+    return lambda window: blocks.logits(hidden[window, :-1]).log_softmax(-1)
+
+
+def float_predictor(checkpoint: Checkpoint, windows: Tensor) -> Predict:
+    """Every experiment on one model and text needs this same pass, so it is cached."""
+    blocks = Blocks(checkpoint, windows.shape[1])
+    code = cache.digest_contents(x for stage in (own_nn, checkpoints) for x in Path(stage.__path__[0]).glob("*.py"))
+    key = cache.digest(
+        checkpoint.fingerprint(), windows.shape, windows.numpy().tobytes(), code, version("transformers")
+    )
+
+    def make(folder: Path) -> None:
+        np.save(folder / "hidden.npy", last_hidden(blocks, windows, "Running the float model").numpy())
+
+    return predictor(blocks, torch.from_numpy(np.load(cache.entry(f"evaluations/{key}", make) / "hidden.npy")))

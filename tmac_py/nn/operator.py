@@ -1,0 +1,110 @@
+"""The generated kernels as the torch operator `tmac::linear`."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tmac_py.devices.local import host_isa
+from tmac_py.errors import InputError
+from tmac_py.intn.layout import Layout
+from tmac_py.intn.tensor import dequantize
+from tmac_py.native.library import Matrix, layout_fields
+from tmac_py.native.matmul import MAX_THREADS, chosen_kcfg, matrix_of
+from tmac_py.specs import WeightSpec
+
+_VERSION = 1
+_FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+_OPENMP = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
+
+_repacked: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+"""By storage, which is all that a compiled graph is sure to keep of a buffer."""
+
+
+def header_of(layout: Layout) -> Tensor:
+    return torch.tensor([_VERSION, *layout_fields(layout)], dtype=torch.int32)
+
+
+def layout_of(header: Tensor) -> Layout:
+    fields = header.flatten().tolist()
+    if len(fields) != 9 or fields[0] != _VERSION:
+        raise InputError(f"A layer's layout has version {fields[:1]}, and this tmac reads {_VERSION}", "Upgrade tmac")
+    rows, cols, bits, group_size, zeros, *tiling = fields[1:]
+    return Layout(WeightSpec(rows=rows, cols=cols, bits=bits, group_size=group_size, zeros=bool(zeros)), *tiling)
+
+
+@functools.cache
+def _torch_openmp() -> object:
+    """None if torch was built with another kind of thread pool."""
+    library = ctypes.CDLL(torch._C.__file__)  # a lookup searches the libraries that it loaded
+    if not torch.backends.openmp.is_available() or not all(hasattr(library, name) for name in _OPENMP):
+        return None
+    return (ctypes.c_void_p * len(_OPENMP))(*(ctypes.cast(getattr(library, x), ctypes.c_void_p) for x in _OPENMP))
+
+
+def forget(int_n: Tensor) -> None:
+    _repacked.pop(int_n.untyped_storage(), None)
+
+
+def repacked(int_n: Tensor, header: Tensor, table_bits: int | None) -> tuple[Matrix, int]:
+    """The matrix and the width of its input. It is repacked on first use, and again after a write to the tensor."""
+    stamp = (int_n.storage_offset(), None if int_n.is_inference() else int_n._version, table_bits)
+    known = _repacked.get(int_n.untyped_storage())
+    if known is None or known[0] != stamp:
+        layout = layout_of(header)
+        if int_n.dtype != torch.uint8 or int_n.shape != (layout.nbytes,):
+            raise InputError(f"A layer's bytes do not fit its layout ({layout.spec})", "Load the model again")
+        matrix = matrix_of(layout, int_n.contiguous().numpy(), host_isa(), chosen_kcfg(None, table_bits))
+        known = _repacked[int_n.untyped_storage()] = stamp, matrix, layout.width
+    return known[1], known[2]
+
+
+def _multiply(x: Tensor, int_n: Tensor, header: Tensor, rows: int, table_bits: int | None) -> Tensor:
+    matrix, width = repacked(int_n, header, table_bits)
+    if x.dtype not in _FLOAT_TYPES or x.shape[-1:] != (width,) or rows > matrix.spec.rows:
+        raise InputError(
+            f"x is {x.dtype} of shape {tuple(x.shape)}, and the layer takes {width} columns",
+            f"Give float32, float16 or bfloat16 of shape (..., {width})",
+        )
+    floats = x.float().contiguous()  # neither copies what already fits
+    y = floats.new_empty((*x.shape[:-1], matrix.spec.rows))
+    threads = min(torch.get_num_threads(), MAX_THREADS)
+    matrix.multiply_at(floats.data_ptr(), y.data_ptr(), x.numel() // width, threads, _torch_openmp())
+    return y.to(x.dtype) if rows == matrix.spec.rows else y[..., :rows].to(x.dtype, copy=True).contiguous()
+
+
+def _shape_of_product(x: Tensor, int_n: Tensor, header: Tensor, rows: int, table_bits: int | None) -> Tensor:
+    return x.new_empty((*x.shape[:-1], rows))
+
+
+def _multiply_transposed(y: Tensor, int_n: Tensor, header: Tensor, cols: int) -> Tensor:
+    weight = torch.from_numpy(dequantize(int_n.numpy(), layout_of(header)))
+    return (y.float() @ weight[: y.shape[-1]]).to(y.dtype)
+
+
+def _keep_for_backward(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:3])
+    ctx.cols = inputs[0].shape[-1]
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    return torch.ops.tmac.linear_transposed(gradient, *ctx.saved_tensors, ctx.cols), None, None, None, None
+
+
+def _refuse_device(*arguments: object) -> Tensor:
+    raise InputError("tmac's layers run on the CPU only", "Keep the model and its inputs on the CPU")
+
+
+torch.library.define("tmac::linear", "(Tensor x, Tensor int_n, Tensor layout, int rows, int? table_bits) -> Tensor")
+torch.library.impl("tmac::linear", "cpu", _multiply)
+torch.library.impl("tmac::linear", ("cuda", "mps", "xpu"), _refuse_device)
+torch.library.register_fake("tmac::linear", _shape_of_product)
+torch.library.register_autograd("tmac::linear", _backward, setup_context=_keep_for_backward)
+
+torch.library.define("tmac::linear_transposed", "(Tensor y, Tensor int_n, Tensor layout, int cols) -> Tensor")
+torch.library.impl("tmac::linear_transposed", "cpu", _multiply_transposed)
+torch.library.register_fake("tmac::linear_transposed", lambda y, _, __, cols: y.new_empty((*y.shape[:-1], cols)))

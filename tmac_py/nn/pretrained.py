@@ -1,0 +1,49 @@
+"""A transformers model whose quantized layers run on the generated kernels."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+import transformers
+
+from tmac_py.errors import InputError
+from tmac_py.files import read_json
+from tmac_py.nn.linear import Linear
+from tmac_py.nn.packed import Packed
+from tmac_py.nn.skeleton import filled_model
+from tmac_py.nn.source import open_checkpoint
+
+
+def _refuse_to_save(*arguments: object, **options: object) -> NoReturn:
+    raise InputError(
+        "transformers would save a folder that loads with random weights in place of tmac's layers",
+        "Keep the checkpoint that this model came from, or save its state_dict()",
+    )
+
+
+def from_pretrained(
+    model: str | Path,
+    *,
+    dtype: torch.dtype = torch.float32,
+    bits: int | None = None,
+    group_size: int | None = None,
+    table_bits: int | None = None,
+) -> Any:
+    """A causal language model from a hub id, a folder or an INT_N GGUF, in evaluation mode.
+
+    `dtype` is that of the activations and of the layers that are not quantized. `bits` and `group_size` round a float
+    checkpoint as `tmac pack` does. `table_bits` is as in `matmul`.
+    """
+    if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        raise InputError(f"dtype is {dtype!r}", "Give torch.float32, torch.float16 or torch.bfloat16")
+    if not (checkpoint := open_checkpoint(model, bits, group_size)):
+        raise InputError(f"{model} is a float checkpoint", "Say how to quantize it, as with bits=4")
+    loaded = filled_model(checkpoint, partial(Linear, table_bits=table_bits), dtype)
+    # Evaluation harnesses find the tokenizer by this name.
+    is_packed, is_file = isinstance(checkpoint, Packed), Path(model).expanduser().is_file()
+    loaded.name_or_path = loaded.config.name_or_path = str(checkpoint.folder if is_file and not is_packed else model)
+    if not is_packed and (generation := checkpoint.folder / "generation_config.json").is_file():
+        loaded.generation_config = transformers.GenerationConfig.from_dict(read_json(generation))
+    loaded.save_pretrained = _refuse_to_save
+    return loaded

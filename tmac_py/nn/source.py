@@ -1,0 +1,48 @@
+"""Turns a MODEL argument into a checkpoint."""
+
+from pathlib import Path
+
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.errors import InputError
+from tmac_py.intn.container import is_gguf
+from tmac_py.nn.packed import Packed
+from tmac_py.packing.layers import int_n_layers
+from tmac_py.packing.options import PackOptions
+from tmac_py.quantizers.recipe import check_count
+from tmac_py.quantizers.widths import check_group_size
+from tmac_py.weights import QuantizedWeight
+
+
+class Rounded(Checkpoint):
+    """A float checkpoint that reads as `tmac pack --bits` would round it."""
+
+    def __init__(self, model: str | Path, options: PackOptions) -> None:
+        super().__init__(model)
+        self._layers = int_n_layers(self, options)
+        self._modules = dict.fromkeys(self._layers)
+
+    def __getitem__(self, name: str) -> QuantizedWeight:
+        return self._layers[name].load()
+
+
+def open_checkpoint(model: str | Path, bits: int | None = None, group_size: int | None = None) -> Checkpoint:
+    if bits is not None:
+        check_count("bits", bits, 1, 4)
+    if group_size is not None:
+        check_group_size(group_size)
+    if (path := Path(model).expanduser()).is_file() and is_gguf(path):
+        if bits or group_size:
+            raise InputError(f"{model} is already packed", "Leave out --bits and --group-size")
+        return Packed(path)
+    checkpoint, options = Checkpoint(model), PackOptions(bits=bits, group_size=group_size)
+    if bits and not checkpoint:
+        return Rounded(model, options)
+    if checkpoint or group_size:
+        int_n_layers(checkpoint, options)  # for its checks, before any long work
+    return checkpoint
+
+
+def float_checkpoint(model: str | Path) -> Checkpoint:
+    if checkpoint := open_checkpoint(model):
+        raise InputError(f"{model} is already quantized", "Give the float model")
+    return checkpoint

@@ -1,0 +1,93 @@
+"""Which layer gets how many bits: a default, then a plan, then the user's overrides."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.errors import InputError
+from tmac_py.packing.architectures import projection_names
+from tmac_py.quantizers.nearest import fitting_group_size
+from tmac_py.quantizers.recipe import check_count
+from tmac_py.specs import MAX_DIMENSION
+
+Shapes = Mapping[str, tuple[int, int]]
+
+
+def check_group_size(size: int) -> None:
+    if not isinstance(size, int) or not 0 < size <= MAX_DIMENSION or size % 32:
+        raise InputError(f"The kernels have no groups of {size!r}", "Give a group size that is a multiple of 32")
+
+
+@dataclass(frozen=True, slots=True)
+class Width:
+    bits: int
+    group_size: int
+
+    def __post_init__(self) -> None:
+        check_count("bits", self.bits, 1, 4)
+        check_group_size(self.group_size)
+
+    def stored_bytes(self, shape: tuple[int, int]) -> int:
+        """In a GPTQ checkpoint: the codes, float16 scales, zero points and g_idx."""
+        rows, cols = shape
+        return (rows * cols * self.bits + rows * cols // self.group_size * (16 + self.bits)) // 8 + 4 * cols
+
+    def check_fits(self, name: str, shape: tuple[int, int]) -> None:
+        if shape[1] % self.group_size:
+            raise InputError(
+                f"The {shape[1]} columns of {name} do not split into groups of {self.group_size}",
+                "Use a smaller group size",
+            )
+        if shape[0] * self.bits % 32:
+            raise InputError(
+                f"GPTQ's words cannot hold the {shape[0]} rows of {name} at {self.bits} bits", "Use another width"
+            )
+
+
+def layer_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, int]]:
+    """Of a float model's projections."""
+    shapes = {name: checkpoint.store.index[f"{name}.weight"].shape for name in projection_names(checkpoint)}
+    return {name: (shape[0], shape[-1]) for name, shape in shapes.items()}
+
+
+def group_size_for(shapes: Shapes, wanted: int | None) -> int:
+    return fitting_group_size(cols for _, cols in shapes.values()) if wanted is None else wanted
+
+
+def _overridden(value: int | str, group_size: int) -> Width | None:
+    if (text := str(value).strip().lower()) == "float":
+        return None
+    if not (match := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", text, re.ASCII)):
+        raise InputError(f"{value!r} is not a width", "Give BITS, BITS:GROUP_SIZE or float")
+    return Width(int(match[1]), int(match[2] or group_size))
+
+
+def _matching(pattern: str, shapes: Shapes) -> list[str]:
+    """A pattern stands for any run of whole parts of a name, so `layers.1` does not match `layers.12`."""
+    names = [name for name in shapes if fnmatchcase(f".{name}.", f"*.{pattern.strip()}.*")]
+    if not names:
+        raise InputError(
+            f"The override {pattern!r} matches no layer",
+            f"Give parts of a name such as {next(reversed(list(shapes)))}, with * for anything",
+        )
+    return names
+
+
+def layer_widths(
+    shapes: Shapes, bits: int | Mapping[str, int], group_size: int, overrides: Mapping[str, int | str]
+) -> dict[str, Width]:
+    """Layers that stay float are left out. The last override that matches a layer wins."""
+    by_layer = bits if isinstance(bits, Mapping) else dict.fromkeys(shapes, bits)
+    if strangers := sorted(by_layer.keys() ^ shapes.keys()):
+        whose = "model" if strangers[0] in shapes else "plan"
+        raise InputError(f"Only the {whose} has the layer {strangers[0]!r}", "Use a plan made for this model")
+    chosen: dict[str, Width | None] = {name: Width(by_layer[name], group_size) for name in shapes}
+    for pattern, value in overrides.items():
+        chosen |= dict.fromkeys(_matching(pattern, shapes), _overridden(value, group_size))
+    if not (widths := {name: width for name, width in chosen.items() if width}):
+        raise InputError("The overrides leave every layer float", "Narrow them")
+    for name, width in widths.items():
+        width.check_fits(name, shapes[name])
+    return widths

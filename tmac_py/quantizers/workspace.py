@@ -1,0 +1,103 @@
+"""The folder beside the output where a run keeps what it has finished, so that the same command resumes it."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from tmac_py import files
+from tmac_py.checkpoints import words
+from tmac_py.errors import InputError
+from tmac_py.weights import Array, QuantizedWeight
+
+_VERSION = 1
+_RUN = "tmac-run.json"
+
+
+def check_output(output: Path) -> None:
+    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+        raise InputError(f"{output} already exists", "Delete it, or choose another name for the output")
+    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+        raise InputError(f"{output.parent} is not a folder that can be written to", "Create it, or choose another")
+
+
+class Workspace:
+    def __init__(self, output: Path) -> None:
+        self._output, self.folder = output, output.with_name(f"{output.name}.partial")
+
+    @contextmanager
+    def held(self, run: dict[str, Any]) -> Iterator[None]:
+        """`run` is all that decides the result."""
+        self.folder.mkdir(exist_ok=True)
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another tmac is writing {self._output}", "Wait for it, or stop it") from None
+            self._claim({"version": _VERSION, **run})
+            try:
+                yield
+            finally:
+                if self.folder.exists() and not any(self.folder.glob("*.safetensors")):
+                    shutil.rmtree(self.folder)  # nothing to resume, so nothing to stand in the next run's way
+        finally:
+            os.close(descriptor)
+
+    def _claim(self, run: dict[str, Any]) -> None:
+        if not any(self.folder.glob("[!.]*")):
+            files.write_text(self.folder / _RUN, json.dumps(run))
+        if not (self.folder / _RUN).is_file():
+            raise InputError(f"{self.folder} is in the way", "Move it, or choose another name for the output")
+        before = files.read_json(self.folder / _RUN)
+        if changed := [key for key, value in json.loads(json.dumps(run)).items() if before.get(key) != value]:
+            raise InputError(
+                f"{self.folder} holds an unfinished run with another {changed[0]}",
+                "Repeat that command to resume it, or delete the folder",
+            )
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+    def has(self, name: str) -> bool:
+        return self._path(name).is_file()
+
+    def save(self, name: str, arrays: dict[str, Array]) -> None:
+        with files.replacing(self._path(name)) as temporary:
+            save_file({key: np.asarray(array, order="C") for key, array in arrays.items()}, temporary)
+
+    def load(self, name: str) -> dict[str, Array]:
+        try:
+            return load_file(self._path(name))
+        except SafetensorError:
+            raise InputError(f"{self._path(name)} is damaged", f"Delete {self.folder}, and start again") from None
+
+    def save_weight(self, name: str, weight: QuantizedWeight) -> None:
+        arrays = {"scales": weight.scales, "zero_points": weight.zero_points, "bits": np.array(weight.bits)}
+        self.save(name, {"words": words.pack_rows(weight.codes, weight.bits), **arrays})
+
+    def weight(self, name: str, scales: Array | None = None) -> QuantizedWeight:
+        saved = self.load(name)
+        codes = words.unpack_rows(saved["words"], bits := int(saved["bits"]))
+        return QuantizedWeight(codes, saved["scales"] if scales is None else scales, saved["zero_points"], bits)
+
+    def finish(self, write: Callable[[Path], None]) -> None:
+        """The output appears whole or not at all."""
+        result = self.folder / "result"
+        shutil.rmtree(result, ignore_errors=True)
+        result.mkdir()
+        write(result)
+        for path in result.iterdir():
+            with path.open("rb") as written:
+                os.fsync(written.fileno())
+        check_output(self._output)
+        result.rename(self._output)
+        shutil.rmtree(self.folder)

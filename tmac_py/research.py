@@ -1,0 +1,26 @@
+"""The research loop: quantize, measure quality and speed, and look inside. docs/research.md shows it in use."""
+
+from tmac_py.bench.speed import Speed, speed
+from tmac_py.evaluation.evaluate import Evaluation, evaluate
+from tmac_py.evaluation.sensitivity import Sensitivity, sensitivity
+from tmac_py.listing import kernel_source
+from tmac_py.quantizers.plan import Plan
+from tmac_py.quantizers.quantize import Quantization, quantize
+from tmac_py.quantizers.recipe import Training
+from tmac_py.tuner.trials import Trials, read_trials
+
+__all__ = [
+    "Evaluation",
+    "Plan",
+    "Quantization",
+    "Sensitivity",
+    "Speed",
+    "Training",
+    "Trials",
+    "evaluate",
+    "kernel_source",
+    "quantize",
+    "read_trials",
+    "sensitivity",
+    "speed",
+]
