@@ -40,7 +40,7 @@ def from_plain(plain: QuantizedWeight, inputs: ColumnMap, width: int) -> Quantiz
     codes, scales, zero_points, bits = plain.codes, plain.scales, plain.zero_points, plain.bits
     if np.count_nonzero(inputs >= 0) == 2 * width:
         high, low = np.hsplit(codes, 2)
-        codes, inputs, bits = high << 4 | low, inputs[: len(inputs) // 2], 8
+        codes, inputs, bits = (high << 4 | low).astype(np.uint8), inputs[: len(inputs) // 2], 8
         scales, zero_points = np.hsplit(scales, 2)[1], 16 * np.hsplit(zero_points, 2)[0] + 8
     columns = np.argsort(inputs, kind="stable")[-width:]
     return QuantizedWeight(codes[:, columns], scales, zero_points, bits, g_idx=columns // plain.group_size)

@@ -2,6 +2,7 @@
 
 from tmac_py.bench.speed import Speed, speed
 from tmac_py.evaluation.evaluate import Evaluation, evaluate
+from tmac_py.evaluation.plot import plot
 from tmac_py.evaluation.sensitivity import Sensitivity, sensitivity
 from tmac_py.listing import kernel_source
 from tmac_py.quantizers.plan import Plan
@@ -19,6 +20,7 @@ __all__ = [
     "Trials",
     "evaluate",
     "kernel_source",
+    "plot",
     "quantize",
     "read_trials",
     "sensitivity",

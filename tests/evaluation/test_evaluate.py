@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -95,6 +96,10 @@ def test_bad_input_is_named(trained, quantized, tiny_checkpoint, tmp_path):
             score(model, trained, **options)
 
 
-def test_the_kernels_keep_a_real_2_bit_models_perplexity(real_2_bit):
-    result = evaluate(real_2_bit.with_name("checkpoint"), shared("data/wikitext-2/test.txt"), windows=4)
-    assert 40 < result.perplexity < 120 and result.perplexity == pytest.approx(result.dequantized_perplexity, rel=0.01)
+def test_16_bit_tables_mend_a_real_model_that_8_bits_disturb(real_2_bit):
+    """AutoRound's checkpoint amplifies any error in its first token, on which every later one attends."""
+    checkpoint, text = real_2_bit.with_name("checkpoint"), shared("data/wikitext-2/test.txt")
+    narrow, wide = (evaluate(checkpoint, text, windows=1, context=256, tables=Tables(bits=x)) for x in (8, 16))
+    assert wide.perplexity == pytest.approx(wide.dequantized_perplexity, rel=0.01) and "needs finer" not in str(wide)
+    assert 100 * wide.kernels.kl_divergence < narrow.kernels.kl_divergence < 0.02
+    assert "by +2.0%. This model needs finer" in str(replace(wide, perplexity=1.02 * wide.dequantized_perplexity))

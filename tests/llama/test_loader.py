@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gguf import GGUFValue, GGUFValueType
 
-from tests.support import require, tmac_error
+from tests.support import require, tmac, tmac_error
 from tests.support.logits import as_t_mac_wrote_it, mean_kl, predictions, rewritten
 from tests.support.machine import BIG, LITTLE
 from tests.support.models import ENGLISH
@@ -20,6 +20,7 @@ from tmac_py.intn.container import PendingTensor, write_container
 from tmac_py.intn.dequantized import write_dequantized
 from tmac_py.intn.kcfg import Kcfg
 from tmac_py.intn.model_file import describing, open_model
+from tmac_py.intn.tuned import tuned_kernels
 from tmac_py.llama.build import build_llama
 
 
@@ -83,6 +84,20 @@ def test_cores_that_would_prefill_by_different_methods_are_refused(phone, tiny, 
     Kcfg(Kcfg.read(tiny.with_suffix(".kcfg.ini")).sections | cores).write(kcfg)
     message = tmac_error("run", tiny, "-p", "a", "--device", "android", "--kcfg", kcfg, status=1)
     assert "all cores must prefill either directly or by tables" in message
+
+
+def test_16_bit_tables(tiny, tmp_path):
+    path, kcfg = tmp_path / "kcfg.ini", Kcfg.read(tiny.with_suffix(".kcfg.ini")).with_table_bits(16)
+    kcfg.write(path)
+    assert "and 16-bit tables. Build it in" in refusal(tiny, path)
+    assert "14 with 16-bit tables" in tmac("run", tiny, "--raw", "-p", "a", "-n", 2, "--table-bits", 16).stderr
+    write_dequantized(open_model(tiny), tmp_path / "float.gguf")
+    program = build_llama(host_isa(), tuned_kernels(kcfg, host_isa())) / "llama-perplexity"
+    expected, narrow = (predictions(Host(), model, ENGLISH)[1] for model in (tmp_path / "float.gguf", tiny))
+    wide = predictions(Host(), tiny, ENGLISH, environment={"TMAC_KCFG_FILE": str(path)}, program=program)[1]
+    assert np.square(wide - expected).mean() < np.square(narrow - expected).mean() / 10
+    kcfg.with_table_bits(12).write(path)
+    assert "Make it 8 or 16" in refusal(tiny, path) and "Make it 8 or 16" in tmac_error("inspect", path)
 
 
 def test_a_missing_kernel(tiny, tmp_path):

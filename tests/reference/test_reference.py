@@ -47,3 +47,46 @@ def test_nan_never_passes_for_a_small_error():
     assert reference.nmse([0.0], [0.0]) == 0 and reference.nmse([1.0], [0.0]) == np.inf
     with pytest.raises(TmacError, match="Cannot compare shapes"):
         reference.nmse(np.ones((2, 1)), np.ones(2))
+
+
+@given(
+    bits=st.integers(1, 4),
+    table_bits=st.integers(2, 16),
+    block_cols=st.sampled_from([None, 4, 16, 128, 256]),
+    fast=st.booleans(),
+    tokens=st.sampled_from([1, 3, 130]),
+)
+def test_both_versions_agree_on_any_tables(bits, table_bits, block_cols, fast, tokens):
+    rng = np.random.default_rng(table_bits)
+    weight, x = random_weight(rng, 8, 256, bits, 64), rng.standard_normal((tokens, 256))
+    tables = reference.Tables(bits=table_bits, block_cols=block_cols, fast_aggregation=fast)
+    assert (
+        reference.nmse(reference.fast_table_matmul(x, weight, tables), reference.table_matmul(x, weight, tables))
+        < 1e-20
+    )
+
+
+def test_each_choice_of_tables_costs_what_it_should():
+    rng = np.random.default_rng(0)
+    weight, x = random_weight(rng, 64, 1024, 2, 128), rng.standard_normal((16, 1024))
+
+    def errors(x=x, **choices):
+        return reference.table_matmul(x, weight, reference.Tables(**choices)) - reference.dequantized_matmul(x, weight)
+
+    assert errors().std() / errors(bits=12).std() == pytest.approx(2047 / 127, rel=0.15)
+    assert errors(fast_aggregation=True).std() > 8 * errors().std()
+    assert (
+        abs(errors(fast_aggregation=True).mean()) < 0.2 * errors(fast_aggregation=True).std()
+    )  # its bias is taken off
+    spiked = np.where(np.arange(1024) == 5, 300, x)
+    assert errors(spiked, block_cols=16).std() < errors(spiked).std() / 1.5 < errors(spiked, block_cols=1024).std() / 4
+
+
+@pytest.mark.parametrize(
+    "choices", [{"bits": 1}, {"bits": 17}, {"block_cols": 6}, {"block_cols": 96, "fast_aggregation": True}]
+)
+def test_impossible_tables_are_refused(choices):
+    with pytest.raises(TmacError):
+        reference.table_matmul(
+            np.ones(192), random_weight(np.random.default_rng(0), 8, 192, 2, 96), reference.Tables(**choices)
+        )

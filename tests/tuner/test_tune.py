@@ -22,6 +22,7 @@ from tmac_py.intn.tuned import core_sections
 from tmac_py.native.library import layout_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
+from tmac_py.research import read_trials
 from tmac_py.specs import WeightSpec
 
 
@@ -44,6 +45,8 @@ def test_each_core_type_runs_what_was_tuned_for_it(request, machines, square, tm
     request.getfixturevalue("adb").attach(machine) if device == "android" else request.getfixturevalue("sshd")(machine)
     table = tmac("tune", square, "--device", device, "-o", path).stdout
     assert "Cortex-A55" in table and "Cortex-A76" in table and "emulated, not measured" in table
+    trials = read_trials(tmp_path / "kcfg.trials.jsonl").to_frame()
+    assert set(trials.core_name) == {"Cortex-A55", "Cortex-A76", "all"} and trials.emulated.all()
     kcfg, (spec,) = Kcfg.read(path), open_model(square).specs
     cores = core_sections(kcfg)
     assert set(cores) == {BIG, LITTLE} and {section["measured"] for section in cores.values()} == {"false"}

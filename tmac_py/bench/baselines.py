@@ -9,6 +9,7 @@ from tmac_py.specs import WeightSpec
 
 TORCH = "torch_int4"
 _USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0"}
+GGML_BASELINES = (*_USUAL.values(), "tq2_0")
 
 
 def ggml_type(baseline: str) -> GGMLQuantizationType:

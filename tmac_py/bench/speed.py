@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tmac_py.bench.baselines import TORCH, baselines_for
+from tmac_py.bench.baselines import GGML_BASELINES, baselines_for
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.results import Row
 from tmac_py.bench.session import cpus_for
@@ -64,8 +64,8 @@ def speed(
     if table_bits is not None:
         config = (config or Kcfg.of_layouts(layouts)).with_table_bits(checked_table_bits(table_bits))
     counts = Counter(layout.spec for layout in layouts)
-    if baseline == TORCH:
-        raise InputError(f"{TORCH} is timed by `tmac bench` only", "Give one of llama.cpp's types, such as q4_0")
+    if baseline not in GGML_BASELINES:
+        raise InputError(f"There is no baseline {baseline!r}", f"Give one of {', '.join(GGML_BASELINES)}")
     baselines = baselines_for(list(counts), [baseline])
     setting = Setting(device=target, cpus=cpus_for(target, config, threads), kcfg=config, rounds=rounds)
     program = push_program(setting, list(counts))

@@ -92,7 +92,7 @@ def write_checkpoint(
         shutil.copymode(folder / "config.json", folder / str(index))  # safetensors makes it private
         contents.append(list(shard))
         size += sum(tensor.nbytes for tensor in shard.values())
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for index, names in enumerate(contents):
         number = f"-{index + 1:05}-of-{len(contents):05}" * (len(contents) > 1)
         weight_map |= dict.fromkeys(names, (folder / str(index)).rename(folder / f"model{number}.safetensors").name)

@@ -20,7 +20,7 @@ class Primitives(ABC):
 
     def __init__(self, isa: Isa, variant: str, streams: int) -> None:
         """`streams` is the number of code vectors in a chunk of all the tiles in flight."""
-        self.isa = isa
+        self.isa, self.variant = isa, variant
         self.dots = variant.startswith("dot")
         self.bytes = f"int8x{isa.vector_bytes}"
         self.shorts = f"int16x{isa.vector_bytes // 2}"

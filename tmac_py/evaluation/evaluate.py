@@ -21,6 +21,8 @@ from tmac_py.reference import Tables
 from tmac_py.report import Record, Report
 
 _SAME_IN_BASE = ("hidden_size", "intermediate_size", "num_hidden_layers")
+_TOKENS_AT_ONCE = 128
+_NOTABLE_CHANGE = 0.01
 _ADDED_TOKENS = 256  # at most; EfficientQAT's Llama-2 has one more than its base
 
 
@@ -62,32 +64,32 @@ class Evaluation(Report):
         ] or [{"perplexity": self.perplexity}]
 
     def _title(self) -> str:
-        return (
+        title = (
             f"Perplexity {self.perplexity:.2f} over {self.windows} windows of {self.context} tokens, on {self.ran_on}"
         )
+        change = self.perplexity / (self.dequantized_perplexity or self.perplexity) - 1
+        warning = f"\nThese tables change it by {change:+.1%}. This model needs finer ones, as with --table-bits 16."
+        return title + warning * (abs(change) > _NOTABLE_CHANGE)
 
 
 def _score(models: dict[str, Predict], windows: Tensor) -> tuple[dict[str, float], dict[tuple[str, str], Divergence]]:
     """Each model's perplexity, and its divergence from each one before it."""
-    losses, pairs = dict.fromkeys(models, 0.0), {pair: [0.0, 0.0] for pair in combinations(models, 2)}
-    with bar("Scoring", len(windows), unit="window", leave=False) as progress:
-        for index, window in enumerate(windows):
-            logs = {name: predict(index) for name, predict in models.items()}
-            likeliest = {name: values.argmax(-1) for name, values in logs.items()}
+    targets, losses = windows[:, 1:].flatten(), dict.fromkeys(models, 0.0)
+    pairs = {pair: [0.0, 0.0] for pair in combinations(models, 2)}
+    with bar("Scoring", count := len(targets), unit="token", leave=False) as progress:
+        for part in (slice(start, start + _TOKENS_AT_ONCE) for start in range(0, count, _TOKENS_AT_ONCE)):
+            logs = {name: predict(part) for name, predict in models.items()}
+            likeliest = {name: values.numpy().argmax(-1) for name, values in logs.items()}
             for name, values in logs.items():
-                losses[name] -= float(values.gather(1, window[1:, None]).mean()) / len(windows)
+                losses[name] -= float(values.gather(1, targets[part, None]).sum())
                 if not math.isfinite(losses[name]):
-                    raise TmacError(f"The {name} model predicts NaN in window {index + 1}", "Check its weights")
+                    raise TmacError(f"The {name} model predicts NaN", "Check its weights")
             for (exact, other), sums in pairs.items():
-                sums[0] += float(
-                    (logs[exact] - logs[other][:, : logs[exact].shape[1]]).mul_(logs[exact].exp()).sum(-1).mean()
-                )
-                sums[1] += float((likeliest[exact] == likeliest[other]).double().mean())
-            progress.update()
-    divergences = {
-        pair: Divergence(max(kl, 0) / len(windows), same / len(windows)) for pair, (kl, same) in pairs.items()
-    }
-    return {name: math.exp(min(loss, 700)) for name, loss in losses.items()}, divergences
+                sums[0] += float((logs[exact] - logs[other][:, : logs[exact].shape[1]]).mul_(logs[exact].exp()).sum())
+                sums[1] += int((likeliest[exact] == likeliest[other]).sum())
+            progress.update(len(targets[part]))
+    divergences = {pair: Divergence(max(kl, 0) / count, same / count) for pair, (kl, same) in pairs.items()}
+    return {name: math.exp(min(loss / count, 700)) for name, loss in losses.items()}, divergences
 
 
 def _base_of(model: str | Path, checkpoint: Checkpoint, base: str | Path | None) -> Checkpoint | None:

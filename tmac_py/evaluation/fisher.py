@@ -55,7 +55,7 @@ def _through_block(
     errors = _weight_errors(blocks, index, block, hidden, method, widths)
     sums = {name: torch.zeros(len(widths), dtype=torch.float64) for name in errors}
     seen: dict[str, tuple[Tensor, Tensor]] = {}
-    for window, gradient in zip(hidden.split(1), gradients.split(1), strict=True):
+    for window, gradient in zip(hidden[:, None], gradients[:, None], strict=True):
         with torch.enable_grad(), watching(linears_of(block), lambda name, x, y: seen.update({name: (x, y)})):
             output = blocks.bound(index, block)(leaf := window.clone().requires_grad_())
         at_input, *at_layers = torch.autograd.grad(output, [leaf, *(y for _, y in seen.values())], gradient)

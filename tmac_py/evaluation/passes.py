@@ -20,8 +20,8 @@ from tmac_py.progress import bar
 from tmac_py.reference import Tables, fast_table_matmul
 from tmac_py.weights import QuantizedWeight
 
-Predict = Callable[[int], Tensor]
-"""From a window's number to the log-probabilities of each token that follows one of its own."""
+Predict = Callable[[slice], Tensor]
+"""The log-probabilities of some of the predictions, which are numbered through all windows."""
 
 
 class _ReferenceLinear(nn.Module):
@@ -53,7 +53,8 @@ def last_hidden(blocks: Blocks, windows: Tensor, doing: str) -> Tensor:
 
 
 def predictor(blocks: Blocks, hidden: Tensor) -> Predict:
-    return lambda window: blocks.logits(hidden[window, :-1]).log_softmax(-1)
+    predicting = hidden[:, :-1].flatten(0, 1)
+    return lambda part: blocks.logits(predicting[part]).log_softmax(-1)
 
 
 def float_predictor(checkpoint: Checkpoint, windows: Tensor) -> Predict:

@@ -58,7 +58,7 @@ class Blocks:
     @torch.no_grad()
     def run(self, index: int, block: nn.Module, hidden: Tensor) -> Tensor:
         output, step = torch.empty_like(hidden), max(1, _TOKENS_AT_ONCE // hidden.shape[1])
-        for part, result in zip(hidden.split(step), output.split(step), strict=True):
+        for part, result in zip(torch.split(hidden, step), torch.split(output, step), strict=True):
             result.copy_(self.bound(index, block)(part))
         return output
 

@@ -21,7 +21,7 @@ _VERSION = 1
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _OPENMP = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
 
-_repacked: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_repacked: Any = WeakIdKeyDictionary()
 """By storage, which is all that a compiled graph is sure to keep of a buffer."""
 
 
@@ -41,7 +41,7 @@ def layout_of(header: Tensor) -> Layout:
 def _torch_openmp() -> object:
     """None if torch was built with another kind of thread pool."""
     library = ctypes.CDLL(torch._C.__file__)  # a lookup searches the libraries that it loaded
-    if not torch.backends.openmp.is_available() or not all(hasattr(library, name) for name in _OPENMP):
+    if not torch._C.has_openmp or not all(hasattr(library, name) for name in _OPENMP):
         return None
     return (ctypes.c_void_p * len(_OPENMP))(*(ctypes.cast(getattr(library, x), ctypes.c_void_p) for x in _OPENMP))
 

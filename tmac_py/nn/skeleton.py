@@ -49,8 +49,9 @@ def _config(checkpoint: Checkpoint) -> Any:
             "transformers has no class for 1bitLLM's BitNet, and tmac never runs a checkpoint's own code",
             "Use `tmac run`, or Microsoft's BitNet",
         )
+    settings["tie_word_embeddings"] = not has_own_output(checkpoint)
     try:
-        return transformers.AutoConfig.for_model(**settings | {"tie_word_embeddings": not has_own_output(checkpoint)})
+        return transformers.AutoConfig.for_model(**settings)
     except Exception as error:  # each model's config has its own checks
         reason = " ".join(str(error).split())[:200]
         raise InputError(f"transformers rejects {checkpoint.folder}/config.json ({reason})", "Correct it") from None
@@ -62,7 +63,7 @@ def empty_model(checkpoint: Checkpoint) -> Any:
     float_tensors(checkpoint)
     config = _config(checkpoint)
 
-    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
 
     models: Any = transformers.AutoModelForCausalLM

@@ -41,19 +41,21 @@ def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int,
     starts = [token for role in ("bos", "eos") if (token := token_id(checkpoint, role)) is not None]
     if not starts:
         raise InputError("config.json names no token to start sampling from", "Give a text with --calibration")
-    model, generator = _whole_model(checkpoint, device), torch.Generator().manual_seed(seed)
-    config = model.config
+    model = _whole_model(checkpoint, device)
+    config, batches = model.config, []
     width = config.hidden_size // config.num_attention_heads * config.num_key_value_heads
     window_bytes = 2 * config.num_hidden_layers * width * context * model.dtype.itemsize
-    windows = torch.full((count, context), starts[0])
-    with bar("Sampling calibration text", count * (context - 1), unit="token", leave=False) as progress:
-        for batch in windows.split(max(1, _CACHE_BYTES // window_bytes)):
-            past = None
-            for position in range(1, context):
-                output = model(batch[:, position - 1, None].to(device), past_key_values=past, use_cache=True)
-                cumulative = output.logits[:, -1].float().softmax(-1).cumsum(-1).cpu()
-                draws = torch.rand((len(batch), 1), generator=generator) * cumulative[:, -1:]
-                batch[:, position] = torch.searchsorted(cumulative, draws)[:, 0].clamp(max=config.vocab_size - 1)
-                past = output.past_key_values
-                progress.update(len(batch))
-    return windows
+    model.generation_config.update(do_sample=True, top_k=0, max_new_tokens=context - 1, eos_token_id=None)
+    model.config.eos_token_id = None
+
+    def count_step(tokens: Tensor, scores: Tensor) -> Tensor:
+        progress.update(len(tokens))
+        return scores
+
+    with torch.random.fork_rng(), bar("Sampling text", count * (context - 1), unit="token", leave=False) as progress:
+        torch.manual_seed(seed)
+        for first in torch.split(
+            torch.full((count, 1), starts[0], device=device), max(1, _CACHE_BYTES // window_bytes)
+        ):
+            batches.append(model.generate(first, attention_mask=torch.ones_like(first), logits_processor=[count_step]))
+    return torch.cat(batches).cpu()

@@ -33,7 +33,7 @@ class Grid:
 
 
 def grouped(matrix: Tensor, group_size: int) -> Tensor:
-    return matrix.unflatten(-1, (-1, group_size))
+    return torch.unflatten(matrix, -1, (-1, group_size))
 
 
 def storable(scales: Tensor) -> Tensor:

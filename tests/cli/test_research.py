@@ -1,0 +1,59 @@
+"""The smaller parts of `tmac_py.research`: listings, logs, speed and how results show."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT, tmac, tmac_error
+from tmac_py import TmacError, research
+
+
+def test_the_public_names():
+    assert research.__all__ == [
+        *("Evaluation", "Plan", "Quantization", "Sensitivity", "Speed", "Training", "Trials"),
+        *("evaluate", "kernel_source", "plot", "quantize", "read_trials", "sensitivity", "speed"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("language", "choices", "expected"),
+    [
+        ("tvm", {"isa": "avx2"}, r"prim_func[\s\S]*call_llvm_pure_intrin"),
+        ("llvm", {"isa": "avx512", "table_bits": 16}, r"_wide\([\s\S]*permvar\.qi"),
+        ("asm", {"isa": "neon-i8mm", "part": "prefill", "bits": 4}, "smmla"),
+        ("asm", {"isa": "neon", "schedule": "pairs.r16.t2.u1", "zeros": False}, "scales_pairs_r16_t2_u1:"),
+        ("asm", {"part": "tables", "group_size": 32}, "tmac_prepare_tables_g32:"),
+    ],
+)
+def test_kernel_source(language, choices, expected):
+    assert re.search(expected, research.kernel_source(language, **choices))
+
+
+def test_the_kernel_command():
+    assert "vpshufb" in tmac("kernel", "--isa", "avx2").stdout
+    assert "no avx2 schedule dot.r8.t1.u1" in tmac_error("kernel", "--isa", "avx2", "--schedule", "dot.r8.t1.u1")
+
+
+def test_a_stored_trial_log_as_a_table(tmp_path):
+    line = (ROOT / "tests/tuner/version-1.trials.jsonl").read_text()
+    ended = '{"version": 1, "run": "0123456789abcdef", "finished": true}\n'
+    (tmp_path / "log").write_text(line + ended + line + line[:50])
+    trials = research.read_trials(tmp_path / "log")
+    found = [tuple(row[key] for key in ("run", "core_name", "step", "status", "median_us")) for row in trials.records()]
+    assert found == [(run, "Cortex-A76", "screen", *x) for run in (1, 2) for x in (("ok", 0.905), ("wrong", None))]
+    assert "dot.r16.t1.u2.p2048" in str(trials) and "dot.r8" not in str(trials)
+    with pytest.raises(TmacError, match="holds no trials"):
+        research.read_trials(ROOT / "LICENSE")
+
+
+def test_speed_counts_every_layer(tiny):
+    result = research.speed(tiny, threads=1, rounds=1, table_bits=16)
+    frame = result.to_frame()
+    assert frame.layers.sum() == 14 and result.time_us == pytest.approx((frame.layers * frame.time_us).sum())
+    with pytest.raises(TmacError, match="no baseline 'q9'"):
+        research.speed(tiny, baseline="q9")
+
+
+def test_names_stay_text_in_a_notebook_and_a_terminal():
+    plan = research.Plan({"<script>\x1b[2J": 2}, 64)
+    assert "&lt;script&gt;" in plan._repr_html_() and "<script>" not in plan._repr_html_() and "\x1b" not in str(plan)

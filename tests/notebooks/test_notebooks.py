@@ -1,0 +1,53 @@
+"""Each notebook runs from top to bottom, with small values in place of its parameters."""
+
+import os
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.support import ROOT
+
+NOTEBOOKS = ROOT / "notebooks"
+
+
+@pytest.fixture
+def outputs_of(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PATH", f"{sys.prefix}/bin{os.pathsep}{os.environ['PATH']}")
+
+    def run(name, **parameters):
+        notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
+        for cell in notebook.cells:
+            if "parameters" in cell.metadata.get("tags", ()):
+                assert all(key in cell.source for key in parameters)
+                cell.source += "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
+        NotebookClient(notebook, timeout=1800, resources={"metadata": {"path": tmp_path}}).execute()
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+        text = "".join(output.get("text") or output.get("data", {}).get("text/html", "") for output in outputs)
+        return text, sum("image/png" in output.get("data", {}) for output in outputs)
+
+    return run
+
+
+def test_they_are_stored_without_output():
+    cells = {path.stem: nbformat.read(path, 4).cells for path in NOTEBOOKS.glob("*.ipynb")}
+    assert cells.keys() == {"lookup", "tradeoff", "tuning"}
+    assert not any(cell.get("outputs") for own in cells.values() for cell in own)
+
+
+def test_lookup(outputs_of):
+    text, pictures = outputs_of("lookup")
+    assert pictures == 4 and "sdot" in text and "kernel, 16-bit tables" in text
+
+
+def test_tradeoff(outputs_of, trained, tmp_path):
+    small = {"CONTEXT": 64, "CALIBRATION_WINDOWS": 8, "RUNS": {"gptq": [2]}, "ROUNDS": 1}
+    text, pictures = outputs_of("tradeoff", MODEL=str(trained), **small)
+    assert pictures == 1 and "A plan for 21 layers" in text and (tmp_path / "checkpoints/mixed-3-g64").is_dir()
+
+
+def test_tuning(outputs_of, tiny):
+    text, pictures = outputs_of("tuning", MODEL=str(tiny), BUDGET_SECONDS=6)
+    assert pictures >= 2 and "trials in study.trials.jsonl" in text
