@@ -1,9 +1,11 @@
 import json
 import math
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import shared, tmac, tmac_error
@@ -103,3 +105,23 @@ def test_16_bit_tables_mend_a_real_model_that_8_bits_disturb(real_2_bit):
     assert wide.perplexity == pytest.approx(wide.dequantized_perplexity, rel=0.01) and "needs finer" not in str(wide)
     assert 100 * wide.kernels.kl_divergence < narrow.kernels.kl_divergence < 0.02
     assert "by +2.0%. This model needs finer" in str(replace(wide, perplexity=1.02 * wide.dequantized_perplexity))
+
+
+def test_a_base_that_has_gone_or_has_fewer_tokens(trained, quantized, tmp_path, capsys):
+    folder = shutil.copytree(quantized, tmp_path / "moved")
+    for path in folder.glob("*config.json"):
+        path.write_text(path.read_text().replace(str(trained), "/gone"))
+    tensors = load_file(folder / "model.safetensors")
+    embedding = tensors["model.embed_tokens.weight"]
+    save_file(
+        tensors | {"model.embed_tokens.weight": torch.cat([embedding, embedding[:1]])}, folder / "model.safetensors"
+    )
+    assert score(folder, trained).quantization is None and "/gone does not exist" in capsys.readouterr().err
+    found, expected = score(folder, trained, base=trained), score(quantized, trained)
+    assert found.quantization.kl_divergence == pytest.approx(expected.quantization.kl_divergence, rel=0.02)
+
+
+def test_more_windows_than_memory_holds(trained, quantized, monkeypatch):
+    monkeypatch.setattr("tmac_py.nn.blocks.physical_memory", lambda: 100_000)
+    with pytest.raises(TmacError, match="Lower --windows"):
+        score(quantized, trained)

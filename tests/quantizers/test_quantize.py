@@ -232,10 +232,10 @@ def test_bad_options_leave_nothing_behind(trained, tmp_path, options, cause):
 def test_nothing_of_the_users_is_overwritten(trained, tiny_checkpoint, tmp_path):
     assert "already exists" in tmac_error("quantize", trained, "-o", trained, "--bits", 2)
     (tmp_path / "out.partial").mkdir()
-    (tmp_path / "out.partial/notes.txt").write_text("mine")
+    (tmp_path / "out.partial/.notes").write_text("mine")
     with pytest.raises(TmacError, match="is in the way"):
         run(trained, tmp_path / "out")
-    assert (tmp_path / "out.partial/notes.txt").read_text() == "mine"
+    assert (tmp_path / "out.partial/.notes").read_text() == "mine"
     with pytest.raises(TmacError, match="already quantized"):
         run(tiny_checkpoint, tmp_path / "again")
     with Workspace(tmp_path / "busy").held({}), pytest.raises(TmacError, match="Another tmac"):

@@ -1,6 +1,7 @@
 """The `tmac` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import os
+import re
 import signal
 import sys
 import warnings
@@ -23,6 +24,8 @@ from tmac_py.cli.run import run
 from tmac_py.cli.tune import tune
 from tmac_py.cli.validate import validate
 from tmac_py.errors import TmacError
+
+_TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 
 
 @click.group(
@@ -57,7 +60,9 @@ def main() -> None:
         _fail("interrupted", 130)
     except TmacError as error:
         _fail(f"error: {error.cause}.\nfix: {error.fix}.", error.exit_status)
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _TORCH_OUT_OF_MEMORY.search(str(error)):
+            raise
         _fail("error: Out of memory.\nfix: Close other programs, or use a smaller model.", 1)
     except OSError as error:
         where = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes | os.PathLike) else ""

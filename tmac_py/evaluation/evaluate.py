@@ -15,10 +15,12 @@ from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.source import Rounded, float_checkpoint, open_checkpoint
 from tmac_py.nn.tokens import text_windows
+from tmac_py.packing.architectures import vocabulary_size
 from tmac_py.progress import bar, note
 from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS, check_count
 from tmac_py.reference import Tables
 from tmac_py.report import Record, Report
+from tmac_py.text import printable
 
 _SAME_IN_BASE = ("hidden_size", "intermediate_size", "num_hidden_layers")
 _TOKENS_AT_ONCE = 128
@@ -92,21 +94,26 @@ def _score(models: dict[str, Predict], windows: Tensor) -> tuple[dict[str, float
     return {name: math.exp(min(loss / count, 700)) for name, loss in losses.items()}, divergences
 
 
+def _recorded_base(model: str | Path, checkpoint: Checkpoint) -> Checkpoint | None:
+    meta, reason = (checkpoint.settings or {}).get("meta"), f"{model} does not name its float model"
+    if isinstance(meta, dict) and isinstance(name := meta.get("base_model"), str):
+        try:
+            return float_checkpoint(name)
+        except InputError as error:
+            reason = f"The float model of {model} cannot be used: {error.cause}"
+    note(f"{printable(reason)}. Give --base to see the error of quantization too.")
+    return None
+
+
 def _base_of(model: str | Path, checkpoint: Checkpoint, base: str | Path | None) -> Checkpoint | None:
     if base is None and (not checkpoint or isinstance(checkpoint, Rounded)):
         return float_checkpoint(model)
     if not checkpoint:
         raise InputError(f"{model} is a float model, so it has no base", "Leave out --base, or give --bits")
-    meta = (checkpoint.settings or {}).get("meta")
-    if base is None and not (isinstance(meta, dict) and isinstance(meta.get("base_model"), str)):
-        note(f"{model} does not name its float model. Give --base to see the error of quantization too.")
+    if (found := _recorded_base(model, checkpoint) if base is None else float_checkpoint(base)) is None:
         return None
-    try:
-        found = float_checkpoint(base or meta["base_model"])  # type: ignore[index]
-    except InputError as error:
-        raise InputError(f"For the float model: {error.cause}", error.fix if base else "Give it with --base") from None
     differing = [key for key in _SAME_IN_BASE if found.config.get(key) != checkpoint.config.get(key)]
-    added = checkpoint.config.get("vocab_size", 0) - found.config.get("vocab_size", 0)
+    added = vocabulary_size(checkpoint) - vocabulary_size(found)
     if differing := differing + ["vocab_size"] * (not 0 <= added <= _ADDED_TOKENS):
         raise InputError(f"{model} and its base differ in {differing[0]}", "Give the model that it was quantized from")
     return found

@@ -67,7 +67,7 @@ def _through_block(
 
 @torch.no_grad()
 def estimated_kl(blocks: Blocks, windows: Tensor, method: str, widths: Sequence[Width]) -> dict[str, dict[int, float]]:
-    inputs, found = [blocks.embed(windows)], {}
+    inputs, found = [blocks.embed(windows, copies=len(blocks) + 2)], {}
     with bar("Running the float model", len(blocks), unit="block", leave=False) as progress:
         for index in range(len(blocks)):
             inputs.append(blocks.run(index, blocks.load(index), inputs[-1]))

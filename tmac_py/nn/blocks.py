@@ -1,6 +1,7 @@
 """A model that is run one block at a time, so that only that block need be in memory."""
 
 import copy
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,9 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.errors import InputError
 from tmac_py.nn.skeleton import MakeLinear, block_name, dequantized_linear, empty_model, fill, fill_ends
 
 _TOKENS_AT_ONCE = 1024
+
+
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class _Recorder(nn.Module):
@@ -48,7 +54,14 @@ class Blocks:
         empty = copy.deepcopy(self._empty_blocks[index])
         return fill(empty, block_name(index), self.checkpoint, self._make_linear).to(self.device)
 
-    def embed(self, windows: Tensor) -> Tensor:
+    def embed(self, windows: Tensor, copies: int = 3) -> Tensor:
+        """The caller will hold `copies` of such hidden states."""
+        needed = copies * windows.numel() * self._model.config.hidden_size * 4
+        if self.device.type == "cpu" and needed > physical_memory():
+            raise InputError(
+                f"The hidden states of {len(windows)} windows take {needed / 2**30:.0f} GiB, which do not fit",
+                "Lower --windows or --context",
+            )
         hidden: Tensor = self._model.model.embed_tokens(windows.to(self.device))
         return hidden
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.errors import InputError
-from tmac_py.packing.architectures import OUTPUT, has_own_output, projection_names
+from tmac_py.packing.architectures import OUTPUT, has_own_output, vocabulary_size
 from tmac_py.packing.layers import float_tensors
 from tmac_py.progress import bar
 from tmac_py.weights import Array, QuantizedWeight
@@ -42,33 +42,33 @@ def dequantized_linear(weight: QuantizedWeight, bias: Tensor | None) -> nn.Modul
     return float_linear(torch.from_numpy(weight.dequantize()), bias)
 
 
-def _config(checkpoint: Checkpoint) -> Any:
+def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
     settings = {key: value for key, value in checkpoint.config.items() if key != "quantization_config"}
     if checkpoint.architecture == "BitnetForCausalLM":
         raise InputError(
             "transformers has no class for 1bitLLM's BitNet, and tmac never runs a checkpoint's own code",
             "Use `tmac run`, or Microsoft's BitNet",
         )
-    settings["tie_word_embeddings"] = not has_own_output(checkpoint)
-    try:
-        return transformers.AutoConfig.for_model(**settings)
-    except Exception as error:  # each model's config has its own checks
-        reason = " ".join(str(error).split())[:200]
-        raise InputError(f"transformers rejects {checkpoint.folder}/config.json ({reason})", "Correct it") from None
+    return settings | {"vocab_size": vocabulary_size(checkpoint), "tie_word_embeddings": not has_own_output(checkpoint)}
 
 
 def empty_model(checkpoint: Checkpoint) -> Any:
     """Parameters are on the meta device. Buffers, which checkpoints leave out, are real."""
-    projection_names(checkpoint)
+    settings = _settings(checkpoint)
     float_tensors(checkpoint)
-    config = _config(checkpoint)
 
     def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
 
     models: Any = transformers.AutoModelForCausalLM
-    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
-        return models.from_config(config, dtype=torch.float32, attn_implementation="sdpa").eval()
+    try:
+        config = transformers.AutoConfig.for_model(**settings)
+        with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+            model = models.from_config(config, dtype=torch.float32, attn_implementation="sdpa", trust_remote_code=False)
+    except Exception as error:  # each kind of model has its own checks
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"transformers rejects the model's config ({reason})", "Correct config.json") from None
+    return model.eval()
 
 
 def _check_shape(name: str, found: tuple[int, ...], expected: tuple[int, ...]) -> None:

@@ -14,6 +14,7 @@ from tmac_py.errors import InputError
 from tmac_py.files import read_text
 from tmac_py.llama.build import build_llama
 from tmac_py.nn.packed import Packed
+from tmac_py.packing.architectures import vocabulary_size
 from tmac_py.text import printable
 
 MAX_TEXT_MIB = 64
@@ -68,6 +69,6 @@ def text_windows(checkpoint: Checkpoint, path: Path, context: int) -> Tensor:
     windows = torch.tensor(tokens[: len(tokens) // context * context]).view(-1, context)
     if (first := token_id(checkpoint, "bos")) is not None:
         windows[:, 0] = first
-    if (largest := int(windows.max())) >= checkpoint.config.get("vocab_size", largest + 1):
+    if (largest := int(windows.max())) >= vocabulary_size(checkpoint):
         raise InputError(f"The model has no token {largest}", "Use its own tokenizer and config.json")
     return windows

@@ -48,6 +48,12 @@ def projection_names(checkpoint: Checkpoint) -> list[str]:
     return names
 
 
+def vocabulary_size(checkpoint: Checkpoint) -> int:
+    """config.json may not count tokens that were added, as in EfficientQAT's Llama-2."""
+    projection_names(checkpoint)
+    return checkpoint.store.index[f"{EMBEDDING}.weight"].shape[0]
+
+
 def has_own_output(checkpoint: Checkpoint) -> bool:
     """A pickle stores a tied output layer under both of its names."""
     store, names = checkpoint.store, (f"{OUTPUT}.weight", f"{EMBEDDING}.weight")

@@ -1,6 +1,5 @@
 """The windows of tokens that a method learns from: the user's text, or text that the model writes itself."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.errors import InputError
+from tmac_py.nn.blocks import physical_memory
 from tmac_py.nn.skeleton import dequantized_linear, filled_model
 from tmac_py.nn.tokens import check_context, text_windows, token_id
 from tmac_py.progress import bar
@@ -24,7 +24,7 @@ def shuffled_windows(checkpoint: Checkpoint, text: Path, context: int, seed: int
 def _whole_model(checkpoint: Checkpoint, device: torch.device) -> Any:
     """Sampling is the one step that needs every block at once."""
     weights = sum(torch.Size(stored.shape).numel() for stored in checkpoint.store.index.values())
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = physical_memory()
     if 3 * weights > memory:
         raise InputError(
             f"Sampling text needs the whole model in memory, {2 * weights / 2**30:.0f} GiB of it",

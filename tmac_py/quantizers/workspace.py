@@ -53,7 +53,7 @@ class Workspace:
             os.close(descriptor)
 
     def _claim(self, run: dict[str, Any]) -> None:
-        if not any(self.folder.glob("[!.]*")):
+        if all(path.match(f".{_RUN}.*.partial") for path in self.folder.iterdir()):
             files.write_text(self.folder / _RUN, json.dumps(run))
         if not (self.folder / _RUN).is_file():
             raise InputError(f"{self.folder} is in the way", "Move it, or choose another name for the output")
