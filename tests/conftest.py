@@ -42,6 +42,15 @@ def tiny(tiny_checkpoint):
 
 
 @pytest.fixture(scope="session")
+def square(tmp_path_factory):
+    """A model with one shape, which is quick to tune."""
+    folder = tmp_path_factory.mktemp("square")
+    tiny_model(folder / "checkpoint", intermediate_size=128, num_key_value_heads=4)
+    tmac("pack", folder / "checkpoint", "-o", folder / "model.gguf")
+    return folder / "model.gguf"
+
+
+@pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A float Llama of three blocks. `trained / "text.txt"` is what it has learnt from."""
     return trained_model(tmp_path_factory.mktemp("trained") / "model")

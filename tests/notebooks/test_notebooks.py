@@ -48,6 +48,6 @@ def test_tradeoff(outputs_of, trained, tmp_path):
     assert pictures == 1 and "A plan for 21 layers" in text and (tmp_path / "checkpoints/mixed-3-g64").is_dir()
 
 
-def test_tuning(outputs_of, tiny):
-    text, pictures = outputs_of("tuning", MODEL=str(tiny), BUDGET_SECONDS=6)
-    assert pictures >= 2 and "trials in study.trials.jsonl" in text
+def test_tuning(outputs_of, square):
+    text, pictures = outputs_of("tuning", MODEL=str(square), BUDGET_SECONDS=1200)
+    assert pictures >= 3 and "trials in study.trials.jsonl" in text

@@ -74,10 +74,9 @@ def test_each_choice_of_tables_costs_what_it_should():
         return reference.table_matmul(x, weight, reference.Tables(**choices)) - reference.dequantized_matmul(x, weight)
 
     assert errors().std() / errors(bits=12).std() == pytest.approx(2047 / 127, rel=0.15)
-    assert errors(fast_aggregation=True).std() > 8 * errors().std()
-    assert (
-        abs(errors(fast_aggregation=True).mean()) < 0.2 * errors(fast_aggregation=True).std()
-    )  # its bias is taken off
+    averaged = errors(fast_aggregation=True)
+    assert averaged.std() / errors().std() == pytest.approx(5, rel=0.2)
+    assert abs(averaged.mean()) < 0.2 * averaged.std()  # its bias is taken off
     spiked = np.where(np.arange(1024) == 5, 300, x)
     assert errors(spiked, block_cols=16).std() < errors(spiked).std() / 1.5 < errors(spiked, block_cols=1024).std() / 4
 

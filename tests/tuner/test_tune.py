@@ -9,7 +9,6 @@ import pytest
 
 from tests.support import tmac, tmac_error
 from tests.support.machine import BIG, LITTLE
-from tests.support.models import tiny_model
 from tests.support.servers import wait_until
 from tests.support.weights import random_weight
 from tmac_py.codegen.defaults import default_kernels, default_schedule
@@ -24,15 +23,6 @@ from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
 from tmac_py.research import read_trials
 from tmac_py.specs import WeightSpec
-
-
-@pytest.fixture(scope="module")
-def square(tmp_path_factory):
-    """A model with one shape, which is quick to tune."""
-    folder = tmp_path_factory.mktemp("square")
-    tiny_model(folder / "checkpoint", intermediate_size=128, num_key_value_heads=4)
-    tmac("pack", folder / "checkpoint", "-o", folder / "model.gguf")
-    return folder / "model.gguf"
 
 
 def steps(log):
