@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from tests.support import tmac, tmac_error
+from tests.support import ROOT, tmac, tmac_error
 from tests.support.models import trained_model
 from tmac_py import TmacError, load_checkpoint
 from tmac_py.checkpoints import writer
@@ -153,6 +153,18 @@ def test_gptq_resumes_within_a_block(trained, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run(trained, tmp_path / "out")
     assert weights_of(run(trained, tmp_path / "out")) == weights_of(unbroken)
+
+
+@pytest.mark.parametrize(("method", "text"), [("gptq", None), ("efficientqat", "text.txt")])
+def test_another_torch_device_writes_the_same_bytes(trained, tmp_path, method, text):
+    settings = {"method": method, "bits": 2, "windows": 2, "context": 8}
+    training = Training(end_to_end_steps=2) if text else None
+    on_cpu = run(trained, tmp_path / "cpu", calibration=text and trained / text, training=training, **settings)
+    flags = [f"--{key}={value}" for key, value in settings.items()] + ["--torch-device=standin"]
+    flags += ["--end-to-end-steps=2", f"--calibration={trained / text}"] if text else []
+    command = [sys.executable, "-m", "tests.support.torch_device", "quantize", trained, "-o", tmp_path / "out", *flags]
+    subprocess.run(command, cwd=ROOT, check=True)
+    assert weights_of(tmp_path / "out") == weights_of(on_cpu)
 
 
 def test_recomputing_the_blocks_changes_nothing(trained, tmp_path, monkeypatch):
