@@ -95,7 +95,8 @@ def test_waits_out_throttling(phone, monkeypatch):
 def test_a_version_1_log_still_resumes(tmp_path):
     """The stored log stands for those that users have. It must never be regenerated."""
     path = tmp_path / "kcfg.trials.jsonl"
-    path.write_bytes(Path(__file__).with_name("version-1.trials.jsonl").read_bytes() + b'{"version": 1, "ru')
+    stored = Path(__file__).with_name("version-1.trials.jsonl").read_bytes()
+    path.write_bytes(stored + stored.replace(b"900", b"Infinity") + b'{"version": 1, "ru')
     step = f"{BIG}/decode.m32_k64_b2_g32_z1/cpu3/screen"
     with open_log(path, "another device") as log:
         assert not log.earlier

@@ -17,7 +17,7 @@ Shapes = Mapping[str, tuple[int, int]]
 
 def check_group_size(size: int) -> None:
     if not isinstance(size, int) or not 0 < size <= MAX_DIMENSION or size % 32:
-        raise InputError(f"The kernels have no groups of {size!r}", "Give a group size that is a multiple of 32")
+        raise InputError(f"The kernels have no groups of {size!r}", "Give a whole number that is a multiple of 32")
 
 
 @dataclass(frozen=True, slots=True)

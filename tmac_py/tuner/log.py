@@ -28,7 +28,7 @@ def entries(lines: Iterable[str | bytes], path: Path) -> Iterator[tuple[str, str
         try:
             record = json.loads(line)
             entry = _entry(record) if record["version"] == VERSION else None
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
             continue  # a line that a crash cut short is simply measured again
         if entry is None:
             raise InputError(f"The trial log {path} has version {record['version']}", "Upgrade tmac, or move it away")
