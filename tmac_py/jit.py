@@ -1,13 +1,30 @@
 """numba's compiler, typed, with the options that every use here shares."""
 
+import functools
+import sys
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import ParamSpec
 
 import numba
 
-Function = TypeVar("Function", bound=Callable[..., object])
+Arguments = ParamSpec("Arguments")
 
 
-def jit(function: Function) -> Function:
+@functools.cache
+def _start_threads() -> None:
+    """Starting them resets OpenMP's thread count, which is torch's setting too."""
+    if torch := sys.modules.get("torch"):
+        threads = torch.get_num_threads()
+        numba.get_num_threads()
+        torch.set_num_threads(threads)
+
+
+def jit(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning."""
-    return cast(Function, numba.njit(parallel=True, cache=True, fastmath={"reassoc", "contract", "nsz"})(function))
+    compiled = numba.njit(parallel=True, cache=True, fastmath={"reassoc", "contract", "nsz"})(function)
+
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        _start_threads()
+        compiled(*arguments, **options)
+
+    return call

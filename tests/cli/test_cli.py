@@ -75,7 +75,8 @@ def test_an_unknown_qemu_cpu():
     assert "cortex-a53" in tmac_error("build", "--device", "qemu:pentium")
 
 
-def test_a_machine_with_neither_instruction_set(tiny, tmp_path):
+def test_a_machine_with_neither_instruction_set(tiny, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # it would force NumPy past what the emulated CPU has
     require("unshare")
     (tmp_path / "cpuinfo").write_text("processor : 0\nflags : sse2\n")
     script = f'mount --bind {tmp_path}/cpuinfo /proc/cpuinfo && exec "$@"'

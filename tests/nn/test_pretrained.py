@@ -1,8 +1,12 @@
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
 
+from tests.support import ROOT
 from tests.support.models import MODELS, tiny_bitnet, tiny_model
 from tmac_py import Linear, TmacError, from_pretrained
 
@@ -72,3 +76,10 @@ def test_a_real_model_answers(hub_model):
         [{"role": "user", "content": turn}], add_generation_prompt=True, return_tensors="pt"
     )
     assert "Paris" in tokenizer.decode(model.generate(**prompt, max_new_tokens=10)[0])
+
+
+def test_rounding_a_float_model_leaves_torchs_threads_alone(trained):
+    """numba shares OpenMP with torch, and starts once a process."""
+    program = "import sys, torch, tmac_py; torch.set_num_threads(1); tmac_py.from_pretrained(sys.argv[1], bits=4)"
+    command = [sys.executable, "-c", f"{program}; print(torch.get_num_threads())", trained]
+    assert subprocess.check_output(command, cwd=ROOT, env=os.environ | {"NUMBA_NUM_THREADS": "3"}) == b"1\n"
