@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.support import ROOT, tmac, tmac_error
 from tests.support.models import trained_model
@@ -34,8 +36,8 @@ def score(model, folder):
     return evaluate(folder, model / "text.txt", context=64)
 
 
-def weights_of(folder):
-    return (folder / "model.safetensors").read_bytes()
+def digest_of(folder):
+    return sha256((folder / "model.safetensors").read_bytes()).hexdigest()
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3])
@@ -143,7 +145,7 @@ def test_a_resumed_run_repeats_no_work_and_writes_the_same_bytes(
     assert not (tmp_path / "out").exists()
     with pytest.raises(TmacError, match="unfinished run with another seed"):
         run(trained, tmp_path / "out", seed=1, **options)
-    assert weights_of(run(trained, tmp_path / "out", **options)) == weights_of(unbroken)
+    assert digest_of(run(trained, tmp_path / "out", **options)) == digest_of(unbroken)
     assert next(calls) == steps_done + 1 + steps_left and not (tmp_path / "out.partial").exists()
 
 
@@ -152,31 +154,34 @@ def test_gptq_resumes_within_a_block(trained, tmp_path, monkeypatch):
     interrupt(monkeypatch, Workspace, "save_weight", 10)
     with pytest.raises(KeyboardInterrupt):
         run(trained, tmp_path / "out")
-    assert weights_of(run(trained, tmp_path / "out")) == weights_of(unbroken)
+    assert digest_of(run(trained, tmp_path / "out")) == digest_of(unbroken)
 
 
 @pytest.mark.parametrize(("method", "text"), [("gptq", None), ("efficientqat", "text.txt")])
-def test_another_torch_device_writes_the_same_bytes(trained, tmp_path, method, text):
+def test_another_torch_device_writes_the_same_bytes(trained, tmp_path, monkeypatch, method, text):
     settings = {"method": method, "bits": 2, "windows": 2, "context": 8}
     training = Training(end_to_end_steps=2) if text else None
-    on_cpu = run(trained, tmp_path / "cpu", calibration=text and trained / text, training=training, **settings)
+    # The stand-in's arithmetic: it samples in bfloat16, and has no fused attention, which rounds differently.
+    monkeypatch.setattr(calibration, "_sampling_dtype", lambda *_: torch.bfloat16)
+    with sdpa_kernel(SDPBackend.MATH):
+        on_cpu = run(trained, tmp_path / "cpu", calibration=text and trained / text, training=training, **settings)
     flags = [f"--{key}={value}" for key, value in settings.items()] + ["--torch-device=standin"]
     flags += ["--end-to-end-steps=2", f"--calibration={trained / text}"] if text else []
     command = [sys.executable, "-m", "tests.support.torch_device", "quantize", trained, "-o", tmp_path / "out", *flags]
     subprocess.run(command, cwd=ROOT, check=True)
-    assert weights_of(tmp_path / "out") == weights_of(on_cpu)
+    assert digest_of(tmp_path / "out") == digest_of(on_cpu)
 
 
 def test_recomputing_the_blocks_changes_nothing(trained, tmp_path, monkeypatch):
     options = {"method": "efficientqat", "windows": 4, "training": BRIEF}
     kept = run(trained, tmp_path / "kept", **options)
     monkeypatch.setattr(scale_training, "KEPT_HIDDEN_NUMBERS", 0)
-    assert weights_of(run(trained, tmp_path / "recomputed", **options)) == weights_of(kept)
+    assert digest_of(run(trained, tmp_path / "recomputed", **options)) == digest_of(kept)
 
 
 def test_the_models_own_text_calibrates_and_follows_the_seed(trained, tmp_path):
     folders = [run(trained, tmp_path / str(n), calibration=None, seed=seed) for n, seed in enumerate((0, 0, 1))]
-    assert weights_of(folders[0]) == weights_of(folders[1]) != weights_of(folders[2])
+    assert digest_of(folders[0]) == digest_of(folders[1]) != digest_of(folders[2])
     assert (
         score(trained, folders[0]).perplexity < score(trained, run(trained, tmp_path / "rtn", method="rtn")).perplexity
     )

@@ -21,7 +21,7 @@ def shuffled_windows(checkpoint: Checkpoint, text: Path, context: int, seed: int
     return windows[torch.randperm(len(windows), generator=torch.Generator().manual_seed(seed))]
 
 
-def _whole_model(checkpoint: Checkpoint, device: torch.device) -> Any:
+def _sampling_dtype(checkpoint: Checkpoint, device: torch.device) -> torch.dtype:
     """Sampling is the one step that needs every block at once."""
     weights = sum(torch.Size(stored.shape).numel() for stored in checkpoint.store.index.values())
     memory = physical_memory()
@@ -30,8 +30,7 @@ def _whole_model(checkpoint: Checkpoint, device: torch.device) -> Any:
             f"Sampling text needs the whole model in memory, {2 * weights / 2**30:.0f} GiB of it",
             "Give a text with --calibration",
         )
-    dtype = torch.float32 if device.type == "cpu" and 8 * weights < memory else torch.bfloat16
-    return filled_model(checkpoint, dequantized_linear, dtype).to(device)
+    return torch.float32 if device.type == "cpu" and 8 * weights < memory else torch.bfloat16
 
 
 @torch.no_grad()
@@ -41,7 +40,7 @@ def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int,
     starts = [token for role in ("bos", "eos") if (token := token_id(checkpoint, role)) is not None]
     if not starts:
         raise InputError("config.json names no token to start sampling from", "Give a text with --calibration")
-    model = _whole_model(checkpoint, device)
+    model: Any = filled_model(checkpoint, dequantized_linear, _sampling_dtype(checkpoint, device)).to(device)
     config, batches = model.config, []
     width = config.hidden_size // config.num_attention_heads * config.num_key_value_heads
     window_bytes = 2 * config.num_hidden_layers * width * context * model.dtype.itemsize
