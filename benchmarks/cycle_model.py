@@ -12,15 +12,17 @@ from itertools import product
 
 from tabulate import tabulate
 
+from tmac_py.base.files import write_text
+from tmac_py.base.resources import TUNING, read_toml
 from tmac_py.codegen.compile import compile_function
 from tmac_py.codegen.cycles import modelled_cycles
 from tmac_py.codegen.defaults import ANY_CORE
-from tmac_py.codegen.isa import NEON, NEON_DOTPROD, NEON_I8MM
+from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.loops import spill_share
-from tmac_py.codegen.schedule import PHASES, Kernel, KernelFormat, Schedule
-from tmac_py.files import write_text
-from tmac_py.resources import TUNING, read_toml
-from tmac_py.tuner.space import code_variants
+from tmac_py.values.isa import NEON, NEON_DOTPROD, NEON_I8MM
+from tmac_py.values.kernel import Factors, KernelFormat
+from tmac_py.values.schedule import PHASES, Schedule
+from tmac_py.values.variants import Family, Splitting
 
 # The first model of each stands for any core that is not listed.
 MODELS = {
@@ -28,14 +30,14 @@ MODELS = {
     NEON_DOTPROD: ("neoverse-n1", "cortex-a55", "neoverse-v2"),
     NEON_I8MM: ("neoverse-n2", "cortex-a510", "neoverse-v2"),
 }
-FORMATS = [KernelFormat(bits, 128, "zeros") for bits in (1, 2, 3, 4)]
+FORMATS = [KernelFormat(bits, 128, Factors.ZEROS) for bits in (1, 2, 3, 4)]
 WORTH_A_KERNEL = 1.02  # every different default is generated for every format
 OUTPUT = TUNING / "modelled-schedules.toml"
 
 
 def cycles(isa, format, schedule):
     """A loop that spills is never chosen: the models underrate what its stores and loads cost."""
-    kernel = Kernel.checked(isa, format, schedule)
+    kernel = checked_kernel(isa, format, schedule)
     assembly = compile_function(isa, kernel).inspect_source("s")
     if spill_share(assembly):
         return dict.fromkeys(MODELS[isa], math.inf)
@@ -43,14 +45,18 @@ def cycles(isa, format, schedule):
 
 
 def choose(pool, isa, format, phase):
-    """The big core decides the method, because all the cores of a chip must share it."""
+    """The big core decides the family, because all the cores of a chip must share it."""
     # What these gain or lose on a real core does not show in a model.
-    schedules = [x for x in code_variants(isa, format, phase) if not any(map(x.has, ("mask", "select")))]
-    schedules = [x for x in schedules if x.method == "direct" or x.rows * x.tokens <= 32]  # all others spill
+    schedules = [
+        x
+        for x in search_space(isa, format, phase)
+        if x.family is Family.DOTS or x.variant.splitting is Splitting.INSERT
+    ]
+    schedules = [x for x in schedules if x.family is Family.DOTS or x.rows * x.tokens <= 32]  # all others spill
     costs = dict(zip(schedules, pool.map(functools.partial(cycles, isa, format), schedules), strict=True))
     usual, chosen = min(costs, key=lambda schedule: costs[schedule][MODELS[isa][0]]), {}
     for model in MODELS[isa]:
-        best = min((x for x in costs if x.method == usual.method), key=lambda schedule: costs[schedule][model])
+        best = min((x for x in costs if x.family == usual.family), key=lambda schedule: costs[schedule][model])
         chosen[model] = best if costs[usual][model] > WORTH_A_KERNEL * costs[best][model] else usual
     return chosen
 

@@ -12,8 +12,7 @@ import pytest
 
 from benchmarks.large_checkpoint import BLOCKS, WIDTH, write_checkpoint
 from tests.support import tmac_command
-from tmac_py.devices.local import host_isa
-from tmac_py.llama.build import build_llama
+from tests.support.programs import llama_programs
 
 CONTEXT = 256
 
@@ -44,7 +43,7 @@ def folder(tmp_path):
 
 
 def test_pack_load_and_run(benchmark, record, folder):
-    model, cli = folder / "model.gguf", build_llama(host_isa()) / "llama-cli"
+    model, cli = folder / "model.gguf", llama_programs() / "llama-cli"
     private = benchmark.pedantic(peak_of, (tmac_command("pack", folder / "checkpoint", "-o", model), "RssAnon"))
     run, seconds = (
         [cli, "-m", model, "-c", str(CONTEXT), "-p", "a", "-st", "--chat-template", "{{ messages[0].content }}"],

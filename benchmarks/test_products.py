@@ -9,10 +9,10 @@ import math
 import pytest
 
 from tmac_py.bench.baselines import baselines_for
+from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.products import push_program, time_shape
-from tmac_py.bench.setting import Setting
 from tmac_py.devices.local import Host
-from tmac_py.presets import preset_specs
+from tmac_py.model.presets import preset_specs
 
 
 class RatioClock:
@@ -27,11 +27,11 @@ class RatioClock:
 @pytest.mark.parametrize(("bits", "tokens"), [(1, 1), (2, 1), (3, 1), (4, 1), (2, 32), (4, 32)])
 def test_time_over_the_peers(benchmark, record, bits, tokens):
     host, specs, rows = Host(), preset_specs("llama-2-7b-2bit", bits), []
-    setting = Setting(device=host, cpus=host.description.cpu.cpus[-1:], rounds=7)
-    program = push_program(setting, specs)
+    conditions = Conditions(device=host, cpus=host.description.cpu.cpus[-1:], rounds=7)
+    program = push_program(conditions, specs)
 
     def one_round():
-        own = [row for spec in specs for row in time_shape(setting, program, spec, tokens, baselines_for(specs, ()))]
+        own = [row for spec in specs for row in time_shape(conditions, program, spec, tokens, baselines_for(specs, ()))]
         RatioClock.now += math.prod(row.speedup for row in own) ** (-1 / len(own))
         rows.extend(own)
 

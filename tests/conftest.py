@@ -10,10 +10,11 @@ from tests.support import HUB_MODEL, require, shared, tmac, unavailable
 from tests.support.machine import Machine
 from tests.support.models import tiny_model, trained_model
 from tests.support.servers import AdbServer, Sshd
-from tmac_py import TmacError, cache
-from tmac_py.checkpoints.hub import checkpoint_folder
-from tmac_py.codegen.isa import ISAS
+from tmac_py import TmacError
+from tmac_py.base import cache
 from tmac_py.devices.local import Host, Qemu
+from tmac_py.model.argument import identify
+from tmac_py.values.isa import ISAS
 
 pytest_plugins = ["pytester"]
 settings.register_profile(
@@ -59,7 +60,7 @@ def trained(tmp_path_factory):
 @pytest.fixture(scope="session")
 def hub_model():
     try:
-        checkpoint_folder(HUB_MODEL)
+        identify(HUB_MODEL)
     except TmacError as error:
         unavailable(str(error))
     return HUB_MODEL

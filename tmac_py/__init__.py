@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tmac_py.errors import TmacError
+from tmac_py.base.errors import TmacError
 
 if TYPE_CHECKING:
     from tmac_py import intn, reference, research
-    from tmac_py.checkpoints.checkpoint import load_checkpoint
+    from tmac_py.model.checkpoint import load_checkpoint
     from tmac_py.native.matmul import matmul
     from tmac_py.nn.linear import Linear
     from tmac_py.nn.pretrained import from_pretrained
-    from tmac_py.weights import QuantizedWeight
+    from tmac_py.values.weights import QuantizedWeight
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,8 +30,8 @@ __all__ = [
 _HOMES = {
     "Linear": "nn.linear",
     "from_pretrained": "nn.pretrained",
-    "QuantizedWeight": "weights",
-    "load_checkpoint": "checkpoints.checkpoint",
+    "QuantizedWeight": "values.weights",
+    "load_checkpoint": "model.checkpoint",
     "matmul": "native.matmul",
 }
 

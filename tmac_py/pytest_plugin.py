@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from tmac_py.errors import TmacError
+from tmac_py.base.errors import TmacError
 
 if TYPE_CHECKING:
     from tmac_py.validation.report import Report

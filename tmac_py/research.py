@@ -4,11 +4,11 @@ from tmac_py.bench.speed import Speed, speed
 from tmac_py.evaluation.evaluate import Evaluation, evaluate
 from tmac_py.evaluation.plot import plot
 from tmac_py.evaluation.sensitivity import Sensitivity, sensitivity
-from tmac_py.listing import kernel_source
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.quantize import Quantization, quantize
 from tmac_py.quantizers.recipe import Training
 from tmac_py.tuner.trials import Trials, read_trials
+from tmac_py.workflows.listing import kernel_source
 
 __all__ = [
     "Evaluation",

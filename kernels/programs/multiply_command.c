@@ -1,40 +1,45 @@
-/* multiply LAYOUT TOKENS THREADS INPUT OUTPUT SCHEDULE...
+/* multiply SOURCE ROWS COLS BITS GROUP_SIZE ZEROS BM KFACTOR INPUTS  TOKENS THREADS INPUT OUTPUT SCHEDULE...
  *
- * INPUT holds an INT_N tensor and then x. OUTPUT gets one y for each schedule; "default" is the plan's own.
+ * The first nine are a tmac_tensor. INPUT holds its bytes and then x. OUTPUT gets one y for each schedule; "default"
+ * is the plan's own.
  */
 #include <string.h>
 
-#include "matrix.h"
-#include "operands.h"
+#include "command.h"
 
-int multiply_command(int argc, char **argv) {
-    if (argc < LAYOUT_ARGUMENTS + 5) die("multiply has too few arguments");
-    tmac_layout layout = parse_layout(argv);
-    argv += LAYOUT_ARGUMENTS;
-    size_t tokens = atoi(argv[0]), weight_bytes = tmac_layout_bytes(&layout);
-    size_t input_bytes = weight_bytes + tokens * tmac_layout_width(&layout) * sizeof(float);
-    size_t results = tokens * layout.rows;
-    uint8_t *input = allocate_or_die(input_bytes);
-    float *y = allocate_or_die(results * sizeof(float));
-    FILE *in = fopen(argv[2], "rb"), *out = fopen(argv[3], "wb");
-    if (!in || !out || fread(input, 1, input_bytes, in) != input_bytes) die("cannot open multiply's files");
+#define TENSOR_ARGUMENTS 9
 
+int multiply_command(int argc, char **a) {
+    require_usage(argc >= TENSOR_ARGUMENTS + 5, "multiply has too few arguments");
+    tmac_tensor tensor = {atoi(a[0]), atoi(a[1]), atoi(a[2]), atoi(a[3]), atoi(a[4]), atoi(a[5]), atoi(a[6]), atoi(a[7]),
+                          atoi(a[8])};
     tmac_error error;
-    tmac_matrix *matrix = tmac_matrix_new(&layout, input, &tmac_linked_kernels, getenv("TMAC_KCFG_FILE"), &error);
-    if (!matrix) die(error.text);
-    const tmac_plan own = matrix->plan;
-    for (char **schedule = argv + 4; *schedule; schedule++) {
-        matrix->plan = own;
+    require(tmac_tensor_complete(&tensor, &error), &error);
+    a += TENSOR_ARGUMENTS;
+    size_t tokens = atoi(a[0]), bytes = tmac_tensor_bytes(&tensor);
+    size_t inputs = tokens * tmac_input_width(&tensor), results = tokens * tensor.rows;
+    uint8_t *data = allocate(bytes);
+    float *x = allocate(inputs * sizeof(float)), *y = allocate(results * sizeof(float));
+    FILE *in = fopen(a[2], "rb"), *out = fopen(a[3], "wb");
+    require_usage(in && out && fread(data, 1, bytes, in) == bytes && fread(x, sizeof(float), inputs, in) == inputs,
+                  "cannot open multiply's files");
+
+    tmac_matrix *matrix;
+    require(tmac_matrix_new(start_runtime(), &tensor, data, &matrix, &error), &error);
+    tmac_plan *plan = tmac_matrix_plan(matrix);
+    const tmac_plan own = *plan;
+    printf("tmac: %s kernels\n", tmac_runtime_isa(plan->runtime));
+    for (char **schedule = a + 4; *schedule; schedule++) {
+        *plan = own;
         if (strcmp(*schedule, "default")) {
             tmac_choice choice;
-            if (!tmac_plan_find(&own, *schedule, &choice, &error)) die(error.text);
-            tmac_plan_force(&matrix->plan, choice);
+            require(tmac_plan_find(plan, *schedule, &choice, &error), &error);
+            tmac_plan_force(plan, choice);
         }
         memset(y, 0x7f, results * sizeof(float));
-        if (!tmac_matrix_multiply(matrix, (float *) (input + weight_bytes), y, tokens, atoi(argv[1]), NULL, &error))
-            die(error.text);
-        tmac_plan_report(&matrix->plan, stdout);
-        if (fwrite(y, sizeof(float), results, out) != results) die("cannot write multiply's output");
+        require(tmac_matrix_multiply(matrix, x, y, tokens, atoi(a[1]), NULL, &error), &error);
+        print_report(plan);
+        require_usage(fwrite(y, sizeof(float), results, out) == results, "cannot write multiply's output");
     }
     return fclose(out) != 0;
 }

@@ -5,22 +5,14 @@
 // It prints a line per token: the logit gap to the best token, then that token's and the best one's text in hex.
 #include <algorithm>
 #include <cstdio>
-#include <fstream>
-#include <iterator>
 #include <string>
-#include <thread>
 #include <vector>
 
-#include "llama.h"
+#include "llama_program.h"
 
 namespace {
 
 const char *const white_space = " \t\r\n";
-
-std::string read_file(const char *path) {
-    std::ifstream file(path, std::ios::binary);
-    return {std::istreambuf_iterator<char>(file), {}};
-}
 
 std::string hex(const std::string &text) {
     std::string digits = "x";
@@ -97,29 +89,20 @@ struct walker {
     }
 };
 
-std::string piece_of(const llama_vocab *vocab, llama_token token, bool special) {
-    std::string piece(-std::min(0, llama_token_to_piece(vocab, token, nullptr, 0, 0, special)), 0);
-    llama_token_to_piece(vocab, token, piece.data(), int(piece.size()), 0, special);
-    return piece;
-}
-
 }  // namespace
 
 int main(int argc, char **argv) {
     if (argc != 6) return fputs("tmac-score is run by `tmac validate`, not by hand\n", stderr), 2;
-    llama_log_set([](ggml_log_level level, const char *text, void *) { if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr); }, nullptr);
-    llama_backend_init();
-    llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
-    if (!model) return 1;
+    llama_model_params loading = llama_model_default_params();
+    loading.use_extra_bufts = false;  // a stock file is its own reference, so it must stay off the kernels under test
+    llama_model *model = load_model(argv[1], loading);
     const llama_vocab *vocab = llama_model_get_vocab(model);
-    std::string prompt = read_file(argv[2]);
-    std::vector<llama_token> tokens(prompt.size() + 8);
-    tokens.resize(llama_tokenize(vocab, prompt.data(), int(prompt.size()), tokens.data(), int(tokens.size()), true, true));
+    std::vector<llama_token> tokens = tokenize(vocab, read_file(argv[2]), true);
     int count = int(tokens.size()), max_tokens = atoi(argv[4]);
 
     llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = parameters.n_batch = count + max_tokens + 1;
-    parameters.n_threads = parameters.n_threads_batch = std::clamp(int(std::thread::hardware_concurrency()), 1, 8);
+    parameters.n_threads = parameters.n_threads_batch = std::min(usual_threads(), 8);
     walker walk{llama_init_from_model(model, parameters), vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}};
     if (!walk.context) return 1;
     for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++) walk.pieces.push_back(piece_of(vocab, token, false));

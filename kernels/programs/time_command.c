@@ -1,50 +1,122 @@
-/* time LAYOUT TOKENS COLD_BYTES MIN_ROUNDS MAX_ROUNDS MILLISECONDS CHECKED_COLS SCHEDULE@CPUS...
+/* time ROWS COLS BITS GROUP_SIZE ZEROS  TOKENS COLD_BYTES READ_BYTES SAMPLE_NANOSECONDS
+ *      MIN_ROUNDS MAX_ROUNDS MILLISECONDS CHECKED_COLS  NAME@CPUS...
  *
- * Checks each candidate, and then times them all in interleaved rounds, one pinned thread to each of its CPUS.
- * The schedule "kcfg" is what TMAC_KCFG_FILE gives each core. It prints, as things happen:
+ * Checks each contender, and then times them all in interleaved rounds, one pinned thread to each of its CPUS. A NAME
+ * is a schedule, "kcfg" for the plan's own schedules, or a peer's. With SAMPLE_NANOSECONDS 0, each sample passes over
+ * all the weights. It prints, as things happen:
  *
- *   checking I | checked | wrong I TEXT | unpinned I | time I NANOSECONDS | round CLOCK_NANOSECONDS CAP_KHZ | midr N
+ *   checking I | wrong I | absent I | unpinned I | bytes I BYTES | midr N | checked
+ *   time I NANOSECONDS | round CLOCK_NANOSECONDS CAP_KHZ
  */
 #define _GNU_SOURCE
 #include <string.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 #include "cpu_list.h"
-#include "stream.h"
-#include "team.h"
+#include "os/team.h"
+#include "random.h"
+#include "timing.h"
+#include "verify.h"
 
-#define SAMPLE_NANOSECONDS 2000000
+enum { ROWS, COLS, BITS, GROUP_SIZE, ZEROS, TOKENS, COLD_BYTES, READ_BYTES, SAMPLE_NANOSECONDS, MIN_ROUNDS, MAX_ROUNDS,
+       MILLISECONDS, CHECKED_COLS, NUMBERS };
+
+#define REST_MICROSECONDS 3000 /* lets the threads of another pool stop spinning */
+
+void check_core(contender *self, int thread) {
+    if (sched_getcpu() != self->cpus[thread]) self->has_lost_core = true;
+}
+
+void take_core(contender *self, int thread) {
+    if (!tmac_pin(&self->cpus[thread], 1)) self->has_lost_core = true;
+    check_core(self, thread);
+}
+
+typedef struct {
+    contender *self;
+    void (*part)(contender *self, const tmac_thread *thread);
+    int64_t nanoseconds;
+} team_sample;
+
+static void take_part(void *argument, const tmac_thread *thread) {
+    team_sample *sample = argument;
+    take_core(sample->self, thread->index);
+    if (thread->count > 1) thread->barrier(thread->context);
+    int64_t start = now();
+    sample->part(sample->self, thread);
+    if (thread->count > 1) thread->barrier(thread->context);
+    if (thread->index == 0) sample->nanoseconds = now() - start;
+    check_core(sample->self, thread->index);
+}
+
+int64_t time_on_team(contender *self, void (*part)(contender *self, const tmac_thread *thread)) {
+    team_sample sample = {self, part, 0};
+    tmac_error error;
+    require(tmac_team_run(self->threads, take_part, &sample, &error), &error);
+    return sample.nanoseconds;
+}
+
+/* The weights are copies of a few random tiles: the kernels take the same time whatever the values. */
+static void fill_workload(workload *w) {
+    const tmac_tensor *t = &w->plan.tensor;
+    for (int i = 0; i < 2; i++) {
+        w->x[i] = allocate(w->tokens * t->cols * sizeof(float));
+        tmac_random_activations(w->x[i], w->tokens * t->cols, 4 + i);
+    }
+    w->y = allocate(w->tokens * t->rows * sizeof(float));
+    w->copies = w->repeats = w->cold_bytes / tmac_all_tiles_bytes(&w->plan) + 1;
+
+    tmac_plan few = tmac_sample_plan(&w->plan, TMAC_MAX_TILE_ROWS, t->cols);
+    size_t piece = tmac_all_tiles_bytes(&few), total = w->copies * tmac_all_tiles_bytes(&w->plan);
+    w->weights = allocate(total + tmac_plan_weight_bytes(&few));
+    uint8_t *data = allocate(tmac_tensor_bytes(&few.tensor));
+    tmac_error error;
+    tmac_random_tensor(&few.tensor, data, 3);
+    require(tmac_repack(&few, data, w->weights, &error), &error);
+    for (size_t at = piece; at < total; at += piece) memcpy(w->weights + at, w->weights, piece);
+}
 
 typedef struct {
     tmac_plan plan;
-    int cpus[TMAC_MAX_THREADS], threads;
-    bool dropped;
-} candidate;
+    void *workspace;
+} our_product;
 
-static struct {
-    stream stream;
-    int64_t next, repeats, nanoseconds;
-    bool unpinned;
-} bench;
-
-static void take_sample(void *argument, const tmac_thread *thread) {
-    candidate *c = argument;
-    int cpu = c->cpus[thread->index];
-    bool pinned = tmac_pin(&cpu, 1) && sched_getcpu() == cpu;
-    if (thread->count > 1) thread->barrier(thread->context);
-    int64_t start = now();
-    for (int64_t i = 0; i < bench.repeats; i++) stream_multiply(&bench.stream, &c->plan, bench.next + i, thread);
-    if (thread->index == 0) bench.nanoseconds = (now() - start) / bench.repeats;
-    if (!pinned || sched_getcpu() != cpu) __atomic_store_n(&bench.unpinned, true, __ATOMIC_RELAXED);
+/* The threads meet between products, as they do in llama.cpp. */
+static void multiply_copies(contender *self, const tmac_thread *thread) {
+    const workload *w = self->work;
+    our_product *ours = self->own;
+    for (size_t turn = w->next_copy; turn < w->next_copy + w->repeats; turn++) {
+        if (turn > w->next_copy && thread->count > 1) thread->barrier(thread->context);
+        tmac_input x = {w->x[turn % 2], w->plan.tensor.cols, NULL};
+        tmac_output y = {w->y, w->plan.tensor.rows, NULL};
+        tmac_error error;
+        require(tmac_multiply(&ours->plan, w->weights + turn % w->copies * self->bytes, x, y, w->tokens, ours->workspace,
+                              thread, &error), &error);
+    }
 }
 
-static bool sample(candidate *c, int index) {
-    tmac_error error;
-    bench.unpinned = false;
-    if (!tmac_team_run(c->threads, take_sample, c, &error)) die(error.text);
-    bench.next += bench.repeats;
-    if (bench.unpinned) c->dropped = true, printf("unpinned %d\n", index);
-    return !c->dropped;
+static int64_t sample_ours(contender *self) {
+    int64_t nanoseconds = time_on_team(self, multiply_copies);
+    self->work->next_copy += self->work->repeats;
+    return nanoseconds / self->work->repeats;
+}
+
+static readiness make_ours(const char *schedule, int checked_cols, contender *self) {
+    our_product *ours = self->own = allocate(sizeof *ours);
+    ours->plan = self->work->plan;
+    if (strcmp(schedule, "kcfg")) {
+        tmac_choice choice;
+        tmac_error error;
+        require(tmac_plan_find(&ours->plan, schedule, &choice, &error), &error);
+        tmac_status status = tmac_verify(&ours->plan, choice, checked_cols, &error);
+        if (status == TMAC_ERROR_WRONG_KERNEL) return CONTENDER_WRONG;
+        require(status, &error);
+        tmac_plan_force(&ours->plan, choice);
+    }
+    ours->workspace = allocate(tmac_workspace_bytes(&ours->plan, self->work->tokens));
+    self->bytes = tmac_all_tiles_bytes(&ours->plan), self->sample = sample_ours;
+    return CONTENDER_READY;
 }
 
 /* A fixed chain of dependent operations: its time follows the core's clock and nothing else. */
@@ -83,53 +155,70 @@ static void print_midr(void) {
 #endif
 }
 
-static void prepare(candidate *c, int index, const tmac_plan *plan, int checked_cols, char *text) {
-    char *cpus = strchr(text, '@');
-    if (!cpus) die("a candidate is SCHEDULE@CPUS");
+/* A contender that cannot take part is left without `sample`. */
+static void drop(contender *self, const char *why, int index) { self->sample = NULL, printf("%s %d\n", why, index); }
+
+static void enter(contender *self, int index, char *name, int checked_cols, peer_fn *make_peer) {
+    char *cpus = strchr(name, '@');
+    require_usage(cpus && (make_peer || !strchr(name, ':')), "a contender is SCHEDULE@CPUS");
     *cpus = 0;
-    c->plan = *plan;
-    c->threads = tmac_parse_cpus(cpus + 1, c->cpus, TMAC_MAX_THREADS);
+    self->threads = tmac_parse_cpus(cpus + 1, self->cpus, TMAC_MAX_THREADS);
     printf("checking %d\n", index);
-    if (!tmac_pin(c->cpus, 1)) {
-        c->dropped = true, printf("unpinned %d\n", index);
-        return;
-    }
+    if (!tmac_pin(self->cpus, 1)) return drop(self, "unpinned", index);
     if (index == 0) print_midr();
-    if (!strcmp(text, "kcfg")) return;
-    tmac_choice choice;
-    tmac_error error;
-    if (!tmac_plan_find(plan, text, &choice, &error)) die(error.text);
-    tmac_plan_force(&c->plan, choice);
-    if (!tmac_verify(plan, choice, checked_cols, &error)) c->dropped = true, printf("wrong %d %s\n", index, error.text);
+    readiness found = strchr(name, ':') ? make_peer(name, self) : make_ours(name, checked_cols, self);
+    if (found == CONTENDER_READY) printf("bytes %d %zu\n", index, self->bytes);
+    else drop(self, found == CONTENDER_WRONG ? "wrong" : "absent", index);
 }
 
-int time_command(int argc, char **argv) {
-    int count = argc - LAYOUT_ARGUMENTS - 6;
-    if (count < 1) die("time has too few arguments");
-    tmac_plan plan = plan_or_die(argv);
-    argv += LAYOUT_ARGUMENTS;
-    int min_rounds = atoi(argv[2]), max_rounds = atoi(argv[3]);
-    int64_t deadline = now() + atoll(argv[4]) * 1000000;
+/* Negative if there is no sample. */
+static int64_t take_sample(contender *self, int index) {
+    int64_t nanoseconds = self->sample ? self->sample(self) : -1;
+    if (nanoseconds < 0 || !self->has_lost_core) return nanoseconds;
+    drop(self, "unpinned", index);
+    return -1;
+}
 
-    candidate *candidates = allocate_or_die(count * sizeof(candidate));
-    for (int i = 0; i < count; i++) prepare(&candidates[i], i, &plan, atoi(argv[5]), argv[6 + i]);
-    puts("checked");
+static void shorten_samples(workload *work, contender *contenders, int count, int64_t wanted_nanoseconds) {
+    int64_t nanoseconds = -1;
+    work->repeats = 1;
+    for (int i = 0; i < count && nanoseconds < 0; i++) nanoseconds = take_sample(&contenders[i], i);
+    if (nanoseconds >= 0) work->repeats = wanted_nanoseconds / (nanoseconds + 1) + 1;
+}
 
-    bench.stream = stream_new(&plan, atoi(argv[0]), atoll(argv[1])), bench.repeats = 1;
+int time_command(int argc, char **argv, peer_fn *make_peer) {
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    int count = argc - NUMBERS;
+    require_usage(count > 0, "time has too few arguments");
+    int64_t n[NUMBERS];
+    for (int i = 0; i < NUMBERS; i++) n[i] = atoll(argv[i]);
+
+    /* A product's time does not depend on the source, so any that has this format will do. */
+    tmac_tensor shape = {TMAC_SOURCE_INT_N, n[ROWS], n[COLS], n[BITS], n[GROUP_SIZE], n[ZEROS]};
+    workload work = {.tokens = n[TOKENS], .cold_bytes = n[COLD_BYTES], .read_bytes = n[READ_BYTES]};
+    tmac_error error;
+    require(tmac_plan_init(&work.plan, start_runtime(), &shape, &error), &error);
+    int64_t deadline = now() + n[MILLISECONDS] * 1000000;
+    fill_workload(&work);
+
+    contender *contenders = allocate(count * sizeof(contender));
     for (int i = 0; i < count; i++) {
-        if (candidates[i].dropped || !sample(&candidates[i], i)) continue;
-        bench.repeats = SAMPLE_NANOSECONDS / (bench.nanoseconds + 1) + 1;
-        break;
+        contenders[i].work = &work;
+        enter(&contenders[i], i, argv[NUMBERS + i], n[CHECKED_COLS], make_peer);
     }
+    puts("checked");
+    if (n[SAMPLE_NANOSECONDS]) shorten_samples(&work, contenders, count, n[SAMPLE_NANOSECONDS]);
 
-    for (int round = 0; round < max_rounds && (round < min_rounds || now() < deadline); round++) {
-        /* Back and forth, so that a drift favours no candidate. */
+    for (int round = 0; round < n[MAX_ROUNDS] && (round < n[MIN_ROUNDS] || now() < deadline); round++) {
+        /* Back and forth, so that a drift favours no contender. */
         for (int turn = 0; turn < count; turn++) {
             int i = round % 2 ? count - 1 - turn : turn;
-            if (!candidates[i].dropped && sample(&candidates[i], i)) printf("time %d %lld\n", i, (long long) bench.nanoseconds);
+            if (make_peer) usleep(REST_MICROSECONDS);
+            int64_t nanoseconds = take_sample(&contenders[i], i);
+            if (nanoseconds >= 0) printf("time %d %lld\n", i, (long long) nanoseconds);
         }
-        tmac_pin(candidates[0].cpus, 1);
-        printf("round %lld %ld\n", (long long) clock_probe(), frequency_cap(candidates[0].cpus[0]));
+        tmac_pin(contenders[0].cpus, 1);
+        printf("round %lld %ld\n", (long long) clock_probe(), frequency_cap(contenders[0].cpus[0]));
     }
     return 0;
 }

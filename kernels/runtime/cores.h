@@ -1,17 +1,21 @@
-/* Which kind of core a thread is on. tmac_py/devices/cpu.py derives the same ids. */
+/* Which type of core each CPU is. tests/formats/test_both_readers.py holds it to Python's reader. */
 #pragma once
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+#include "tmac.h"
 
 #define TMAC_MAX_CORE_TYPES 8
+#define TMAC_MAX_CPUS 1024
 
-/* Type 0 is "unknown": a core that /proc/cpuinfo did not list when the program started. */
-int tmac_core_type_count(void);
-const char *tmac_core_type_id(int type);
-int tmac_current_core_type(void);
+/* Type 0 is "unknown": a CPU that /proc/cpuinfo did not describe. */
+typedef struct {
+    int type_count;
+    char ids[TMAC_MAX_CORE_TYPES][48];
+    uint8_t type_of_cpu[TMAC_MAX_CPUS];
+} tmac_cores;
 
-#ifdef __cplusplus
+/* Changes `cpuinfo`. */
+tmac_status tmac_cores_parse(char *cpuinfo, tmac_cores *cores, tmac_error *error);
+
+static inline int tmac_core_type(const tmac_cores *cores, int cpu) {
+    return cpu >= 0 && cpu < TMAC_MAX_CPUS ? cores->type_of_cpu[cpu] : 0;
 }
-#endif

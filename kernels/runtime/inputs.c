@@ -1,39 +1,25 @@
 #include "inputs.h"
 
-#include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
-/* Room for two gathered tokens, then the last token that was prepared alone, then its tables. */
+#include "os/os.h"
+
+/* Room for two gathered tokens, then the kept token, then its prepared form. */
 typedef struct {
-    size_t capacity;
-    tmac_prepare_fn *prepared_by;
+    tmac_prepare_fn *prepared_by; /* NULL if nothing is kept */
     int32_t cols;
     _Alignas(TMAC_ALIGNMENT) float floats[];
 } scratch;
 
-static pthread_key_t key;
-static bool has_key;
-
-static void make_key(void) { has_key = !pthread_key_create(&key, free); }
-
-static scratch *own_scratch(const tmac_plan *plan) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_key);
-    if (!has_key) return NULL;
-    scratch *own = pthread_getspecific(key);
-    size_t bytes = sizeof *own + 3 * sizeof(float) * plan->layout.cols + plan->token_bytes;
-    if (own && own->capacity >= bytes) return own;
-    free(own);
-    if ((own = aligned_alloc(TMAC_ALIGNMENT, bytes))) own->capacity = bytes, own->prepared_by = NULL;
-    pthread_setspecific(key, own);
-    return own;
+static scratch *own_scratch(const tmac_plan *plan, const tmac_preparation *preparation) {
+    size_t float_bytes = 3 * sizeof(float) * plan->tensor.cols;
+    return tmac_os_thread_memory(sizeof(scratch) + float_bytes + tmac_token_stride(preparation, plan->groups));
 }
 
-static const float *gathered(const tmac_plan *plan, const uint8_t *packed, const float *x, float *room) {
-    if (!plan->layout.inputs) return x;
-    const int32_t *map = (const int32_t *) (packed + tmac_all_tiles_bytes(plan));
-    for (int col = 0; col < plan->layout.cols; col++) room[col] = map[col] < 0 ? 0 : x[map[col]];
+static const float *gathered(const tmac_plan *plan, const uint8_t *weights, const float *x, float *room) {
+    if (!plan->tensor.inputs) return x;
+    const int32_t *map = (const int32_t *) (weights + tmac_all_tiles_bytes(plan));
+    for (int col = 0; col < plan->tensor.cols; col++) room[col] = map[col] < 0 ? 0 : x[map[col]];
     return room;
 }
 
@@ -48,34 +34,34 @@ static bool update(float *restrict kept, const float *restrict x, int cols) {
     return changes;
 }
 
-const uint8_t *tmac_prepare_token(const tmac_plan *plan, const uint8_t *packed, const float *x) {
-    scratch *own = own_scratch(plan);
+const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
+                                 const float *x) {
+    scratch *own = own_scratch(plan, preparation);
     if (!own) return NULL;
-    int32_t cols = plan->layout.cols;
-    tmac_prepare_fn *prepare = plan->edge.kernel->prepare;
+    int32_t cols = plan->tensor.cols;
     float *kept = own->floats + 2 * (size_t) cols;
-    x = gathered(plan, packed, x, own->floats);
-    if (own->prepared_by != prepare || own->cols != cols) memcpy(kept, x, cols * sizeof(float));
-    else if (!update(kept, x, cols)) return (uint8_t *) (kept + cols);
-    prepare(kept, NULL, (uint8_t *) (kept + cols), plan->groups);
-    own->prepared_by = prepare, own->cols = cols;
-    return (uint8_t *) (kept + cols);
+    uint8_t *prepared = (uint8_t *) (kept + cols);
+    x = gathered(plan, weights, x, own->floats);
+    if (own->prepared_by != preparation->run || own->cols != cols) memcpy(kept, x, cols * sizeof(float));
+    else if (!update(kept, x, cols)) return prepared;
+    preparation->run(kept, NULL, prepared, plan->groups);
+    own->prepared_by = preparation->run, own->cols = cols;
+    return prepared;
 }
 
-bool tmac_prepare_batch(const tmac_plan *plan, const tmac_kernel *kernel, const uint8_t *packed, const float *x,
-                        int64_t x_stride, int64_t tokens, uint8_t *out, const tmac_thread *thread) {
-    scratch *own = own_scratch(plan);
+bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
+                        tmac_input x, int64_t tokens, uint8_t *out, const tmac_thread *thread) {
+    scratch *own = own_scratch(plan, preparation);
     if (!own) return false;
     own->prepared_by = NULL;
-    /* A direct kernel reads whole tiles of tokens, of another size on each core, so the last token is repeated. */
-    int64_t at_once = 1 + kernel->is_direct, last = tokens - 1;
-    int64_t calls = (kernel->is_direct ? tmac_padded_tokens(tokens) : tokens) / at_once;
-    for (int64_t call = thread->index; call < calls; call += thread->count) {
-        const float *pair[2] = {NULL, NULL};
-        for (int64_t i = 0, token = call * at_once; i < at_once; i++, token++)
-            pair[i] = gathered(plan, packed, x + (token < last ? token : last) * x_stride,
-                               own->floats + i * plan->layout.cols);
-        kernel->prepare(pair[0], pair[1], out + call * at_once * plan->token_bytes, plan->groups);
+    int64_t at_once = preparation->tokens, padded = tmac_padded_tokens(preparation, tokens);
+    for (int64_t first = thread->index * at_once; first < padded; first += thread->count * at_once) {
+        const float *rows[2] = {NULL, NULL};
+        for (int64_t i = 0; i < at_once; i++) {
+            const float *token = tmac_token_of(x, first + i < tokens ? first + i : tokens - 1);
+            rows[i] = gathered(plan, weights, token, own->floats + i * plan->tensor.cols);
+        }
+        preparation->run(rows[0], rows[1], out + first * tmac_token_stride(preparation, plan->groups), plan->groups);
     }
     return true;
 }

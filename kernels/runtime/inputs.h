@@ -1,15 +1,26 @@
-/* Turns activations into what the products read. Both functions fail only when memory has run out. */
+/* Turns activations into what the products read. The functions fail only when memory has run out. */
 #pragma once
 
 #include "plan.h"
 
-/* One token's tables, in this thread's own memory. They are kept, so that Q, K and V share one build, as do gate and
- * up; and no thread waits for another's part of them. */
-const uint8_t *tmac_prepare_token(const tmac_plan *plan, const uint8_t *packed, const float *x);
+/* An odd number of cache lines, so that the tokens of a tile fall into different cache sets. */
+static inline size_t tmac_token_stride(const tmac_preparation *preparation, int32_t groups) {
+    return ((tmac_size_of(preparation->token, groups) + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT | 1) * TMAC_ALIGNMENT;
+}
 
-/* Up to the largest tile of tokens. */
-static inline int64_t tmac_padded_tokens(int64_t tokens) { return (tokens + 7) / 8 * 8; }
+static inline int64_t tmac_padded_tokens(const tmac_preparation *preparation, int64_t tokens) {
+    return (tokens + preparation->token_multiple - 1) / preparation->token_multiple * preparation->token_multiple;
+}
 
-/* This thread's share of a batch. */
-bool tmac_prepare_batch(const tmac_plan *plan, const tmac_kernel *kernel, const uint8_t *packed, const float *x,
-                        int64_t x_stride, int64_t tokens, uint8_t *out, const tmac_thread *thread);
+static inline const float *tmac_token_of(tmac_input x, int64_t token) {
+    return x.data + (x.list ? x.list[token] : token) * x.stride;
+}
+
+/* One token, in this thread's own memory. It is kept, so that Q, K and V share one preparation, as do gate and up; and
+ * no thread waits for another's part of it. */
+const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
+                                 const float *x);
+
+/* This thread's part of a batch. */
+bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
+                        tmac_input x, int64_t tokens, uint8_t *out, const tmac_thread *thread);

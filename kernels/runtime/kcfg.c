@@ -1,94 +1,121 @@
-#define _GNU_SOURCE
 #include "kcfg.h"
 
-#include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "os/os.h"
+#include "sources/int_n.h"
+#include "status.h"
+#include "text.h"
 
 #define MAX_BYTES (1 << 20)
 #define MAX_ENTRIES 16384
 #define VERSION "1"
+#define TILING_PREFIX "qgemm_lut_"
+#define CORE_PREFIX "tmac.core."
+#define FAIL(fix, ...) tmac_fail(error, TMAC_ERROR_KCFG, fix, __VA_ARGS__)
 
 typedef struct {
     const char *section, *key, *value;
 } entry;
 
 struct tmac_kcfg {
-    char *path;
+    char origin[400];
+    char *text;
     int count;
     entry entries[MAX_ENTRIES];
-    char text[MAX_BYTES + 2];
 };
 
-static char *trim(char *text) {
-    while (isspace((unsigned char) *text)) text++;
-    char *end = text + strlen(text);
-    while (end > text && isspace((unsigned char) end[-1])) *--end = 0;
+static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+/* Not tolower, which follows the locale. */
+static char *lowered(char *text) {
+    for (char *letter = text; *letter; letter++) *letter += *letter >= 'A' && *letter <= 'Z' ? 'a' - 'A' : 0;
     return text;
 }
 
-static bool parse(tmac_kcfg *kcfg, tmac_error *error) {
-    char *next = kcfg->text + (strncmp(kcfg->text, "\xef\xbb\xbf", 3) ? 0 : 3);
+static bool is_ours(const char *section) { return !strcmp(section, "tmac") || starts_with(section, CORE_PREFIX); }
+
+/* A core's id may hold capitals, as in GenuineIntel. */
+static bool is_in_capitals(const char *section) {
+    char start[16];
+    snprintf(start, sizeof start, "%s", section);
+    if (starts_with(lowered(start), TILING_PREFIX)) return strpbrk(section, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    return is_ours(start) && !is_ours(section);
+}
+
+static tmac_status read_entries(tmac_kcfg *kcfg, tmac_error *error) {
+    char *next = kcfg->text + (starts_with(kcfg->text, "\xef\xbb\xbf") ? 3 : 0), *line;
     const char *section = NULL;
-    for (int number = 1; *next; number++) {
-        char *line = next, *end = line + strcspn(line, "\r\n");
-        next = end + (end[0] == '\r' && end[1] == '\n' ? 2 : *end != 0);
-        *end = 0;
+    for (int number = 1; (line = tmac_next_line(&next)); number++) {
         line[strcspn(line, "#;")] = 0;
-        line = trim(line);
+        line = tmac_trim(line);
         size_t length = strlen(line), key_length = strcspn(line, "=:");
         if (!length) continue;
         if (line[0] == '[' && line[length - 1] == ']') {
             line[length - 1] = 0;
-            section = trim(line + 1);
+            if (is_in_capitals(section = tmac_trim(line + 1)))
+                return FAIL("Write it in small letters", "line %d of the kcfg %s names a section in capitals, which no "
+                            "runtime would find", number, kcfg->origin);
             continue;
         }
-        if (!section || key_length == length || kcfg->count == MAX_ENTRIES)
-            return tmac_fail(error, "line %d of the kcfg %s is neither a [section] nor a key = value in one. Correct "
-                                    "it, or use the kcfg that `tmac pack` wrote", number, kcfg->path);
+        if (!section || key_length == length)
+            return FAIL("Correct it, or use the kcfg that `tmac pack` wrote", "line %d of the kcfg %s is neither a "
+                        "[section] nor a key = value in one", number, kcfg->origin);
+        if (kcfg->count == MAX_ENTRIES)
+            return FAIL("Use one kcfg for each model", "the kcfg %s has over %d values", kcfg->origin, MAX_ENTRIES);
         line[key_length] = 0;
-        for (char *letter = line; *letter; letter++) *letter = tolower((unsigned char) *letter);
-        entry found = {section, trim(line), trim(line + key_length + 1)};
+        entry found = {section, lowered(tmac_trim(line)), tmac_trim(line + key_length + 1)};
         const char *earlier = tmac_kcfg_get(kcfg, section, found.key);
         if (earlier && strcmp(earlier, found.value))
-            return tmac_fail(error, "line %d of the kcfg %s gives %s a second, different value. Delete one of the two",
-                             number, kcfg->path, found.key);
+            return FAIL("Delete one of the two", "line %d of the kcfg %s gives %s a second, different value", number,
+                        kcfg->origin, found.key);
         kcfg->entries[kcfg->count++] = found;
     }
-    const char *version = tmac_kcfg_get(kcfg, "tmac", "version");
+    return TMAC_OK;
+}
+
+static tmac_status check_settings(const tmac_kcfg *kcfg, tmac_error *error) {
+    const char *version = tmac_kcfg_get(kcfg, "tmac", "version"), *bits = tmac_kcfg_get(kcfg, "tmac", "table_bits");
     if (version && strcmp(version, VERSION))
-        return tmac_fail(error, "the kcfg %s has version %s, and this build reads version " VERSION ". Upgrade tmac "
-                                "and run `tmac build` again", kcfg->path, version);
-    return true;
+        return FAIL("Upgrade tmac and run `tmac build` again", "the kcfg %s has version %s, and this build reads "
+                    "version " VERSION, kcfg->origin, version);
+    if (bits && strcmp(bits, "8") && strcmp(bits, "16"))
+        return FAIL("Make it 8 or 16", "the kcfg %s gives table_bits as %.20s", kcfg->origin, bits);
+    return TMAC_OK;
 }
 
-static bool read_text(tmac_kcfg *kcfg, tmac_error *error) {
-    FILE *file = fopen(kcfg->path, "rb");
-    size_t size = file ? fread(kcfg->text, 1, MAX_BYTES + 1, file) : 0;
-    int fault = !file || ferror(file) ? errno : 0;
-    if (file) fclose(file);
-    if (fault)
-        return tmac_fail(error, "cannot read the kcfg %s: %s. Correct TMAC_KCFG_FILE, or unset it", kcfg->path,
-                         strerror(fault));
-    if (size > MAX_BYTES || strlen(kcfg->text) != size)
-        return tmac_fail(error, "the kcfg %s is not UTF-8 text of at most 1 MiB. Point TMAC_KCFG_FILE at a kcfg.ini "
-                                "saved as UTF-8", kcfg->path);
-    return true;
+/* Takes over `text`. */
+static tmac_status from_text(char *text, const char *origin, tmac_kcfg **result, tmac_error *error) {
+    tmac_kcfg *kcfg = text ? calloc(1, sizeof *kcfg) : NULL;
+    if (!kcfg) return free(text), tmac_out_of_memory(error);
+    kcfg->text = text;
+    snprintf(kcfg->origin, sizeof kcfg->origin, "%s", origin);
+    tmac_status status = read_entries(kcfg, error);
+    if (!status) status = check_settings(kcfg, error);
+    if (status) tmac_kcfg_free(kcfg);
+    else *result = kcfg;
+    return status;
 }
 
-tmac_kcfg *tmac_kcfg_load(const char *path, tmac_error *error) {
-    tmac_kcfg *kcfg = calloc(1, sizeof *kcfg);
-    if (!kcfg || !(kcfg->path = strdup(path)))
-        tmac_fail(error, "out of memory while reading the kcfg. Free some memory");
-    else if (read_text(kcfg, error) && parse(kcfg, error))
-        return kcfg;
-    tmac_kcfg_free(kcfg);
-    return NULL;
+tmac_status tmac_kcfg_load(const char *path, tmac_kcfg **kcfg, tmac_error *error) {
+    size_t size;
+    char *text = tmac_os_read_file(path, MAX_BYTES + 1, &size);
+    if (!text) return FAIL("Correct TMAC_KCFG_FILE, or unset it", "cannot read the kcfg %s: %s", path, strerror(errno));
+    if (size <= MAX_BYTES && strlen(text) == size) return from_text(text, path, kcfg, error);
+    free(text);
+    return FAIL("Point TMAC_KCFG_FILE at a kcfg.ini saved as UTF-8", "the kcfg %s is not UTF-8 text of at most 1 MiB", path);
+}
+
+tmac_status tmac_kcfg_parse(const char *text, tmac_kcfg **kcfg, tmac_error *error) {
+    char *copy = malloc(strlen(text) + 1);
+    return from_text(copy ? strcpy(copy, text) : NULL, "in the options", kcfg, error);
 }
 
 void tmac_kcfg_free(tmac_kcfg *kcfg) {
-    if (kcfg) free(kcfg->path);
+    if (kcfg) free(kcfg->text);
     free(kcfg);
 }
 
@@ -99,45 +126,56 @@ const char *tmac_kcfg_get(const tmac_kcfg *kcfg, const char *section, const char
     return NULL;
 }
 
-bool tmac_kcfg_is_tuned(const tmac_kcfg *kcfg) {
+int32_t tmac_kcfg_table_bits(const tmac_kcfg *kcfg) {
+    const char *bits = tmac_kcfg_get(kcfg, "tmac", "table_bits");
+    return bits ? atoi(bits) : 8;
+}
+
+static bool has_section(const tmac_kcfg *kcfg, const char *prefix) {
     for (int i = 0; kcfg && i < kcfg->count; i++)
-        if (!strncmp(kcfg->entries[i].section, "tmac.core.", 10)) return true;
+        if (starts_with(kcfg->entries[i].section, prefix)) return true;
     return false;
 }
 
+bool tmac_kcfg_has_schedules(const tmac_kcfg *kcfg) { return has_section(kcfg, CORE_PREFIX); }
+bool tmac_kcfg_has_tilings(const tmac_kcfg *kcfg) { return has_section(kcfg, TILING_PREFIX); }
+
 /* A leading zero is refused: T-MAC's runtime reads it as octal and its converter as decimal. */
-static bool get_count(const tmac_kcfg *kcfg, const char *section, const char *key, int32_t *count, tmac_error *error) {
+static tmac_status get_count(const tmac_kcfg *kcfg, const char *section, const char *key, int32_t *count,
+                             tmac_error *error) {
     const char *text = tmac_kcfg_get(kcfg, section, key);
     if (!text || *text < '1' || strlen(text) > 9 || text[strspn(text, "0123456789")])
-        return tmac_fail(error, "%s in [%s] of the kcfg %s must be a positive whole number. Correct it, or use the "
-                                "kcfg that the model was packed with", key, section, kcfg->path);
+        return FAIL("Correct it, or use the kcfg that the model was packed with", "%s in [%s] of the kcfg %s must be a "
+                    "positive whole number", key, section, kcfg->origin);
     *count = atoi(text);
-    return true;
+    return TMAC_OK;
 }
 
-bool tmac_kcfg_layout(const tmac_kcfg *kcfg, tmac_layout *l, tmac_error *error) {
+tmac_status tmac_kcfg_tiling(const tmac_kcfg *kcfg, tmac_tensor *t, tmac_error *error) {
     static const int thread_tags[] = {1, 4, 8, 16};
     char section[96];
     bool found = false;
     for (int i = 0; i < 4 && !found; i++) {
-        snprintf(section, sizeof section, "qgemm_lut_t%d_int8_m%lld_k%d_n1_b%d", thread_tags[i],
-                 (long long) l->rows * l->bits, l->cols, l->bits);
+        snprintf(section, sizeof section, TILING_PREFIX "t%d_int8_m%lld_k%d_n1_b%d", thread_tags[i],
+                 (long long) t->rows * t->bits, t->cols, t->bits);
         found = tmac_kcfg_get(kcfg, section, "bm") != NULL;
     }
     if (!found)
-        return tmac_fail(error, "the kcfg %s is for another model: it has no section for %d x %d at %d bits. "
-                                "Use this model's own kcfg", kcfg->path, l->rows, l->cols, l->bits);
+        return FAIL("Use this model's own kcfg", "the kcfg %s is for another model: it has no section for %d x %d at %d "
+                    "bits", kcfg->origin, t->rows, t->cols, t->bits);
     int32_t floats;
-    if (!get_count(kcfg, section, "bm", &l->bm, error) || !get_count(kcfg, section, "kfactor", &l->kfactor, error) ||
-        !get_count(kcfg, section, "group_size", &l->group_size, error) ||
-        !get_count(kcfg, section, "scales_size", &floats, error))
-        return false;
-    if (floats == 1) l->group_size = 0;
-    l->zeros = 0;
-    if (!tmac_layout_check(l, error)) return false;
-    l->zeros = (size_t) floats == 2 * tmac_layout_floats(l);
-    if ((size_t) floats != tmac_layout_floats(l))
-        return tmac_fail(error, "scales_size in [%s] of the kcfg %s does not fit its group_size. Use the kcfg that "
-                                "the model was packed with", section, kcfg->path);
-    return true;
+    TMAC_TRY(get_count(kcfg, section, "bm", &t->bm, error));
+    TMAC_TRY(get_count(kcfg, section, "kfactor", &t->kfactor, error));
+    TMAC_TRY(get_count(kcfg, section, "group_size", &t->group_size, error));
+    TMAC_TRY(get_count(kcfg, section, "scales_size", &floats, error));
+    if (floats == 1) t->group_size = 0;
+    t->zeros = 0;
+    tmac_error unfit;
+    if (tmac_tensor_complete(t, &unfit))
+        return FAIL(unfit.fix, "in [%s] of the kcfg %s, %s", section, kcfg->origin, unfit.cause);
+    t->zeros = t->group_size && (size_t) floats == 2 * tmac_int_n_floats(t);
+    if ((size_t) floats != tmac_int_n_floats(t))
+        return FAIL("Use the kcfg that the model was packed with", "scales_size in [%s] of the kcfg %s does not fit its "
+                    "group_size", section, kcfg->origin);
+    return TMAC_OK;
 }

@@ -1,59 +1,77 @@
-/* The contract between the generated kernels and the glue. docs/kernels.md gives the layouts. */
+/* What the generated kernels say about themselves. tmac_py/native/registry.py fills these in from the generator's own
+ * layouts, so the runtime asks for every size and works out none. docs/kernels.md has a glossary. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "tmac.h"
 
-#define TMAC_BATCH_TOKENS 64 /* bounds the activations that are live at once, and a direct kernel's sums */
+enum { TMAC_DECODE, TMAC_PREFILL, TMAC_PHASES };
 
-/* Makes one token's tables, or for a direct kernel the int8 activations of the pair `x` and `next_x`. */
+/* The size of something that grows with the groups in a row. */
+typedef struct {
+    int64_t fixed, per_group;
+} tmac_size;
+
+static inline size_t tmac_size_of(tmac_size size, int64_t groups) { return size.fixed + size.per_group * groups; }
+
+/* What each group of a row stores. With none, the whole row has one scale and one offset. */
+typedef enum { TMAC_FACTORS_NONE, TMAC_FACTORS_SCALES, TMAC_FACTORS_ZEROS } tmac_factors;
+
+/* Weights as some kernels read them. */
+typedef struct {
+    const char *layout; /* names the function of families/ that writes them */
+    int32_t bits, group_cols;
+    tmac_factors factors;
+    int32_t tile_rows, lookup_quads;
+    int32_t code_bytes; /* of one group of a tile, which its factors follow */
+    tmac_size tile;
+    int32_t overread_bytes; /* that a kernel may load past the last tile */
+} tmac_weight_format;
+
+/* `next_x` is the second token, if the preparation takes two. */
 typedef void tmac_prepare_fn(const float *x, const float *next_x, uint8_t *out, int64_t groups);
 
-/* Computes `passes` times `rows` results for each token. Strides count bytes, but y's counts floats. A table kernel
- * takes exactly its own number of tokens. A direct one takes a batch, prepared up to a multiple of that number. */
+/* Activations as some kernels read them. Kernels that share a preparation round alike. */
+typedef struct {
+    tmac_prepare_fn *run;
+    int32_t tokens;         /* that one call takes: 1 or 2 */
+    int32_t token_multiple; /* a batch is padded to this by repeating its last token */
+    tmac_size token;
+    int32_t table_bits; /* the setting under which its kernels run */
+    double max_nmse;    /* that its rounding can explain */
+} tmac_preparation;
+
+/* Computes `passes` times the kernel's rows for each token. Strides count bytes, but y's counts floats. */
 typedef void tmac_product_fn(const uint8_t *weights, const uint8_t *inputs, float *y, int64_t passes, int64_t groups,
                              int64_t group_cols, int64_t tokens, int64_t tile_bytes, int64_t token_stride,
                              int64_t y_stride, int64_t prefetch_bytes);
 
-typedef struct {
-    int32_t bits, group_cols;
-    int32_t floats; /* for each group of a row: a scale and an offset, a scale, or none if the row has only one */
-} tmac_format;
-
-typedef struct {
-    tmac_format format;
-    int32_t rows, tokens;
-    bool is_direct;
-    int32_t table_bits; /* 8 or 16; a direct kernel counts as 8 */
+typedef struct tmac_kernel {
     const char *schedule; /* without its prefetch distance, which is an argument */
-    tmac_prepare_fn *prepare;
     tmac_product_fn *run;
+    const tmac_weight_format *format;
+    const tmac_preparation *preparation;
+    int32_t rows, tokens;
+    bool takes_batch;               /* of any size, in place of exactly `tokens` */
+    int32_t min_tokens;             /* fewer go to the decode kernel */
+    const struct tmac_kernel *edge; /* takes one tile, for those that are left over; perhaps this kernel itself */
 } tmac_kernel;
 
 typedef struct {
-    tmac_format format;
     const char *designs; /* as in "41-d05 51-805"; empty for any core, and then the last of its format */
-    const char *schedules[2]; /* for decode and prefill */
+    const tmac_kernel *kernels[TMAC_PHASES];
+    int32_t prefetch_bytes;
 } tmac_default;
 
+/* Each list ends with an entry of zeros. */
 typedef struct {
     const char *isa;
-    int32_t lanes;    /* rows in a vector; a tile is two vectors */
-    int32_t quads;    /* tables that one lookup spans */
-    const char *edge; /* one tile and one token: finishes what larger schedules leave over */
-    int32_t count, default_count;
+    const char *const *needs;          /* CPU features, by their words in /proc/cpuinfo */
+    const tmac_weight_format *formats; /* the fastest first */
     const tmac_kernel *kernels;
     const tmac_default *defaults;
-    const char *wide[2]; /* for decode and prefill with 16-bit tables, whose kernels are linked only on request */
+    int32_t kernel_count, max_prefetch_bytes;
 } tmac_kernel_set;
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-/* Defined by the generated registry. */
-extern const tmac_kernel_set tmac_linked_kernels;
-
-#ifdef __cplusplus
-}
-#endif
+struct tmac_kernels {
+    const tmac_kernel_set *const *sets; /* the best first, and then NULL */
+};

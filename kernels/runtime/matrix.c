@@ -1,59 +1,63 @@
-#define _GNU_SOURCE
-#include "matrix.h"
-
 #include <stdlib.h>
 
-#define OUT_OF_MEMORY "out of memory. Free some, or use a smaller matrix"
+#include "os/team.h"
+#include "plan.h"
+#include "status.h"
 
-tmac_matrix *tmac_matrix_new(const tmac_layout *layout, const uint8_t *int_n, const tmac_kernel_set *set,
-                             const char *kcfg_path, tmac_error *error) {
-    tmac_kcfg *kcfg = NULL;
-    if (kcfg_path && !(kcfg = tmac_kcfg_load(kcfg_path, error))) return NULL;
+struct tmac_matrix {
+    tmac_plan *plan;
+    void *weights;
+};
+
+static tmac_status fill(tmac_matrix *matrix, tmac_runtime *runtime, const tmac_tensor *tensor, const void *data,
+                        tmac_error *error) {
+    TMAC_TRY(tmac_plan_new(runtime, tensor, &matrix->plan, error));
+    if (!(matrix->weights = tmac_allocate(tmac_plan_weight_bytes(matrix->plan)))) return tmac_out_of_memory(error);
+    return tmac_repack(matrix->plan, data, matrix->weights, error);
+}
+
+tmac_status tmac_matrix_new(tmac_runtime *runtime, const tmac_tensor *tensor, const void *data, tmac_matrix **result,
+                            tmac_error *error) {
     tmac_matrix *matrix = calloc(1, sizeof *matrix);
-    bool ok = (matrix || tmac_fail(error, OUT_OF_MEMORY)) && tmac_plan_init(&matrix->plan, layout, set, kcfg, error) &&
-              ((matrix->packed = tmac_allocate(tmac_packed_bytes(&matrix->plan))) || tmac_fail(error, OUT_OF_MEMORY)) &&
-              tmac_repack(&matrix->plan, int_n, matrix->packed, error);
-    tmac_kcfg_free(kcfg);
-    if (ok) return matrix;
-    tmac_matrix_free(matrix);
-    return NULL;
+    if (!matrix) return tmac_out_of_memory(error);
+    tmac_status status = fill(matrix, runtime, tensor, data, error);
+    if (status) tmac_matrix_free(matrix);
+    else *result = matrix;
+    return status;
 }
 
 void tmac_matrix_free(tmac_matrix *matrix) {
-    if (matrix) tmac_release(matrix->packed, tmac_packed_bytes(&matrix->plan));
+    if (!matrix) return;
+    if (matrix->weights) tmac_release(matrix->weights, tmac_plan_weight_bytes(matrix->plan));
+    tmac_plan_free(matrix->plan);
     free(matrix);
 }
 
+tmac_plan *tmac_matrix_plan(tmac_matrix *matrix) { return matrix->plan; }
+
 typedef struct {
     tmac_matrix *matrix;
-    const float *x;
-    float *y;
+    tmac_input x;
+    tmac_output y;
     int64_t tokens;
     void *workspace;
-    bool has_failed;
+    atomic_bool ran_out_of_memory;
 } product;
 
-static void take_share(void *argument, const tmac_thread *thread) {
+static void take_part(void *argument, const tmac_thread *thread) {
     product *p = argument;
-    tmac_plan *plan = &p->matrix->plan;
-    if (!tmac_multiply(plan, p->matrix->packed, p->x, tmac_layout_width(&plan->layout), p->y, plan->layout.rows,
-                       p->tokens, p->workspace, thread))
-        __atomic_store_n(&p->has_failed, true, __ATOMIC_RELAXED);
+    if (tmac_multiply(p->matrix->plan, p->matrix->weights, p->x, p->y, p->tokens, p->workspace, thread, NULL))
+        p->ran_out_of_memory = true;
 }
 
-bool tmac_matrix_multiply(tmac_matrix *matrix, const float *x, float *y, int64_t tokens, int threads,
-                          const tmac_openmp *openmp, tmac_error *error) {
-    product p = {matrix, x, y, tokens, malloc(tmac_workspace_bytes(&matrix->plan, tokens)), false};
-    bool ok = p.workspace || tmac_fail(error, OUT_OF_MEMORY);
-    if (ok && openmp && threads > 1) tmac_openmp_run(openmp, threads, take_share, &p);
-    else if (ok) ok = tmac_team_run(threads, take_share, &p, error);
+tmac_status tmac_matrix_multiply(tmac_matrix *matrix, const float *x, float *y, int64_t tokens, int threads,
+                                 const tmac_openmp *openmp, tmac_error *error) {
+    const tmac_tensor *t = &matrix->plan->tensor;
+    product p = {matrix, {x, tmac_input_width(t), NULL}, {y, t->rows, NULL}, tokens, NULL, false};
+    if (!(p.workspace = malloc(tmac_workspace_bytes(matrix->plan, tokens)))) return tmac_out_of_memory(error);
+    tmac_status status = TMAC_OK;
+    if (openmp && threads > 1) tmac_openmp_run(openmp, threads, take_part, &p);
+    else status = tmac_team_run(threads, take_part, &p, error);
     free(p.workspace);
-    return ok && (!p.has_failed || tmac_fail(error, OUT_OF_MEMORY));
-}
-
-void tmac_matrix_report(const tmac_matrix *matrix, char *text, size_t size) {
-    FILE *stream = fmemopen(text, size, "w");
-    if (!stream) return;
-    tmac_plan_report(&matrix->plan, stream);
-    fclose(stream);
+    return p.ran_out_of_memory ? tmac_out_of_memory(error) : status;
 }

@@ -1,96 +1,192 @@
 /* Shares one product among threads: first the activations, then tiles of rows, claimed as each thread becomes free. */
-#include <stdatomic.h>
 #include <string.h>
 
 #include "inputs.h"
+#include "os/os.h"
+#include "status.h"
 
-#define PREFILL_ROWS 128 /* a claim's weights stay in cache while the batch passes over them */
+#define PREFILL_ROWS 128 /* a claim's weights stay in cache while the batch passes over them; no kernel takes more */
 #define CLAIMS_PER_THREAD 4
-#define MIN_DIRECT_TOKENS 4 /* fewer do not repay the unpacking */
 
 typedef struct {
-    tmac_plan *plan;
-    const uint8_t *packed, *inputs;
-    float *y;
-    int64_t y_stride, tokens;
+    atomic_int next_tile;
+    /* What has been prepared. */
+    _Alignas(TMAC_ALIGNMENT) const tmac_preparation *preparation;
+    const void *mapped_for; /* the weights, if they read their inputs through a column map of their own */
+    int32_t cols, tokens;
+    _Alignas(TMAC_ALIGNMENT) uint8_t inputs[];
+} workspace;
+
+typedef struct {
+    const tmac_plan *plan;
+    tmac_choice *choices; /* of this thread's core */
+    const uint8_t *weights, *inputs;
+    int64_t tokens, token_stride;
+    tmac_output y;
 } batch;
+
+static const tmac_thread alone = {.count = 1};
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
+static void meet(const tmac_thread *thread) {
+    if (thread->count > 1) thread->barrier(thread->context);
+}
+
+static workspace *aligned(void *memory) {
+    return (workspace *) (((uintptr_t) memory + TMAC_ALIGNMENT - 1) & -(uintptr_t) TMAC_ALIGNMENT);
+}
+
+static int phase_of(const tmac_choice choices[TMAC_PHASES], int64_t tokens) {
+    return tokens > 1 && tokens >= choices[TMAC_PREFILL].kernel->min_tokens ? TMAC_PREFILL : TMAC_DECODE;
+}
+
+/* Every core type gives the same. */
+static const tmac_preparation *preparation_for(const tmac_plan *plan, int64_t tokens) {
+    return plan->choices[0][phase_of(plan->choices[0], tokens)].kernel->preparation;
+}
+
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens) {
-    int64_t shared_tokens = tokens > 1 ? tmac_padded_tokens(least(tokens, TMAC_BATCH_TOKENS)) : 0;
-    return 2 * TMAC_ALIGNMENT + shared_tokens * plan->token_bytes;
-}
-
-static void run(const batch *b, const tmac_choice *choice, int64_t tile, int64_t passes, int64_t token, float *y,
-                int64_t y_stride) {
-    const tmac_plan *plan = b->plan;
-    choice->kernel->run(b->packed + tile * plan->tile_bytes, b->inputs + token * plan->token_bytes, y, passes,
-                        plan->groups, plan->format.group_cols, b->tokens, plan->tile_bytes, plan->token_bytes,
-                        y_stride, choice->prefetch_bytes);
-}
-
-/* Tiles [first, last) for as many tokens as the chosen kernel takes at once, which it returns. */
-static int64_t run_tiles(const batch *b, const tmac_choice *choice, int64_t first, int64_t last, int64_t token) {
-    const tmac_kernel *kernel = choice->kernel;
-    int64_t rows = b->plan->layout.rows, tile_rows = b->plan->tile_rows, step = kernel->rows / tile_rows;
-    int64_t passes = (least(last, rows / tile_rows) - first) / step;
-    int64_t count = kernel->is_direct ? b->tokens : kernel->tokens;
-    float *y = b->y + token * b->y_stride;
-    if (passes) run(b, choice, first, passes, token, y + first * tile_rows, b->y_stride);
-    for (int64_t tile = first + passes * step; tile < last; tile++) {
-        float whole[TMAC_BATCH_TOKENS][TMAC_MAX_TILE_ROWS];
-        if (step == 1) run(b, choice, tile, 1, token, whole[0], TMAC_MAX_TILE_ROWS);
-        for (int64_t i = 0; i < count; i++) {
-            if (step > 1) run(b, &b->plan->edge, tile, 1, token + i, whole[i], 0);
-            memcpy(y + i * b->y_stride + tile * tile_rows, whole[i],
-                   least(tile_rows, rows - tile * tile_rows) * sizeof(float));
-        }
+    size_t most = 0;
+    for (int phase = 0; phase < TMAC_PHASES; phase++) {
+        const tmac_preparation *p = plan->choices[0][phase].kernel->preparation;
+        size_t bytes = tmac_padded_tokens(p, least(tokens, TMAC_BATCH_TOKENS)) * tmac_token_stride(p, plan->groups);
+        most = bytes > most ? bytes : most;
     }
-    return count;
+    return TMAC_ALIGNMENT + sizeof(workspace) + most;
 }
 
-static tmac_choice *choose(tmac_choice *choices, int64_t tokens) {
-    const tmac_kernel *prefill = choices[TMAC_PREFILL].kernel;
-    bool is_enough = tokens > 1 && tokens >= (prefill->is_direct ? MIN_DIRECT_TOKENS : prefill->tokens);
-    return &choices[is_enough ? TMAC_PREFILL : TMAC_DECODE];
+static int64_t tokens_at_once(const batch *b, const tmac_kernel *kernel) {
+    return kernel->takes_batch ? b->tokens : kernel->tokens;
 }
 
-static void claim_tiles(const batch *b, tmac_choice *choices, atomic_int *next_tile, int threads) {
+static float *results_of(const batch *b, int64_t token) {
+    return b->y.data + (b->y.list ? b->y.list[token] : token) * b->y.stride;
+}
+
+static void call(const batch *b, tmac_choice choice, int64_t tile, int64_t passes, int64_t token, float *y,
+                 int64_t y_stride) {
     const tmac_plan *plan = b->plan;
-    int step = choose(choices, b->tokens)->kernel->rows / plan->tile_rows;
+    choice.kernel->run(b->weights + tile * plan->tile_bytes, b->inputs + token * b->token_stride, y, passes, plan->groups,
+                       plan->format->group_cols, b->tokens, plan->tile_bytes, b->token_stride, y_stride,
+                       choice.prefetch_bytes);
+}
+
+/* For results that a kernel cannot write in place: a tile that passes the last row, or tokens that lie scattered. */
+static void call_and_copy(const batch *b, tmac_choice choice, int64_t tile, int64_t passes, int64_t token) {
+    float results[TMAC_BATCH_TOKENS * PREFILL_ROWS];
+    int64_t rows = passes * choice.kernel->rows, first_row = tile * b->plan->format->tile_rows;
+    call(b, choice, tile, passes, token, results, rows);
+    for (int64_t i = 0; i < tokens_at_once(b, choice.kernel); i++)
+        memcpy(results_of(b, token + i) + first_row, results + i * rows,
+               least(rows, b->plan->tensor.rows - first_row) * sizeof(float));
+}
+
+/* Tiles [first, last), for as many tokens as the kernel takes at once. */
+static void multiply_tiles(const batch *b, tmac_choice choice, int64_t first, int64_t last, int64_t token) {
+    int64_t tile_rows = b->plan->format->tile_rows, pass_tiles = choice.kernel->rows / tile_rows;
+    int64_t passes = (least(last, b->plan->tensor.rows / tile_rows) - first) / pass_tiles;
+    int64_t tokens = tokens_at_once(b, choice.kernel);
+    if (passes && b->y.list && tokens > 1) call_and_copy(b, choice, first, passes, token);
+    else if (passes) call(b, choice, first, passes, token, results_of(b, token) + first * tile_rows, b->y.stride);
+    choice.kernel = choice.kernel->edge;
+    for (int64_t tile = first + passes * pass_tiles; tile < last; tile++)
+        for (int64_t done = 0; done < tokens; done += tokens_at_once(b, choice.kernel))
+            call_and_copy(b, choice, tile, 1, token + done);
+}
+
+static void claim_tiles(const batch *b, atomic_int *next_tile, int threads) {
+    const tmac_plan *plan = b->plan;
+    int pass_tiles = b->choices[phase_of(b->choices, b->tokens)].kernel->rows / plan->format->tile_rows;
     for (;;) {
         /* Claims shrink as the work runs out, so the last one of a slow core is small. */
         int64_t left = plan->tiles - atomic_load_explicit(next_tile, memory_order_relaxed);
         int64_t size = threads == 1 ? left : left / (CLAIMS_PER_THREAD * threads);
-        if (b->tokens > 1) size = least(size, PREFILL_ROWS / plan->tile_rows);
-        size = size < step ? step : size / step * step;
+        if (b->tokens > 1) size = least(size, PREFILL_ROWS / plan->format->tile_rows);
+        size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
         int64_t first = atomic_fetch_add_explicit(next_tile, (int) size, memory_order_relaxed);
         if (first >= plan->tiles) return;
         for (int64_t token = 0; token < b->tokens;) {
-            tmac_choice *choice = choose(choices, b->tokens - token);
-            if (!__atomic_load_n(&choice->used, __ATOMIC_RELAXED)) __atomic_store_n(&choice->used, 1, __ATOMIC_RELAXED);
-            token += run_tiles(b, choice, first, least(first + size, plan->tiles), token);
+            tmac_choice *choice = &b->choices[phase_of(b->choices, b->tokens - token)];
+            if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED)) __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
+            tmac_choice own = {.kernel = choice->kernel, .prefetch_bytes = choice->prefetch_bytes};
+            multiply_tiles(b, own, first, least(first + size, plan->tiles), token);
+            token += tokens_at_once(b, own.kernel);
         }
     }
 }
 
-bool tmac_multiply(tmac_plan *plan, const uint8_t *packed, const float *x, int64_t x_stride, float *y,
-                   int64_t y_stride, int64_t tokens, void *workspace, const tmac_thread *thread) {
-    atomic_int *next_tile = (atomic_int *) (((uintptr_t) workspace + TMAC_ALIGNMENT - 1) & -(uintptr_t) TMAC_ALIGNMENT);
-    uint8_t *shared = (uint8_t *) next_tile + TMAC_ALIGNMENT;
-    bool ok = true;
-    for (int64_t first = 0; first < tokens; first += TMAC_BATCH_TOKENS, x += TMAC_BATCH_TOKENS * x_stride) {
-        batch b = {plan, packed, shared, y + first * y_stride, y_stride, least(TMAC_BATCH_TOKENS, tokens - first)};
-        tmac_choice *choices = plan->choices[tmac_current_core_type()];
-        if (first && thread->count > 1) thread->barrier(thread->context);
-        if (thread->index == 0) atomic_store_explicit(next_tile, 0, memory_order_relaxed);
-        if (b.tokens > 1)
-            ok &= tmac_prepare_batch(plan, choose(choices, b.tokens)->kernel, packed, x, x_stride, b.tokens, shared,
-                                     thread);
-        if (thread->count > 1) thread->barrier(thread->context);
-        if (b.tokens == 1) ok &= (b.inputs = tmac_prepare_token(plan, packed, x)) != NULL;
-        if (ok) claim_tiles(&b, choices, next_tile, thread->count);
+/* The meeting also ends the preparation of a batch. */
+static void begin_product(workspace *shared, const tmac_thread *thread) {
+    if (thread->index == 0) atomic_store_explicit(&shared->next_tile, 0, memory_order_relaxed);
+    meet(thread);
+}
+
+static void take_part(tmac_plan *plan, const void *weights, const uint8_t *inputs, int64_t tokens, tmac_output y,
+                      workspace *shared, const tmac_thread *thread) {
+    tmac_choice *choices = plan->choices[tmac_core_type(&plan->runtime->cores, tmac_os_current_cpu())];
+    int64_t token_stride = tmac_token_stride(preparation_for(plan, tokens), plan->groups);
+    claim_tiles(&(batch){plan, choices, weights, inputs, tokens, token_stride, y}, &shared->next_tile, thread->count);
+}
+
+tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *memory,
+                         const tmac_thread *thread, tmac_error *error) {
+    if (tokens < 1 || tokens > TMAC_BATCH_TOKENS)
+        return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Prepare 1 to TMAC_BATCH_TOKENS at a time",
+                         "%lld tokens are no batch", (long long) tokens);
+    if (!thread) thread = &alone;
+    workspace *shared = aligned(memory);
+    const tmac_preparation *preparation = preparation_for(plan, tokens);
+    if (thread->index == 0) {
+        shared->preparation = preparation, shared->mapped_for = plan->tensor.inputs ? weights : NULL;
+        shared->cols = plan->tensor.cols, shared->tokens = (int32_t) tokens;
     }
-    return ok;
+    bool ok = tmac_prepare_batch(plan, preparation, weights, x, tokens, shared->inputs, thread);
+    return ok ? TMAC_OK : tmac_out_of_memory(error);
+}
+
+tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, void *memory,
+                                   const tmac_thread *thread, tmac_error *error) {
+    if (!thread) thread = &alone;
+    workspace *shared = aligned(memory);
+    begin_product(shared, thread);
+    if (shared->preparation != preparation_for(plan, shared->tokens) || shared->cols != plan->tensor.cols ||
+        shared->mapped_for != (plan->tensor.inputs ? weights : NULL))
+        return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Call tmac_prepare with this plan and these weights",
+                         "the activations were prepared for other kernels");
+    take_part(plan, weights, shared->inputs, shared->tokens, y, shared, thread);
+    return TMAC_OK;
+}
+
+static tmac_status multiply_token(tmac_plan *plan, const void *weights, const float *x, tmac_output y, workspace *shared,
+                                  const tmac_thread *thread, tmac_error *error) {
+    if (thread->index == 0) shared->preparation = NULL;
+    begin_product(shared, thread);
+    const uint8_t *inputs = tmac_prepare_kept(plan, preparation_for(plan, 1), weights, x);
+    if (!inputs) return tmac_out_of_memory(error);
+    take_part(plan, weights, inputs, 1, y, shared, thread);
+    return TMAC_OK;
+}
+
+tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
+                          void *memory, const tmac_thread *thread, tmac_error *error) {
+    if (!thread) thread = &alone;
+    tmac_status status = TMAC_OK;
+    /* A thread that has failed still comes to every meeting. */
+    for (int64_t done = 0; done < tokens; done += TMAC_BATCH_TOKENS) {
+        int64_t count = least(TMAC_BATCH_TOKENS, tokens - done);
+        tmac_input from = x;
+        tmac_output to = y;
+        if (x.list) from.list += done;
+        else from.data += done * x.stride;
+        if (y.list) to.list += done;
+        else to.data += done * y.stride;
+        if (done) meet(thread);
+        tmac_status prepared = count > 1 ? tmac_prepare(plan, weights, from, count, memory, thread, error) : TMAC_OK;
+        tmac_status multiplied = count > 1
+            ? tmac_multiply_prepared(plan, weights, to, memory, thread, error)
+            : multiply_token(plan, weights, tmac_token_of(from, 0), to, aligned(memory), thread, error);
+        if (prepared || multiplied) status = prepared ? prepared : multiplied;
+    }
+    return status;
 }

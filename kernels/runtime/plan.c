@@ -1,149 +1,191 @@
 #include "plan.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "families/layouts.h"
+#include "status.h"
 #include "verify.h"
 
-#define MAX_PREFETCH_BYTES 65536
+#define VERIFIED_COLS 256
+#define BUILD_IT "Build it in with `tmac build --kcfg FILE`, or unset TMAC_KCFG_FILE"
 
 static const char *const phase_names[TMAC_PHASES] = {"decode", "prefill"};
 
-/* tmac_py/codegen/schedule.py derives the same. */
-static tmac_format format_of(const tmac_layout *l) {
-    int32_t cols = tmac_layout_group_cols(l);
-    if (cols == l->cols && cols % 64 == 0) return (tmac_format){l->bits, 64, 0};
-    return (tmac_format){l->bits, cols % 128 == 0 ? 128 : cols % 64 == 0 ? 64 : 32, 1 + l->zeros};
+/* The tensor's name in a kcfg's tuning sections and in reports, such as "m4096_k4096_b2_g128_z1". */
+static const char *shape_name(const tmac_tensor *t, char name[64]) {
+    snprintf(name, 64, "m%d_k%d_b%d_g%d_z%d", t->rows, t->cols, t->bits, t->group_size, t->zeros);
+    return name;
 }
 
-static bool has_format(const tmac_plan *plan, const tmac_format *format) {
-    return !memcmp(&plan->format, format, sizeof *format);
+static bool can_hold(const tmac_weight_format *format, const tmac_tensor *t) {
+    if (format->bits != t->bits || tmac_group_cols(t) % format->group_cols || !tmac_tile_writer(format)) return false;
+    if (format->factors == TMAC_FACTORS_NONE) return tmac_group_cols(t) == t->cols;
+    return (format->factors == TMAC_FACTORS_ZEROS) == t->zeros;
 }
 
-void tmac_plan_shape(tmac_plan *plan, const tmac_layout *l, const tmac_kernel_set *set) {
-    *plan = (tmac_plan){.layout = *l, .set = set, .tile_rows = 2 * set->lanes};
-    plan->tiles = (l->rows + plan->tile_rows - 1) / plan->tile_rows;
-    plan->format = format_of(l);
-    plan->groups = l->cols / plan->format.group_cols;
-    size_t float_bytes = plan->format.floats ? (size_t) plan->groups * 2 * plan->format.floats + 4 : 8;
-    plan->tile_bytes = plan->tile_rows * ((size_t) l->cols * l->bits / 8 + float_bytes);
-    tmac_plan_set_table_bits(plan, 8);
+static tmac_status choose_format(tmac_plan *plan, tmac_error *error) {
+    const tmac_tensor *t = &plan->tensor;
+    for (plan->format = plan->runtime->set->formats; plan->format->layout; plan->format++)
+        if (can_hold(plan->format, t)) return TMAC_OK;
+    if (tmac_group_cols(t) % 32)
+        return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Quantize the model with a group size of 32, 64 or 128",
+                         "missing kernel: groups of %d columns are not a multiple of 32", tmac_group_cols(t));
+    return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Use the programs of `tmac build`, which have every format",
+                     "missing kernel: this build is for other weights than %d bits in groups of %d", t->bits,
+                     tmac_group_cols(t));
 }
 
-void tmac_plan_set_table_bits(tmac_plan *plan, int32_t bits) {
-    plan->table_bits = bits;
-    /* The tables. A direct kernel's activations take less. */
-    size_t table_bytes = bits / 2 * (size_t) plan->layout.cols + (3 * (size_t) plan->groups + 2) * sizeof(float);
-    /* An odd number of cache lines, so that the tokens of a tile fall into different cache sets. */
-    plan->token_bytes = ((table_bytes + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT | 1) * TMAC_ALIGNMENT;
+tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor) {
+    tmac_plan resized = *plan;
+    resized.tensor = *tensor;
+    resized.tiles = (tensor->rows + plan->format->tile_rows - 1) / plan->format->tile_rows;
+    resized.groups = tensor->cols / plan->format->group_cols;
+    resized.tile_bytes = tmac_size_of(plan->format->tile, resized.groups);
+    return resized;
 }
 
-bool tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *choice, tmac_error *error) {
-    const tmac_layout *l = &plan->layout;
-    for (int i = 0; i < plan->set->count; i++) {
-        const tmac_kernel *kernel = &plan->set->kernels[i];
+static bool suits(const tmac_plan *plan, const tmac_kernel *kernel) {
+    return kernel->format == plan->format && kernel->preparation->table_bits == plan->runtime->table_bits;
+}
+
+static tmac_status missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error) {
+    return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, BUILD_IT, "missing kernel: this %s build has no schedule %s for "
+                     "%d-bit weights and %d-bit tables", plan->runtime->set->isa, schedule, plan->tensor.bits,
+                     plan->runtime->table_bits);
+}
+
+tmac_status tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *choice, tmac_error *error) {
+    const tmac_kernel_set *set = plan->runtime->set;
+    for (const tmac_kernel *kernel = set->kernels; kernel->run; kernel++) {
         size_t length = strlen(kernel->schedule);
-        if (!has_format(plan, &kernel->format) || kernel->table_bits != plan->table_bits ||
-            strncmp(schedule, kernel->schedule, length) || strncmp(schedule + length, ".p", 2))
+        if (!suits(plan, kernel) || strncmp(schedule, kernel->schedule, length) || strncmp(schedule + length, ".p", 2))
             continue;
-        char *end;
         const char *digits = schedule + length + 2;
-        long prefetch_bytes = strtol(digits, &end, 10);
-        if (end == digits || *end || prefetch_bytes < 0 || prefetch_bytes > MAX_PREFETCH_BYTES) break;
-        *choice = (tmac_choice){.kernel = kernel, .prefetch_bytes = (int32_t) prefetch_bytes};
-        return true;
+        if (!*digits || strlen(digits) > 5 || digits[strspn(digits, "0123456789")]) break;
+        *choice = (tmac_choice){.kernel = kernel, .prefetch_bytes = atoi(digits)};
+        if (choice->prefetch_bytes <= set->max_prefetch_bytes) return TMAC_OK;
     }
-    return tmac_fail(error, "missing kernel: this %s build has no schedule %s for %d-bit weights%s. Build it in with "
-                            "`tmac build --kcfg FILE`, or unset TMAC_KCFG_FILE", plan->set->isa, schedule, l->bits,
-                     plan->table_bits == 16 ? " and 16-bit tables" : "");
+    return missing_schedule(plan, schedule, error);
 }
+
+static bool can_decode(const tmac_kernel *kernel) { return kernel->min_tokens == 1; }
 
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
-    for (int type = 0; type < TMAC_MAX_CORE_TYPES; type++) {
-        plan->choices[type][TMAC_DECODE] = choice.kernel->tokens == 1 ? choice : plan->edge;
+    for (int type = 0; type < plan->runtime->cores.type_count; type++) {
+        if (can_decode(choice.kernel)) plan->choices[type][TMAC_DECODE] = choice;
         plan->choices[type][TMAC_PREFILL] = choice;
     }
 }
 
-static const char *tuned_schedule(const tmac_plan *plan, const tmac_kcfg *kcfg, int type, int phase) {
-    if (plan->table_bits == 16) return NULL; /* the tuner times 8-bit tables */
+static const char *tuned_schedule(const tmac_plan *plan, int type, int phase) {
+    const tmac_runtime *runtime = plan->runtime;
+    if (runtime->table_bits == 16) return NULL; /* the tuner times 8-bit tables */
     char section[96], shape[64], key[96];
-    snprintf(section, sizeof section, "tmac.core.%s", tmac_core_type_id(type));
-    tmac_layout_name(&plan->layout, shape);
-    snprintf(key, sizeof key, "%s.%s", phase_names[phase], shape);
-    const char *isa = tmac_kcfg_get(kcfg, section, "isa");
-    return isa && !strcmp(isa, plan->set->isa) ? tmac_kcfg_get(kcfg, section, key) : NULL;
+    snprintf(section, sizeof section, "tmac.core.%s", runtime->cores.ids[type]);
+    snprintf(key, sizeof key, "%s.%s", phase_names[phase], shape_name(&plan->tensor, shape));
+    const char *isa = tmac_kcfg_get(runtime->kcfg, section, "isa");
+    return isa && !strcmp(isa, runtime->set->isa) ? tmac_kcfg_get(runtime->kcfg, section, key) : NULL;
 }
 
-static const char *default_schedule(const tmac_plan *plan, int type, int phase) {
-    if (plan->table_bits == 16) return plan->set->wide[phase];
+static tmac_status choose_default(tmac_plan *plan, int type, int phase, tmac_error *error) {
     char design[sizeof "41-d05"];
-    snprintf(design, sizeof design, "%.6s", tmac_core_type_id(type));
-    for (int i = 0; i < plan->set->default_count; i++) {
-        const tmac_default *row = &plan->set->defaults[i];
-        if (has_format(plan, &row->format) && (!*row->designs || strstr(row->designs, design)))
-            return row->schedules[phase];
+    snprintf(design, sizeof design, "%.6s", plan->runtime->cores.ids[type]);
+    for (const tmac_default *row = plan->runtime->set->defaults; row->designs; row++) {
+        if (!suits(plan, row->kernels[phase]) || (*row->designs && !strstr(row->designs, design))) continue;
+        plan->choices[type][phase] = (tmac_choice){.kernel = row->kernels[phase], .prefetch_bytes = row->prefetch_bytes};
+        return TMAC_OK;
     }
-    return "default";
+    return missing_schedule(plan, "at all", error);
 }
 
-/* The two methods round differently, and a result must not depend on which core claimed its tile. */
-static bool settle_prefill_method(tmac_plan *plan, tmac_error *error) {
-    const tmac_choice *leader = NULL;
-    for (int type = 0; type < tmac_core_type_count(); type++)
-        if (plan->choices[type][TMAC_PREFILL].tuned) leader = &plan->choices[type][TMAC_PREFILL];
-    for (int type = 0; leader && type < tmac_core_type_count(); type++) {
-        tmac_choice *choice = &plan->choices[type][TMAC_PREFILL];
-        if (choice->kernel->is_direct == leader->kernel->is_direct) continue;
-        if (choice->tuned)
-            return tmac_fail(error, "the kcfg gives one shape both %s and %s, and all cores must prefill either "
-                                    "directly or by tables. Run `tmac tune` again", choice->kernel->schedule,
-                             leader->kernel->schedule);
-        *choice = (tmac_choice){.kernel = leader->kernel, .prefetch_bytes = leader->prefetch_bytes};
-    }
-    return true;
+static tmac_status choose(tmac_plan *plan, int type, int phase, tmac_error *error) {
+    const char *tuned = tuned_schedule(plan, type, phase);
+    if (!tuned) return choose_default(plan, type, phase, error);
+    tmac_choice *choice = &plan->choices[type][phase];
+    TMAC_TRY(tmac_plan_find(plan, tuned, choice, error));
+    choice->is_tuned = true;
+    if (phase == TMAC_PREFILL || can_decode(choice->kernel)) return TMAC_OK;
+    return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg's decode schedule %s takes more than one "
+                     "token", choice->kernel->schedule);
 }
 
-bool tmac_plan_init(tmac_plan *plan, const tmac_layout *layout, const tmac_kernel_set *set, const tmac_kcfg *kcfg,
-                    tmac_error *error) {
-    if (!tmac_layout_check(layout, error)) return false;
-    if (tmac_layout_group_cols(layout) % 32)
-        return tmac_fail(error, "missing kernel: groups of %d columns are not a multiple of 32. Quantize the model "
-                                "with a group size of 32, 64 or 128", tmac_layout_group_cols(layout));
-    tmac_plan_shape(plan, layout, set);
-    const char *table_bits = tmac_kcfg_get(kcfg, "tmac", "table_bits");
-    bool is_wide = table_bits && strcmp(table_bits, "8");
-    if (is_wide && strcmp(table_bits, "16"))
-        return tmac_fail(error, "the kcfg gives table_bits as %.20s. Make it 8 or 16", table_bits);
-    if (is_wide) tmac_plan_set_table_bits(plan, 16);
-    if (!tmac_plan_find(plan, is_wide ? set->wide[TMAC_DECODE] : set->edge, &plan->edge, error)) return false;
-    const tmac_kernel *verified[TMAC_PHASES] = {NULL};
-    for (int type = 0; type < tmac_core_type_count(); type++) {
-        for (int phase = 0; phase < TMAC_PHASES; phase++) {
-            const char *tuned = tuned_schedule(plan, kcfg, type, phase);
-            tmac_choice *choice = &plan->choices[type][phase];
-            if (!tmac_plan_find(plan, tuned ? tuned : default_schedule(plan, type, phase), choice, error)) return false;
-            if (phase == TMAC_DECODE && choice->kernel->tokens != 1)
-                return tmac_fail(error, "the kcfg's decode schedule %s takes more than one token. Run `tmac tune` "
-                                        "again", choice->kernel->schedule);
-            choice->tuned = tuned != NULL;
-            if (choice->kernel != verified[phase] && !tmac_verify(plan, *choice, 256, error)) return false;
-            verified[phase] = choice->kernel;
-        }
+/* The threads share one batch of prepared activations, and a result must not depend on which core claimed its tile. A
+ * tuned core decides the family, and among defaults the last type does, which by convention is the fastest. */
+static tmac_status agree_on_family(tmac_plan *plan, int phase, tmac_error *error) {
+    int types = plan->runtime->cores.type_count;
+    tmac_choice leader = plan->choices[types - 1][phase];
+    for (int type = 0; type < types; type++)
+        if (plan->choices[type][phase].is_tuned) leader = plan->choices[type][phase];
+    for (int type = 0; type < types; type++) {
+        tmac_choice *choice = &plan->choices[type][phase];
+        if (choice->kernel->preparation == leader.kernel->preparation) continue;
+        if (choice->is_tuned)
+            return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg gives one shape both %s and %s, "
+                             "and all cores must %s either directly or by tables", choice->kernel->schedule,
+                             leader.kernel->schedule, phase_names[phase]);
+        *choice = (tmac_choice){.kernel = leader.kernel, .prefetch_bytes = leader.prefetch_bytes};
     }
-    return settle_prefill_method(plan, error);
+    return TMAC_OK;
 }
 
-void tmac_plan_report(const tmac_plan *plan, FILE *stream) {
+/* Its edge kernel comes first, so that a fault is laid to the kernel that has it. */
+static tmac_status verify_once(const tmac_plan *plan, tmac_choice choice, tmac_error *error) {
+    const tmac_kernel *kernel = choice.kernel;
+    atomic_bool *is_verified = &plan->runtime->is_verified[kernel - plan->runtime->set->kernels][plan->tensor.source];
+    if (*is_verified) return TMAC_OK;
+    if (kernel->edge != kernel) TMAC_TRY(verify_once(plan, (tmac_choice){.kernel = kernel->edge}, error));
+    TMAC_TRY(tmac_verify(plan, choice, VERIFIED_COLS, error));
+    *is_verified = true;
+    return TMAC_OK;
+}
+
+tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_tensor *tensor, tmac_error *error) {
+    *plan = (tmac_plan){.runtime = runtime, .tensor = *tensor};
+    TMAC_TRY(choose_format(plan, error));
+    *plan = tmac_plan_resized(plan, tensor);
+    for (int phase = 0; phase < TMAC_PHASES; phase++) {
+        for (int type = 0; type < runtime->cores.type_count; type++) TMAC_TRY(choose(plan, type, phase, error));
+        TMAC_TRY(agree_on_family(plan, phase, error));
+    }
+    for (int phase = 0; phase < TMAC_PHASES; phase++)
+        for (int type = 0; type < runtime->cores.type_count; type++)
+            TMAC_TRY(verify_once(plan, plan->choices[type][phase], error));
+    return TMAC_OK;
+}
+
+tmac_status tmac_plan_new(tmac_runtime *runtime, const tmac_tensor *given, tmac_plan **result, tmac_error *error) {
+    tmac_tensor tensor = *given;
+    tmac_plan plan;
+    TMAC_TRY(tmac_tensor_complete(&tensor, error));
+    TMAC_TRY(tmac_plan_init(&plan, runtime, &tensor, error));
+    if (!(*result = malloc(sizeof plan))) return tmac_out_of_memory(error);
+    **result = plan;
+    return TMAC_OK;
+}
+
+void tmac_plan_free(tmac_plan *plan) { free(plan); }
+
+bool tmac_plan_is_tuned(const tmac_plan *plan) {
+    for (int type = 0; type < plan->runtime->cores.type_count; type++)
+        if (plan->choices[type][TMAC_DECODE].is_tuned) return true;
+    return false;
+}
+
+void tmac_plan_report(const tmac_plan *plan, char *text, size_t size) {
+    const tmac_runtime *runtime = plan->runtime;
     char shape[64];
-    tmac_layout_name(&plan->layout, shape);
-    for (int type = 0; type < tmac_core_type_count(); type++) {
+    if (size) *text = 0;
+    for (int type = 0; size && type < runtime->cores.type_count; type++) {
         for (int phase = 0; phase < TMAC_PHASES; phase++) {
             const tmac_choice *choice = &plan->choices[type][phase];
-            if (choice->used)
-                fprintf(stream, "tmac: core %s ran %s.%s with %s.p%d (%s)\n", tmac_core_type_id(type),
-                        phase_names[phase], shape, choice->kernel->schedule, choice->prefetch_bytes,
-                        choice->tuned ? "tuned" : plan->table_bits == 16 ? "16-bit tables" : "default");
+            if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED)) continue;
+            size_t used = strlen(text);
+            snprintf(text + used, size - used, "tmac: core %s ran %s.%s with %s.p%d (%s)\n", runtime->cores.ids[type],
+                     phase_names[phase], shape_name(&plan->tensor, shape), choice->kernel->schedule,
+                     choice->prefetch_bytes,
+                     choice->is_tuned ? "tuned" : runtime->table_bits == 16 ? "16-bit tables" : "default");
         }
     }
 }

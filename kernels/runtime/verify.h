@@ -3,11 +3,11 @@
 
 #include "plan.h"
 
-/* Uses random weights in the plan's format: a few tiles of rows, and about `max_cols` of its columns at most. */
-bool tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tmac_error *error);
+/* Uses random weights from the plan's source: a few tiles of rows, and about `max_cols` of its columns at most. */
+tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tmac_error *error);
 
-/* Fills an INT_N tensor with random codes and plausible floats. */
-void tmac_random_tensor(const tmac_layout *layout, uint8_t *int_n, uint64_t seed);
+/* The plan for a smaller tensor of the same source and format. `rows` is a multiple of TMAC_MAX_TILE_ROWS. */
+tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols);
 
-/* Fills `x` with a bell-shaped spread around zero. */
-void tmac_random_activations(float *x, size_t count, uint64_t seed);
+/* Random codes and plausible factors. */
+void tmac_random_tensor(const tmac_tensor *tensor, uint8_t *data, uint64_t seed);

@@ -7,7 +7,7 @@ import pytest
 from tests.support import tmac
 from tests.support.models import tiny_model
 from tmac_py.bench.results import Samples, make_row
-from tmac_py.specs import WeightSpec
+from tmac_py.values.specs import WeightSpec
 
 GGML_PEERS = ["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0"]
 

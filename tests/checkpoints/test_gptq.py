@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.support import shared_files
 from tests.support.weights import gptq_tensors, pack_rows, random_weight, save_checkpoint, trained_weight
 from tmac_py import TmacError, load_checkpoint
-from tmac_py.intn.layout import Layout
 from tmac_py.intn.tensor import pack_weight
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.layout import Layout
+from tmac_py.values.weights import QuantizedWeight
 
 NAME = "model.layers.0.mlp.up_proj"
 V2 = {"quant_method": "gptq", "checkpoint_format": "gptq_v2", "sym": False}

@@ -4,8 +4,9 @@ import pytest
 
 from tests.support import shared, tmac
 from tests.support.machine import BIG_LITTLE
-from tmac_py.codegen.isa import best_isa
-from tmac_py.devices.cpu import SYSFS, format_cpus, parse_cpu, parse_cpus
+from tmac_py.formats.cpuinfo import SYSFS, parse_cpu
+from tmac_py.values.cpu import format_cpus, parse_cpus
+from tmac_py.values.isa import best_isa
 
 # The clusters, fastest first, and which of the features that matter are safe on every core.
 REAL_DEVICES = {

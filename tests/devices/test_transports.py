@@ -8,11 +8,11 @@ import pytest
 
 from tests.support import tmac
 from tests.support.servers import wait_until
+from tmac_py.base.errors import Fault
 from tmac_py.devices import process
 from tmac_py.devices.base import Command
 from tmac_py.devices.process import Stop
 from tmac_py.devices.select import open_device
-from tmac_py.errors import Fault
 
 AWKWARD = [
     'it\'s "so"',

@@ -17,11 +17,11 @@ from tmac_py import QuantizedWeight
 from tmac_py.diagnosis.doctor import examine
 from tmac_py.diagnosis.pte import read_pte
 from tmac_py.diagnosis.target import Target
-from tmac_py.intn.container import PendingTensor, write_container
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.layout import Layout
+from tmac_py.formats.container import PendingTensor, write_container
+from tmac_py.formats.kcfg import Kcfg
 from tmac_py.intn.tensor import pack_weight
-from tmac_py.weights import spec_of
+from tmac_py.values.layout import Layout
+from tmac_py.values.weights import spec_of
 
 LLAMA_3 = 'genie-t2t-run -p "<|start_header_id|>user<|end_header_id|>Hi<|eot_id|>"'
 

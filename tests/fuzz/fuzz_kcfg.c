@@ -4,24 +4,25 @@
 
 int main(int argc, char **argv) {
     static unsigned char seed[4096];
-    const tmac_kernel_set sets[] = {{.lanes = 4, .quads = 2}, {.lanes = 16, .quads = 1}, {.lanes = 16, .quads = 2}};
     size_t size = read_seed(argv[1], seed, sizeof seed);
     int refused = 0, repacked = 0;
     for (int round = atoi(argv[3]); round; round--) {
         write_mutant(argv[2], seed, size, "01234568[]=:#\r\n ", 16);
-        tmac_error error;
-        tmac_layout layout = {.rows = 48, .cols = 192, .bits = 2, .inputs = below(4) ? 0 : 100};
-        tmac_kcfg *kcfg = tmac_kcfg_load(argv[2], &error);
-        bool is_usable = kcfg && tmac_kcfg_layout(kcfg, &layout, &error) && tmac_layout_group_cols(&layout) % 32 == 0;
+        tmac_tensor tensor = {.rows = 48, .cols = 192, .bits = 2, .inputs = below(4) ? 0 : 100};
+        tmac_plan plan = {.format = tmac_linked_kernels.sets[below(3)]->formats};
+        tmac_kcfg *kcfg = NULL;
+        bool is_usable = !tmac_kcfg_load(argv[2], &kcfg, NULL) && !tmac_kcfg_tiling(kcfg, &tensor, NULL) &&
+                         tmac_group_cols(&tensor) % plan.format->group_cols == 0;
         tmac_kcfg_free(kcfg);
         refused += !is_usable;
         if (!is_usable) continue;
-        tmac_plan plan;
-        tmac_plan_shape(&plan, &layout, &sets[below(3)]);
-        uint8_t *int_n = calloc(1, tmac_layout_bytes(&layout)), *packed = malloc(tmac_packed_bytes(&plan));
-        int_n[below(tmac_layout_bytes(&layout))] = 0xff;
-        repacked += tmac_repack(&plan, int_n, packed, &error);
-        free(int_n), free(packed);
+        if (!below(4)) tensor = (tmac_tensor){TMAC_SOURCE_Q2_0, 1 + below(70), 64 * (1 + below(10))};
+        if (tmac_tensor_complete(&tensor, NULL)) abort();
+        plan = tmac_plan_resized(&plan, &tensor);
+        uint8_t *data = calloc(1, tmac_tensor_bytes(&tensor)), *weights = malloc(tmac_plan_weight_bytes(&plan));
+        data[below(tmac_tensor_bytes(&tensor))] = 0xff;
+        repacked += !tmac_repack(&plan, data, weights, NULL);
+        free(data), free(weights);
     }
     printf("%d %d\n", refused, repacked);
 }

@@ -14,18 +14,22 @@ from hypothesis import strategies as st
 
 from tests.support import require
 from tmac_py import TmacError
+from tmac_py.base.resources import KERNELS
+from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.diagnosis.doctor import examine
 from tmac_py.diagnosis.target import Target
-from tmac_py.intn.container import PendingTensor
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.layout import Layout
-from tmac_py.intn.model_file import write_int_n
+from tmac_py.formats.container import PendingTensor
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import write_int_n
 from tmac_py.llama import overlay
 from tmac_py.llama.source import llama_source
-from tmac_py.native.objects import RUNTIME
+from tmac_py.native.objects import INCLUDES, RUNTIME
 from tmac_py.native.programs import helper_program
-from tmac_py.resources import KERNELS
-from tmac_py.specs import WeightSpec
+from tmac_py.native.registry import registry_source
+from tmac_py.values.isa import AVX2, AVX512, NEON
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.layout import Layout
+from tmac_py.values.specs import WeightSpec
 
 HERE = Path(__file__).parent
 LAYOUT = Layout(WeightSpec(rows=48, cols=192, bits=2, group_size=64, zeros=True), 32, 8)
@@ -35,7 +39,7 @@ DAMAGE = st.lists(st.tuples(st.integers(0, 1 << 16), st.integers(0, 255)), min_s
 
 def fuzz(folder, sources, flags, seed, rounds):
     require("gcc", "g++")
-    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-w", f"-I{RUNTIME}"]
+    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-w", *INCLUDES]
     unused = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections,--unresolved-symbols=ignore-all", "-no-pie"]
     subprocess.run(
         ["gcc", *sanitizers, *unused, *flags, *sources, "-lstdc++", "-lm", "-o", folder / "fuzz"], check=True
@@ -49,8 +53,15 @@ def fuzz(folder, sources, flags, seed, rounds):
 
 def test_the_c_kcfg_reader_and_the_repacking(tmp_path):
     (tmp_path / "seed").write_text(KCFG)
-    sources = [HERE / "fuzz_kcfg.c", *(RUNTIME / f"{name}.c" for name in ("kcfg", "layout", "plan", "repack"))]
-    fuzz(tmp_path, sources, ["-O1"], tmp_path / "seed", 10000)
+    format = KernelFormat.of(LAYOUT.spec)
+    (tmp_path / "registry.c").write_text(registry_source([kernels_for(isa, [format]) for isa in (AVX512, AVX2, NEON)]))
+    fuzz(
+        tmp_path,
+        [HERE / "fuzz_kcfg.c", tmp_path / "registry.c", *RUNTIME.rglob("*.c")],
+        ["-O1"],
+        tmp_path / "seed",
+        10000,
+    )
 
 
 def small_gguf(path):
@@ -71,10 +82,16 @@ def test_the_c_reader_of_metadata(tmp_path):
     for name in ("include/ggml.h", "src/ggml.c", "src/gguf.cpp"):
         (tmp_path / Path(name).name).write_text(patched[f"ggml/{name}"])
     (tmp_path / "ggml-version.h").write_text("#define GGML_VERSION_MAJOR 1\n")
-    sources = [HERE / "fuzz_gguf.cpp", KERNELS / "llama/file_reader.cpp", tmp_path / "ggml.c", tmp_path / "gguf.cpp"]
-    flags = [f"-I{tmp_path}", f"-I{KERNELS / 'llama'}", "-D_GNU_SOURCE", '-DGGML_VERSION=""', '-DGGML_COMMIT=""']
+    sources = [HERE / "fuzz_gguf.cpp", KERNELS / "overlay/file_reader.cpp", tmp_path / "ggml.c", tmp_path / "gguf.cpp"]
+    flags = [
+        f"-I{tmp_path}",
+        *(f"-I{KERNELS / name}" for name in ("overlay", "ggml")),
+        "-D_GNU_SOURCE=",
+        '-DGGML_VERSION=""',
+        '-DGGML_COMMIT=""',
+    ]
     flags += ["-fno-sanitize=enum"]  # ggml reads a number into an enum before it checks the range
-    fuzz(tmp_path, [*sources, RUNTIME / "layout.c", RUNTIME / "kcfg.c"], flags, tmp_path / "seed", 10000)
+    fuzz(tmp_path, [*sources, *RUNTIME.rglob("*.c")], flags, tmp_path / "seed", 10000)
 
 
 def damaged(content, damage, path):

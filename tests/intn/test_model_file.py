@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from tests.support import shared, tmac
 from tests.support.logits import as_t_mac_wrote_it, rewritten
 from tmac_py import TmacError
-from tmac_py.intn.container import PendingTensor, read_container, write_container
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.model_file import int_n_bits, open_model
+from tmac_py.formats.container import PendingTensor, read_container, write_container
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import int_n_bits, open_model
 from tmac_py.intn.tensor import unpack_layout
 
 

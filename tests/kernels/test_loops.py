@@ -9,9 +9,12 @@ from tests.support import require
 from tmac_py.codegen.compile import compile_function
 from tmac_py.codegen.cycles import modelled_cycles
 from tmac_py.codegen.defaults import default_schedule, defaults_by_designs
-from tmac_py.codegen.isa import ISAS
+from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.loops import group_trace, spill_share
-from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule
+from tmac_py.values.isa import ISAS
+from tmac_py.values.kernel import Factors, KernelFormat
+from tmac_py.values.schedule import Schedule
+from tmac_py.values.variants import Family
 
 N1, V2, A55 = "41-d0c-3", "41-d4f-0", "41-d05-2"
 MAX_SPILL_SHARE = {"aarch64": 0, "x86_64": 0.03}  # with 16 registers, a sum or two of AVX2 may live on the stack
@@ -19,26 +22,28 @@ ONE_LANE = re.compile(r"^(umov|smov|ldr[sb]*b|fmov w|mov v\d+\.[bh]\[|vpextr|vpi
 
 
 def assembly_of(isa, format, schedule):
-    kernel = Kernel.checked(isa, format, schedule)
+    kernel = checked_kernel(isa, format, schedule)
     return compile_function(isa, kernel).inspect_source("s"), kernel
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4])
 @pytest.mark.parametrize("name", ISAS)
 def test_defaults_stay_in_vectors_and_in_registers(name, bits):
-    isa, format = ISAS[name], KernelFormat(bits, 128, "zeros")
+    isa, format = ISAS[name], KernelFormat(bits, 128, Factors.ZEROS)
     for schedule in {schedule for both in defaults_by_designs(isa, format).values() for schedule in both}:
         assembly, kernel = assembly_of(isa, format, schedule)
         trace = group_trace(assembly, isa, kernel)
         assert not list(filter(ONE_LANE.match, trace)), schedule
-        if schedule.method == "tables":  # one lookup for each vector of nibbles, and no more
+        if schedule.family is Family.TABLES:  # one lookup for each vector of nibbles, and no more
             lookups = sum(Counter(line.split()[0] for line in trace)[word] for word in ("tbl", "vpshufb", "vpermb"))
             assert lookups == schedule.rows * schedule.tokens * 128 * bits // 4 // isa.vector_bytes, schedule
         assert spill_share(assembly) <= MAX_SPILL_SHARE[isa.arch], schedule
 
 
 def test_the_guard_sees_a_kernel_that_spills():
-    assembly, _ = assembly_of(ISAS["neon-dotprod"], KernelFormat(4, 128, "zeros"), Schedule.parse("dot.r32.t4.u2.p0"))
+    assembly, _ = assembly_of(
+        ISAS["neon-dotprod"], KernelFormat(4, 128, Factors.ZEROS), Schedule.parse("dot.r32.t4.u2.p0")
+    )
     assert spill_share(assembly) > 0.03
 
 
@@ -47,6 +52,6 @@ def test_the_guard_sees_a_kernel_that_spills():
 )
 def test_modelled_cycles_of_2_bit_decoding(core_id, model, limit):
     require("llvm-mca-19")
-    isa, format = ISAS["neon-dotprod"], KernelFormat(2, 128, "zeros")
+    isa, format = ISAS["neon-dotprod"], KernelFormat(2, 128, Factors.ZEROS)
     assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode", core_id))
     assert limit / 2 < modelled_cycles(assembly, isa, kernel, [model])[0] <= limit

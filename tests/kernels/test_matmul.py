@@ -8,12 +8,13 @@ import pytest
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, TmacError, matmul, reference
 from tmac_py.codegen.defaults import edge_schedule
-from tmac_py.codegen.isa import best_isa
-from tmac_py.devices.local import Host, host_isa
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.layout import Layout
-from tmac_py.native.matmul import prepared
-from tmac_py.weights import spec_of
+from tmac_py.devices.local import Host
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.native.host import host_isa
+from tmac_py.native.matmul import repacked_weight
+from tmac_py.values.isa import best_isa
+from tmac_py.values.layout import Layout
+from tmac_py.values.weights import spec_of
 
 RNG = np.random.default_rng(0)
 WEIGHT, X = random_weight(RNG, 256, 256, 2, 128), RNG.standard_normal((9, 256), np.float32)
@@ -81,7 +82,7 @@ def test_honours_a_kcfg(tmp_path, monkeypatch):
     monkeypatch.setenv("TMAC_KCFG_FILE", str(path))
     np.testing.assert_array_equal(matmul(X, WEIGHT), expected)
     for phase, schedule in chosen.items():
-        assert f"{phase}.{spec.name} with {schedule} (tuned)" in prepared(WEIGHT, None).report()
+        assert f"{phase}.{spec.name} with {schedule} (tuned)" in repacked_weight(WEIGHT, None).report()
     with pytest.raises(TmacError, match="does not exist"):
         matmul(X, WEIGHT, kcfg=tmp_path / "absent.ini")
 

@@ -1,48 +1,54 @@
 """The generated kernels against the reference, on every instruction set. The ARM ones run under emulation."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support import q2_0
+from tests.support.programs import multiply_on
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
-from tmac_py.codegen.defaults import default_kernels, edge_schedule, wide_kernels
-from tmac_py.codegen.schedule import ALL_FORMATS, Kernel, KernelFormat, Schedule
-from tmac_py.devices.base import Command
-from tmac_py.intn.layout import Layout
-from tmac_py.native.library import layout_fields
+from tmac_py.codegen.defaults import edge_schedule
+from tmac_py.codegen.families import checked_kernel
+from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.native.library import SOURCE_NUMBERS, tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
-from tmac_py.specs import WeightSpec
+from tmac_py.values.kernel import ALL_FORMATS, Factors, KernelFormat
+from tmac_py.values.layout import Layout
+from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.tuning import Tuning
+from tmac_py.values.variants import Family
 
 MAX_NMSE = 2e-4
-WIDE_FORMATS = [KernelFormat(*x) for x in ((1, 32, "scales"), (2, 64, "zeros"), (3, 64, "none"), (4, 128, "zeros"))]
+WIDE_FORMATS = [
+    KernelFormat(1, 32, Factors.SCALES),
+    KernelFormat(2, 64, Factors.ZEROS),
+    KernelFormat(3, 64, Factors.NONE),
+    KernelFormat(4, 128, Factors.ZEROS),
+]
 
 
-def multiply_int_n(target, layout, int_n, x, threads=2, schedules=(), table_bits=8):
+def multiply_tensor(target, tensor, data, x, threads=2, schedules=(), table_bits=8, format=None):
     """[schedule, token, row]"""
-    isa, device = target
-    kernels = {kernel for format in ALL_FORMATS for kernel in default_kernels(isa, format)}
-    if schedules and "default" not in schedules:
-        kernels = {Kernel.checked(isa, KernelFormat.of(layout.spec), schedule) for schedule in schedules}
-    if table_bits == 16:
-        kernels = {kernel for format in WIDE_FORMATS for kernel in wide_kernels(isa, format)}
-    with tempfile.TemporaryDirectory() as scratch:
-        kcfg = Path(scratch, "kcfg.ini")
-        kcfg.write_text(f"[tmac]\ntable_bits = {table_bits}\n")
-        source, result = Path(scratch, "in"), Path(scratch, "out")
-        source.write_bytes(int_n.tobytes() + x.astype("<f4").tobytes())
-        arguments = [kernels_program(isa, kernels), "multiply", *layout_fields(layout), len(x), threads, source, result]
-        outcome = device.run(
-            Command(list(map(str, [*arguments, *(schedules or ["default"])])), 600, {"TMAC_KCFG_FILE": str(kcfg)})
-        )
-        assert outcome.status == 0, outcome
-        return np.fromfile(result, "<f4").reshape(-1, len(x), layout.spec.rows)
+    (isa, device), tuning = target, Tuning(table_bits=table_bits)
+    kernels = kernels_for(isa, ALL_FORMATS if table_bits == 8 else WIDE_FORMATS, tuning)
+    if schedules:
+        named = [checked_kernel(isa, format, schedule) for schedule in schedules if schedule != "default"]
+        kernels = kernels_for(isa, [format]).with_kernels(named)
+    outcome, y = multiply_on(
+        device, kernels_program(kernels), tensor, data, x, schedules or ["default"], threads, tuning
+    )
+    assert outcome.status == 0, outcome
+    return y
+
+
+def multiply_int_n(target, layout, int_n, x, **options):
+    return multiply_tensor(target, tensor_fields(layout), int_n, x, format=KernelFormat.of(layout.spec), **options)
 
 
 def multiply(target, x, weight, **options):
@@ -73,8 +79,8 @@ def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, to
 @pytest.mark.parametrize("format", ALL_FORMATS, ids=str)
 def test_extreme_inputs(isa_and_device, format):
     rng = np.random.default_rng(format.bits)
-    group_size = 512 if format.floats == "none" else format.group_cols
-    weight = random_weight(rng, 256, 512, format.bits, group_size, format.floats != "scales")
+    group_size = 512 if format.factors is Factors.NONE else format.group_cols
+    weight = random_weight(rng, 256, 512, format.bits, group_size, format.factors is not Factors.SCALES)
     assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
     ordinary = rng.standard_normal(512)
     inputs = [ordinary * size for size in (0, 1e-36, 1e-20, 1e20, 1e36)]
@@ -97,11 +103,11 @@ def test_extreme_inputs(isa_and_device, format):
 @pytest.mark.parametrize("format", WIDE_FORMATS, ids=str)
 def test_16_bit_tables_resolve_what_an_outlier_hides_from_8(isa_and_device, format):
     """Columns with outliers get weights of 0, as nearly they do in trained models, so the rest must carry the sum."""
-    rng, group_size = np.random.default_rng(format.bits), 512 if format.floats == "none" else format.group_cols
+    rng, group_size = np.random.default_rng(format.bits), 512 if format.factors is Factors.NONE else format.group_cols
     codes = rng.integers(0, 2**format.bits, (100, 512))
     codes[:, ::32] = 2 ** (format.bits - 1)
     zero_points = np.full((100, 512 // group_size), 2 ** (format.bits - 1))
-    zero_points[0, 0] -= format.floats == "zeros"
+    zero_points[0, 0] -= format.factors is Factors.ZEROS
     weight = QuantizedWeight(codes, 2.0 ** rng.integers(-3, 3, zero_points.shape), zero_points, format.bits)
     assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
     x = rng.standard_normal((7, 512)) * np.where(np.arange(512) % 32, 1, 50)
@@ -129,20 +135,20 @@ def schedules_of_every_kind(isa):
     return [
         replace(edge_schedule(isa), variant=variant, rows=tiles * isa.tile_rows, tokens=tokens, unroll=unroll)
         for index, variant in enumerate(isa.variants)
-        if not variant.startswith("direct")
+        if variant.family is Family.TABLES
         for tiles, tokens, unroll in knobs[index % 3 :: 3 if len(isa.variants) > 2 else 1]
     ]
 
 
 def direct_schedules(isa):
-    variants = [variant for variant in isa.variants if variant.startswith("direct")]
+    variants = [variant for variant in isa.variants if variant.family is Family.DOTS]
     return [
         Schedule(variant=x, rows=isa.tile_rows, tokens=t, unroll=1, prefetch=64) for x in variants for t in (2, 4, 8)
     ]
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4])
-def test_every_schedule_of_a_method_gives_the_same_bits_and_none_overflows(isa_and_device, bits):
+def test_every_schedule_of_a_family_gives_the_same_bits_and_none_overflows(isa_and_device, bits):
     """Constant inputs put 127 in every table, and rows of the highest and the lowest code look up nothing else."""
     rng, cols = np.random.default_rng(bits), 4096
     codes = rng.integers(0, 2**bits, (168, cols))
@@ -181,3 +187,18 @@ def test_any_tiling_of_the_file_and_a_single_scale(isa_and_device, bits, bm, kfa
     x = rng.standard_normal((5, 192))
     (y,) = multiply_int_n(isa_and_device, layout, intn.pack(weight.codes, scales, None, bits, bm, kfactor), x)
     assert reference.nmse(y, reference.dequantized_matmul(x, weight)) <= MAX_NMSE
+
+
+@pytest.mark.parametrize(("rows", "cols"), [(1, 64), (37, 128), (131, 576), (64, 1088)])
+@pytest.mark.parametrize("tokens", [1, 9])
+def test_q2_0_as_it_lies_in_a_file(isa_and_device, rows, cols, tokens):
+    rng = np.random.default_rng(rows)
+    codes, d = (
+        rng.integers(0, 4, (rows, cols)),
+        rng.uniform(0.5, 1, (rows, cols // 64)) * rng.choice([-1, 0, 1, 1], (rows, cols // 64)),
+    )
+    sizes = 2.0 ** rng.integers(-14, 15, (rows, 1))
+    d[:, 0], tensor = 1, (SOURCE_NUMBERS["Q2_0"], rows, cols, *[0] * 6)
+    inputs = rng.standard_normal((-(-16 // (rows * tokens)), tokens, cols), np.float32)
+    y = [multiply_tensor(isa_and_device, tensor, q2_0.encode(codes, d * sizes), x)[0] for x in inputs]
+    assert reference.nmse(y / sizes.T, inputs @ q2_0.decode(codes, d * sizes).T / sizes.T) <= MAX_NMSE

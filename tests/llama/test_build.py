@@ -10,7 +10,8 @@ import pytest
 
 from tests.support import ROOT, tmac, tmac_error
 from tests.support.servers import wait_until
-from tmac_py import TmacError, cache
+from tmac_py import TmacError
+from tmac_py.base.digests import digest_stats
 from tmac_py.llama import overlay
 from tmac_py.llama.source import llama_source, unpack
 
@@ -37,13 +38,13 @@ def test_a_checkout_that_the_overlay_does_not_fit(tmp_path):
 
 
 def test_laying_out_again_touches_nothing_and_never_the_source(tmp_path):
-    source_before = cache.digest_stats(overlay.source_files(llama_source()))
+    source_before = digest_stats(overlay.source_files(llama_source()))
     overlay.lay_out(llama_source(), tmp_path)
-    before = cache.digest_stats(tmp_path.rglob("*"))
+    before = digest_stats(tmp_path.rglob("*"))
     (tmp_path / "llama.cpp/src/models/stale.cpp").touch()
     overlay.lay_out(llama_source(), tmp_path)
-    assert cache.digest_stats(tmp_path.rglob("*")) == before
-    assert cache.digest_stats(overlay.source_files(llama_source())) == source_before
+    assert digest_stats(tmp_path.rglob("*")) == before
+    assert digest_stats(overlay.source_files(llama_source())) == source_before
 
 
 def test_an_archive_with_another_hash_is_not_unpacked(tmp_path):
@@ -54,7 +55,7 @@ def test_an_archive_with_another_hash_is_not_unpacked(tmp_path):
 
 MAKER = """
 import sys
-from tmac_py import cache
+from tmac_py.base import cache
 def make(folder):
     (folder / sys.argv[1]).touch()
     sys.stdin.readline()

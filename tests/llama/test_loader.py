@@ -13,19 +13,21 @@ from tests.support import require, tmac, tmac_error
 from tests.support.logits import as_t_mac_wrote_it, mean_kl, predictions, rewritten
 from tests.support.machine import BIG, LITTLE
 from tests.support.models import ENGLISH
-from tmac_py.codegen.isa import AVX2, NEON_DOTPROD
-from tmac_py.devices.local import Host, host_isa
-from tmac_py.files import sha256
-from tmac_py.intn.container import PendingTensor, write_container
-from tmac_py.intn.dequantized import write_dequantized
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.model_file import describing, open_model
-from tmac_py.intn.tuned import tuned_kernels
-from tmac_py.llama.build import build_llama
+from tests.support.programs import llama_programs
+from tmac_py.base.files import sha256
+from tmac_py.devices.local import Host
+from tmac_py.formats.container import PendingTensor, write_container
+from tmac_py.formats.dequantized import write_dequantized
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import kcfg_of
+from tmac_py.formats.model_file import describing, open_model
+from tmac_py.native.host import host_isa
+from tmac_py.values.isa import AVX2, NEON_DOTPROD
+from tmac_py.values.tuning import Tuning
 
 
 def refusal(model, kcfg="", launcher=(), isa=None):
-    command = [*launcher, build_llama(isa or host_isa()) / "llama-cli", "-m", model, "-p", "a", "-n", "4", "-st"]
+    command = [*launcher, llama_programs(isa) / "llama-cli", "-m", model, "-p", "a", "-n", "4", "-st"]
     environment = {**os.environ, "TMAC_KCFG_FILE": str(kcfg)}
     result = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert result.returncode == 1 and "Generation:" not in result.stdout, result
@@ -87,16 +89,16 @@ def test_cores_that_would_prefill_by_different_methods_are_refused(phone, tiny, 
 
 
 def test_16_bit_tables(tiny, tmp_path):
-    path, kcfg = tmp_path / "kcfg.ini", Kcfg.read(tiny.with_suffix(".kcfg.ini")).with_table_bits(16)
-    kcfg.write(path)
+    path, wide_tables = tmp_path / "kcfg.ini", Tuning(table_bits=16)
+    kcfg_of(wide_tables).write(path)
     assert "and 16-bit tables. Build it in" in refusal(tiny, path)
     assert "14 with 16-bit tables" in tmac("run", tiny, "--raw", "-p", "a", "-n", 2, "--table-bits", 16).stderr
     write_dequantized(open_model(tiny), tmp_path / "float.gguf")
-    program = build_llama(host_isa(), tuned_kernels(kcfg, host_isa())) / "llama-perplexity"
+    program = llama_programs(host_isa(), wide_tables) / "llama-perplexity"
     expected, narrow = (predictions(Host(), model, ENGLISH)[1] for model in (tmp_path / "float.gguf", tiny))
     wide = predictions(Host(), tiny, ENGLISH, environment={"TMAC_KCFG_FILE": str(path)}, program=program)[1]
     assert np.square(wide - expected).mean() < np.square(narrow - expected).mean() / 10
-    kcfg.with_table_bits(12).write(path)
+    path.write_text("[tmac]\ntable_bits = 12")
     assert "Make it 8 or 16" in refusal(tiny, path) and "Make it 8 or 16" in tmac_error("inspect", path)
 
 

@@ -9,10 +9,10 @@ from tests.support import require, shared, tmac
 from tests.support.logits import mean_kl, predictions, rewritten
 from tests.support.models import ENGLISH
 from tmac_py.devices.local import Host
-from tmac_py.intn.dequantized import write_dequantized
-from tmac_py.intn.model_file import open_model
+from tmac_py.formats.dequantized import write_dequantized
+from tmac_py.formats.model_file import open_model
+from tmac_py.model.resolve import runnable_model
 from tmac_py.packing.options import PackOptions
-from tmac_py.packing.resolve import packed_model
 
 MAX_KL = 0.01
 
@@ -20,7 +20,9 @@ MAX_KL = 0.01
 @pytest.mark.parametrize("bits", [2, 4])
 def test_logits_agree_and_wrong_tiling_shows(request, hub_model, tmp_path, bits):
     path = (
-        request.getfixturevalue("real_2_bit") if bits == 2 else packed_model(hub_model, None, PackOptions(bits=4)).path
+        request.getfixturevalue("real_2_bit")
+        if bits == 2
+        else runnable_model(hub_model, None, PackOptions(bits=4)).path
     )
     # At 2 bits the divergence differs fourfold between windows, so its mean needs more of them.
     text, windows = (shared("data/wikitext-2/test.txt").read_text()[:40000], 8) if bits == 2 else (ENGLISH, 2)

@@ -8,7 +8,7 @@ from tests.support.logits import mean_kl, predictions
 from tests.support.models import ENGLISH, MODELS, tiny_bitnet, tiny_model
 from tmac_py import TmacError, from_pretrained
 from tmac_py.devices.local import Host
-from tmac_py.intn.model_file import open_model
+from tmac_py.formats.model_file import open_model
 
 NOT_FOR_T_MAC = ("mistral", "desc_act", "mixed widths", "BitNet, Microsoft, latent", "BitNet, Microsoft, packed")
 

@@ -17,8 +17,8 @@ from tests.support.servers import wait_until
 from tests.support.weights import save_checkpoint
 from tmac_py import load_checkpoint
 from tmac_py.devices.local import Host
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.model_file import open_model
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import open_model
 from tmac_py.intn.tensor import unpack_layout
 
 

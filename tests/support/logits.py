@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.support.programs import llama_programs
 from tmac_py.devices.base import Command
-from tmac_py.intn.container import write_container
-from tmac_py.intn.model_file import describing, open_model
-from tmac_py.llama.build import build_llama
+from tmac_py.formats.container import write_container
+from tmac_py.formats.model_file import describing, open_model
 
 
 def predictions(device, model, text, window=128, windows=2, isa=None, environment=None, flags=(), program=None):
     """Tokens [window, position], log-probabilities of each window's second half [window, position, token], the log."""
-    program = program or build_llama(isa or device.description.isa) / "llama-perplexity"
+    program = program or llama_programs(isa or device.description.isa) / "llama-perplexity"
     with tempfile.TemporaryDirectory() as scratch:
         source, saved = Path(scratch, "text"), Path(scratch, "saved")
         source.write_text(text)

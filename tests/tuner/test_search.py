@@ -6,28 +6,30 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import compile_c
 from tests.support.machine import BIG
+from tests.support.programs import planted_program
 from tmac_py import TmacError
-from tmac_py.codegen.defaults import default_kernels, edge_schedule
-from tmac_py.codegen.schedule import Kernel, KernelFormat, Schedule
-from tmac_py.devices.local import Host, host_isa
+from tmac_py.codegen.defaults import edge_schedule
+from tmac_py.codegen.families import checked_kernel, search_space
+from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.devices.local import Host
 from tmac_py.devices.select import open_device
-from tmac_py.native import objects, toolchain
-from tmac_py.native.programs import kernels_program, link_kernels_program
-from tmac_py.specs import WeightSpec
+from tmac_py.native.host import host_isa
+from tmac_py.native.programs import kernels_program
+from tmac_py.timing.harness import Effort, Trial
 from tmac_py.tuner import timer
 from tmac_py.tuner.log import open_log
 from tmac_py.tuner.search import search
-from tmac_py.tuner.space import code_variants
-from tmac_py.tuner.timer import Batch, Effort, Timer, Trial
+from tmac_py.tuner.timer import Batch, Timer
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import WeightSpec
 
 SPEC = WeightSpec(rows=256, cols=1024, bits=2, group_size=128, zeros=True)
 FORMAT = KernelFormat.of(SPEC)
-ARGUMENTS = "const char *w, const char *t, float *y, long p, long g, long c, long n, long ws, long ts, long ys, long d"
 PLANTED = {
     "does nothing": ("", "wrong"),
-    "spoils one row": ("RIGHT(w, t, y, p, g, c, n, ws, ts, ys, d); y[1] += 1;", "wrong"),
+    "spoils one row": ("RIGHT; y[1] += 1;", "wrong"),
     "crashes": ("*(volatile char *) 8 = 1;", "crashed"),
 }
 
@@ -35,19 +37,11 @@ PLANTED = {
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_wrong_candidate_never_wins(tmp_path, fault):
     isa, (body, verdict) = host_isa(), PLANTED[fault]
-    default, others = edge_schedule(isa), code_variants(isa, FORMAT, "decode")
-    planted = next(
-        x
-        for x in others
-        if x.rows == default.rows and Kernel.checked(isa, FORMAT, x) not in default_kernels(isa, FORMAT)
-    )
-    right, wrong = (Kernel.checked(isa, FORMAT, schedule).symbol for schedule in (default, planted))
-    source = tmp_path / "planted.c"
-    source.write_text(f"void {right}({ARGUMENTS});\nvoid {wrong}({ARGUMENTS}) {{ {body.replace('RIGHT', right)} }}")
-    linked = objects.kernel_objects(isa, objects.with_defaults(isa, [Kernel.checked(isa, FORMAT, planted)]), tmp_path)
-    linked = [path for path in linked if path.parent.name != wrong]
-    linked.append(compile_c(source, tmp_path / "planted.o", toolchain.static_target(isa.arch), "-c"))
-    clock = Timer(Host(), str(link_kernels_program(isa, linked, tmp_path)), deadline=0)
+    default, kernels = edge_schedule(isa), kernels_for(isa, [FORMAT])
+    space = search_space(isa, FORMAT, "decode")
+    planted = next(x for x in space if x.rows == default.rows and checked_kernel(isa, FORMAT, x) not in kernels.kernels)
+    wrong = checked_kernel(isa, FORMAT, planted)
+    clock = Timer(Host(), str(planted_program(tmp_path, kernels.with_kernels([wrong]), wrong, body)), deadline=0)
     cpu = Host().description.cpu.cpus[0]
     result = search(lambda _, *rest: clock.measure(*rest), SPEC, "decode", cpu, [default, planted], 0)
     assert result.rejected == {str(planted): verdict} and result.schedule.code_name == default.code_name
@@ -61,7 +55,7 @@ def simulated(cost, rng, step, spec, tokens, candidates, effort):
 
 
 def test_finds_a_real_gain_and_is_not_fooled_by_noise():
-    space = code_variants(host_isa(), FORMAT, "decode")
+    space = search_space(host_isa(), FORMAT, "decode")
 
     def winner(cost, seed):
         return search(partial(simulated, cost, random.Random(seed)), SPEC, "decode", 0, space, 1).schedule
@@ -73,12 +67,32 @@ def test_finds_a_real_gain_and_is_not_fooled_by_noise():
     assert sum(winner(lambda _: 1e6, seed) != space[0] for seed in range(50)) <= 1
 
 
+@pytest.mark.parametrize("step", ["screen", "refine"])
+@pytest.mark.parametrize("index", [0, 5], ids=["the default", "the fastest"])
+def test_a_schedule_that_crashed_once_never_wins(step, index):
+    space = search_space(host_isa(), FORMAT, "decode")
+    flaky = f"{space[index]}@0"
+
+    def measure(own_step, *rest):
+        batch = simulated(
+            lambda x: 5e5 if x.code_name == space[index].code_name else 1e6, random.Random(0), own_step, *rest
+        )
+        return Batch(batch.trials | ({flaky: Trial("crashed")} if own_step == step else {}))
+
+    if index == 0:
+        with pytest.raises(TmacError, match=r"The default schedule .* is crashed"):
+            search(measure, SPEC, "decode", 0, space, 1)
+    else:
+        result = search(measure, SPEC, "decode", 0, space, 1)
+        assert result.rejected == {str(space[index]): "crashed"} and result.schedule.code_name != space[index].code_name
+
+
 def test_waits_out_throttling(phone, monkeypatch):
     cap, waits = "/sys/devices/system/cpu/cpu3/cpufreq/scaling_max_freq", []
     phone.machine.write(cap, "2400000")
     device = open_device("android")
     isa = device.description.isa
-    (program,) = device.push([kernels_program(isa, default_kernels(isa, FORMAT))])
+    (program,) = device.push([kernels_program(kernels_for(isa, [FORMAT]))])
     clock = Timer(device, program, deadline=float("inf"))
     monkeypatch.setattr(timer, "COOLING_SECONDS", 0.001)
     monkeypatch.setattr(timer, "note", lambda text: (waits.append(text), phone.machine.write(cap, next(caps))))

@@ -8,21 +8,26 @@ import numpy as np
 import pytest
 
 from tests.support import tmac, tmac_error
+from tests.support.logits import as_t_mac_wrote_it
 from tests.support.machine import BIG, LITTLE
+from tests.support.programs import multiply_on
 from tests.support.servers import wait_until
 from tests.support.weights import random_weight
-from tmac_py.codegen.defaults import default_kernels, default_schedule
-from tmac_py.codegen.schedule import KernelFormat
-from tmac_py.devices.base import Command
+from tmac_py.codegen.defaults import default_schedule
+from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.select import open_device
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.model_file import open_model
-from tmac_py.intn.tuned import core_sections
-from tmac_py.native.library import layout_fields
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import open_model
+from tmac_py.native.library import tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
 from tmac_py.research import read_trials
-from tmac_py.specs import WeightSpec
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.specs import WeightSpec
+
+
+def core_sections(kcfg):
+    return {name.rpartition(".")[2]: keys for name, keys in kcfg.sections.items() if name.startswith("tmac.core.")}
 
 
 def steps(log):
@@ -64,24 +69,13 @@ def test_without_a_kcfg_each_core_type_runs_its_modelled_default(phone):
     device, spec = open_device("android"), WeightSpec(rows=64, cols=256, bits=2, group_size=128, zeros=True)
     isa, format = device.description.isa, KernelFormat.of(spec)
     layout, int_n = padded_int_n(random_weight(np.random.default_rng(0), 64, 256, 2, 128))
-    (program,), expected = device.push([kernels_program(isa, default_kernels(isa, format))]), set()
-    with device.holding({"in": int_n.tobytes() + bytes(4 * 256)}) as paths:
-        for core, cpu in ((LITTLE, 0), (BIG, 3)):
-            command = [
-                program,
-                "multiply",
-                *map(str, layout_fields(layout)),
-                "1",
-                "1",
-                paths["in"],
-                "/dev/null",
-                "default",
-            ]
-            expected.add(schedule := default_schedule(isa, format, "decode", core))
-            assert (
-                f"core {core} ran decode.{spec.name} with {schedule} (default)"
-                in device.run(Command(command, 60, {}, [cpu])).text
-            )
+    program, expected = kernels_program(kernels_for(isa, [format])), set()
+    for core, cpu in ((LITTLE, 0), (BIG, 3)):
+        expected.add(schedule := default_schedule(isa, format, "decode", core))
+        outcome, _ = multiply_on(
+            device, program, tensor_fields(layout), int_n, np.zeros((1, 256)), threads=1, cpus=[cpu]
+        )
+        assert f"core {core} ran decode.{spec.name} with {schedule} (default)" in outcome.text
     assert len(expected) == 2
 
 
@@ -119,3 +113,12 @@ def test_the_host_is_measured(square, tmp_path):
     assert summary["complete"] and summary["cpus"] and not summary["emulated"]
     assert all(0 < row["tuned_us"] <= row["default_us"] and not row["rejected"] for row in summary["results"])
     assert Kcfg.read(tmp_path / "kcfg.ini").sections["tmac"]["measured"] == "true"
+
+
+def test_takes_its_kcfg_from_the_environment_too(square, tmp_path):
+    old, output = as_t_mac_wrote_it(square, tmp_path / "old.gguf"), tmp_path / "kcfg.ini"
+    command, tilings = ["tune", old, "--budget", 0.001, "-o", output], square.with_suffix(".kcfg.ini")
+    assert "the kcfg that gives its layout is missing" in tmac_error(*command)
+    tmac(*command, env={"TMAC_KCFG_FILE": tilings})
+    assert Kcfg.read(output).layouts() == Kcfg.read(tilings).layouts()
+    tmac("tune", square, "--budget", 0.001, "-o", tmp_path / "new.ini", env={"TMAC_KCFG_FILE": tmp_path / "new.ini"})

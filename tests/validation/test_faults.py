@@ -14,12 +14,12 @@ import pytest
 
 from tests.support import compile_c, tmac
 from tests.support.logits import as_t_mac_wrote_it, rewritten
+from tests.support.programs import llama_programs
 from tests.support.servers import wait_until
-from tmac_py.codegen.isa import NEON_DOTPROD
-from tmac_py.intn.dequantized import write_dequantized
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.model_file import open_model
-from tmac_py.llama.build import build_llama
+from tmac_py.formats.dequantized import write_dequantized
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import open_model
+from tmac_py.values.isa import NEON_DOTPROD
 
 FAULTS = {}
 
@@ -49,7 +49,7 @@ class Scene:
     def cli_that_reads(self, other_model):
         """The real llama-cli, which in truth computes with other weights."""
         machine, wrapper = self.phone().machine, self.folder / "llama-cli"
-        for file in (build_llama(NEON_DOTPROD) / "llama-cli", other_model):
+        for file in (llama_programs(NEON_DOTPROD) / "llama-cli", other_model):
             machine.path(f"/data/{file.name}").write_bytes(file.read_bytes())
         machine.path("/data/llama-cli").chmod(0o755)
         wrapper.write_text(f'#!/system/bin/sh\nexec /data/llama-cli "$@" -m /data/{shlex.quote(other_model.name)}\n')

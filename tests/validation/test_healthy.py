@@ -6,9 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support import compile_c, tmac
-from tmac_py.devices.local import host_isa
-from tmac_py.errors import Fault
-from tmac_py.llama.build import build_llama
+from tests.support.programs import llama_programs
+from tmac_py.base.errors import Fault
 from tmac_py.validation.compare import Step, judge
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate
@@ -48,7 +47,7 @@ def test_real_models_pass_on_the_host(request, hub_model, tmp_path, bits):
 def test_a_users_older_build_with_a_library_of_its_own(sshd, tiny, tmp_path):
     """llama-completion has the flags and the output of the llama-cli that T-MAC builds."""
     sshd()
-    target, real = f"{platform.machine()}-linux-gnu", build_llama(host_isa()) / "llama-completion"
+    target, real = f"{platform.machine()}-linux-gnu", llama_programs() / "llama-completion"
     for folder in ("bin", "lib"):
         (tmp_path / folder).mkdir()
     (tmp_path / "own.c").write_text(f'#include <unistd.h>\nint start(char **a) {{ return execv("{real}", a); }}')

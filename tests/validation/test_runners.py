@@ -9,8 +9,8 @@ import pytest
 from tests.support import tmac
 from tests.support.bundles import PTE, edit, genie_bundle
 from tests.support.machine import PROPERTIES
-from tmac_py.intn.dequantized import write_dequantized
-from tmac_py.intn.model_file import open_model
+from tmac_py.formats.dequantized import write_dequantized
+from tmac_py.formats.model_file import open_model
 
 GENIE = """
 for file in $(grep -o '"/data/[^"]*"' "$2" | tr -d '"'); do [ -f "$file" ] || exit 9; done

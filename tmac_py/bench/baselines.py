@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from tmac_py.errors import InputError
-from tmac_py.specs import WeightSpec
+from tmac_py.base.errors import InputError
+from tmac_py.values.specs import WeightSpec
 
 TORCH = "torch_int4"
 _USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0"}

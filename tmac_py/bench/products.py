@@ -2,35 +2,55 @@
 
 from collections.abc import Sequence
 
+from tmac_py.base.errors import TmacError, ToolError
 from tmac_py.bench.baselines import ggml_type
+from tmac_py.bench.conditions import MAX_SECONDS, Conditions
 from tmac_py.bench.program import bench_program
 from tmac_py.bench.results import Row, Samples, make_row
-from tmac_py.bench.setting import Setting
-from tmac_py.codegen.schedule import KernelFormat
-from tmac_py.intn.layout import Layout
-from tmac_py.intn.tuned import kernels_for
-from tmac_py.native.library import layout_fields
-from tmac_py.specs import WeightSpec
+from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.timing.harness import PLANNED, Effort, Rounds, Workload, contender, run_rounds
+from tmac_py.values.cpu import format_cpus
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.specs import WeightSpec
+
+_WAYS_OF_READING = 4
 
 
-def push_program(setting: Setting, specs: Sequence[WeightSpec]) -> str:
-    isa = setting.device.description.isa
-    kernels = kernels_for(setting.kcfg, isa, set(map(KernelFormat.of, specs)))
-    return setting.device.push([bench_program(setting.device, kernels)])[0]
+def push_program(conditions: Conditions, specs: Sequence[WeightSpec]) -> str:
+    kernels = kernels_for(conditions.device.description.isa, map(KernelFormat.of, specs), conditions.tuning)
+    return conditions.device.push([bench_program(conditions.device, kernels)])[0]
 
 
-def time_shape(setting: Setting, program: str, spec: WeightSpec, tokens: int, baselines: Sequence[str]) -> list[Row]:
-    """A row for each baseline. Where ggml has a plain and a repacked kernel, the faster one counts."""
-    types = {str(int(ggml_type(baseline))): baseline for baseline in baselines}
-    sizes = tokens, setting.cold_bytes(tokens), setting.cold_bytes(1), setting.round_count(31 if tokens == 1 else 9)
-    arguments = [program, *layout_fields(Layout.default(spec)), *sizes, ",".join(map(str, setting.cpus)), *types]
-    forms: dict[str, dict[str, Samples]] = {}
-    for line in setting.run(arguments, "The benchmark").text.splitlines():
-        if line.startswith("sample "):
-            _, name, form, nbytes, nanoseconds = line.split()
-            forms.setdefault(name, {}).setdefault(form, Samples(int(nbytes))).nanoseconds.append(int(nanoseconds))
-    best = {name: min(ways.values(), key=lambda samples: samples.median) for name, ways in forms.items()}
+def _check(rounds: Rounds, conditions: Conditions) -> None:
+    for text, trial in rounds.trials.items():
+        if trial.status == "unpinned":
+            cause = f"{conditions.device.name} does not grant all of cores {format_cpus(conditions.cpus)}"
+            raise TmacError(cause, "Wake it, or ask for fewer --threads")
+        if trial.status in ("wrong", "crashed"):
+            raise ToolError(f"ggml's product is {trial.status} on this CPU ({text})", "Choose another --baseline")
+
+
+def time_shape(
+    conditions: Conditions, program: str, spec: WeightSpec, tokens: int, baselines: Sequence[str]
+) -> list[Row]:
+    """A row for each baseline. Where there are several ways to do the same work, the fastest counts."""
+    ways = {"read": [f"read:{way}" for way in range(_WAYS_OF_READING)], "tmac": [PLANNED]}
+    ways |= {name: [f"ggml:{ggml_type(name).value}:{is_repacked}" for is_repacked in (0, 1)] for name in baselines}
+    contenders = {name: [contender(way, conditions.cpus) for way in own] for name, own in ways.items()}
+    work = Workload(
+        spec=spec,
+        tokens=tokens,
+        cold_bytes=conditions.cold_bytes(tokens),
+        read_bytes=conditions.cold_bytes(1),
+        tuning=conditions.tuning,
+    )
+    count = conditions.round_count(31 if tokens == 1 else 9)
+    everyone = [text for own in contenders.values() for text in own]
+    rounds = run_rounds(conditions.device, program, work, everyone, Effort(count, count, patience=MAX_SECONDS))
+    _check(rounds, conditions)
+    fastest = {name: min(own, key=lambda text: rounds.trials[text].median) for name, own in contenders.items()}
+    best = {name: Samples(rounds.bytes[text], list(rounds.trials[text].nanoseconds)) for name, text in fastest.items()}
     return [
-        make_row([spec], tokens, len(setting.cpus), name, best["tmac"], best[key], best["read"], setting.is_emulated)
-        for key, name in types.items()
+        make_row([spec], tokens, len(conditions.cpus), name, best["tmac"], best[name], best["read"], rounds.is_emulated)
+        for name in baselines
     ]

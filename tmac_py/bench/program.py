@@ -1,18 +1,19 @@
 """Builds `tmac-bench`: our kernels and unmodified ggml in one static program."""
 
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
-from tmac_py import cache
-from tmac_py.codegen.schedule import Kernel
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code, digest_contents
+from tmac_py.base.resources import KERNELS
+from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.devices.base import Device
 from tmac_py.llama.build import GGML_OPTIONS
 from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import cmake, objects, programs, toolchain
-from tmac_py.resources import KERNELS
 
 _SOURCES = KERNELS / "bench"
+_OPTIONS = GGML_OPTIONS | {"GGML_LLAMAFILE": "ON"}
 _LIBRARIES = ("ggml", "ggml-cpu", "ggml-base")
 
 
@@ -25,7 +26,7 @@ def _ggml(device: Device) -> Path:
     described, cpu = device.description, _best_cpu(device)
 
     def make(folder: Path) -> None:
-        options = GGML_OPTIONS | {"LLAMA_SOURCE": str(llama_source()), "GGML_LLAMAFILE": "ON", "TMAC_CPU": cpu}
+        options = _OPTIONS | {"LLAMA_SOURCE": str(llama_source()), "TMAC_CPU": cpu}
         tree, target = folder / "work", toolchain.static_target(described.arch)
         with cache.locked(tree) as lock:
             built = cmake.build(_SOURCES, tree, lock, target, options, _LIBRARIES, "Building ggml")
@@ -33,25 +34,28 @@ def _ggml(device: Device) -> Path:
         shutil.rmtree(tree)
 
     machine = (sorted(described.cpu.features), list(described.cpu.core_types)) if cpu == "native" else None
-    key = cache.digest(
-        COMMIT, cpu, machine, cache.digest_contents([_SOURCES / "CMakeLists.txt"]), toolchain.zig_version()
-    )
-    return cache.entry(f"libraries/ggml-{described.arch}-{key}", make)
+    code = digest_contents([_SOURCES / "CMakeLists.txt"]), digest_code("tmac_py.native.cmake", libraries=("ziglang",))
+    key = digest(COMMIT, cpu, machine, _OPTIONS, code)
+    return cache.entry(f"libraries/ggml-{described.arch}-{key}", make, "Building ggml")
 
 
-def bench_program(device: Device, kernels: Iterable[Kernel]) -> Path:
-    isa, ggml = device.description.isa, _ggml(device)
-    linked = objects.with_defaults(isa, kernels)
+def bench_program(device: Device, kernels: KernelSet) -> Path:
+    isa, ggml = kernels.isa, _ggml(device)
 
     def make(folder: Path) -> None:
-        includes = [f"-I{path}" for path in (objects.RUNTIME, KERNELS / "programs", llama_source() / "ggml/include")]
+        includes = [*objects.INCLUDES, f"-I{programs.SOURCES}", f"-I{llama_source() / 'ggml/include'}"]
         target = toolchain.static_target(isa.arch)
-        for source in _SOURCES.glob("*.c"):
+        for source in [*_SOURCES.glob("*.c"), programs.SOURCES / "time_command.c"]:
             toolchain.run_cc(target, _best_cpu(device), [*includes, "-c", source, "-o", f"{source.stem}.o"], folder)
-        inputs = [*folder.glob("*.o"), *objects.kernel_objects(isa, linked, folder)]
-        inputs += [*objects.runtime_objects(isa, for_program=True), *(ggml / f"lib{name}.a" for name in _LIBRARIES)]
-        # With llama.cpp's flags, for which zig has already built its C++ library.
-        toolchain.run_zig(["c++", "-target", target, "-O3", "-g0", "-s", *inputs, "-o", "tmac-bench"], folder)
+        inputs = [*folder.glob("*.o"), *objects.kernel_objects([kernels], folder)]
+        inputs += [
+            *objects.runtime_objects(isa.arch, for_program=True),
+            *(ggml / f"lib{name}.a" for name in _LIBRARIES),
+        ]
+        toolchain.link(target, inputs, folder / "tmac-bench", "c++")
 
-    sources = objects.sources_digest(), programs.sources_digest(), cache.digest_contents(_SOURCES.iterdir())
-    return cache.entry(f"programs/bench-{isa.name}-{cache.digest(linked, ggml.name, sources)}", make) / "tmac-bench"
+    code = programs.program_digest([kernels]), digest_contents(_SOURCES.iterdir()), digest_code(__name__)
+    return (
+        cache.entry(f"programs/bench-{isa.name}-{digest(ggml.name, code)}", make, "Building the benchmark")
+        / "tmac-bench"
+    )

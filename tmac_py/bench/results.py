@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tmac_py.specs import WeightSpec
+from tmac_py.values.specs import WeightSpec
 
 
 @dataclass(slots=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from tmac_py.base.files import replacing
 from tmac_py.bench.results import Row
-from tmac_py.files import replacing
 
 
 def plot_roofline(rows: Sequence[Row], title: str, output: Path) -> None:

@@ -4,23 +4,22 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from tmac_py.base.checks import check_count
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import working
+from tmac_py.base.tabular import Record, Tabular
 from tmac_py.bench.baselines import GGML_BASELINES, baselines_for
+from tmac_py.bench.conditions import conditions_for
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.results import Row
-from tmac_py.bench.session import cpus_for
-from tmac_py.bench.setting import Setting
-from tmac_py.codegen.schedule import checked_table_bits
-from tmac_py.devices.select import open_device
-from tmac_py.errors import InputError
-from tmac_py.intn.kcfg import Kcfg
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.model.argument import identify
+from tmac_py.model.resolve import model_shapes
 from tmac_py.packing.options import PackOptions
-from tmac_py.packing.resolve import layer_layouts
-from tmac_py.quantizers.recipe import check_count
-from tmac_py.report import Record, Report
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Speed(Report):
+class Speed(Tabular):
     """Attention and the output layer are no part of it. The records have each shape."""
 
     time_us: float
@@ -59,23 +58,22 @@ def speed(
     """Times each shape as `tmac bench` does, in turns with one of llama.cpp's types, and sums over the layers."""
     for name, value, most in (("tokens", tokens, 4096), ("threads", threads, 256), ("rounds", rounds, 1000)):
         check_count(name, 1 if value is None else value, 1, most)
-    target, config = open_device(device), Kcfg.chosen(Path(kcfg) if kcfg else None)
-    layouts = layer_layouts(str(model), config, PackOptions(bits=bits, group_size=group_size))
-    if table_bits is not None:
-        config = (config or Kcfg.of_layouts(layouts)).with_table_bits(checked_table_bits(table_bits))
-    counts = Counter(layout.spec for layout in layouts)
+    tilings = Kcfg.chosen(Path(kcfg) if kcfg else None)
+    conditions = conditions_for(device, tilings, table_bits, threads, rounds)
+    counts = Counter(model_shapes(identify(model), tilings, PackOptions(bits=bits, group_size=group_size)).specs)
     if baseline not in GGML_BASELINES:
         raise InputError(f"There is no baseline {baseline!r}", f"Give one of {', '.join(GGML_BASELINES)}")
     baselines = baselines_for(list(counts), [baseline])
-    setting = Setting(device=target, cpus=cpus_for(target, config, threads), kcfg=config, rounds=rounds)
-    program = push_program(setting, list(counts))
-    rows = [_record(time_shape(setting, program, spec, tokens, baselines)[0], n) for spec, n in counts.items()]
+    program = push_program(conditions, list(counts))
+    with working("Timing"):
+        timed = [time_shape(conditions, program, spec, tokens, baselines)[0] for spec in counts]
+    rows = list(map(_record, timed, counts.values()))
     ours, theirs = (sum(row["layers"] * row[key] for row in rows) for key in ("time_us", "baseline_time_us"))
     return Speed(
         time_us=ours,
         baseline_time_us=theirs,
         speedup=sum(row["layers"] * row["time_us"] * row["speedup"] for row in rows) / ours,
         baseline=baseline,
-        emulated=setting.is_emulated,
+        emulated=any(row.emulated for row in timed),
         shapes=rows,
     )

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValue, GGUFValueType
 
-from tmac_py import cache
-from tmac_py.intn.container import PendingTensor, TensorInfo, stock_bytes, stock_tensor, write_model
-from tmac_py.intn.dequantized import write_stock
-from tmac_py.intn.layout import Layout
-from tmac_py.intn.model_file import ModelFile, describing, open_model, type_id
-from tmac_py.presets import presets
-from tmac_py.specs import WeightSpec
-from tmac_py.weights import Array
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code, digest_file
+from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
+from tmac_py.formats.dequantized import write_stock
+from tmac_py.formats.model_file import ModelFile, describing, open_model, type_id
+from tmac_py.formats.stock import stock_bytes
+from tmac_py.model.presets import presets
+from tmac_py.values.layout import Layout
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import Array
 
 # Where a block has its float16 factors. Any other bytes are valid, whatever they hold.
 _FACTOR_OFFSETS = {"Q2_K": (80, 82), "Q3_K": (108,), "TQ2_0": (64,)}
@@ -82,19 +84,19 @@ def _write_llama(sizes: dict[str, int], like: WeightSpec, output_type: GGMLQuant
 
 def preset_model(name: str, like: WeightSpec, output_type: GGMLQuantizationType) -> ModelFile:
     sizes = presets()[name]["sizes"]
-    key = cache.digest(sizes, like, output_type, cache.digest_contents([Path(__file__)]))
+    key = digest(sizes, like, output_type, digest_code(__name__, libraries=("gguf", "numpy")))
     entry = cache.entry(f"models/random-{key}", lambda x: _write_llama(sizes, like, output_type, x / "model.gguf"))
     return open_model(entry / "model.gguf")
 
 
 def peer_model(model: ModelFile, kind: GGMLQuantizationType) -> Path:
-    """Every INT_N tensor becomes `kind`. All else, the output layer included, stays as it is."""
+    """Each of the kernels' matrices becomes `kind`. All else stays as it is."""
 
     def random(info: TensorInfo) -> PendingTensor:
         return _random_stock(info.name, info.shape, kind)
 
     def make(folder: Path) -> None:
-        write_stock(model, folder / "model.gguf", random, f"Writing a random {kind.name} model")
+        write_stock(model, folder / "model.gguf", model.matrices, random, f"Writing a random {kind.name} model")
 
-    key = cache.digest(cache.digest_stats([model.path]), kind, cache.digest_contents([Path(__file__)]))
+    key = digest(digest_file(model.path), kind, digest_code(__name__, libraries=("gguf", "numpy")))
     return cache.entry(f"models/peer-{key}", make) / "model.gguf"

@@ -6,21 +6,22 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tmac_py import reference
+from tmac_py.base.errors import InputError, ToolError
 from tmac_py.bench.baselines import TORCH
+from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.results import Row, Samples, make_row
-from tmac_py.bench.setting import Setting
-from tmac_py.errors import InputError, ToolError
-from tmac_py.native.matmul import prepare
-from tmac_py.specs import WeightSpec
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.native.library import Matrix
+from tmac_py.native.matmul import padded_int_n
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import Array, QuantizedWeight
 
 _MAX_COPIES = 256
 _REST_SECONDS = 0.05  # lets the other side's threads stop spinning
 
 
-def check_torch_applies(setting: Setting, specs: Sequence[WeightSpec]) -> None:
+def check_torch_applies(conditions: Conditions, specs: Sequence[WeightSpec]) -> None:
     fits = all(spec.bits == 4 and spec.group_size in (32, 64, 128, 256) and spec.rows % 16 == 0 for spec in specs)
-    if setting.device.name != "host" or not fits:
+    if conditions.device.name != "host" or not fits:
         raise InputError(
             f"{TORCH} runs only on the host, for 4-bit weights in groups of 32 to 256 and rows in multiples of 16",
             "Choose another --baseline, or a model such as llama-2-7b-4bit",
@@ -45,14 +46,15 @@ def _torch_sweep(weight: QuantizedWeight, x: Array, copies: int, threads: int) -
     return sweep
 
 
-def time_beside_torch(setting: Setting, spec: WeightSpec, tokens: int) -> Row:
-    rng, groups, threads = np.random.default_rng(0), (spec.rows, spec.groups), len(setting.cpus)
+def time_beside_torch(conditions: Conditions, spec: WeightSpec, tokens: int) -> Row:
+    rng, groups, threads = np.random.default_rng(0), (spec.rows, spec.groups), len(conditions.cpus)
     codes, zero_points = rng.integers(0, 16, (spec.rows, spec.cols), np.uint8), rng.integers(8 - spec.zeros, 9, groups)
     weight = QuantizedWeight(codes, rng.uniform(0.01, 0.03, groups), zero_points, 4)
     inputs = rng.standard_normal((2, tokens, spec.cols), np.float32)  # in turns, so that no tables are reused
     nbytes = spec.code_bytes + 2 * spec.float_count
-    copies = min(_MAX_COPIES, setting.cold_bytes(tokens) // nbytes // 2 * 2 + 2)
-    matrices = [prepare(weight, setting.device.description.isa, setting.kcfg) for _ in range(copies)]
+    copies = min(_MAX_COPIES, conditions.cold_bytes(tokens) // nbytes // 2 * 2 + 2)
+    isa, packed = conditions.device.description.isa, padded_int_n(weight)
+    matrices = [Matrix(isa, *packed, conditions.tuning) for _ in range(copies)]
     sweeps: dict[str, Callable[[], Array]] = {
         "tmac": lambda: [matrix.multiply(inputs[i % 2], threads) for i, matrix in enumerate(matrices)][-1],
         TORCH: _torch_sweep(weight, inputs[1], copies, threads),
@@ -62,7 +64,7 @@ def time_beside_torch(setting: Setting, spec: WeightSpec, tokens: int) -> Row:
         if not reference.nmse(sweep()[:1], expected) <= 1e-3:
             raise ToolError(f"The product of {name} is wrong on this CPU", "Choose another --baseline")
     samples = {"tmac": Samples(nbytes), TORCH: Samples(spec.code_bytes + 4 * spec.rows * spec.groups)}
-    for _ in range(setting.round_count(15 if tokens == 1 else 3)):
+    for _ in range(conditions.round_count(15 if tokens == 1 else 3)):
         for name, sweep in sweeps.items():
             time.sleep(_REST_SECONDS)
             start = time.perf_counter_ns()

@@ -3,25 +3,43 @@
 import json
 from collections.abc import Sequence
 
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import ggml_type
+from tmac_py.bench.conditions import MAX_SECONDS, Conditions
 from tmac_py.bench.results import Row, Samples, make_row
-from tmac_py.bench.setting import Setting
 from tmac_py.bench.synthetic import peer_model
-from tmac_py.errors import InputError
-from tmac_py.intn.model_file import ModelFile
-from tmac_py.intn.tuned import tuned_kernels
-from tmac_py.llama.build import build_llama
+from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.devices.base import Command
+from tmac_py.devices.process import Outcome
+from tmac_py.devices.tuning import holding_tuning
+from tmac_py.diagnosis.logs import diagnose
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import ModelFile
+from tmac_py.llama.build import build_program
 from tmac_py.llama.evidence import confirm_kernels
-from tmac_py.progress import bar
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.tuning import UNTUNED, Tuning
 
 _DECODED_TOKENS = 16
 
 
-def time_model(setting: Setting, model: ModelFile, token_counts: Sequence[int], baseline: str) -> list[Row]:
+def _run(conditions: Conditions, arguments: Sequence[object], tuning: Tuning, tilings: Kcfg | None) -> Outcome:
+    with holding_tuning(conditions.device, tuning, tilings) as environment:
+        outcome = conditions.device.run(Command(list(map(str, arguments)), MAX_SECONDS, environment, conditions.cpus))
+    if outcome.status != 0:
+        raise diagnose(outcome, "llama-bench")
+    return outcome
+
+
+def time_model(
+    conditions: Conditions, model: ModelFile, tilings: Kcfg | None, token_counts: Sequence[int], baseline: str
+) -> list[Row]:
     """One token is decoding, and more are a prompt."""
-    isa, threads, rounds = setting.device.description.isa, len(setting.cpus), setting.round_count(3)
-    files = [build_llama(isa, tuned_kernels(setting.kcfg, isa)) / "llama-bench", model.path]
-    program, ours, theirs = setting.device.push([*files, peer_model(model, ggml_type(baseline))])
+    isa, threads, rounds = conditions.device.description.isa, len(conditions.cpus), conditions.round_count(3)
+    kernels = kernels_for(isa, map(KernelFormat.of, model.specs), conditions.tuning)
+    files = [build_program("llama-bench", kernels), model.path]
+    program, ours, theirs = conditions.device.push([*files, peer_model(model, ggml_type(baseline))])
     # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
     prompts = ",".join(map(str, sorted({1, *token_counts})))
     tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts)]
@@ -32,15 +50,16 @@ def time_model(setting: Setting, model: ModelFile, token_counts: Sequence[int], 
     with bar("llama-bench", 2 * rounds, unit="run") as progress:
         for path in [ours, theirs] * rounds:
             arguments = [program, "-m", path, "-t", threads, "-r", 1, "-o", "json", *tests]
-            outcome = setting.run(arguments, "llama-bench", with_kcfg=path == ours)
             if path == ours:
-                confirm_kernels(outcome.log, len(model.layouts))
+                confirm_kernels((outcome := _run(conditions, arguments, conditions.tuning, tilings)).log, model)
+            else:
+                outcome = _run(conditions, arguments, UNTUNED, None)
             for test in json.loads(outcome.text)[1:]:
                 found = samples.setdefault((path, test["n_prompt"] or 1), Samples(sizes[path]))
                 found.nanoseconds.append(test["avg_ns"] / (test["n_gen"] or 1))
             progress.update()
-    specs = [layout.spec for layout in model.layouts.values()]
+    specs = list(model.matrices.values())
     return [
-        make_row(specs, n, threads, baseline, samples[ours, n], samples[theirs, n], None, setting.is_emulated)
+        make_row(specs, n, threads, baseline, samples[ours, n], samples[theirs, n], None, conditions.is_emulated)
         for n in token_counts
     ]

@@ -1,23 +1,24 @@
 """A checkpoint as a lazy mapping from module names to quantized weights."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tmac_py import cache
+from tmac_py.base.digests import digest, digest_contents, digest_stats
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import read_json
 from tmac_py.checkpoints import bitnet, one_bit
 from tmac_py.checkpoints.bitdistiller import BitDistiller
 from tmac_py.checkpoints.config import GptqConfig, quantization_settings
 from tmac_py.checkpoints.gptq import EfficientQat, Gptq
-from tmac_py.checkpoints.hub import checkpoint_folder
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
 from tmac_py.checkpoints.store import TensorStore
 from tmac_py.checkpoints.weight_files import is_weight_file, weight_files
-from tmac_py.errors import InputError
-from tmac_py.files import read_json
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.weights import QuantizedWeight
 
 _OTHER_LAYOUTS = {"B": ("s", "Marlin"), "qweight": ("zeros", "BitBLAS")}  # by the names of two of their tensors
+_DESCRIBING = re.compile(r".*\.(json|jinja|model|tiktoken|py)|(merges|vocab)\.txt|README\.md")
 
 
 def _refuse_by_names(store: TensorStore) -> None:
@@ -29,10 +30,9 @@ def _refuse_by_names(store: TensorStore) -> None:
 
 
 class Checkpoint(Mapping[str, QuantizedWeight]):
-    def __init__(self, model: str | Path) -> None:
-        """`model` is a hub id, a folder, or the file of weights that is meant in a folder."""
-        path = Path(model).expanduser()
-        self.folder = folder = path.parent if is_weight_file(path) else checkpoint_folder(model)
+    def __init__(self, path: Path) -> None:
+        """`path` is a folder, or the file of weights that is meant in a folder."""
+        self.folder = folder = path.parent if is_weight_file(path) else path
         self.config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
         self.settings = settings = quantization_settings(folder, self.config)
         base_name = (settings or {}).get("model_file_base_name")
@@ -77,9 +77,18 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         except InputError as error:
             raise InputError(error.cause if name in error.cause else f"In {name}: {error.cause}", error.fix) from None
 
+    @property
+    def weight_files(self) -> set[Path]:
+        return {stored.file for stored in self.store.index.values()}
+
     def fingerprint(self) -> str:
-        """Changes whenever the config or a file of weights does."""
-        return cache.digest(self.config, cache.digest_stats({stored.file for stored in self.store.index.values()}))
+        """Changes whenever the config or a file of weights is written. An unfinished `tmac quantize` has stored it."""
+        return digest(self.config, digest_stats(self.weight_files))
+
+    def content_digest(self) -> str:
+        """Of its weights, and of all beside them that a config, a tokenizer or a model card can be."""
+        beside = [file for file in self.folder.iterdir() if _DESCRIBING.fullmatch(file.name)]
+        return digest_contents({*self.weight_files, *beside})
 
     def info(self, name: str) -> LayerInfo:
         return self.format.info(name)
@@ -87,11 +96,3 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
     def is_quantized_part(self, tensor: str) -> bool:
         module, _, part = tensor.rpartition(".")
         return module in self and part in self.format.parts
-
-
-def load_checkpoint(folder: str | Path) -> Mapping[str, QuantizedWeight]:
-    """The quantized layers of a folder or a hub id, by module name. Each is read when it is looked up."""
-    checkpoint = Checkpoint(folder)
-    if not checkpoint:
-        raise InputError(f"{folder} has no quantized layers", "Give one that has; `tmac pack --bits` takes float ones")
-    return checkpoint

@@ -6,9 +6,9 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Self
 
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import read_json
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE
-from tmac_py.errors import InputError
-from tmac_py.files import read_json
 
 _OLD_NAMES = {"w_bit": "bits", "q_group_size": "group_size", "format": "checkpoint_format", "method": "quant_method"}
 _TYPES = {"bits": int, "group_size": int, "sym": bool, "checkpoint_format": str, "quant_method": str}

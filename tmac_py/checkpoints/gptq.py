@@ -5,12 +5,12 @@ import warnings
 
 import numpy as np
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints import words
 from tmac_py.checkpoints.config import GptqConfig, ZeroRule
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
 from tmac_py.checkpoints.store import FLOAT_TYPES, WORD_BITS, TensorStore
-from tmac_py.errors import InputError
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight
 
 _SAMPLED_ROWS = 512
 

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.store import Stored, TensorStore
-from tmac_py.columns import column_map
-from tmac_py.errors import InputError
-from tmac_py.specs import WeightSpec
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.columns import column_map
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import Array, QuantizedWeight
 
 OTHER_RELEASE = "Use the model's GPTQ release, or its float weights with --bits"
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.config import GptqConfig
 from tmac_py.checkpoints.gptq import Gptq
 from tmac_py.checkpoints.store import TensorStore
-from tmac_py.errors import InputError
-from tmac_py.weights import Array
+from tmac_py.values.weights import Array
 
 METHOD, VERSION_KEY, VERSION = "tmac", "tmac_version", 1
 

@@ -13,9 +13,9 @@ import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.weight_files import DOWNLOAD
-from tmac_py.errors import InputError
-from tmac_py.weights import Array
+from tmac_py.values.weights import Array
 
 FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
 WORD_BITS = {f"{sign}{bits}": bits for sign in "IU" for bits in (8, 16, 32, 64)}

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from tmac_py.errors import InputError
-from tmac_py.files import first_bytes, read_json
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import first_bytes, read_json
 
 DOWNLOAD = "Download the checkpoint again (in a git clone, run `git lfs pull`)"
 _SUFFIXES = (".safetensors", ".bin", ".pt")  # best first

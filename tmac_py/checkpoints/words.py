@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tmac_py.weights import Array
+from tmac_py.values.weights import Array
 
 _THREE_BIT_ONES = [0x24924924, 0x92492492, 0x49249249]  # GPTQModel's are misplaced, and must be undone as they are
 

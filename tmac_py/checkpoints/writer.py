@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from tmac_py import __version__
 from tmac_py.checkpoints import one_bit, words
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight
 
 SHARD_BYTES = 2 << 30
 _COMPANIONS = re.compile(

@@ -10,8 +10,11 @@ from typing import NoReturn
 import click
 
 from tmac_py import __version__
+from tmac_py.base.errors import TmacError
+from tmac_py.base.progress import working
 from tmac_py.cli.bench import bench
 from tmac_py.cli.build import build
+from tmac_py.cli.cache import cache
 from tmac_py.cli.devices import devices
 from tmac_py.cli.doctor import doctor
 from tmac_py.cli.evaluate import evaluate
@@ -23,21 +26,35 @@ from tmac_py.cli.quantize import quantize
 from tmac_py.cli.run import run
 from tmac_py.cli.tune import tune
 from tmac_py.cli.validate import validate
-from tmac_py.errors import TmacError
 
 _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 
 
 @click.group(
-    commands=[pack, run, inspect, build, devices, tune, validate, bench, doctor, export, quantize, evaluate, kernel],
+    commands=[
+        pack,
+        run,
+        inspect,
+        build,
+        devices,
+        tune,
+        validate,
+        bench,
+        doctor,
+        export,
+        quantize,
+        evaluate,
+        kernel,
+        cache,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tmac")
 def tmac() -> None:
     """Run 1 to 4 bit LLMs on lookup-table kernels.
 
-    MODEL is a hub id, a checkpoint folder or an INT_N GGUF. The exit status is 0 on success, 1 for a fault or a
-    failed check, and 2 for bad usage or input.
+    MODEL is a hub id, a checkpoint folder or a GGUF of INT_N or Q2_0. The exit status is 0 on success, 1 for a
+    fault or a failed check, and 2 for bad usage or input.
     """
 
 
@@ -52,7 +69,8 @@ def main() -> None:
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        sys.exit(tmac.main(prog_name="tmac", standalone_mode=False))
+        with working("Working"):
+            sys.exit(tmac.main(prog_name="tmac", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-from tmac_py.errors import InputError
 from tmac_py.packing.options import PackOptions
 
 if TYPE_CHECKING:
@@ -15,18 +15,18 @@ _BASELINES = click.Choice(["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0", "torch_int4"
 _PLOTS = (".png", ".svg", ".pdf")
 
 
-def _cells(row: "Row") -> dict[str, object]:
-    cells = {"shape": row.shape, "bits": row.bits, "tokens": row.tokens, "threads": row.threads, "peer": row.baseline}
+def _columns(row: "Row") -> dict[str, object]:
+    columns = {"shape": row.shape, "bits": row.bits, "tokens": row.tokens, "threads": row.threads, "peer": row.baseline}
     if row.shape == "whole model":
-        cells |= {"tokens/s": f"{row.tokens_per_second:.2f}", "peer's": f"{row.baseline_tokens_per_second:.2f}"}
+        columns |= {"tokens/s": f"{row.tokens_per_second:.2f}", "peer's": f"{row.baseline_tokens_per_second:.2f}"}
     else:
-        cells |= {"µs": f"{row.time_us:.1f}", "peer's": f"{row.baseline_time_us:.1f}"}
-    return cells | {
+        columns |= {"µs": f"{row.time_us:.1f}", "peer's": f"{row.baseline_time_us:.1f}"}
+    return columns | {
         "speedup": f"{row.speedup:.2f}",
         "quartiles": "{:.2f}-{:.2f}".format(*row.speedup_quartiles),
         "GB/s": f"{row.gb_per_second:.1f}",
         "GOP/s": f"{row.operations / row.time_us / 1000:.0f}",
-        "of reading": f"{row.bandwidth_fraction:.0%}" if row.bandwidth_fraction else "-",
+        "of bandwidth": f"{row.bandwidth_fraction:.0%}" if row.bandwidth_fraction else "-",
     }
 
 
@@ -68,29 +68,25 @@ def bench(
 
     MODEL may also be a preset, and defaults to llama-2-7b-2bit.
     """
-    from tmac_py import files
-    from tmac_py.bench.session import bench_shapes, bench_whole_model, cpus_for
-    from tmac_py.bench.setting import Setting
-    from tmac_py.devices.select import open_device
-    from tmac_py.intn.kcfg import Kcfg
-    from tmac_py.packing.resolve import model_layouts
+    from tmac_py.base import files
+    from tmac_py.bench.conditions import conditions_for
+    from tmac_py.bench.session import bench_shapes, bench_whole_model
+    from tmac_py.formats.kcfg import Kcfg
 
     if plot:
         files.check_writable(plot)
         if plot.suffix.lower() not in _PLOTS:
             raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
-    target, config = open_device(device), Kcfg.chosen(kcfg)
-    if table_bits:
-        config = (config or Kcfg.of_layouts(model_layouts(model, None, packing))).with_table_bits(table_bits)
-    setting = Setting(device=target, cpus=cpus_for(target, config, threads), kcfg=config, rounds=rounds)
+    tilings = Kcfg.chosen(kcfg)
+    conditions = conditions_for(device, tilings, table_bits, threads, rounds)
     counts = list(dict.fromkeys(tokens)) or ([1, 256] if whole_model else [1])
-    rows = (bench_whole_model if whole_model else bench_shapes)(setting, model, packing, counts, baselines)
-    where = f"{target.description.model}, {target.description.isa.name} kernels"
+    rows = (bench_whole_model if whole_model else bench_shapes)(conditions, model, tilings, packing, counts, baselines)
+    where = f"{conditions.device.description.model}, {conditions.device.description.isa.name} kernels"
     if as_json:
         options.print_json(list(map(asdict, rows)))
     else:
-        options.print_table(list(_cells(rows[0])), [list(_cells(row).values()) for row in rows])
-        click.echo(f"Emulated {where}: no measure of speed" if setting.is_emulated else f"Measured on {where}")
+        options.print_table(list(_columns(rows[0])), [list(_columns(row).values()) for row in rows])
+        click.echo(f"Emulated {where}: no measure of speed" if rows[0].emulated else f"Measured on {where}")
     if plot:
         from tmac_py.bench.roofline import plot_roofline
 

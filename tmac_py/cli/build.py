@@ -12,13 +12,14 @@ from tmac_py.cli import options
 @options.as_json
 def build(device: str, kcfg: Path | None, llama_src: Path | None, as_json: bool) -> None:
     """Build llama.cpp's programs for a device, and print their folder."""
+    from tmac_py.codegen.kernel_set import kernels_for_any_model
     from tmac_py.devices.select import open_device
-    from tmac_py.intn.kcfg import Kcfg
-    from tmac_py.intn.tuned import tuned_kernels
-    from tmac_py.llama.build import build_llama
+    from tmac_py.formats.kcfg import Kcfg
+    from tmac_py.formats.kcfg_tuning import tuning_of
+    from tmac_py.llama.build import build_programs
 
     isa = open_device(device).description.isa
-    folder = build_llama(isa, tuned_kernels(Kcfg.chosen(kcfg), isa), llama_src)
+    folder = build_programs(kernels_for_any_model(isa, tuning_of(Kcfg.chosen(kcfg))), checkout=llama_src)
     if as_json:
         options.print_json(
             {"folder": str(folder), "isa": isa.name, "programs": sorted(p.name for p in folder.iterdir())}

@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
+from tmac_py.base.errors import InputError, TmacError
 from tmac_py.cli import options
-from tmac_py.errors import InputError, TmacError
 
 
 def _describe(name: str) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def _describe(name: str) -> dict[str, Any]:
 
 
 def _print(entry: dict[str, Any]) -> None:
-    from tmac_py.devices.cpu import format_cpus
+    from tmac_py.values.cpu import format_cpus
 
     facts = [
         entry.get("model"),

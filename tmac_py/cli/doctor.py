@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-from tmac_py.errors import InputError
 
 if TYPE_CHECKING:
     from tmac_py.diagnosis.findings import Finding
@@ -45,10 +45,10 @@ def doctor(
     FILES are logs (or - for stdin), GGUF files with their kcfg, executables, Genie configs and ExecuTorch .pte files.
     Give those of one run together. The exit status is 1 if anything is found.
     """
+    from tmac_py.base.text import printable
     from tmac_py.devices.select import open_device
     from tmac_py.diagnosis.doctor import STDIN, examine
     from tmac_py.diagnosis.target import Target
-    from tmac_py.text import printable
 
     if not files and sys.stdin.isatty():
         raise InputError("There is nothing to look at", "Give files, or pipe a log in")

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-from tmac_py.errors import InputError
 
 _OF_QUALITY = ("base", "bits", "table_bits", "block_cols", "fast_aggregation")
 _OF_PLANS = ("average_bits", "size")
@@ -32,7 +32,7 @@ def _quality(model: str, text: Path, choices: dict[str, Any], as_json: bool) -> 
 
 
 def _layers(model: str, text: Path, output: Path | None, choices: dict[str, Any], as_json: bool) -> None:
-    from tmac_py import files
+    from tmac_py.base import files
 
     if output:
         files.check_writable(output)

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
+from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-from tmac_py.errors import InputError
 from tmac_py.packing.options import PackOptions
 
 
@@ -16,16 +16,16 @@ from tmac_py.packing.options import PackOptions
 @options.as_json
 def export(model: str, output: Path, exact: bool, packing: PackOptions, kcfg: Path | None, as_json: bool) -> None:
     """Write a GGUF for stock llama.cpp, in the smallest types that keep the codes."""
-    from tmac_py import files
+    from tmac_py.base import files
     from tmac_py.export.export import export as write
-    from tmac_py.intn.kcfg import Kcfg
-    from tmac_py.packing.resolve import packed_model
+    from tmac_py.formats.kcfg import Kcfg
+    from tmac_py.model.resolve import runnable_model
 
     files.check_writable(output)
     if output.exists() and Path(model).exists() and output.samefile(model):
         raise InputError(f"{output} is the model itself", "Choose another name for the output")
     errors: dict[str, list[float]] = {}
-    for choice in write(packed_model(model, Kcfg.chosen(kcfg), packing), output, exact).values():
+    for choice in write(runnable_model(model, Kcfg.chosen(kcfg), packing), output, exact).values():
         errors.setdefault(choice.kind.name, []).append(choice.nmse)
     size = output.stat().st_size
     if as_json:

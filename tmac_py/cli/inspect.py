@@ -11,7 +11,7 @@ from tmac_py.cli import options
 @options.as_json
 def inspect(file: str, kcfg: Path | None, as_json: bool) -> None:
     """Show and check a checkpoint, a GGUF or a kcfg."""
-    from tmac_py.summary import summarise
+    from tmac_py.workflows.summary import summarise
 
     summary = summarise(file, kcfg)
     if as_json:

@@ -26,10 +26,10 @@ def pack(
     OUT.kcfg.ini, which T-MAC's own llama-cli needs, is written beside it. Given a GGUF of T-MAC's and its --kcfg,
     it writes a copy that no longer needs the kcfg.
     """
-    from tmac_py import files
-    from tmac_py.intn.kcfg import Kcfg
-    from tmac_py.intn.model_file import open_model, why_t_mac_would_misread
-    from tmac_py.packing.resolve import pack_model
+    from tmac_py.base import files
+    from tmac_py.formats.kcfg import Kcfg
+    from tmac_py.formats.model_file import open_model, why_t_mac_would_misread
+    from tmac_py.model.resolve import pack_model
 
     kcfg_output = output.with_name(f"{output.name.removesuffix('.gguf')}.kcfg.ini") if output.name else output
     for path in (output, kcfg_output):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
+from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-from tmac_py.errors import InputError
 from tmac_py.quantizers.recipe import METHODS, Training
 
 _USUAL = Training()

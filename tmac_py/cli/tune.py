@@ -1,28 +1,23 @@
-import re
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tmac_py.cli import options
-from tmac_py.errors import InputError, TmacError
 from tmac_py.packing.options import PackOptions
 
 if TYPE_CHECKING:
-    from tmac_py.tuner.session import Tuning
+    from tmac_py.tuner.session import DeviceResult
 
 
-def _summary(tuning: "Tuning") -> dict[str, Any]:
-    types = tuning.device.description.cpu.core_types
+def _summary(found: "DeviceResult") -> dict[str, Any]:
+    types = found.device.description.cpu.core_types
     rows = [
         {
-            "core": cell.core_id,
-            "name": types[cell.core_id][0].name,
-            "shape": f"{cell.spec.rows} x {cell.spec.cols}",
-            "phase": cell.phase,
+            "core": task.core_id,
+            "name": types[task.core_id][0].name,
+            "shape": f"{task.spec.rows} x {task.spec.cols}",
+            "phase": task.phase,
             "schedule": str(result.schedule),
             "default_us": result.default_us,
             "tuned_us": result.tuned_us,
@@ -30,16 +25,16 @@ def _summary(tuning: "Tuning") -> dict[str, Any]:
             "remarks": list(result.remarks),
             "rejected": result.rejected,
         }
-        for cell, result in tuning.results.items()
+        for task, result in found.results.items()
     ]
-    head = {"device": tuning.device.name, "kcfg": str(tuning.output), "emulated": tuning.is_emulated}
-    return head | {"complete": tuning.is_complete, "cpus": sorted(tuning.cpus), "results": rows}
+    head = {"device": found.device.name, "kcfg": str(found.output), "emulated": found.is_emulated}
+    return head | {"complete": found.is_complete, "cpus": sorted(found.cpus), "results": rows}
 
 
 def _print(summary: dict[str, Any]) -> None:
-    from tmac_py.devices.cpu import format_cpus
+    from tmac_py.values.cpu import format_cpus
 
-    def cells(row: dict[str, Any]) -> list[str]:
+    def columns(row: dict[str, Any]) -> list[str]:
         numbers = [
             f"{row[key]:.{digits}f}" if row[key] else "-"
             for key, digits in (("default_us", 1), ("tuned_us", 1), ("speedup", 2))
@@ -48,7 +43,7 @@ def _print(summary: dict[str, Any]) -> None:
         return [row["name"], row["shape"], row["phase"], row["schedule"], *numbers, "; ".join(remarks)]
 
     headers = ["core", "shape", "phase", "schedule", "default µs/token", "tuned µs/token", "speedup", ""]
-    options.print_table(headers, list(map(cells, summary["results"])))
+    options.print_table(headers, list(map(columns, summary["results"])))
     if cpus := summary["cpus"]:
         click.echo(
             f"Cores {format_cpus(cpus)}, {len(cpus)} threads" + " (emulated, not measured)" * summary["emulated"]
@@ -86,7 +81,12 @@ def _print(summary: dict[str, Any]) -> None:
 )
 @options.bits
 @options.group_size
-@click.option("--kcfg", type=options.FILE, metavar="FILE", help="Keep this kcfg's tiling; a GGUF of T-MAC's needs it.")
+@click.option(
+    "--kcfg",
+    type=options.FILE,
+    metavar="FILE",
+    help="Keep this kcfg's tiling; a GGUF of T-MAC's needs it. The default is $TMAC_KCFG_FILE.",
+)
 @options.as_json
 def tune(
     model: str,
@@ -102,42 +102,12 @@ def tune(
 
     MODEL may also be a preset, and defaults to llama-2-7b-2bit. An interrupted run resumes from its trial log.
     """
-    from tmac_py import files
-    from tmac_py.devices.local import Host
-    from tmac_py.devices.select import open_device
-    from tmac_py.intn.kcfg import Kcfg
-    from tmac_py.packing.resolve import model_layouts
-    from tmac_py.tuner.session import tune as tune_device
+    from tmac_py.workflows.tune import tune_devices
 
-    files.check_writable(output)
-    packing = PackOptions(bits=bits, group_size=group_size)
-    layouts = model_layouts(model, Kcfg.read(kcfg) if kcfg else None, packing)
-    if kcfg is None and output.exists():
-        with suppress(InputError):  # retuning keeps the tiling that files were already packed with
-            layouts = model_layouts(model, Kcfg.read(output), packing)
-    targets = list({target.name: target for target in map(open_device, devices)}.values())
-    if sum(isinstance(target, Host) for target in targets) > 1:
-        raise InputError("host and qemu devices share this machine's cores", "Tune them one after the other")
-    tags = [re.sub(r"[^\w.-]", "_", target.name.partition(":")[2] or target.name) for target in targets]
-    outputs = [output.with_suffix(f".{tag}{output.suffix}") for tag in tags] if len(targets) > 1 else [output]
-
-    stop, summaries, failures = Event(), [], []
-    with ThreadPoolExecutor(len(targets)) as pool:
-        jobs = [
-            pool.submit(tune_device, target, layouts, path, budget, stop)
-            for target, path in zip(targets, outputs, strict=True)
-        ]
-        try:
-            for target, job in zip(targets, jobs, strict=True):
-                try:
-                    summaries.append(_summary(job.result()))
-                except TmacError as error:
-                    error.cause = f"{target.name}: {error.cause}" if len(targets) > 1 else error.cause
-                    failures.append(error)
-        except KeyboardInterrupt:
-            stop.set()
-            click.echo("Stopping after the trials under way; the same command resumes.", err=True)
-            raise
+    results, failures = tune_devices(
+        model, devices, output, budget, PackOptions(bits=bits, group_size=group_size), kcfg
+    )
+    summaries = list(map(_summary, results))
     if as_json:
         options.print_json(summaries)
     for summary in () if as_json else summaries:

@@ -62,7 +62,7 @@ from tmac_py.validation.settings import Settings
 @options.as_json
 def validate(as_json: bool, junit: Path | None, **settings: Any) -> int:
     """Run a model on a device, and compare its text with the reference."""
-    from tmac_py import files
+    from tmac_py.base import files
     from tmac_py.validation.validate import validate as run_checks
 
     if junit:

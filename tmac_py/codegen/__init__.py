@@ -1,1 +1,1 @@
-"""The kernels, written in TVM IR. Only `compile`, and the modules that it uses, import TVM."""
+"""The kernels, written in TVM IR. Only `compile`, and the emitters that it uses, import TVM."""

@@ -1,4 +1,4 @@
-"""What the two preparations of activations share: their arguments, the token's unit, and rounding."""
+"""What the families' preparations of activations share: their arguments, and the token's unit."""
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.ir import Expr, Memory, Register
@@ -16,13 +16,17 @@ def arguments() -> tuple[Memory, Memory, Memory, Expr]:
 
 
 def magnitude_bits(values: Expr) -> Expr:
-    """Ordered like the magnitudes, with NaN above infinity."""
+    """abs(values), as integers that are ordered like the magnitudes, with NaN above infinity."""
     words = f"uint32x{ir.lanes_of(values)}"
     return ir.view(values, words) & ir.constant(0x7FFFFFFF, words)
 
 
 def token_unit(x: Memory, cols: Expr) -> tuple[Expr, Expr]:
-    """A power of two near max|x|, and its inverse. In this unit nothing overflows; NaN or infinity make it NaN."""
+    """A power of two near max|x|, and its inverse. In this unit nothing overflows. On the floats' bits, this computes:
+
+    exponent = clip(floor(log2(max(abs(x)))), -126, 126)
+    unit, inverse = 2**exponent if all(isfinite(x)) else NaN, 2**-exponent
+    """
     peak = Register(ir.constant(0, "uint32x32"))
     with ir.repeat(cols // 32) as part:
         peak.set(ir.maximum(peak.get(), magnitude_bits(x.load(part * 128, "float32x32"))))

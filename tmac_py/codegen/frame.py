@@ -1,29 +1,19 @@
-"""What the two methods of the product share: the arguments, and the walk over tiles and groups of weights."""
+"""What the products on bit planes share: the arguments, and the walk over tiles and groups of weights."""
 
 from abc import ABC, abstractmethod
 from itertools import product
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.ir import Expr, Memory
-from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import Kernel
+from tmac_py.codegen.planes import HALVES, PlaneLayout
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import Kernel
 
-HALVES = (0, 1)  # a tile is two vectors of rows
 _CACHE_LINE = 64
-
-Shares = dict[int, tuple[int, int]]
-"""What the two bit planes in a vector of codes are worth to each half of its tile."""
-
-
-def code_vectors(bits: int) -> list[Shares]:
-    """The vectors of one chunk of a tile, in memory order: planes in pairs, and then the odd one out."""
-    vectors = [{half: (1 << plane, 2 << plane)} for plane in range(0, bits - 1, 2) for half in HALVES]
-    top = 1 << (bits - 1)
-    return [*vectors, {0: (top, 0), 1: (0, top)}] if bits % 2 else vectors
 
 
 class Frame(ABC):
-    """A `tmac_product_fn`. docs/kernels.md gives the layout of the weights."""
+    """A `tmac_product_fn`. In each pass it walks the groups of all its tiles in flight, and then writes their rows."""
 
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
         pointers = [Memory.argument(name) for name in ("weights", "inputs", "y")]
@@ -35,21 +25,18 @@ class Frame(ABC):
         )
         self.weights, self.inputs, self.y = map(Memory.at, pointers)
         self.isa, self.format, self.schedule = isa, kernel.format, kernel.schedule
-        self.tiles, self.vectors = range(self.schedule.rows // isa.tile_rows), code_vectors(self.format.bits)
-        # Each tile in flight walks its own share of the rows, so that memory sees a few long streams.
+        self.tiles, self.planes = range(self.schedule.rows // isa.tile_rows), PlaneLayout(isa, self.format)
+        # Each tile in flight walks its own part of the rows, so that memory sees a few long streams.
         self.tile_stride = ir.let(self.passes * self._tile_bytes)
         self.row_stride = ir.let(self.passes * isa.tile_rows)
-        self.chunk_bytes = len(self.vectors) * isa.vector_bytes
-        self.code_bytes = self.format.group_cols // isa.chunk_cols * self.chunk_bytes
-        self.group_bytes = self.code_bytes + 2 * isa.tile_rows * self.format.float_count
 
     def emit(self) -> None:
         with ir.repeat(self.passes) as row_pass:
             start = ir.let(row_pass * self._tile_bytes)
             self.begin_pass()
             with ir.repeat(self.groups) as group:
-                self.add_group(ir.let(start + group * self.group_bytes), group)
-            self.end_pass(ir.let(start + self.groups * self.group_bytes), ir.let(row_pass * self.isa.tile_rows))
+                self.add_group(ir.let(start + group * self.planes.group_bytes), group)
+            self.end_pass(ir.let(start + self.groups * self.planes.group_bytes), ir.let(row_pass * self.isa.tile_rows))
 
     @abstractmethod
     def begin_pass(self) -> None: ...
@@ -64,7 +51,7 @@ class Frame(ABC):
         """LLVM would unroll a constant trip count by itself, so a rolled loop takes its count from an argument."""
         return 1 if count == 1 else self._group_cols // (self.format.group_cols // count)
 
-    def row_floats(self, start: Expr, index: int, element: str) -> dict[tuple[int, int], Expr]:
+    def row_factors(self, start: Expr, index: int, element: str) -> dict[tuple[int, int], Expr]:
         """The `index`th array of one float a row, as float32, for each half of each tile in flight."""
         lanes, size = self.isa.lanes, ir.parts(element)[1] * self.isa.lanes
         loaded = {
@@ -73,7 +60,7 @@ class Frame(ABC):
             )
             for tile, half in product(self.tiles, HALVES)
         }
-        return {slot: ir.let(ir.cast(value, f"float32x{lanes}")) for slot, value in loaded.items()}
+        return {place: ir.let(ir.cast(value, f"float32x{lanes}")) for place, value in loaded.items()}
 
     def prefetch(self, start: Expr, size: int, part: int = 0, parts: int = 1) -> None:
         """One part of the cache lines of `size` bytes in each tile. A burst would wait for miss buffers."""

@@ -137,7 +137,7 @@ class Memory:
         T.evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1))
 
 
-class Array:
+class StackArray:
     """Vectors on the stack."""
 
     def __init__(self, count: int, dtype: str) -> None:

@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from tmac_py.codegen.dots import BLOCK_COLS
-from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import Kernel
+from tmac_py.codegen.dots.layout import BLOCK_COLS
+from tmac_py.codegen.tables.layout import block_cols
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import Kernel
+from tmac_py.values.variants import Family
 
 _MULTIPLIES = re.compile(r"(tbl|sdot|smmla|vpmaddubsw|vpdpbusd)\b")
 _SPILL = re.compile(r"st\w+ [qv{]|vmov\w+ %[yz]mm\d+, .*\(")  # these loops have no other reason to store
@@ -43,7 +45,7 @@ def spill_share(assembly: str) -> float:
 
 
 def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
-    """The instructions that one group executes, with inner loops written out. A direct kernel is given `tokens`."""
+    """The instructions that one group executes, with inner loops written out. A kernel of dots is given `tokens`."""
     instructions, loops = _parse(assembly)
     format, schedule = kernel.format, kernel.schedule
 
@@ -55,9 +57,9 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
         return sorted((x for x in nested if not any(y.holds(x) for y in nested)), key=lambda loop: loop.first)
 
     def turns(loop: _Loop, depth: int) -> int:
-        if schedule.method == "tables":
-            steps = format.block_cols // isa.chunk_cols // schedule.unroll
-            return steps if steps > 1 else format.group_cols // format.block_cols
+        if schedule.family is Family.TABLES:
+            in_block = block_cols(format.group_cols) // isa.chunk_cols // schedule.unroll
+            return in_block if in_block > 1 else format.group_cols // block_cols(format.group_cols)
         if not multiplies(loop):
             return format.group_cols // (2 * isa.chunk_cols)
         counts = [tokens // schedule.tokens, format.group_cols // BLOCK_COLS, BLOCK_COLS // (4 * isa.quads)]

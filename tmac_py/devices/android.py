@@ -5,9 +5,9 @@ import re
 import shutil
 from pathlib import Path
 
+from tmac_py.base.errors import Fault
 from tmac_py.devices.process import Outcome, run_process
 from tmac_py.devices.remote import TRANSFER_SECONDS, RemoteDevice
-from tmac_py.errors import Fault
 
 
 def find_adb() -> str | None:

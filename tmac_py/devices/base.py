@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tmac_py.codegen.isa import Isa, best_isa
-from tmac_py.devices.cpu import Cpu
 from tmac_py.devices.process import Listener, Outcome
+from tmac_py.values.cpu import Cpu
+from tmac_py.values.isa import Isa, best_isa
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

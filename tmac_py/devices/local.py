@@ -10,13 +10,14 @@ from ctypes.util import find_library
 from dataclasses import replace
 from pathlib import Path
 
-from tmac_py import cache
-from tmac_py.codegen.isa import Isa
+from tmac_py.base import cache
+from tmac_py.base.digests import digest
+from tmac_py.base.errors import InputError, TmacError
 from tmac_py.devices import survey
 from tmac_py.devices.base import Command, Description, Device
-from tmac_py.devices.cpu import parse_cpu
 from tmac_py.devices.process import Listener, Outcome, run_process
-from tmac_py.errors import InputError, TmacError
+from tmac_py.formats.cpuinfo import parse_cpu
+from tmac_py.formats.kcfg import KCFG_VARIABLE
 from tmac_py.native.programs import helper_program
 
 # The bits of AT_HWCAP and, from 64 on, of AT_HWCAP2, under /proc/cpuinfo's names.
@@ -53,7 +54,7 @@ class Host(Device):
 
     def run(self, command: Command, on_stdout: Listener | None = None) -> Outcome:
         # tmac has already decided on the kcfg and on llama.cpp's options, and remote devices see neither variable.
-        inherited = {k: v for k, v in os.environ.items() if k != "TMAC_KCFG_FILE" and not k.startswith("LLAMA_ARG_")}
+        inherited = {k: v for k, v in os.environ.items() if k != KCFG_VARIABLE and not k.startswith("LLAMA_ARG_")}
         arguments, before = [*self.launcher(), *command.arguments], os.sched_getaffinity(0)
         try:
             os.sched_setaffinity(0, command.cpus or before)  # of this thread alone, which the child inherits
@@ -109,9 +110,4 @@ class Qemu(Host):
             (root / "proc/cpuinfo").write_text(self._cpuinfo)
 
         # qemu looks under -L first, so programs see the emulated cores in /proc/cpuinfo.
-        return [self._program, "-cpu", self._cpu, "-L", str(cache.entry(f"qemu/{cache.digest(self._cpuinfo)}", make))]
-
-
-@functools.cache
-def host_isa() -> Isa:
-    return Host().description.isa
+        return [self._program, "-cpu", self._cpu, "-L", str(cache.entry(f"qemu/{digest(self._cpuinfo)}", make))]

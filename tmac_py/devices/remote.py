@@ -13,13 +13,13 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from tmac_py import cache
+from tmac_py.base.digests import digest
+from tmac_py.base.errors import Fault, TmacError
+from tmac_py.base.progress import note
 from tmac_py.devices import survey
 from tmac_py.devices.base import Command, Description, Device
 from tmac_py.devices.process import OUTPUT_LIMIT, Listener, Outcome, Stop, run_process
-from tmac_py.errors import Fault, TmacError
 from tmac_py.native.programs import helper_program
-from tmac_py.progress import note
 
 TRANSFER_SECONDS = 3 * 3600
 _HASH_SECONDS = 1800
@@ -107,8 +107,8 @@ class RemoteDevice(Device):
 
     def _push(self, file: Path) -> str:
         file = file.absolute()
-        folder = f"{self.folder}/{cache.digest(str(file.parent))}"
-        path, partial = f"{folder}/{file.name}", f"{folder}/.{cache.digest(file.name)}.partial"
+        folder = f"{self.folder}/{digest(str(file.parent))}"
+        path, partial = f"{folder}/{file.name}", f"{folder}/.{digest(file.name)}.partial"
         with file.open("rb") as content:
             expected = hashlib.file_digest(content, self._hash).hexdigest()
         if self._remote_hash(path) == expected:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable
 
+from tmac_py.base.errors import InputError
 from tmac_py.devices.android import Android
 from tmac_py.devices.base import Device
 from tmac_py.devices.local import Host, Qemu
 from tmac_py.devices.ssh import Ssh
-from tmac_py.errors import InputError
 
 
 def check_device_name(name: str) -> None:

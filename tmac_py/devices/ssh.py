@@ -6,9 +6,9 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
+from tmac_py.base.errors import Fault, InputError
 from tmac_py.devices.process import Outcome, run_process
 from tmac_py.devices.remote import TRANSFER_SECONDS, RemoteDevice
-from tmac_py.errors import Fault, InputError
 
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=5", "ServerAliveCountMax=4")
 _MAX_PULL_BYTES = 1 << 30

@@ -3,7 +3,7 @@
 import re
 
 from tmac_py.devices.base import Description
-from tmac_py.devices.cpu import SYSFS, parse_cpu
+from tmac_py.formats.cpuinfo import SYSFS, parse_cpu
 
 # Every read is optional: vendors forbid different ones.
 SCRIPT = f"""exec 2>/dev/null

@@ -1,11 +1,14 @@
 """Sorts the files that `tmac doctor` is given by their contents, and checks each in the light of the others."""
 
+import json
 import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import first_bytes
 from tmac_py.diagnosis import genie
 from tmac_py.diagnosis.backend import check_backend
 from tmac_py.diagnosis.command import CommandLine
@@ -17,14 +20,12 @@ from tmac_py.diagnosis.int_n import check_gguf, check_kcfg
 from tmac_py.diagnosis.logs import Log, read_log
 from tmac_py.diagnosis.pte import MAGIC, read_pte
 from tmac_py.diagnosis.target import Target
-from tmac_py.errors import InputError
-from tmac_py.files import encoding_of, first_bytes
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.layout import Layout
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import RUNTIME_BYTES
+from tmac_py.values.layout import Layout
 
 STDIN = Path("-")
 _BY_SUFFIX = {".gguf": "gguf", ".pte": "pte", ".json": "config", ".ini": "kcfg"}
-_BUFFER_BYTES = 64 << 20
 
 
 @dataclass(slots=True)
@@ -42,12 +43,13 @@ def _kind(path: Path) -> str:
     start = first_bytes(path, 4096)
     if kind := {b"GGUF": "gguf", b"\x7fELF": "program"}.get(start[:4], "pte" if start[4:8] == MAGIC else None):
         return kind
-    text = start.decode(encoding_of(start), errors="replace")
+    start = start.lstrip(b"\0") or start
+    text = start.decode(json.detect_encoding(start), errors="replace")
     if kind := _BY_SUFFIX.get(path.suffix.lower()):
         return kind
     if text.count("\0") > len(text) // 20:
         raise InputError(f"{path} is no log, GGUF, ELF program, .pte or config", "Give one of those; unpack an archive")
-    is_kcfg, is_config = re.match(r"\s*\[qgemm_lut_", text), re.match(r'\s*\{\s*"(dialog|devices)"', text)
+    is_kcfg, is_config = re.match(r"\s*\[(qgemm_lut_|tmac\])", text), re.match(r'\s*\{\s*"(dialog|devices)"', text)
     return "kcfg" if is_kcfg else "config" if is_config else "log"
 
 
@@ -96,7 +98,7 @@ class _Examination:
             self.found += found
             layouts += dict.fromkeys(model.layouts.values()) if model else ()
             available = self.target.available_memory if self.target else None
-            if model and available is not None and (needed := model.streamed_bytes() + _BUFFER_BYTES) > available:
+            if model and available is not None and (needed := model.streamed_bytes() + RUNTIME_BYTES) > available:
                 summary = f"{path} needs over {needed >> 20} MiB of memory, and {available >> 20} are available"
                 self.found.append(finding("low-memory", path, summary, "Close other apps, or use a smaller model"))
         return layouts

@@ -9,8 +9,8 @@ from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 from elftools.elf.segments import InterpSegment
 
+from tmac_py.base.errors import Fault
 from tmac_py.diagnosis.target import Target
-from tmac_py.errors import Fault
 
 _ARCHES = {"EM_AARCH64": "aarch64", "EM_X86_64": "x86_64", "EM_ARM": "32-bit ARM", "EM_386": "32-bit x86"}
 _NEARBY = (".", "../lib", "../src", "../ggml/src")  # where llama.cpp's builds put their libraries

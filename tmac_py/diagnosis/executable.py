@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from elftools.elf.elffile import ELFFile
 
+from tmac_py.base.errors import Fault
 from tmac_py.diagnosis.elf import libraries_nearby, libraries_of, read_elf
 from tmac_py.diagnosis.findings import Finding, finding
 from tmac_py.diagnosis.target import Target
-from tmac_py.errors import Fault
-from tmac_py.intn.layout import Layout
+from tmac_py.values.layout import Layout
 
 # The mask and the value of instructions that need each feature, and that compilers use whenever they have it.
 _INSTRUCTIONS = {

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tmac_py.resources import read_toml
+from tmac_py.base.resources import read_toml
 
 
 @dataclass(frozen=True, slots=True)
-class Family:
+class ModelFamily:
     name: str
     vocabularies: list[int]
     words: list[str]
@@ -17,17 +17,19 @@ class Family:
     decoders: list[str]
 
 
-FAMILIES = [Family(name, **fields) for name, fields in read_toml(Path(__file__).with_name("families.toml")).items()]
+MODEL_FAMILIES = [
+    ModelFamily(name, **fields) for name, fields in read_toml(Path(__file__).with_name("families.toml")).items()
+]
 
 
-def family_of_vocabulary(size: object) -> Family | None:
-    return next((family for family in FAMILIES if size in family.vocabularies), None)
+def family_of_vocabulary(size: object) -> ModelFamily | None:
+    return next((family for family in MODEL_FAMILIES if size in family.vocabularies), None)
 
 
-def family_of_name(file_name: str) -> Family | None:
+def family_of_name(file_name: str) -> ModelFamily | None:
     plain = re.sub(r"[-_. ]", "", file_name.lower())
-    return next((family for family in FAMILIES if any(word in plain for word in family.words)), None)
+    return next((family for family in MODEL_FAMILIES if any(word in plain for word in family.words)), None)
 
 
-def markers_in(prompt: str) -> dict[str, Family]:
-    return {marker: family for family in FAMILIES for marker in family.markers if marker in prompt}
+def markers_in(prompt: str) -> dict[str, ModelFamily]:
+    return {marker: family for family in MODEL_FAMILIES for marker in family.markers if marker in prompt}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from tmac_py.errors import Fault, TmacError, kind_of_cause
+from tmac_py.base.errors import Fault, TmacError
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Finding:
 
     @classmethod
     def of_error(cls, error: TmacError, source: object, otherwise: str) -> Self:
-        kind = error.kind if isinstance(error, Fault) else kind_of_cause(error.cause, otherwise)
+        kind = error.kind or otherwise
         return cls(kind=kind, summary=error.cause, causes=(Cause("confirmed", "", error.fix),), source=str(source))
 
     def as_fault(self) -> Fault:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tmac_py.base.files import read_text
 from tmac_py.diagnosis.command import CommandLine
 from tmac_py.diagnosis.executable import check_htp_libraries, holds
 from tmac_py.diagnosis.families import family_of_name, family_of_vocabulary, markers_in
@@ -19,7 +20,7 @@ _BUILD_ID = re.compile(rb"v(2)\.(\d{1,3})\.(\d{1,2})\.\d{6}")
 def check_prompt(dialog: Config | None, command: CommandLine, source: object) -> Iterator[Finding]:
     prompt, name = command.option("p", "prompt") or "", command.option("c", "config") or ""
     if dialog and (file := command.option("prompt_file")) and (dialog.path.parent / Path(file).name).is_file():
-        prompt = (dialog.path.parent / Path(file).name).read_text(errors="replace")
+        prompt = read_text(dialog.path.parent / Path(file).name, max_mib=64)
     size, markers = dialog and dialog.setting("context.n-vocab"), markers_in(prompt)
     family = family_of_vocabulary(size) or family_of_name(Path(name).name)
     tokenizers = [file for file in dialog.files(TOKENIZER) if file.is_file()] if dialog else []

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tmac_py.errors import InputError
-from tmac_py.files import read_json
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import read_json
 
 TOKENIZER, EXTENSIONS, BINARIES = "tokenizer.path", "engine.backend.extensions", "engine.model.binary.ctx-bins"
 

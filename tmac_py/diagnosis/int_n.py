@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from tmac_py.base.errors import InputError
 from tmac_py.diagnosis.findings import Finding, finding
-from tmac_py.errors import InputError
-from tmac_py.intn.container import Container, TensorInfo, read_container
-from tmac_py.intn.kcfg import THREAD_TAGS, Kcfg
-from tmac_py.intn.layout import PREFERRED_BM, Layout
-from tmac_py.intn.model_file import ModelFile, check_extents, describes_itself, int_n_bits, open_model
+from tmac_py.formats.container import Container, TensorInfo, read_container
+from tmac_py.formats.kcfg import THREAD_TAGS, Kcfg
+from tmac_py.formats.model_file import ModelFile, describes_itself, open_gguf
 from tmac_py.intn.tensor import read_map, unpack_layout
-from tmac_py.weights import Array
+from tmac_py.values.layout import PREFERRED_BM, Layout
+from tmac_py.values.weights import Array
 
 _OWN_KCFG = "Use the kcfg that the model was packed with"
 _DIALECTS: dict[str, Callable[[set[int], object], object]] = {
@@ -109,10 +109,7 @@ def check_gguf(path: Path, kcfg: Kcfg | None) -> tuple[list[Finding], ModelFile 
         if dialect := _dialect(container):
             summary = f"{path} has the tensor types of {dialect}, which other runtimes refuse or misread"
             return [finding("foreign-model", path, summary, "Use that runtime, or `tmac pack` its checkpoint")], None
-        if not any(int_n_bits(container, info) for info in container.tensors):
-            check_extents(ModelFile(container, {}), None)
-            return [], ModelFile(container, {})
-        model = open_model(path, kcfg)
+        model = open_gguf(path, kcfg)
         tensors = [info for info in container.tensors if info.name in model.layouts]
         for info in tensors:
             _check_floats(model, info)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from tmac_py.base.errors import Fault
+from tmac_py.base.resources import read_toml
+from tmac_py.base.text import capitalised
 from tmac_py.devices.process import Outcome
 from tmac_py.diagnosis.findings import Cause, Finding
 from tmac_py.diagnosis.scan import REPEATS, Hit, Scanner
-from tmac_py.errors import Fault, cause_and_fix, kind_of_cause
-from tmac_py.resources import read_toml
 
 _RULES, _QNN = (read_toml(Path(__file__).with_name(f"{name}.toml")) for name in ("rules", "qnn"))
 _STAGES = ("error", "death", "symptom", "unknown")
@@ -49,15 +50,20 @@ def _qnn_error(part: str, number: str) -> tuple[str, str, list[list[str]]]:
     return f"qnn-{code}", summary, _QNN["causes"]["later"] * is_later + _QNN["causes"].get(str(code), [])
 
 
+def _own_error(kind: str, message: str) -> tuple[str, str, list[list[str]]]:
+    """The last sentence of the message is the fix."""
+    cause, _, fix = message.strip().rstrip(".").rpartition(". ")
+    return kind, capitalised(cause or fix), [["confirmed", "", fix if cause else "Run the command again"]]
+
+
 def _finding(rule: dict[str, Any], hit: Hit, source: str, program: str) -> Finding:
     kind, causes = rule["kind"], rule["causes"]
     signal = next((name for name in _SIGNALS if re.search(_MACROS[name], hit.text)), "a signal")
     summary = rule["summary"].format(*hit.groups, program=program, signal=signal)
     if kind == "qnn":
         kind, summary, causes = _qnn_error(*hit.groups)
-    elif kind == "own":
-        summary, fix = cause_and_fix(summary)
-        kind, causes = kind_of_cause(summary, "model"), [["confirmed", "", fix]]
+    elif rule.get("own"):
+        kind, summary, causes = _own_error(kind.format(*hit.groups), summary)
     return Finding(
         kind=kind,
         summary=summary,

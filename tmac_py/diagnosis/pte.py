@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
 
 MAGIC = b"ET12"
 _MAX_METHODS, _MAX_DELEGATES, _MAX_NAME_BYTES = 4096, 1 << 16, 1024

@@ -1,6 +1,7 @@
 """Reads a log of any size once, in pieces, and keeps only the first lines that match each pattern."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from typing import IO
 import re2
 
 from tmac_py.diagnosis.repeats import find_repeat
-from tmac_py.files import encoding_of
 
 REPEATS = "{REPEATS}"
 """Stands for a pattern that no regular expression of RE2's can be."""
@@ -30,12 +30,10 @@ class Hit:
 
 def _pieces(log: IO[bytes]) -> Iterator[bytes]:
     """Whole lines of UTF-8, without colour codes or carriage returns."""
-    data, rest = log.read(_PIECE_BYTES), b""
-    encoding = encoding_of(data)
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace") if "16" in encoding else None
-    data = data.removeprefix(codecs.BOM_UTF8)
+    data, rest = log.read(_PIECE_BYTES).lstrip(b"\0"), b""  # a serial console, or a log cut in place, starts with zeros
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(errors="replace")
     while data or rest:
-        text = rest + (decoder.decode(data).encode() if decoder else data).replace(b"\r", b"")
+        text = rest + decoder.decode(data).encode().replace(b"\r", b"")
         end = (text.rfind(b"\n") + 1 if data else 0) or len(text)
         text, rest, data = text[:end], text[end:], log.read(_PIECE_BYTES)
         yield _COLOUR.sub(b"", text) if b"\x1b" in text else text

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from tmac_py.base.errors import InputError
+from tmac_py.base.resources import TUNING, read_toml
 from tmac_py.devices.base import Device
-from tmac_py.errors import InputError
-from tmac_py.resources import TUNING, read_toml
 
 OPTIONAL_FEATURES = frozenset({"asimddp", "asimdhp", "i8mm", "sve"})
 _ANDROID_LIBRARIES = re.compile(

@@ -8,19 +8,20 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from tmac_py.base.checks import check_count
+from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.progress import bar, note
+from tmac_py.base.tabular import Record, Tabular
+from tmac_py.base.text import printable
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError, TmacError
 from tmac_py.evaluation.passes import Predict, float_predictor, is_generated, last_hidden, predictor, table_layers
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.source import Rounded, float_checkpoint, open_checkpoint
 from tmac_py.nn.tokens import text_windows
 from tmac_py.packing.architectures import vocabulary_size
-from tmac_py.progress import bar, note
-from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS, check_count
+from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
 from tmac_py.reference import Tables
-from tmac_py.report import Record, Report
-from tmac_py.text import printable
 
 _SAME_IN_BASE = ("hidden_size", "intermediate_size", "num_hidden_layers")
 _TOKENS_AT_ONCE = 128
@@ -36,7 +37,7 @@ class Divergence:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Evaluation(Report):
+class Evaluation(Tabular):
     """What needs a model that was not there is None: the float one, or for a float model the quantized one."""
 
     perplexity: float

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from tmac_py.errors import TmacError
+from tmac_py.base.errors import TmacError
+from tmac_py.base.progress import bar
 from tmac_py.nn.blocks import Blocks, linears_of, watching
 from tmac_py.nn.skeleton import block_name
-from tmac_py.progress import bar
 from tmac_py.quantizers.gptq import curvatures, gptq
 from tmac_py.quantizers.grid import round_to_span
 from tmac_py.quantizers.widths import Width

@@ -2,23 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tmac_py import cache, checkpoints
-from tmac_py import nn as own_nn
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code
+from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.codegen.schedule import TABLE_BITS
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.linear import Linear
 from tmac_py.nn.skeleton import MakeLinear
-from tmac_py.progress import bar
 from tmac_py.reference import Tables, fast_table_matmul
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.kernel import TABLE_BITS
+from tmac_py.values.weights import QuantizedWeight
 
 Predict = Callable[[slice], Tensor]
 """The log-probabilities of some of the predictions, which are numbered through all windows."""
@@ -60,10 +59,8 @@ def predictor(blocks: Blocks, hidden: Tensor) -> Predict:
 def float_predictor(checkpoint: Checkpoint, windows: Tensor) -> Predict:
     """Every experiment on one model and text needs this same pass, so it is cached."""
     blocks = Blocks(checkpoint, windows.shape[1])
-    code = cache.digest_contents(x for stage in (own_nn, checkpoints) for x in Path(stage.__path__[0]).glob("*.py"))
-    key = cache.digest(
-        checkpoint.fingerprint(), windows.shape, windows.numpy().tobytes(), code, version("transformers")
-    )
+    code = digest_code(__name__, libraries=("torch", "transformers"))
+    key = digest(checkpoint.content_digest(), windows.shape, windows.numpy().tobytes(), code)
 
     def make(folder: Path) -> None:
         np.save(folder / "hidden.npy", last_hidden(blocks, windows, "Running the float model").numpy())

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
 
 _AXES = {"size_mib": "Checkpoint, MiB", "speedup": "Decoding speed of the quantized layers, over the peer's"}
 _KEYS = ("method", "bits", "perplexity", *_AXES)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
+from tmac_py.base.tabular import Record, Tabular
 from tmac_py.evaluation.budget import cheapest_harm
 from tmac_py.evaluation.fisher import estimated_kl
 from tmac_py.nn.blocks import Blocks
@@ -16,7 +17,6 @@ from tmac_py.quantizers.calibration import shuffled_windows
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe, Training
 from tmac_py.quantizers.widths import Shapes, Width, group_size_for, layer_shapes
-from tmac_py.report import Record, Report
 
 BITS = (1, 2, 3, 4)
 USUAL_WINDOWS = 16
@@ -33,7 +33,7 @@ def _costs(shapes: Shapes, group_size: int, by_size: bool) -> list[list[int]]:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Sensitivity(Report):
+class Sensitivity(Tabular):
     """It shows the most sensitive layers. The records have them all."""
 
     kl: dict[str, dict[int, float]]

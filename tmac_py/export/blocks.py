@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tmac_py.weights import Array
+from tmac_py.values.weights import Array
 
 
 def _join(*parts: Array) -> Array:

@@ -7,14 +7,14 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from tmac_py import reference
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import bar
 from tmac_py.export.fitting import STOCK_TYPES, Fit, StockType, fit
-from tmac_py.intn.container import PendingTensor, TensorInfo, stock_tensor
-from tmac_py.intn.dequantized import write_stock
-from tmac_py.intn.model_file import ACTIVATION_KEY, ModelFile
+from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor
+from tmac_py.formats.dequantized import write_stock
+from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile
 from tmac_py.intn.tensor import dequantize, read_map, unpack_layout
-from tmac_py.progress import bar
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.weights import QuantizedWeight
 
 _EXACT = 1e-6  # leaves room only for float16's rounding
 _MAX_NMSE = {1: 2e-3, 2: 2e-3, 3: 1e-3, 4: 5e-4, 8: _EXACT}  # up to 4 bits, under 5% of the error of quantizing
@@ -67,6 +67,8 @@ def _choose(model: ModelFile, info: TensorInfo, is_exact: bool) -> Choice:
 
 def export(model: ModelFile, output: Path, is_exact: bool) -> dict[str, Choice]:
     """The header needs every type first, so each tensor is fitted once to choose and once to write."""
+    if not model.layouts:
+        raise InputError(f"{model.path} holds no INT_N tensors", "Stock llama.cpp runs it as it is")
     if ACTIVATION_KEY in model.container.metadata:
         raise InputError(
             "Stock llama.cpp would run this BitNet with SiLU in place of its squared ReLU", "Run it with `tmac run`"
@@ -84,5 +86,5 @@ def export(model: ModelFile, output: Path, is_exact: bool) -> dict[str, Choice]:
 
         return stock_tensor(info.name, info.shape, choices[info.name].kind, lambda: [fitted().encode()])
 
-    write_stock(model, output, pending, "Exporting")
+    write_stock(model, output, model.layouts, pending, "Exporting")
     return choices

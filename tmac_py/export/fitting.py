@@ -8,7 +8,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from tmac_py.export import blocks
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight
 
 _WHOLE = 0.02  # a zero point this near a whole number was one, before INT_N's float16 rounding
 

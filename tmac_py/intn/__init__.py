@@ -1,4 +1,4 @@
-"""T-MAC's INT_N tensors, the GGUF files that hold them, and their kcfg. docs/formats.md gives the bytes."""
+"""T-MAC's INT_N tensors. docs/formats.md gives the bytes."""
 
 from tmac_py.intn.tensor import pack, unpack
 

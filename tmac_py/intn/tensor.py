@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tmac_py.columns import ColumnMap, as_plain, from_plain, scatter
-from tmac_py.errors import InputError
-from tmac_py.intn.layout import Layout
-from tmac_py.specs import WeightSpec
-from tmac_py.weights import Array, QuantizedWeight, checked_codes, checked_groups
+from tmac_py.base.errors import InputError
+from tmac_py.values.columns import ColumnMap, as_plain, from_plain, scatter
+from tmac_py.values.layout import Layout
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import Array, QuantizedWeight, checked_codes, checked_groups
 
 Parts = tuple[NDArray[np.uint8], NDArray[np.float32], NDArray[np.float32] | None]
 

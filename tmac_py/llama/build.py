@@ -1,29 +1,25 @@
-"""Builds llama.cpp's programs on the generated kernels."""
+"""Builds llama.cpp's programs, and tmac's own on libllama, with the generated kernels."""
 
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
-from tmac_py import cache
-from tmac_py.codegen.defaults import default_kernels
-from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import ALL_FORMATS, Kernel
-from tmac_py.files import write_if_changed
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code, digest_contents
+from tmac_py.base.files import write_if_changed
+from tmac_py.base.progress import note
+from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.llama import overlay
 from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import cmake, objects, toolchain
-from tmac_py.progress import note
-from tmac_py.resources import KERNELS
+from tmac_py.native.host import host_isa
 
 PROGRAMS = (
-    "llama-cli",
-    "llama-bench",
-    "llama-perplexity",
-    "llama-server",
-    "llama-completion",
-    "tmac-score",
-    "tmac-tokenize",
+    *("llama-cli", "llama-bench", "llama-perplexity", "llama-server", "llama-completion"),
+    *("tmac-generate", "tmac-score", "tmac-tokenize"),
 )
 GGML_OPTIONS = dict.fromkeys(
     ["BUILD_SHARED_LIBS", "GGML_CCACHE", "GGML_OPENMP", "GGML_NATIVE"]
@@ -35,44 +31,52 @@ _OPTIONS = (
     GGML_OPTIONS
     | dict.fromkeys(["LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI", "LLAMA_BUILD_UI"], "OFF")
     | dict.fromkeys(["LLAMA_BUILD_COMMON", "LLAMA_BUILD_TOOLS", "LLAMA_BUILD_SERVER"], "ON")
-    | {"CMAKE_EXE_LINKER_FLAGS": "-s"}
 )
-_IN_GGML_BASE = ("layout", "kcfg")
 
 
-def _write_archive(isa: Isa, kernels: list[Kernel], archive: Path) -> None:
+def _archive(kernels: KernelSet) -> bytes:
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        runtime = [path for path in objects.runtime_objects(isa, for_program=True) if path.stem not in _IN_GGML_BASE]
-        toolchain.run_zig(["ar", "qcsD", "all.a", *objects.kernel_objects(isa, kernels, scratch), *runtime], scratch)
-        write_if_changed(archive, (scratch / "all.a").read_bytes())
+        scratch, runtime = Path(name), objects.runtime_objects(kernels.isa.arch, for_program=True)
+        toolchain.run_zig(["ar", "qcsD", "all.a", *objects.kernel_objects([kernels], scratch), *runtime], scratch)
+        return (scratch / "all.a").read_bytes()
 
 
-def build_llama(isa: Isa, tuned: Iterable[Kernel] = (), checkout: Path | None = None) -> Path:
-    """The folder of static programs that hold the default kernels of every format, and the `tuned` ones."""
-    kernels = sorted(set(tuned).union(*(default_kernels(isa, format) for format in ALL_FORMATS)))
-    source_id = COMMIT
+def _build(kernels: KernelSet, programs: Sequence[str], checkout: Path | None, folder: Path) -> None:
+    """One tree for each architecture and source keeps what is compiled, so other kernels cost only a link."""
+    isa, source, archive = kernels.isa, llama_source(checkout), _archive(kernels)
+    tree = cache.root() / "work" / f"{isa.arch}-{digest(str(source), version('ziglang'))}"
+    with cache.locked(tree) as lock:
+        if missing := [name for name in programs if not (tree / "build/bin" / name).exists()]:
+            note(f"Building {', '.join(missing)} for {isa.arch}. The first time, this takes some minutes.")
+        overlay.lay_out(source, tree)
+        cache.mark_used(tree)
+        write_if_changed(tree / "libtmac.a", archive)
+        options = _OPTIONS | {
+            "TMAC_CPU": toolchain.zig_cpu(isa),
+            "TMAC_IS_PINNED": "OFF" if checkout else "ON",
+            "LLAMA_BUILD_COMMIT": "own" if checkout else COMMIT,
+        }
+        target, description = toolchain.static_target(isa.arch), f"Building llama.cpp ({isa.name})"
+        built = cmake.build(tree / "overlay", tree, lock, target, options, programs, description)
+        for program in programs:
+            shutil.copy(built / "bin" / program, folder)
+
+
+def build_programs(kernels: KernelSet, programs: Sequence[str] = PROGRAMS, checkout: Path | None = None) -> Path:
+    """The folder of these static programs. Nothing is compiled that they do not need."""
+    source = COMMIT
     if checkout:
         overlay.patched_files(llama_source(checkout))
-        source_id = cache.digest_stats(overlay.source_files(checkout))
-    own_files = [*(KERNELS / "llama").iterdir(), *(KERNELS / "programs").glob("*.cpp")]
-    key = cache.digest(source_id, kernels, _OPTIONS, objects.sources_digest(), cache.digest_contents(own_files))
+        source = digest_contents(overlay.source_files(checkout))
+    code = digest_contents(overlay.own_files()), digest_code(__name__), objects.linked_digest([kernels])
+    name = f"programs/llama-{kernels.isa.name}-{digest(source, programs, code)}"
+    return cache.entry(name, partial(_build, kernels, programs, checkout), "Building llama.cpp")
 
-    def make(folder: Path) -> None:
-        source = llama_source(checkout)
-        tree = cache.root() / "work" / f"{isa.arch}-{cache.digest(str(source)) if checkout else COMMIT}"
-        with cache.locked(tree) as lock:
-            if not (tree / "build/bin/llama-cli").exists():
-                note(f"Building llama.cpp for {isa.arch}. This first build takes some minutes; later ones reuse it.")
-            overlay.lay_out(source, tree)
-            _write_archive(isa, kernels, tree / "libtmac.a")
-            options = _OPTIONS | {
-                "TMAC_CPU": toolchain.zig_cpu(isa),
-                "LLAMA_BUILD_COMMIT": "own" if checkout else COMMIT,
-            }
-            target, description = toolchain.static_target(isa.arch), f"Building llama.cpp ({isa.name})"
-            built = cmake.build(tree / "llama", tree, lock, target, options, PROGRAMS, description)
-            for program in PROGRAMS:
-                shutil.copy(built / "bin" / program, folder)
 
-    return cache.entry(f"programs/llama-{isa.name}-{key}", make)
+def build_program(name: str, kernels: KernelSet, checkout: Path | None = None) -> Path:
+    return build_programs(kernels, (name,), checkout) / name
+
+
+def host_program(name: str, checkout: Path | None = None) -> Path:
+    """For a program that runs here, and multiplies by nothing on the kernels."""
+    return build_program(name, kernels_for(host_isa(), ()), checkout)

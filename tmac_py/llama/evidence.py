@@ -1,9 +1,11 @@
-"""Reads from llama-cli's log whether the lookup-table kernels did the work."""
+"""Reads from a program's log whether the lookup-table kernels did the work."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from tmac_py.errors import Fault
+from tmac_py.base.errors import Fault
+from tmac_py.formats.model_file import ModelFile
 
 
 def is_own_build(program: Path) -> bool:
@@ -15,17 +17,27 @@ def own_lines(log: str) -> list[str]:
     return re.findall(r"^tmac: .*", log, re.MULTILINE)
 
 
-def confirm_kernels(log: str, tensors: int) -> str:
-    """Returns the evidence in words."""
-    taken = re.search(r"tmac: (\d+) of \d+ INT_N tensors are on the lookup-table kernels \((.*)\)", log)
-    ran = re.search(r"tmac: the lookup-table kernels ran (\d+) products", log)
-    if taken and ran and int(taken[1]) == tensors:
-        return f"{tensors} of {tensors} tensors ({taken[2]}), {ran[1]} products"
-    if not taken and "ggml_tmac_init" in log:
-        return "T-MAC's runtime started; it does not count its calls"
-    seen = f"took {taken[1]} of {tensors} tensors and ran {ran[1] if ran else 0} products" if taken else "left no trace"
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    tensors: int
+    words: str
+
+
+def confirm_kernels(log: str, model: ModelFile) -> Evidence:
+    """They must have taken every INT_N tensor. Which stock matrices a model multiplies by, only llama.cpp knows."""
+    lines = re.findall(r"tmac: (\d+) of \d+ (\w+) tensors are on the lookup-table kernels \((.*)\)", log)
+    taken, ran = (
+        {source: int(count) for count, source, _ in lines},
+        re.search(r"lookup-table kernels ran (\d+) products", log),
+    )
+    counts = f"{sum(taken.values())} of {len(model.matrices)} tensors"
+    if taken and ran and taken.get("INT_N", 0) == len(model.layouts):
+        return Evidence(sum(taken.values()), f"{counts} ({lines[0][2]}), {ran[1]} products")
+    if not taken and model.layouts and "ggml_tmac_init" in log:
+        return Evidence(len(model.layouts), "T-MAC's runtime started; it does not count its calls")
+    seen = f"took {counts} and ran {ran[1] if ran else 0} products" if taken else "left no trace"
     raise Fault(
         "kernels-unused",
-        f"The lookup-table kernels were not used: they {seen} in llama-cli's log",
+        f"The lookup-table kernels were not used: they {seen} in llama.cpp's log",
         "Use the llama-cli that `tmac build` makes, or a T-MAC one built with -DGGML_TMAC=ON",
     )

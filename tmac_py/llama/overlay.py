@@ -4,12 +4,20 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from tmac_py.errors import InputError
-from tmac_py.files import write_if_changed
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import write_if_changed
+from tmac_py.base.resources import KERNELS, read_toml
 from tmac_py.llama.source import COMMIT, UNUSED_FOLDERS
-from tmac_py.resources import KERNELS, read_toml
 
-_OWN_FOLDERS = ("llama", "runtime", "programs")
+_OWN_FOLDERS = ("include", "runtime", "ggml", "overlay", "programs")
+
+
+def _files_in(own_folder: str) -> list[Path]:
+    return [path for path in (KERNELS / own_folder).rglob("*") if path.is_file()]
+
+
+def own_files() -> list[Path]:
+    return [path for name in _OWN_FOLDERS for path in _files_in(name)]
 
 
 def source_files(source: Path) -> Iterator[Path]:
@@ -25,7 +33,7 @@ def source_files(source: Path) -> Iterator[Path]:
 
 def patched_files(source: Path) -> dict[str, str]:
     texts: dict[str, str] = {}
-    for insertion in read_toml(KERNELS / "llama/insertions.toml")["insertion"]:
+    for insertion in read_toml(KERNELS / "overlay/insertions.toml")["insertion"]:
         name, anchor = insertion["file"], insertion["anchor"]
         if name not in texts:
             texts[name] = (source / name).read_text(encoding="utf-8") if (source / name).is_file() else ""
@@ -56,4 +64,4 @@ def lay_out(source: Path, tree: Path) -> None:
         {path.relative_to(source): path.read_bytes() for path in source_files(source)} | patched, tree / "llama.cpp"
     )
     for name in _OWN_FOLDERS:
-        _mirror({Path(path.name): path.read_bytes() for path in (KERNELS / name).iterdir()}, tree / name)
+        _mirror({path.relative_to(KERNELS / name): path.read_bytes() for path in _files_in(name)}, tree / name)

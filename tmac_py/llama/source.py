@@ -5,10 +5,11 @@ import sys
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from tmac_py import cache
-from tmac_py.errors import InputError, ToolError
-from tmac_py.files import sha256
-from tmac_py.progress import note
+from tmac_py.base import cache
+from tmac_py.base.digests import digest_contents
+from tmac_py.base.errors import InputError, ToolError
+from tmac_py.base.files import sha256
+from tmac_py.base.progress import note
 
 COMMIT = "f5e6915c2"
 UNUSED_FOLDERS = frozenset({"benches", "docs", "examples", "media", "models", "pocs", "tests"})
@@ -57,7 +58,15 @@ def _fetch(folder: Path) -> None:
 def llama_source(checkout: Path | None = None) -> Path:
     """The user's checkout if one is given. Nothing ever writes to the folder that this returns."""
     if checkout is None:
-        return cache.entry(f"llama.cpp/{COMMIT}", _fetch)
+        return cache.entry(f"llama.cpp/{COMMIT}", _fetch, "Fetching llama.cpp")
     if not (checkout / "ggml/include/ggml.h").is_file():
         raise InputError(f"{checkout} is not a checkout of llama.cpp", "Give its top folder to --llama-src")
     return checkout.resolve()
+
+
+def converter_digest(checkout: Path | None) -> str:
+    """Changes with llama.cpp's converter. The pinned one need not be fetched for this."""
+    if checkout is None:
+        return _SHA256
+    source = llama_source(checkout)
+    return digest_contents([*source.glob("conversion/**/*.py"), *source.glob("gguf-py/gguf/**/*.py")])

@@ -12,10 +12,10 @@ from pathlib import Path
 import cmake
 import ninja
 
-from tmac_py.errors import ToolError
-from tmac_py.files import write_if_changed
+from tmac_py.base.errors import ToolError
+from tmac_py.base.files import write_if_changed
+from tmac_py.base.progress import bar
 from tmac_py.native import toolchain
-from tmac_py.progress import bar
 
 _MEMORY_PER_JOB = 1500 << 20  # the largest C++ files need over 1 GB each
 
@@ -26,7 +26,7 @@ def _job_count() -> int:
 
 
 def _compiler_options(tree: Path, target: str) -> dict[str, str]:
-    compiler = ["-target", target, "-g0", "-w"]
+    compiler = ["-target", target, "-w", *toolchain.LINK_FLAGS]  # CMake's probes link too, with no flags of their own
     tools = {"C_COMPILER": ["cc", *compiler], "CXX_COMPILER": ["c++", *compiler], "AR": ["ar"], "RANLIB": ["ranlib"]}
     options = {}
     for role, arguments in tools.items():
@@ -65,7 +65,7 @@ def _run(command: Sequence[str], tree: Path, lock: int, description: str) -> Non
                 lines.write(line)
                 if step := re.match(r"\[(\d+)/(\d+)\] ", line):
                     progress.total = int(step[2])
-                    progress.update(int(step[1]) - progress.n)
+                    progress.update(int(step[1]) - progress.done)
         except BaseException:
             process.send_signal(signal.SIGINT)  # Ninja then stops its compilers and removes half-written files
             process.wait()
@@ -97,8 +97,9 @@ def build(
         (folder / "CMakeCache.txt").unlink(missing_ok=True)
         for probe in folder.glob("CMakeFiles/[0-9]*"):
             shutil.rmtree(probe)
-    stamp.unlink(missing_ok=True)
-    _run(configure, tree, lock, description)
-    stamp.touch()
+    if not stamp.is_file() or stamp.read_text() != repr(configure):  # Ninja itself notices changed CMake files
+        stamp.unlink(missing_ok=True)
+        _run(configure, tree, lock, f"{description}: the C and C++ libraries")
+        stamp.write_text(repr(configure))
     _run([options["CMAKE_MAKE_PROGRAM"], "-C", str(folder), f"-j{_job_count()}", *goals], tree, lock, description)
     return folder

@@ -1,93 +1,135 @@
-"""The C runtime and the generated kernels as shared libraries, through ctypes."""
+"""kernels/include/tmac.h, through ctypes."""
 
 import ctypes
 import functools
 import weakref
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from collections.abc import Callable
+from ctypes import POINTER, Structure, byref, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tmac_py import cache
-from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import Kernel
-from tmac_py.errors import TmacError, cause_and_fix
-from tmac_py.intn.layout import Layout
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code
+from tmac_py.base.errors import Fault
+from tmac_py.base.text import capitalised
+from tmac_py.codegen.kernel_set import KernelSet, kernels_for
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_sections
 from tmac_py.native import objects, toolchain
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.layout import Layout
+from tmac_py.values.tuning import Tuning
 
-_Error = ctypes.c_char * 1024
+MAX_THREADS = 256
+SOURCE_NUMBERS = {"INT_N": 0, "Q2_0": 1}
+"""C's `tmac_source`."""
+
+
+class Error(Structure):
+    _fields_ = (("status", c_int), ("cause", c_char * 768), ("fix", c_char * 256))
+
+
+class Options(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("isa", c_char_p),
+        ("kcfg_path", c_char_p),
+        ("kcfg_text", c_char_p),
+        ("table_bits", c_int32),
+    )
+
+
+_ERROR, _HANDLE = POINTER(Error), POINTER(c_void_p)
 _SIGNATURES = {
-    "tmac_cpu_lacks": (c_char_p, [c_char_p]),
-    "tmac_matrix_new": (c_void_p, [POINTER(c_int32), c_void_p, c_void_p, c_char_p, c_char_p]),
+    "tmac_status_name": (c_char_p, [c_int]),
+    "tmac_runtime_new": (c_int, [c_void_p, POINTER(Options), _HANDLE, _ERROR]),
+    "tmac_runtime_free": (None, [c_void_p]),
+    "tmac_plan_report": (None, [c_void_p, c_char_p, c_size_t]),
+    "tmac_matrix_new": (c_int, [c_void_p, POINTER(c_int32), c_void_p, _HANDLE, _ERROR]),
     "tmac_matrix_free": (None, [c_void_p]),
-    "tmac_matrix_multiply": (c_bool, [c_void_p, c_void_p, c_void_p, c_int64, c_int, c_void_p, c_char_p]),
-    "tmac_matrix_report": (None, [c_void_p, c_char_p, c_size_t]),
+    "tmac_matrix_plan": (c_void_p, [c_void_p]),
+    "tmac_matrix_multiply": (c_int, [c_void_p, c_void_p, c_void_p, c_int64, c_int, c_void_p, _ERROR]),
 }
 
 
-def layout_fields(layout: Layout) -> tuple[int, ...]:
-    """In the order of C's `tmac_layout`."""
-    spec = layout.spec
-    return spec.rows, spec.cols, spec.bits, spec.group_size, int(spec.zeros), layout.bm, layout.kfactor, layout.inputs
+def tensor_fields(layout: Layout) -> tuple[int, ...]:
+    """C's `tmac_tensor`."""
+    return SOURCE_NUMBERS["INT_N"], *layout.fields
 
 
-def _link(isa: Isa, inputs: list[Path], folder: Path) -> None:
-    toolchain.run_cc(toolchain.library_target(isa.arch), "baseline", ["-shared", *inputs, "-o", "library.so"], folder)
+def _loaded(name: str, arch: str, inputs: Callable[[Path], list[Path]]) -> ctypes.CDLL:
+    def make(folder: Path) -> None:
+        toolchain.link(toolchain.library_target(arch), ["-shared", *inputs(folder)], folder / "library.so")
+
+    return ctypes.CDLL(str(cache.entry(f"libraries/{name}", make) / "library.so"))
 
 
 @functools.cache
-def _runtime(isa: Isa) -> ctypes.CDLL:
-    name = f"libraries/runtime-{isa.name}-{objects.sources_digest()}"
-    folder = cache.entry(name, lambda folder: _link(isa, objects.runtime_objects(isa, for_program=False), folder))
-    library = ctypes.CDLL(str(folder / "library.so"))
+def runtime_library(arch: str) -> ctypes.CDLL:
+    """One for the process, so that all matrices share its threads."""
+    inputs = objects.runtime_objects(arch, for_program=False)
+    library = _loaded(f"runtime-{digest(inputs[0].parent.name, digest_code(__name__))}", arch, lambda _: inputs)
     for symbol, (result, arguments) in _SIGNATURES.items():
         function = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments
-    if feature := library.tmac_cpu_lacks(isa.name.encode()):
-        raise TmacError(
-            f"This CPU lacks {feature.decode()}, which the {isa.name} kernels need", "Use a CPU with AVX2 or NEON"
-        )
     return library
 
 
 @functools.cache
-def _kernel_set(isa: Isa, kernels: frozenset[Kernel]) -> int:
-    linked = objects.with_defaults(isa, kernels)
-    name = f"libraries/kernels-{isa.name}-{cache.digest(linked, objects.sources_digest())}"
-    folder = cache.entry(name, lambda folder: _link(isa, objects.kernel_objects(isa, linked, folder), folder))
-    return ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(folder / "library.so")), "tmac_linked_kernels"))
+def _linked_kernels(kernels: KernelSet) -> int:
+    name = f"kernels-{kernels.isa.name}-{digest(objects.linked_digest([kernels]), digest_code(__name__))}"
+    library = _loaded(name, kernels.isa.arch, partial(objects.kernel_objects, [kernels]))
+    return ctypes.addressof(c_char.in_dll(library, "tmac_linked_kernels"))
+
+
+class Runtime:
+    def __init__(self, kernels: KernelSet, tuning: Tuning) -> None:
+        self.library, self.handle = runtime_library(kernels.isa.arch), c_void_p()
+        schedules = Kcfg(tuning_sections(tuning)).text().encode() if tuning.cores else None
+        options = Options(ctypes.sizeof(Options), None, None, schedules, tuning.table_bits)
+        self.call(self.library.tmac_runtime_new, _linked_kernels(kernels), options, byref(self.handle))
+        weakref.finalize(self, self.library.tmac_runtime_free, self.handle).atexit = False
+
+    def call(self, function: Callable[..., int], *arguments: object) -> None:
+        """For a function that returns a status, and takes the error last."""
+        if status := function(*arguments, error := Error()):
+            cause, fix = (text.decode(errors="replace") for text in (error.cause, error.fix))
+            raise Fault(self.library.tmac_status_name(status).decode(), capitalised(cause), fix)
+
+
+@functools.lru_cache(maxsize=64)
+def runtime_for(isa: Isa, format: KernelFormat, tuning: Tuning) -> Runtime:
+    """Matrices of one format share it, so each kernel is verified once."""
+    return Runtime(kernels_for(isa, [format], tuning), tuning)
 
 
 class Matrix:
     """An INT_N tensor, repacked for the kernels."""
 
-    def __init__(
-        self, isa: Isa, kernels: frozenset[Kernel], layout: Layout, int_n: NDArray[np.uint8], kcfg: Path | None = None
-    ) -> None:
+    def __init__(self, isa: Isa, layout: Layout, int_n: NDArray[np.uint8], tuning: Tuning) -> None:
         assert int_n.nbytes == layout.nbytes and int_n.flags.c_contiguous
-        self.spec, self._library = layout.spec, _runtime(isa)
-        error, fields = _Error(), (c_int32 * 8)(*layout_fields(layout))
-        path = bytes(kcfg) if kcfg else None
-        self._handle = self._library.tmac_matrix_new(fields, int_n.ctypes.data, _kernel_set(isa, kernels), path, error)
-        if not self._handle:
-            raise TmacError(*cause_and_fix(error.value.decode(errors="replace")))
-        weakref.finalize(self, self._library.tmac_matrix_free, self._handle).atexit = False
+        self.layout, self._handle = layout, c_void_p()
+        self._runtime = runtime = runtime_for(isa, KernelFormat.of(layout.spec), tuning)
+        tensor = (c_int32 * 9)(*tensor_fields(layout))
+        runtime.call(runtime.library.tmac_matrix_new, runtime.handle, tensor, int_n.ctypes.data, byref(self._handle))
+        weakref.finalize(self, runtime.library.tmac_matrix_free, self._handle).atexit = False
 
     def multiply(self, x: NDArray[np.float32], threads: int) -> NDArray[np.float32]:
         """`x` is contiguous, and its last axis has the matrix's width."""
-        y = np.empty((*x.shape[:-1], self.spec.rows), np.float32)
+        y = np.empty((*x.shape[:-1], self.layout.spec.rows), np.float32)
         self.multiply_at(x.ctypes.data, y.ctypes.data, x.size // x.shape[-1], threads)
         return y
 
     def multiply_at(self, x: int, y: int, tokens: int, threads: int, openmp: object = None) -> None:
         """By the addresses of contiguous float32 arrays. `openmp` is C's `tmac_openmp`."""
-        error = _Error()
-        if not self._library.tmac_matrix_multiply(self._handle, x, y, tokens, threads, openmp, error):
-            raise TmacError(*cause_and_fix(error.value.decode(errors="replace")))
+        self._runtime.call(self._runtime.library.tmac_matrix_multiply, self._handle, x, y, tokens, threads, openmp)
 
     def report(self) -> str:
         """A line for each schedule that has run."""
-        text = ctypes.create_string_buffer(4096)
-        self._library.tmac_matrix_report(self._handle, text, len(text))
+        library, text = self._runtime.library, ctypes.create_string_buffer(4096)
+        library.tmac_plan_report(library.tmac_matrix_plan(self._handle), text, len(text))
         return text.value.decode()

@@ -1,77 +1,77 @@
 """Object files, each built once: generated kernels, the registry that lists them, and the C runtime."""
 
 import functools
-from collections.abc import Iterable
-from importlib.metadata import version
+from collections.abc import Sequence
 from pathlib import Path
 
-from tmac_py import cache, codegen
-from tmac_py.codegen.defaults import default_kernels
-from tmac_py.codegen.isa import NEON_DOTPROD, NEON_I8MM, Isa
-from tmac_py.codegen.schedule import Kernel, Preparation
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code, digest_contents
+from tmac_py.base.progress import bar
+from tmac_py.base.resources import KERNELS
+from tmac_py.codegen.kernel_set import KernelSet
+from tmac_py.codegen.symbols import home_isa, symbol_of
 from tmac_py.native import toolchain
 from tmac_py.native.registry import registry_source
-from tmac_py.progress import bar
-from tmac_py.resources import KERNELS, TUNING
+from tmac_py.values.isa import Isa, isas_of
+from tmac_py.values.kernel import Kernel, Preparation
 
 RUNTIME = KERNELS / "runtime"
-_DEFAULTS = ("cores.toml", "default-schedules.toml", "modelled-schedules.toml")
+INCLUDES = (f"-I{KERNELS / 'include'}", f"-I{RUNTIME}")
+_BEFORE_THE_CPU_CHECK = ("runtime.c", "status.c", "cpu_features.c")
 _OBJECT = "kernel.o"
 
 
-@functools.cache
 def _generator_digest() -> str:
-    return cache.digest(cache.digest_contents(Path(codegen.__file__).parent.glob("*.py")), version("apache-tvm"))
+    return digest_code("tmac_py.codegen.compile", libraries=("apache-tvm",))
 
 
 @functools.cache
-def sources_digest() -> str:
-    """Changes whenever anything that goes into a linked program or library does."""
-    files = [*RUNTIME.iterdir(), *Path(__file__).parent.glob("*.py"), *(TUNING / name for name in _DEFAULTS)]
-    return cache.digest(_generator_digest(), cache.digest_contents(files), toolchain.zig_version())
+def _runtime_digest() -> str:
+    sources = digest_contents([*RUNTIME.rglob("*"), *(KERNELS / "include").iterdir()])
+    return digest(sources, digest_code(__name__, libraries=("ziglang",)))
 
 
-def _generated(isa: Isa, what: Kernel | Preparation) -> Path:
-    if isa is NEON_I8MM and not (isinstance(what, Kernel) and what.schedule.has("mmla")):
-        isa = NEON_DOTPROD  # the same code, so it is generated once
+def linked_digest(kernel_sets: Sequence[KernelSet]) -> str:
+    """Of all that the runtime and these kernels are made from."""
+    return digest(registry_source(kernel_sets), _generator_digest(), _runtime_digest())
 
+
+def generated_object(isa: Isa, what: Kernel | Preparation) -> Path:
     def make(folder: Path) -> None:
         from tmac_py.codegen.compile import compile_function
 
         compile_function(isa, what).write_to_file(str(folder / _OBJECT))
 
-    return cache.entry(f"kernels/{isa.name}-{_generator_digest()}/{what.symbol}", make) / _OBJECT
+    folder = cache.entry(f"kernels/{home_isa(isa, what).name}-{_generator_digest()}/{symbol_of(isa, what)}", make)
+    cache.mark_used(folder.parent)
+    return folder / _OBJECT
 
 
-def with_defaults(isa: Isa, kernels: Iterable[Kernel]) -> list[Kernel]:
-    wanted = set(kernels)
-    return sorted(wanted.union(*(default_kernels(isa, format) for format in {kernel.format for kernel in wanted})))
-
-
-def kernel_objects(isa: Isa, kernels: list[Kernel], scratch: Path) -> list[Path]:
+def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path) -> list[Path]:
     """Everything that defines `tmac_linked_kernels`. The registry's object is written to `scratch`."""
-    objects = [_generated(isa, what) for what in sorted({kernel.preparation for kernel in kernels})]
-    with bar(f"Generating {isa.name} kernels", len(kernels), unit="kernel", leave=False) as progress:
-        for kernel in kernels:
-            objects.append(_generated(isa, kernel))
+    wanted = [(x.isa, what) for x in kernel_sets for kernel in x.kernels for what in (kernel.preparation, kernel)]
+    functions, objects = dict.fromkeys((home_isa(*function), function[1]) for function in wanted), []
+    with bar("Generating kernels", len(functions), unit="kernel", leave=False) as progress:
+        for isa, what in functions:
+            objects.append(generated_object(isa, what))
             progress.update()
-    (scratch / "registry.c").write_text(registry_source(isa, kernels))
-    arguments = ["-fPIC", f"-I{RUNTIME}", "-c", "registry.c", "-o", "registry.o"]
-    toolchain.run_cc(toolchain.static_target(isa.arch), "baseline", arguments, scratch)
+    (scratch / "registry.c").write_text(registry_source(kernel_sets))
+    arguments = ["-fPIC", *INCLUDES, "-c", "registry.c", "-o", "registry.o"]
+    toolchain.run_cc(toolchain.static_target(kernel_sets[0].isa.arch), "baseline", arguments, scratch)
     return [*objects, scratch / "registry.o"]
 
 
-def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:
-    """In a program the CPU check runs before main; a library leaves it to its caller."""
-    target = (toolchain.static_target if for_program else toolchain.library_target)(isa.arch)
+def runtime_objects(arch: str, *, for_program: bool) -> list[Path]:
+    """One build serves every instruction set. A program also gets the check of the CPU that runs before main."""
+    target = (toolchain.static_target if for_program else toolchain.library_target)(arch)
+    guard = KERNELS / "programs/cpu_guard.c"
 
     def make(folder: Path) -> None:
-        for source in RUNTIME.glob("*.c"):
-            cpu = "baseline" if source.stem == "cpu_check" else toolchain.zig_cpu(isa)
-            mode = "-DTMAC_CHECK_AT_START" if for_program else "-fPIC"
-            toolchain.run_cc(target, cpu, [mode, "-c", source, "-o", f"{source.stem}.o"], folder)
+        for source in [*RUNTIME.rglob("*.c"), *([guard] if for_program else [])]:
+            is_early = source.name in _BEFORE_THE_CPU_CHECK or source == guard
+            cpu = "baseline" if is_early else toolchain.zig_cpu(isas_of(arch)[-1])
+            position = [] if for_program else ["-fPIC"]
+            toolchain.run_cc(target, cpu, [*position, *INCLUDES, "-c", source, "-o", f"{source.stem}.o"], folder)
 
-    key = cache.digest(
-        cache.digest_contents(RUNTIME.iterdir()), target, toolchain.zig_cpu(isa), toolchain.zig_version()
-    )
-    return sorted(cache.entry(f"runtime/{isa.name}-{key}", make).glob("*.o"))
+    name = f"runtime/{target}-{digest(_runtime_digest(), digest_contents([guard]))}"
+    return sorted(cache.entry(name, make, "Compiling the runtime").glob("*.o"))

@@ -1,47 +1,46 @@
 """The small static programs that tmac runs on a device."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
-from tmac_py import cache
-from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import Kernel
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code, digest_contents
+from tmac_py.base.resources import KERNELS
+from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.native import objects, toolchain
-from tmac_py.resources import KERNELS
 
-_SOURCES = KERNELS / "programs"
+SOURCES = KERNELS / "programs"
 _KERNEL_COMMANDS = ("main.c", "multiply_command.c", "time_command.c")
 
 
-def sources_digest() -> str:
-    return cache.digest_contents([*_SOURCES.glob("*.c"), *_SOURCES.glob("*.h")])
+def _sources_digest() -> str:
+    return digest(digest_contents(SOURCES.glob("*.[ch]")), digest_code(__name__, libraries=("ziglang",)))
 
 
 def helper_program(name: str, arch: str) -> Path:
     """`tmac-NAME`, from NAME.c, for any CPU of the architecture."""
 
     def make(folder: Path) -> None:
-        arguments: list[str | Path] = [_SOURCES / f"{name}.c", "-s", "-o", f"tmac-{name}"]
-        toolchain.run_cc(toolchain.static_target(arch), "baseline", arguments, folder)
+        toolchain.link(toolchain.static_target(arch), [SOURCES / f"{name}.c"], folder / f"tmac-{name}")
 
-    key = cache.digest(sources_digest(), toolchain.zig_version())
-    return cache.entry(f"programs/{name}-{arch}-{key}", make) / f"tmac-{name}"
+    return cache.entry(f"programs/{name}-{arch}-{_sources_digest()}", make) / f"tmac-{name}"
 
 
-def link_kernels_program(isa: Isa, kernel_objects: list[Path], folder: Path) -> Path:
-    inputs = [*(_SOURCES / name for name in _KERNEL_COMMANDS), *kernel_objects]
-    inputs += objects.runtime_objects(isa, for_program=True)
-    arguments: list[str | Path] = [f"-I{objects.RUNTIME}", *inputs, "-s", "-o", "tmac-kernels"]
-    toolchain.run_cc(toolchain.static_target(isa.arch), "baseline", arguments, folder)
-    return folder / "tmac-kernels"
+def link_kernels_program(arch: str, kernel_objects: list[Path], folder: Path) -> Path:
+    inputs = [*(SOURCES / name for name in _KERNEL_COMMANDS), *kernel_objects]
+    inputs += objects.runtime_objects(arch, for_program=True)
+    return toolchain.link(toolchain.static_target(arch), [*objects.INCLUDES, *inputs], folder / "tmac-kernels")
 
 
-def kernels_program(isa: Isa, kernels: Iterable[Kernel]) -> Path:
-    """`tmac-kernels`, with these kernels and the defaults of their formats."""
-    linked = objects.with_defaults(isa, kernels)
+def program_digest(kernel_sets: Sequence[KernelSet]) -> str:
+    return digest(objects.linked_digest(kernel_sets), _sources_digest())
+
+
+def kernels_program(*kernel_sets: KernelSet) -> Path:
+    """`tmac-kernels`. Given several instruction sets of one architecture, it runs the best that its CPU has."""
+    isa = kernel_sets[0].isa
 
     def make(folder: Path) -> None:
-        link_kernels_program(isa, objects.kernel_objects(isa, linked, folder), folder)
+        link_kernels_program(isa.arch, objects.kernel_objects(kernel_sets, folder), folder)
 
-    key = cache.digest(linked, objects.sources_digest(), sources_digest())
-    return cache.entry(f"programs/kernels-{isa.name}-{key}", make) / "tmac-kernels"
+    return cache.entry(f"programs/kernels-{isa.name}-{program_digest(kernel_sets)}", make) / "tmac-kernels"

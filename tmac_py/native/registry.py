@@ -1,37 +1,105 @@
-"""The C source that lists the linked kernels and their defaults for the runtime."""
+"""The C source that tells the runtime of the linked kernels, in the terms of kernels/runtime/kernels.h."""
 
-from tmac_py.codegen.defaults import defaults_by_designs, edge_schedule, wide_schedules
-from tmac_py.codegen.isa import Isa
-from tmac_py.codegen.schedule import Kernel, KernelFormat
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 
-
-def _format(format: KernelFormat) -> str:
-    return f"{{{format.bits}, {format.group_cols}, {format.float_count}}}"
-
-
-def _kernel(kernel: Kernel) -> str:
-    schedule, functions = kernel.schedule, f"{kernel.preparation.symbol}, {kernel.symbol}"
-    sizes = f"{schedule.rows}, {schedule.tokens}, {int(schedule.method == 'direct')}, {kernel.table_bits}"
-    return f'    {{{_format(kernel.format)}, {sizes}, "{schedule.code_name}", {functions}}},\n'
+from tmac_py.codegen.dots.layout import BATCH_TOKENS
+from tmac_py.codegen.families import FAMILIES
+from tmac_py.codegen.family import Size
+from tmac_py.codegen.kernel_set import Default, KernelSet
+from tmac_py.codegen.symbols import symbol_of
+from tmac_py.values.isa import ISAS
+from tmac_py.values.kernel import ALL_FORMATS, Kernel, Preparation
+from tmac_py.values.schedule import MAX_PREFETCH_BYTES
 
 
-def registry_source(isa: Isa, kernels: list[Kernel]) -> str:
-    declarations = "".join(
-        f"tmac_prepare_fn {kernel.preparation.symbol};\ntmac_product_fn {kernel.symbol};\n" for kernel in kernels
-    )
-    defaults = [
-        f'    {{{_format(format)}, "{" ".join(designs)}", {{"{decode}", "{prefill}"}}}},\n'
-        for format in sorted({kernel.format for kernel in kernels})
-        for designs, (decode, prefill) in defaults_by_designs(isa, format).items()
-    ]
-    wide = ", ".join(f'"{schedule}"' for schedule in wide_schedules(isa))
+def _struct(**fields: object) -> str:
+    return "{" + ", ".join(f".{name} = {value}" for name, value in fields.items()) + "}"
+
+
+def _size(size: Size) -> str:
+    return _struct(**asdict(size))
+
+
+def _array(kind: str, name: str, rows: Iterable[str]) -> str:
+    return f"static const {kind} {name}[] = {{\n" + "".join(f"    {row},\n" for row in rows) + "    {0},\n};\n"
+
+
+class _SetSource:
+    def __init__(self, kernel_set: KernelSet) -> None:
+        self.set, self.isa, self.kernels = kernel_set, kernel_set.isa, kernel_set.kernels
+        by_speed = sorted(self.kernels, key=lambda kernel: ALL_FORMATS.index(kernel.format))
+        self.formats = list(dict.fromkeys(map(self._format, by_speed)))
+        self.preparations = sorted({kernel.preparation for kernel in self.kernels}, key=str)
+        self._numbers = {kernel: number for number, kernel in enumerate(self.kernels)}
+
+    def _name(self, array: str) -> str:
+        return f"{self.isa.symbol}_{array}"
+
+    def _pointer(self, kernel: Kernel) -> str:
+        return f"&{self._name('kernels')}[{self._numbers[kernel]}]"
+
+    def _format(self, kernel: Kernel) -> str:
+        format = kernel.format
+        stored = FAMILIES[kernel.schedule.family].weight_format(self.isa, format)
+        known = {"bits": format.bits, "group_cols": format.group_cols, "factors": f"TMAC_FACTORS_{format.factors.name}"}
+        return _struct(**known, **asdict(stored) | {"layout": f'"{stored.layout}"', "tile": _size(stored.tile)})
+
+    def _preparation(self, preparation: Preparation) -> str:
+        inputs = FAMILIES[preparation.family].input_format(self.isa, preparation)
+        return _struct(
+            run=symbol_of(self.isa, preparation),
+            table_bits=preparation.table_bits,
+            **asdict(inputs) | {"token": _size(inputs.token)},
+        )
+
+    def _kernel(self, kernel: Kernel) -> str:
+        schedule, family = kernel.schedule, FAMILIES[kernel.schedule.family]
+        return _struct(
+            schedule=f'"{schedule.code_name}"',
+            run=symbol_of(self.isa, kernel),
+            format=f"&{self._name('formats')}[{self.formats.index(self._format(kernel))}]",
+            preparation=f"&{self._name('preparations')}[{self.preparations.index(kernel.preparation)}]",
+            rows=schedule.rows,
+            tokens=schedule.tokens,
+            takes_batch=int(family.takes_batch),
+            min_tokens=family.min_tokens(schedule),
+            edge=self._pointer(self.set.edge_of(kernel)),
+        )
+
+    def _default(self, default: Default) -> str:
+        kernels = "{" + ", ".join(map(self._pointer, default.kernels)) + "}"
+        return _struct(designs=f'"{" ".join(default.designs)}"', kernels=kernels, prefetch_bytes=default.prefetch)
+
+    def text(self) -> str:
+        needs = "".join(f'"{word}", ' for word in sorted(self.isa.needs))
+        whole = _struct(
+            isa=f'"{self.isa.name}"',
+            **{array: self._name(array) for array in ("needs", "formats", "kernels", "defaults")},
+            kernel_count=len(self.kernels),
+            max_prefetch_bytes=MAX_PREFETCH_BYTES,
+        )
+        return "".join(
+            [
+                *(f"tmac_prepare_fn {symbol_of(self.isa, preparation)};\n" for preparation in self.preparations),
+                *(f"tmac_product_fn {symbol_of(self.isa, kernel)};\n" for kernel in self.kernels),
+                f"static const char *const {self._name('needs')}[] = {{{needs}NULL}};\n",
+                _array("tmac_weight_format", self._name("formats"), self.formats),
+                _array("tmac_preparation", self._name("preparations"), map(self._preparation, self.preparations)),
+                _array("tmac_kernel", self._name("kernels"), map(self._kernel, self.kernels)),
+                _array("tmac_default", self._name("defaults"), map(self._default, self.set.defaults)),
+                f"static const tmac_kernel_set {self._name('set')} = {whole};\n",
+            ]
+        )
+
+
+def registry_source(kernel_sets: Sequence[KernelSet]) -> str:
+    """Defines `tmac_linked_kernels`. The sets are of one architecture, and the runtime picks the best that runs."""
+    ranked = sorted(kernel_sets, key=lambda kernel_set: list(ISAS).index(kernel_set.isa.name))
     return f"""/* Generated by tmac_py/native/registry.py. */
 #include "kernels.h"
-{declarations}static const tmac_kernel kernels[] = {{
-{"".join(map(_kernel, kernels))}}};
-static const tmac_default defaults[] = {{
-{"".join(defaults)}}};
-const tmac_kernel_set tmac_linked_kernels = {{
-    "{isa.name}", {isa.lanes}, {isa.quads}, "{edge_schedule(isa)}",
-    {len(kernels)}, {len(defaults)}, kernels, defaults, {{{wide}}}}};
+_Static_assert(TMAC_BATCH_TOKENS <= {BATCH_TOKENS}, "the kernels of dots have room for no more");
+{"".join(_SetSource(kernel_set).text() for kernel_set in ranked)}
+static const tmac_kernel_set *const sets[] = {{{"".join(f"&{x.isa.symbol}_set, " for x in ranked)}NULL}};
+const tmac_kernels tmac_linked_kernels = {{sets}};
 """

@@ -3,13 +3,16 @@
 import os
 import subprocess
 from collections.abc import Sequence
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from tmac_py import cache
-from tmac_py.codegen.isa import Isa
-from tmac_py.errors import ToolError
+from tmac_py.base import cache
+from tmac_py.base.errors import ToolError
+from tmac_py.base.progress import working
+from tmac_py.values.isa import Isa
+
+LINK_FLAGS = ("-O2", "-g0", "-s", "-fno-sanitize=all")
+"""zig builds its C and C++ libraries again, in two CPU-minutes, for each way of linking. So there is only this one."""
 
 
 def zig() -> Path:
@@ -19,13 +22,10 @@ def zig() -> Path:
     return Path(package.origin).with_name("zig")
 
 
-def zig_version() -> str:
-    return version("ziglang")
-
-
 def environment() -> dict[str, str]:
     """The user's own compiler flags are meant for the host's compiler, so they are left out."""
     kept = {key: value for key, value in os.environ.items() if key not in ("CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH")}
+    cache.mark_used(cache.root() / "zig")
     zig_cache = str(cache.root() / "zig")
     return {**kept, "ZIG_GLOBAL_CACHE_DIR": zig_cache, "ZIG_LOCAL_CACHE_DIR": zig_cache}
 
@@ -57,3 +57,10 @@ def run_zig(arguments: Sequence[str | Path], cwd: Path) -> None:
 
 def run_cc(target: str, cpu: str, arguments: Sequence[str | Path], cwd: Path) -> None:
     run_zig(["cc", "-target", target, f"-mcpu={cpu}", "-O2", "-g0", "-Wall", "-Werror", *arguments], cwd)
+
+
+def link(target: str, arguments: Sequence[str | Path], output: Path, driver: str = "cc") -> Path:
+    """C sources among the arguments are compiled for any CPU of the architecture."""
+    with working(f"Linking {output.name}, and the first time building zig's libraries"):
+        run_zig([driver, "-target", target, "-Wall", "-Werror", *LINK_FLAGS, *arguments, "-o", output], output.parent)
+    return output

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError
 from tmac_py.nn.skeleton import MakeLinear, block_name, dequantized_linear, empty_model, fill, fill_ends
 
 _TOKENS_AT_ONCE = 1024

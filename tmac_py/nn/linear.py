@@ -5,15 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tmac_py.codegen.schedule import checked_table_bits
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
 from tmac_py.native.matmul import padded_int_n
+from tmac_py.native.repacked import forget
 from tmac_py.nn import operator
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.kernel import checked_table_bits
+from tmac_py.values.weights import QuantizedWeight
 
 
 def _after_loading(layer: "Linear", _: Any) -> None:
-    operator.forget(layer.int_n)  # a write under inference_mode leaves no other trace
+    forget(layer.int_n.untyped_storage())  # a write under inference_mode leaves no other trace
     operator.repacked(layer.int_n, layer.layout, layer.table_bits)
 
 

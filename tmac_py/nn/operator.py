@@ -7,26 +7,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
-from tmac_py.devices.local import host_isa
-from tmac_py.errors import InputError
-from tmac_py.intn.layout import Layout
+from tmac_py.base.errors import InputError
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.intn.tensor import dequantize
-from tmac_py.native.library import Matrix, layout_fields
-from tmac_py.native.matmul import MAX_THREADS, chosen_kcfg, matrix_of
-from tmac_py.specs import WeightSpec
+from tmac_py.native.library import MAX_THREADS, Matrix
+from tmac_py.native.repacked import known_matrix, repack
+from tmac_py.values.layout import Layout
+from tmac_py.values.specs import WeightSpec
 
 _VERSION = 1
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _OPENMP = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
 
-_repacked: Any = WeakIdKeyDictionary()
-"""By storage, which is all that a compiled graph is sure to keep of a buffer."""
-
 
 def header_of(layout: Layout) -> Tensor:
-    return torch.tensor([_VERSION, *layout_fields(layout)], dtype=torch.int32)
+    return torch.tensor([_VERSION, *layout.fields], dtype=torch.int32)
 
 
 def layout_of(header: Tensor) -> Layout:
@@ -46,35 +43,31 @@ def _torch_openmp() -> object:
     return (ctypes.c_void_p * len(_OPENMP))(*(ctypes.cast(getattr(library, x), ctypes.c_void_p) for x in _OPENMP))
 
 
-def forget(int_n: Tensor) -> None:
-    _repacked.pop(int_n.untyped_storage(), None)
-
-
-def repacked(int_n: Tensor, header: Tensor, table_bits: int | None) -> tuple[Matrix, int]:
-    """The matrix and the width of its input. It is repacked on first use, and again after a write to the tensor."""
+def repacked(int_n: Tensor, header: Tensor, table_bits: int | None) -> Matrix:
+    """Repacks on first use, and again after a write to the tensor."""
+    owner = int_n.untyped_storage()  # all that a compiled graph is sure to keep of a buffer
     stamp = (int_n.storage_offset(), None if int_n.is_inference() else int_n._version, table_bits)
-    known = _repacked.get(int_n.untyped_storage())
-    if known is None or known[0] != stamp:
-        layout = layout_of(header)
-        if int_n.dtype != torch.uint8 or int_n.shape != (layout.nbytes,):
-            raise InputError(f"A layer's bytes do not fit its layout ({layout.spec})", "Load the model again")
-        matrix = matrix_of(layout, int_n.contiguous().numpy(), host_isa(), chosen_kcfg(None, table_bits))
-        known = _repacked[int_n.untyped_storage()] = stamp, matrix, layout.width
-    return known[1], known[2]
+    if matrix := known_matrix(owner, stamp):
+        return matrix
+    layout = layout_of(header)
+    if int_n.dtype != torch.uint8 or int_n.shape != (layout.nbytes,):
+        raise InputError(f"A layer's bytes do not fit its layout ({layout.spec})", "Load the model again")
+    return repack(owner, stamp, layout, int_n.contiguous().numpy(), tuning_of(Kcfg.chosen(None), table_bits))
 
 
 def _multiply(x: Tensor, int_n: Tensor, header: Tensor, rows: int, table_bits: int | None) -> Tensor:
-    matrix, width = repacked(int_n, header, table_bits)
-    if x.dtype not in _FLOAT_TYPES or x.shape[-1:] != (width,) or rows > matrix.spec.rows:
+    matrix = repacked(int_n, header, table_bits)
+    width, padded_rows = matrix.layout.width, matrix.layout.spec.rows
+    if x.dtype not in _FLOAT_TYPES or x.shape[-1:] != (width,) or rows > padded_rows:
         raise InputError(
             f"x is {x.dtype} of shape {tuple(x.shape)}, and the layer takes {width} columns",
             f"Give float32, float16 or bfloat16 of shape (..., {width})",
         )
     floats = x.float().contiguous()  # neither copies what already fits
-    y = floats.new_empty((*x.shape[:-1], matrix.spec.rows))
+    y = floats.new_empty((*x.shape[:-1], padded_rows))
     threads = min(torch.get_num_threads(), MAX_THREADS)
     matrix.multiply_at(floats.data_ptr(), y.data_ptr(), x.numel() // width, threads, _torch_openmp())
-    return y.to(x.dtype) if rows == matrix.spec.rows else y[..., :rows].to(x.dtype, copy=True).contiguous()
+    return y.to(x.dtype) if rows == padded_rows else y[..., :rows].to(x.dtype, copy=True).contiguous()
 
 
 def _shape_of_product(x: Tensor, int_n: Tensor, header: Tensor, rows: int, table_bits: int | None) -> Tensor:

@@ -5,26 +5,19 @@ from typing import Any
 
 import gguf
 import numpy as np
+import torch
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.store import Stored, TensorStore
-from tmac_py.errors import InputError
-from tmac_py.intn.container import TensorInfo
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.model_file import ModelFile, open_model
+from tmac_py.formats.container import TensorInfo
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import ModelFile, open_model
 from tmac_py.intn.tensor import unpack_weight
-from tmac_py.weights import Array, QuantizedWeight, rows_of
+from tmac_py.nn.skeleton import model_of_config
+from tmac_py.values.weights import Array, QuantizedWeight, rows_of
 
 _CLASSES = {"llama": "Llama", "qwen2": "Qwen2", "qwen3": "Qwen3", "phi3": "Phi3"}
-_ENDS = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
-_IN_BLOCKS = {
-    **{f"attn_{x}": f"self_attn.{x}_proj" for x in ("q", "k", "v", "qkv")},
-    **{f"attn_{x}_norm": f"self_attn.{x}_norm" for x in "qk"},
-    **{f"ffn_{x}": f"mlp.{x}_proj" for x in ("gate", "up", "down")},
-    "attn_output": "self_attn.o_proj",
-    "attn_norm": "input_layernorm",
-    "ffn_norm": "post_attention_layernorm",
-}
 _USE_CHECKPOINT = "Give the checkpoint that it was packed from"
 
 
@@ -86,21 +79,27 @@ def _config(model: ModelFile) -> dict[str, Any]:
     }
 
 
-def _checkpoint_name(model: ModelFile, name: str) -> str:
-    match name.split("."):
-        case [end, kind] if end in _ENDS:
-            return f"{_ENDS[end]}.{kind}"
-        case ["blk", block, part, kind] if part in _IN_BLOCKS:
-            is_fused = part == "ffn_up" and model.container.get("general.architecture") == "phi3"
-            return f"model.layers.{block}.{'mlp.gate_up_proj' if is_fused else _IN_BLOCKS[part]}.{kind}"
-    raise InputError(f"{model.path} has the tensor {name}, which is not read from a GGUF", _USE_CHECKPOINT)
+def _module_names(config: dict[str, Any]) -> dict[str, str]:
+    """transformers' name for each of the GGUF's, by turning round the map that llama.cpp's converter uses."""
+    with torch.device("meta"):
+        modules = [name for name, _ in model_of_config(config).named_modules()]
+    (architecture,) = (key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == config["model_type"])
+    to_gguf = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
+    return {known: name for name in modules if (known := to_gguf.get_name(name))}
 
 
 class _Tensors(TensorStore):
     def __init__(self, model: ModelFile, config: dict[str, Any]) -> None:
         self._model, self._config = model, config
-        tensors = [info for info in model.container.tensors if not info.name.startswith("rope_")]
-        self.infos = {_checkpoint_name(model, info.name): info for info in tensors}
+        self.infos: dict[str, TensorInfo] = {}
+        modules = _module_names(config)
+        for info in (info for info in model.container.tensors if not info.name.startswith("rope_")):
+            module, _, part = info.name.rpartition(".")
+            if module not in modules:
+                raise InputError(
+                    f"{model.path} has the tensor {info.name}, which is not read from a GGUF", _USE_CHECKPOINT
+                )
+            self.infos[f"{modules[module]}.{part}"] = info
         self.index = {name: Stored(model.path, info.shape, "F32") for name, info in self.infos.items()}
 
     def row_order(self, name: str) -> list[int] | slice:

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import torch
 import transformers
 
-from tmac_py.errors import InputError
-from tmac_py.files import read_json
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import read_json
 from tmac_py.nn.linear import Linear
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.skeleton import filled_model

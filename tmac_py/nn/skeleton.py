@@ -8,12 +8,12 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError
 from tmac_py.packing.architectures import OUTPUT, has_own_output, vocabulary_size
 from tmac_py.packing.layers import float_tensors
-from tmac_py.progress import bar
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight
 
 MakeLinear = Callable[[QuantizedWeight, Tensor | None], nn.Module]
 """From a layer's weight and bias."""
@@ -52,6 +52,16 @@ def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
     return settings | {"vocab_size": vocabulary_size(checkpoint), "tie_word_embeddings": not has_own_output(checkpoint)}
 
 
+def model_of_config(settings: dict[str, Any]) -> Any:
+    models: Any = transformers.AutoModelForCausalLM
+    try:
+        config = transformers.AutoConfig.for_model(**settings)
+        return models.from_config(config, dtype=torch.float32, attn_implementation="sdpa", trust_remote_code=False)
+    except Exception as error:  # each kind of model has its own checks
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"transformers rejects the model's config ({reason})", "Correct config.json") from None
+
+
 def empty_model(checkpoint: Checkpoint) -> Any:
     """Parameters are on the meta device. Buffers, which checkpoints leave out, are real."""
     settings = _settings(checkpoint)
@@ -60,15 +70,8 @@ def empty_model(checkpoint: Checkpoint) -> Any:
     def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
 
-    models: Any = transformers.AutoModelForCausalLM
-    try:
-        config = transformers.AutoConfig.for_model(**settings)
-        with nn.modules.module.register_module_parameter_registration_hook(to_meta):
-            model = models.from_config(config, dtype=torch.float32, attn_implementation="sdpa", trust_remote_code=False)
-    except Exception as error:  # each kind of model has its own checks
-        reason = " ".join(str(error).split())[:200]
-        raise InputError(f"transformers rejects the model's config ({reason})", "Correct config.json") from None
-    return model.eval()
+    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+        return model_of_config(settings).eval()
 
 
 def _check_shape(name: str, found: tuple[int, ...], expected: tuple[int, ...]) -> None:

@@ -2,22 +2,22 @@
 
 from pathlib import Path
 
+from tmac_py.base.checks import check_count
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError
-from tmac_py.intn.container import is_gguf
+from tmac_py.model.argument import GgufFile, identify
 from tmac_py.nn.packed import Packed
 from tmac_py.packing.layers import int_n_layers
 from tmac_py.packing.options import PackOptions
-from tmac_py.quantizers.recipe import check_count
-from tmac_py.quantizers.widths import check_group_size
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.specs import check_group_size
+from tmac_py.values.weights import QuantizedWeight
 
 
 class Rounded(Checkpoint):
     """A float checkpoint that reads as `tmac pack --bits` would round it."""
 
-    def __init__(self, model: str | Path, options: PackOptions) -> None:
-        super().__init__(model)
+    def __init__(self, path: Path, options: PackOptions) -> None:
+        super().__init__(path)
         self._layers = int_n_layers(self, options)
         self._modules = dict.fromkeys(self._layers)
 
@@ -30,13 +30,13 @@ def open_checkpoint(model: str | Path, bits: int | None = None, group_size: int 
         check_count("bits", bits, 1, 4)
     if group_size is not None:
         check_group_size(group_size)
-    if (path := Path(model).expanduser()).is_file() and is_gguf(path):
+    if isinstance(found := identify(model), GgufFile):
         if bits or group_size:
             raise InputError(f"{model} is already packed", "Leave out --bits and --group-size")
-        return Packed(path)
-    checkpoint, options = Checkpoint(model), PackOptions(bits=bits, group_size=group_size)
+        return Packed(found.path)
+    checkpoint, options = Checkpoint(found.path), PackOptions(bits=bits, group_size=group_size)
     if bits and not checkpoint:
-        return Rounded(model, options)
+        return Rounded(found.path, options)
     if checkpoint or group_size:
         int_n_layers(checkpoint, options)  # for its checks, before any long work
     return checkpoint

@@ -8,14 +8,13 @@ import torch
 import transformers
 from torch import Tensor
 
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import read_text
+from tmac_py.base.text import printable
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.devices.local import host_isa
-from tmac_py.errors import InputError
-from tmac_py.files import read_text
-from tmac_py.llama.build import build_llama
+from tmac_py.llama.build import host_program
 from tmac_py.nn.packed import Packed
 from tmac_py.packing.architectures import vocabulary_size
-from tmac_py.text import printable
 
 MAX_TEXT_MIB = 64
 
@@ -36,7 +35,7 @@ def _tokens(checkpoint: Checkpoint, text: str) -> list[int]:
     """A GGUF's tokenizer is more than its vocabulary, and only llama.cpp knows the rest."""
     if not isinstance(checkpoint, Packed):
         return list(_tokenizer(checkpoint)(text, add_special_tokens=False, verbose=False).input_ids)
-    command = [build_llama(host_isa()) / "tmac-tokenize", checkpoint.file.path]
+    command = [host_program("tmac-tokenize"), checkpoint.file.path]
     result = subprocess.run(command, input=text.encode(), capture_output=True)
     if result.returncode:
         said = printable(result.stderr.decode(errors="replace").strip()[-300:])

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints import bitnet
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError
 
 EMBEDDING, OUTPUT = "model.embed_tokens", "lm_head"
 _NORMS = ("input_layernorm", "post_attention_layernorm")

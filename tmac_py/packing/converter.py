@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from tmac_py.base.errors import InputError, ToolError
+from tmac_py.base.files import read_json
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError, ToolError
-from tmac_py.files import read_json
-from tmac_py.intn.container import Container, read_container
+from tmac_py.formats.container import Container, read_container
 from tmac_py.packing.architectures import EMBEDDING, architecture_of, unusual_activation
 from tmac_py.packing.layers import float_tensors
-from tmac_py.weights import Array
+from tmac_py.values.weights import Array
 
 _BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # the converter knows 1bitLLM's
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.store import FLOAT_TYPES
-from tmac_py.codegen.schedule import KernelFormat
-from tmac_py.errors import InputError
 from tmac_py.packing.architectures import OUTPUT, projection_names
 from tmac_py.packing.options import PackOptions
-from tmac_py.specs import WeightSpec
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import QuantizedWeight
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +39,8 @@ def float_tensors(checkpoint: Checkpoint) -> list[str]:
 
 
 def _rounded_layers(checkpoint: Checkpoint, names: list[str], bits: int, options: PackOptions) -> dict[str, Layer]:
-    from tmac_py.quantizers.bitdistiller import round_as_bitdistiller
-    from tmac_py.quantizers.nearest import fitting_group_size, round_to_nearest
+    from tmac_py.packing.bitdistiller import round_as_bitdistiller
+    from tmac_py.packing.nearest import fitting_group_size, round_to_nearest
 
     shapes = {name: checkpoint.store.index[f"{name}.weight"].shape for name in names}
     size = fitting_group_size((shape[-1] for shape in shapes.values()), options.group_size)

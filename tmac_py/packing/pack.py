@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quantize
 
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError
-from tmac_py.intn.container import PendingTensor, stock_tensor
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.layout import Layout
-from tmac_py.intn.model_file import ModelFile, type_id, write_int_n
+from tmac_py.formats.container import PendingTensor, stock_tensor
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import ModelFile, type_id, write_int_n
 from tmac_py.intn.tensor import pack_weight
 from tmac_py.llama.source import llama_source
 from tmac_py.packing.architectures import EMBEDDING, OUTPUT, has_own_output
 from tmac_py.packing.converter import Placement, convert
 from tmac_py.packing.layers import Layer, float_tensors, int_n_layers
 from tmac_py.packing.options import PackOptions
-from tmac_py.specs import WeightSpec
-from tmac_py.weights import Array, rows_of
+from tmac_py.values.layout import Layout
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import Array, rows_of
 
 _ROWS_AT_ONCE = 4096  # of an embedding, which can be far larger than any other tensor
 
@@ -65,7 +65,7 @@ def _stock_types(options: PackOptions, shapes: dict[str, tuple[int, ...]]) -> di
 
 def tiled(specs: Iterable[WeightSpec], kcfg: Kcfg | None) -> dict[WeightSpec, Layout]:
     distinct = list(dict.fromkeys(specs))
-    if kcfg is None:
+    if kcfg is None or not kcfg.has_tilings:
         return {spec: Layout.default(spec) for spec in distinct}
     kcfg.check_fits(distinct)
     # A section describes one of the layers that share its shape; its tiling may not suit another's groups.

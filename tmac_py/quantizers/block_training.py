@@ -11,7 +11,7 @@ from tmac_py.quantizers.descent import Descent
 from tmac_py.quantizers.grid import Grid, grouped, searched_grid
 from tmac_py.quantizers.recipe import Training
 from tmac_py.quantizers.widths import Width
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.weights import QuantizedWeight
 
 _MOMENTUM = 0.6  # a code that has flipped should not be carried on by stale gradients
 

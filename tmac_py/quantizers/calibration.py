@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError
 from tmac_py.nn.blocks import physical_memory
 from tmac_py.nn.skeleton import dequantized_linear, filled_model
 from tmac_py.nn.tokens import check_context, text_windows, token_id
-from tmac_py.progress import bar
 
 _CACHE_BYTES = 1 << 30  # of keys and values, for the windows that are sampled together
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from tmac_py.errors import TmacError
+from tmac_py.base.errors import TmacError
 
 _WARM_UP = 0.04  # share of the steps
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
 from tmac_py.nn.blocks import watching
 from tmac_py.quantizers.grid import Grid, grouped, searched_grid
 from tmac_py.quantizers.widths import Width
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.weights import QuantizedWeight
 
 _DAMPING = 0.01
 _COLUMNS_AT_ONCE = 64

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
 from tmac_py.quantizers.widths import Width
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.weights import QuantizedWeight
 
 _CLIPS = 12
 _TIGHTEST_CLIP = {2: 0.45, 3: 0.6, 4: 0.75}  # share of the range

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tmac_py import files
-from tmac_py.errors import InputError
-from tmac_py.quantizers.recipe import check_count
-from tmac_py.quantizers.widths import check_group_size
-from tmac_py.report import Record, Report
+from tmac_py.base import files
+from tmac_py.base.checks import check_count
+from tmac_py.base.errors import InputError
+from tmac_py.base.tabular import Record, Tabular
+from tmac_py.values.specs import check_group_size
 
 _VERSION_KEY, _VERSION = "tmac_plan_version", 1
 
 
 @dataclass(frozen=True, repr=False)
-class Plan(Report):
+class Plan(Tabular):
     bits: Mapping[str, int]
     """By module name."""
     group_size: int

@@ -9,13 +9,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tmac_py import __version__, cache
+from tmac_py import __version__
+from tmac_py.base.digests import digest
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import note
+from tmac_py.base.tabular import Record, Tabular
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.writer import gptq_settings, write_checkpoint
-from tmac_py.errors import InputError
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.source import float_checkpoint
-from tmac_py.progress import note
 from tmac_py.quantizers.calibration import sampled_windows, shuffled_windows
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe, Training
@@ -23,13 +25,12 @@ from tmac_py.quantizers.scale_training import train_scales
 from tmac_py.quantizers.walk import quantize_blocks
 from tmac_py.quantizers.widths import Shapes, Width, group_size_for, layer_shapes, layer_widths
 from tmac_py.quantizers.workspace import Workspace, check_output
-from tmac_py.report import Record, Report
 
 _SAMPLES = "samples"
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Quantization(Report):
+class Quantization(Tabular):
     folder: Path
     method: str
     layers: dict[tuple[int, int], int]
@@ -112,7 +113,7 @@ def quantize(
     pairs = {name: (widths[name].bits, widths[name].group_size) if name in widths else None for name in shapes}
     run = {"tmac": __version__, "model": checkpoint.fingerprint(), **asdict(recipe), "width": pairs}
     work = Workspace(folder)
-    with work.held(run | {"calibration text": cache.digest(text.numpy().tobytes())}):
+    with work.held(run | {"calibration text": digest(text.numpy().tobytes())}):
         if method != "rtn" and calibration is None:
             text = _own_text(checkpoint, recipe, work, device)
         blocks, scales = Blocks(checkpoint, context, device), {}

@@ -3,16 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from tmac_py.errors import InputError
+from tmac_py.base.checks import check_count
+from tmac_py.base.errors import InputError
 
 METHODS = ("rtn", "gptq", "efficientqat")
 MAX_CONTEXT = 1 << 15
 MAX_WINDOWS = 1 << 16
-
-
-def check_count(name: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
-        raise InputError(f"{name} is {value!r}", f"Give a whole number from {least} to {most}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
+from tmac_py.base.progress import bar
 from tmac_py.nn.blocks import Blocks, linears_of
 from tmac_py.nn.skeleton import block_name, tensor_of
-from tmac_py.progress import bar
 from tmac_py.quantizers.descent import Descent
 from tmac_py.quantizers.grid import grouped, storable
 from tmac_py.quantizers.recipe import Training
 from tmac_py.quantizers.workspace import Workspace
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight
 
 SAVE_SECONDS = 60.0
 KEPT_HIDDEN_NUMBERS = 1 << 25  # over all blocks; the backward pass keeps about 30 floats for each
@@ -105,6 +105,6 @@ def train_scales(blocks: Blocks, work: Workspace, windows: Tensor, training: Tra
             if time.monotonic() - saved_at > SAVE_SECONDS:
                 _save(work, step + 1, layers, descent)
                 saved_at = time.monotonic()
-            progress.set_postfix(loss=f"{loss:.2f}", refresh=False)
+            progress.remark = f"loss {loss:.2f}"
             progress.update()
     return {name: storable(layer.log_scales.exp())[..., 0].half().cpu().numpy() for name, layer in layers.items()}

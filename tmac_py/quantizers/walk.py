@@ -5,16 +5,16 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from tmac_py.base.progress import bar, note
 from tmac_py.nn.blocks import Blocks, linears_of, watching
 from tmac_py.nn.skeleton import block_name
-from tmac_py.progress import bar, note
 from tmac_py.quantizers.block_training import train_block
 from tmac_py.quantizers.gptq import curvatures, gptq
 from tmac_py.quantizers.grid import round_to_span
 from tmac_py.quantizers.recipe import Recipe
 from tmac_py.quantizers.widths import Width
 from tmac_py.quantizers.workspace import Workspace
-from tmac_py.weights import QuantizedWeight
+from tmac_py.values.weights import QuantizedWeight
 
 _Layers = dict[str, tuple[nn.Linear, Width]]
 

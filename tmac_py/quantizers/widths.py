@@ -5,19 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from tmac_py.base.checks import check_count
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.errors import InputError
 from tmac_py.packing.architectures import projection_names
-from tmac_py.quantizers.nearest import fitting_group_size
-from tmac_py.quantizers.recipe import check_count
-from tmac_py.specs import MAX_DIMENSION
+from tmac_py.packing.nearest import fitting_group_size
+from tmac_py.values.specs import check_group_size
 
 Shapes = Mapping[str, tuple[int, int]]
-
-
-def check_group_size(size: int) -> None:
-    if not isinstance(size, int) or not 0 < size <= MAX_DIMENSION or size % 32:
-        raise InputError(f"The kernels have no groups of {size!r}", "Give a whole number that is a multiple of 32")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """The folder beside the output where a run keeps what it has finished, so that the same command resumes it."""
 
-import fcntl
 import json
 import os
 import shutil
@@ -10,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import lock_descriptor
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from tmac_py import files
+from tmac_py.base import files
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints import words
-from tmac_py.errors import InputError
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight
 
 _VERSION = 1
 _RUN = "tmac-run.json"
@@ -39,10 +39,8 @@ class Workspace:
         self.folder.mkdir(exist_ok=True)
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another tmac is writing {self._output}", "Wait for it, or stop it") from None
+            if not lock_descriptor(descriptor, blocking=False):
+                raise InputError(f"Another tmac is writing {self._output}", "Wait for it, or stop it")
             self._claim({"version": _VERSION, **run})
             try:
                 yield

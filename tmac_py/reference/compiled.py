@@ -4,11 +4,11 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tmac_py.columns import plain_operands
-from tmac_py.jit import jit
+from tmac_py.base.jit import jit
 from tmac_py.reference.plain import build_tables, widths_of
 from tmac_py.reference.tables import Tables
-from tmac_py.weights import Array, QuantizedWeight
+from tmac_py.values.columns import plain_operands
+from tmac_py.values.weights import Array, QuantizedWeight
 
 _TOKENS_AT_ONCE = 128
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tmac_py.columns import plain_operands
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
 from tmac_py.reference.tables import Tables
-from tmac_py.weights import Array, QuantizedWeight, checked_activations
+from tmac_py.values.columns import plain_operands
+from tmac_py.values.weights import Array, QuantizedWeight, checked_activations
 
 SIGNS = 2 * ((np.arange(16)[:, None] >> np.arange(4)) & 1) - 1  # [index, 4], each -1 or +1
 

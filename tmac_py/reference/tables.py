@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tmac_py.errors import InputError
+from tmac_py.base.errors import InputError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,6 +1,5 @@
 """The trial log: a line of JSON for each batch as it ends, from which an unfinished run resumes."""
 
-import fcntl
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
-from tmac_py.errors import InputError
-from tmac_py.tuner.timer import Batch, Trial
+from filelock import lock_descriptor
+
+from tmac_py.base.errors import InputError
+from tmac_py.timing.harness import Trial
+from tmac_py.tuner.timer import Batch
 
 VERSION = 1
 
@@ -76,8 +78,6 @@ class TrialLog:
 @contextmanager
 def open_log(path: Path, run: str) -> Iterator[TrialLog]:
     with path.open("a+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another `tmac tune` is using {path}", "Give each one its own output with -o") from None
+        if not lock_descriptor(file.fileno(), blocking=False):
+            raise InputError(f"Another `tmac tune` is using {path}", "Give each one its own output with -o")
         yield TrialLog(file, path, run)

@@ -2,17 +2,18 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tmac_py.codegen.schedule import Schedule
-from tmac_py.errors import Fault
-from tmac_py.specs import WeightSpec
-from tmac_py.tuner.space import prefetch_variants
-from tmac_py.tuner.timer import Batch, Effort, Trial, candidate
+from tmac_py.base.errors import Fault
+from tmac_py.timing.harness import Effort, Trial, contender
+from tmac_py.tuner.timer import Batch
+from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import WeightSpec
 
 PREFILL_TOKENS, PREFILL_ROWS = 32, 512
 _FINALISTS = 3
+_PREFETCH_BYTES = (0, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _SCREENED_COLS = 512
 _MIN_GAIN, _MAX_CHANCE = 1.01, 0.01
 
@@ -40,6 +41,12 @@ def gain(challenger: Trial, holder: Trial) -> float:
     return statistics.median(ratios) if is_real else 1.0
 
 
+def _sound(standing: dict[Schedule, Trial], rejected: Iterable[Schedule]) -> dict[Schedule, Trial]:
+    """A fault lies in the code, and stands whatever a later batch or another prefetch distance shows."""
+    faulty = {schedule.code_name for schedule in rejected}
+    return {schedule: trial for schedule, trial in standing.items() if schedule.code_name not in faulty}
+
+
 def search(
     measure: Measure, spec: WeightSpec, phase: str, cpu: int, space: Sequence[Schedule], seconds: float
 ) -> Result:
@@ -48,33 +55,37 @@ def search(
     # Prefill works through the rows 128 at a time, so a few hundred behave like all of them.
     timed = spec if phase == "decode" else replace(spec, rows=min(spec.rows, PREFILL_ROWS))
     batches: list[Batch] = []
+    rejected: dict[Schedule, str] = {}
 
     def ranked(step: str, schedules: Sequence[Schedule], effort: Effort) -> dict[Schedule, Trial]:
-        texts = {candidate(schedule, [cpu]): schedule for schedule in schedules}
+        texts = {contender(schedule, [cpu]): schedule for schedule in schedules}
         batches.append(measure(step, timed, tokens, list(texts), effort))
         trials = sorted(batches[-1].trials.items(), key=lambda pair: pair[1].median)
-        return {texts[text]: trial for text, trial in trials if trial.status == "ok"}
+        rejected.update({texts[text]: trial.status for text, trial in trials if trial.status in ("wrong", "crashed")})
+        return _sound({texts[text]: trial for text, trial in trials if trial.status == "ok"}, rejected)
 
     standing = ranked("screen", space, Effort(3, 15, 0.4 * seconds, _SCREENED_COLS))
     if standing:
-        finalists = prefetch_variants(list(standing)[:_FINALISTS])
-        standing = ranked("refine", finalists, Effort(3, 25, 0.35 * seconds, _SCREENED_COLS))
+        finalists = [replace(x, prefetch=distance) for x in list(standing)[:_FINALISTS] for distance in _PREFETCH_BYTES]
+        standing = ranked("refine", finalists, Effort(3, 25, 0.35 * seconds, _SCREENED_COLS)) or _sound(
+            standing, rejected
+        )
     if standing:
         # Fresh rounds, because the best of many noisy timings always looks better than it is.
         challenger = next(iter(standing))
         standing = ranked("confirm", [default, challenger], Effort(15, 101, 0.25 * seconds, spec.cols))
 
-    statuses = {text.partition("@")[0]: trial.status for batch in batches for text, trial in batch.trials.items()}
-    rejected = {name: status for name, status in statuses.items() if status in ("wrong", "crashed")}
-    if str(default) in rejected:
-        cause = f"The default schedule {default} is {rejected[str(default)]} on core {cpu} for {spec}"
-        raise Fault("wrong-kernel", cause, "Delete tmac's cache and try again; if it persists, report it")
+    if status := next((status for x, status in rejected.items() if x.code_name == default.code_name), None):
+        cause = f"The default schedule {default} is {status} on core {cpu} for {spec}"
+        raise Fault("wrong-kernel", cause, "Run `tmac cache prune --all` and try again; if it persists, report it")
+    names = {str(schedule): status for schedule, status in rejected.items()}
     if default not in standing:
-        return Result(schedule=default, remarks=(f"not tuned: cannot pin to core {cpu}",), is_pinned=False)
+        remark = f"not tuned: cannot pin to core {cpu}"
+        return Result(schedule=default, remarks=(remark,), rejected=names, is_pinned=False)
     remarks = ("throttled",) * any(batch.was_throttled for batch in batches)
     if batches[-1].is_emulated:
         chosen = challenger if challenger in standing else default
-        return Result(schedule=chosen, remarks=("emulated, not measured", *remarks), rejected=rejected)
+        return Result(schedule=chosen, remarks=("emulated, not measured", *remarks), rejected=names)
     ratio = gain(standing[challenger], standing[default]) if challenger in standing else 1.0
     default_us = standing[default].median / 1000 / tokens * spec.rows / timed.rows
     return Result(
@@ -82,5 +93,5 @@ def search(
         default_us=default_us,
         tuned_us=default_us / ratio,
         remarks=remarks,
-        rejected=rejected,
+        rejected=names,
     )

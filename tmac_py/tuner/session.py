@@ -1,7 +1,7 @@
 """Tunes one device: every core type, shape and phase within a time budget, and then the cores to use."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
@@ -9,23 +9,27 @@ from itertools import product
 from pathlib import Path
 from threading import Event
 
-from tmac_py import __version__, cache
+from tmac_py import __version__
+from tmac_py.base.digests import digest
+from tmac_py.base.progress import bar, note
 from tmac_py.codegen.defaults import default_schedule
-from tmac_py.codegen.schedule import PHASES, Kernel, KernelFormat, Schedule
+from tmac_py.codegen.families import checked_kernel, search_space
+from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Device
-from tmac_py.devices.cpu import Cpu, format_cpus
-from tmac_py.intn.kcfg import VERSION, Kcfg
-from tmac_py.intn.layout import Layout
-from tmac_py.intn.tuned import CORE_PREFIX
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.llama.placement import place
-from tmac_py.native import objects
-from tmac_py.native.programs import kernels_program
-from tmac_py.progress import bar, note
-from tmac_py.specs import WeightSpec
+from tmac_py.model.resolve import Shapes
+from tmac_py.native.programs import kernels_program, program_digest
+from tmac_py.timing.harness import PLANNED, Effort, contender
 from tmac_py.tuner.log import TrialLog, open_log
 from tmac_py.tuner.search import Result, search
-from tmac_py.tuner.space import code_variants
-from tmac_py.tuner.timer import Batch, Effort, Timer, candidate
+from tmac_py.tuner.timer import Batch, Timer
+from tmac_py.values.cpu import Cpu, format_cpus
+from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
+from tmac_py.values.schedule import PHASES, Schedule
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.tuning import UNTUNED, CoreTuning, TunedSchedule, Tuning
 
 _EMULATED_CANDIDATES = 6
 _AS_GOOD = 1.02  # fewer cores win unless more are faster than this: they run cooler
@@ -37,7 +41,7 @@ class _OutOfTime(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
+class Task:
     core_id: str
     spec: WeightSpec
     phase: str
@@ -48,10 +52,10 @@ class Cell:
 
 
 @dataclass(slots=True)
-class Tuning:
+class DeviceResult:
     device: Device
     output: Path
-    results: dict[Cell, Result] = field(default_factory=dict)
+    results: dict[Task, Result] = field(default_factory=dict)
     cpus: Sequence[int] = ()
     """Empty if the choice could not be measured."""
     is_emulated: bool = False
@@ -65,65 +69,68 @@ def core_sets(cpu: Cpu) -> list[list[int]]:
     return [cpu.cpus[:size] for size in sizes if size <= 256]
 
 
-def _plain(text: str) -> str:
-    """A device's own words must stay one value of the kcfg."""
-    return " ".join(text.replace("#", " ").replace(";", " ").split())
+def _core_tuning(found: DeviceResult, core_id: str) -> CoreTuning:
+    described = found.device.description
+    clusters = described.cpu.core_types[core_id]
+    results = {task: result for task, result in found.results.items() if task.core_id == core_id}
+    is_measured = all(result.tuned_us for result in results.values())
+    remarks = list(dict.fromkeys(remark for result in results.values() for remark in result.remarks))
+    notes = {
+        "name": clusters[0].name,
+        "cpus": format_cpus(cpu for cluster in clusters for cpu in cluster.cpus),
+        "source": ", ".join([f"timed on {described.model}", *remarks] if is_measured else remarks),
+    }
+    return CoreTuning(
+        core_id=core_id,
+        isa=described.isa,
+        schedules=tuple(TunedSchedule(task.phase, task.spec, result.schedule) for task, result in results.items()),
+        is_measured=is_measured,
+        notes=tuple(notes.items()),
+    )
 
 
-def _as_kcfg(tuning: Tuning, layouts: list[Layout]) -> Kcfg:
-    described = tuning.device.description
-    head = {
-        "version": VERSION,
-        "device": _plain(described.model),
+def _tuning(found: DeviceResult) -> Tuning:
+    described = found.device.description
+    notes = {
+        "device": described.model,
         "tuned_by": f"tmac {__version__}",
         "date": str(date.today()),
+        "measured": str(any(result.tuned_us for result in found.results.values())).lower(),
     }
-    head["measured"] = str(any(result.tuned_us for result in tuning.results.values())).lower()
-    if tuning.cpus:
-        head |= {"cpus": format_cpus(tuning.cpus), "threads": str(len(tuning.cpus))}
-    sections = Kcfg.of_layouts(layouts).sections | {"tmac": head}
-    for core_id, clusters in described.cpu.core_types.items():
-        results = {cell.key: result for cell, result in tuning.results.items() if cell.core_id == core_id}
-        is_measured = all(result.tuned_us for result in results.values())
-        remarks = dict.fromkeys(remark for result in results.values() for remark in result.remarks)
-        sections[CORE_PREFIX + core_id] = {
-            "name": _plain(clusters[0].name),
-            "cpus": format_cpus(cpu for cluster in clusters for cpu in cluster.cpus),
-            "isa": described.isa.name,
-            "measured": str(is_measured).lower(),
-            "source": ", ".join([f"timed on {_plain(described.model)}"] * is_measured + list(remarks)),
-            **{key: str(result.schedule) for key, result in results.items()},
-        }
-    return Kcfg(sections)
+    return Tuning(
+        cores=tuple(_core_tuning(found, core_id) for core_id in described.cpu.core_types),
+        cpus=tuple(found.cpus) or None,
+        threads=len(found.cpus) or None,
+        notes=tuple(notes.items()),
+    )
 
 
 class _Session:
-    def __init__(self, tuning: Tuning, layouts: list[Layout], deadline: float, stop: Event) -> None:
-        self.tuning, self.layouts, self.deadline, self.stop = tuning, layouts, deadline, stop
-        self.described = tuning.device.description
-        specs = dict.fromkeys(layout.spec for layout in layouts)
+    def __init__(self, result: DeviceResult, specs: Iterable[WeightSpec], deadline: float, stop: Event) -> None:
+        self.result, self.specs, self.deadline, self.stop = result, list(dict.fromkeys(specs)), deadline, stop
+        self.described = result.device.description
         # If time runs out, what is left undone is what matters least: prefill, and the slowest cores.
-        self.cells = [
-            Cell(core, spec, phase) for phase, core, spec in product(PHASES, self.described.cpu.core_types, specs)
+        self.tasks = [
+            Task(core, spec, phase) for phase, core, spec in product(PHASES, self.described.cpu.core_types, self.specs)
         ]
-        kernels = {
-            Kernel.checked(self.described.isa, KernelFormat.of(cell.spec), schedule)
-            for cell in self.cells
-            for schedule in self.space(cell)
-        }
-        (program,) = tuning.device.push([kernels_program(self.described.isa, kernels)])
-        self.timer = Timer(tuning.device, program, deadline)
+        isa = self.described.isa
+        candidates = (
+            checked_kernel(isa, KernelFormat.of(x.spec), schedule) for x in self.tasks for schedule in self.space(x)
+        )
+        kernels = kernels_for(isa, map(KernelFormat.of, self.specs)).with_kernels(candidates)
+        (program,) = result.device.push([kernels_program(kernels)])
+        self.timer = Timer(result.device, program, deadline)
 
-    def space(self, cell: Cell) -> list[Schedule]:
-        """The default comes first. All cores must use one method, which the fastest, being tuned first, decides."""
-        isa, format = self.described.isa, KernelFormat.of(cell.spec)
-        default = default_schedule(isa, format, cell.phase, cell.core_id)
-        schedules = code_variants(isa, format, cell.phase, default.prefetch)
+    def space(self, task: Task) -> list[Schedule]:
+        """The default comes first. All cores must use one family, which the fastest, being tuned first, decides."""
+        isa, format = self.described.isa, KernelFormat.of(task.spec)
+        default = default_schedule(isa, format, task.phase, task.core_id)
+        schedules = search_space(isa, format, task.phase, default.prefetch)
         if self.described.is_emulated:
             schedules = schedules[:: -(-len(schedules) // _EMULATED_CANDIDATES)]
-        if leader := next((result for other, result in self.tuning.results.items() if other.key == cell.key), None):
-            default = default if default.method == leader.schedule.method else leader.schedule
-            schedules = [schedule for schedule in schedules if schedule.method == default.method]
+        if leader := next((result for other, result in self.result.results.items() if other.key == task.key), None):
+            default = default if default.family == leader.schedule.family else leader.schedule
+            schedules = [schedule for schedule in schedules if schedule.family == default.family]
         return list(dict.fromkeys([default, *schedules]))
 
     def measure(
@@ -135,58 +142,57 @@ class _Session:
         tokens: int,
         candidates: list[str],
         effort: Effort,
-        **environment: str,
+        tuning: Tuning = UNTUNED,
     ) -> Batch:
         def afresh() -> Batch:
             if self.stop.is_set():
                 raise KeyboardInterrupt
             if step == "screen" and time.monotonic() > self.deadline:
                 raise _OutOfTime
-            return self.timer.measure(spec, tokens, candidates, effort, environment)
+            return self.timer.measure(spec, tokens, candidates, effort, tuning)
 
         batch = log.recall_or(f"{prefix}/{step}", candidates, afresh)
-        self.tuning.is_emulated |= batch.is_emulated
+        self.result.is_emulated |= batch.is_emulated
         return batch
 
-    def tune_cell(self, log: TrialLog, cell: Cell, seconds: float) -> Result:
-        space, clusters = self.space(cell), self.described.cpu.core_types[cell.core_id]
+    def tune_task(self, log: TrialLog, task: Task, seconds: float) -> Result:
+        space, clusters = self.space(task), self.described.cpu.core_types[task.core_id]
         try:
             # Highest first, as core 0 takes the interrupts; the others are tried if one is parked or forbidden.
             for cpu in [cpu for cluster in clusters for cpu in reversed(cluster.cpus)][:4]:
-                measure = partial(self.measure, log, f"{cell.core_id}/{cell.key}/cpu{cpu}")
-                if (result := search(measure, cell.spec, cell.phase, cpu, space, seconds)).is_pinned:
+                measure = partial(self.measure, log, f"{task.core_id}/{task.key}/cpu{cpu}")
+                if (result := search(measure, task.spec, task.phase, cpu, space, seconds)).is_pinned:
                     break
         except _OutOfTime:
             result = Result(schedule=space[0], remarks=("not tuned: out of time",), is_pinned=False)
-        self.tuning.is_complete &= result.is_pinned
+        self.result.is_complete &= result.is_pinned
         return result
 
     def choose_cpus(self, log: TrialLog, seconds: float) -> Sequence[int]:
         """Times decoding of the largest shape with the schedules just chosen."""
-        sets = {candidate("kcfg", cpus): cpus for cpus in core_sets(self.described.cpu)}
-        spec = max((layout.spec for layout in self.layouts), key=lambda spec: spec.code_bytes)
-        with self.tuning.device.holding({"kcfg.ini": _as_kcfg(self.tuning, self.layouts).text().encode()}) as paths:
-            effort = Effort(7, 101, seconds, spec.cols)
-            batch = self.measure(log, "cores", spec.name, spec, 1, list(sets), effort, TMAC_KCFG_FILE=paths["kcfg.ini"])
+        sets = {contender(PLANNED, cpus): cpus for cpus in core_sets(self.described.cpu)}
+        spec = max(self.specs, key=lambda spec: spec.code_bytes)
+        effort = Effort(7, 101, seconds, spec.cols)
+        batch = self.measure(log, "cores", spec.name, spec, 1, list(sets), effort, _tuning(self.result))
         times = {text: trial.median for text, trial in batch.trials.items() if trial.status == "ok"}
         if batch.is_emulated:  # its timings mean nothing, so the choice is the one made without a kcfg
-            usual = place(self.described, None, None).cpus or self.described.cpu.cpus
-            return usual if candidate("kcfg", usual) in times else ()
+            usual = place(self.described, UNTUNED, None).cpus or self.described.cpu.cpus
+            return usual if contender(PLANNED, usual) in times else ()
         return next(
             (cpus for text, cpus in sets.items() if text in times and times[text] <= _AS_GOOD * min(times.values())), ()
         )
 
     def run(self, log: TrialLog) -> None:
-        name = self.tuning.device.name
+        name = self.result.device.name
         if log.earlier:
             note(f"{name}: resuming after {len(log.earlier)} logged batches of trials")
-        with bar(f"Tuning {name}", len(self.cells) + 1, unit="search") as progress:
-            for done, cell in enumerate(self.cells):
+        with bar(f"Tuning {name}", len(self.tasks) + 1, unit="search") as progress:
+            for done, task in enumerate(self.tasks):
                 # The rest of each share goes to starting programs and checking candidates.
-                share = 0.7 * max(0, self.deadline - time.monotonic()) / (len(self.cells) + 1 - done)
-                self.tuning.results[cell] = self.tune_cell(log, cell, share)
+                share = 0.7 * max(0, self.deadline - time.monotonic()) / (len(self.tasks) + 1 - done)
+                self.result.results[task] = self.tune_task(log, task, share)
                 progress.update()
-            self.tuning.cpus = self.choose_cpus(log, 0.7 * max(0, self.deadline - time.monotonic()))
+            self.result.cpus = self.choose_cpus(log, 0.7 * max(0, self.deadline - time.monotonic()))
             progress.update()
 
 
@@ -194,14 +200,12 @@ def log_path(output: Path) -> Path:
     return output.with_name(f"{output.name.removesuffix('.ini')}.trials.jsonl")
 
 
-def tune(device: Device, layouts: list[Layout], output: Path, budget: float, stop: Event) -> Tuning:
-    deadline, tuning, described = time.monotonic() + budget, Tuning(device, output), device.description
-    run = cache.digest(
-        device.name, described.model, described.cpu.clusters, described.isa.name, objects.sources_digest()
-    )
-    with open_log(log_path(output), run) as log:
-        _Session(tuning, layouts, deadline, stop).run(log)
-        _as_kcfg(tuning, layouts).write(output)
-        if tuning.is_complete:
+def tune(device: Device, shapes: Shapes, output: Path, budget: float, stop: Event) -> DeviceResult:
+    deadline, result, described = time.monotonic() + budget, DeviceResult(device, output), device.description
+    code = program_digest([kernels_for(described.isa, ALL_FORMATS)])
+    with open_log(log_path(output), digest(device.name, described.model, described.cpu.clusters, code)) as log:
+        _Session(result, shapes.specs, deadline, stop).run(log)
+        kcfg_of(_tuning(result), Kcfg.of_layouts(shapes.tilings)).write(output)
+        if result.is_complete:
             log.finish()
-    return tuning
+    return result

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tmac_py.errors import InputError
-from tmac_py.files import read_text
-from tmac_py.report import Record, Report
-from tmac_py.resources import TUNING, read_toml
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import read_text
+from tmac_py.base.resources import TUNING, read_toml
+from tmac_py.base.tabular import Record, Tabular
 from tmac_py.tuner.log import entries
 from tmac_py.tuner.timer import Batch
 
@@ -17,7 +17,7 @@ _SEARCH_STEP = re.compile(r"(?P<core>.+)/(?P<phase>decode|prefill)\.(?P<shape>\w
 
 
 @dataclass(frozen=True, repr=False)
-class Trials(Report):
+class Trials(Tabular):
     """It shows the fastest candidate of each search's last step. The records have every trial."""
 
     path: Path

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 
+from tmac_py.base.errors import Fault
 from tmac_py.devices.process import Outcome
 from tmac_py.devices.select import open_device
-from tmac_py.errors import Fault
+from tmac_py.formats.model_file import RUNTIME_BYTES
 from tmac_py.validation.report import Report
 from tmac_py.validation.settings import Settings
-
-_RUNTIME_BYTES = 64 << 20
 
 
 class Checks(ABC):
@@ -31,7 +30,7 @@ class Checks(ABC):
     def model_bytes(self) -> int: ...
 
     def memory(self) -> str:
-        needed, available = self.model_bytes() + _RUNTIME_BYTES, self.target.describe().available_memory
+        needed, available = self.model_bytes() + RUNTIME_BYTES, self.target.describe().available_memory
         if available is not None and needed > available:
             cause = (
                 f"The model needs {needed >> 20} MiB of memory, and {self.target.name} has {available >> 20} available"

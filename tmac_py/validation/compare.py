@@ -6,14 +6,15 @@ from pathlib import Path
 
 from gguf import GGMLQuantizationType
 
-from tmac_py import cache
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code, digest_file
+from tmac_py.base.errors import Fault, ToolError
 from tmac_py.devices.base import Command
-from tmac_py.devices.local import Host, host_isa
+from tmac_py.devices.local import Host
 from tmac_py.diagnosis.logs import diagnose
-from tmac_py.errors import Fault, ToolError
-from tmac_py.intn.dequantized import write_dequantized
-from tmac_py.intn.model_file import ModelFile
-from tmac_py.llama.build import build_llama
+from tmac_py.formats.dequantized import write_dequantized
+from tmac_py.formats.model_file import ModelFile
+from tmac_py.llama.build import host_program
 
 NEAR_TIE = 1.0
 """In logits. The int8 tables move a sensitive 2-bit model's logits by a few tenths."""
@@ -36,13 +37,15 @@ def reference_model(model: ModelFile) -> Path:
         return model.path
     weights = sum(layout.spec.rows * layout.spec.cols for layout in model.layouts.values())
     kind = GGMLQuantizationType.F16 if weights <= _FLOAT16_LIMIT else GGMLQuantizationType.Q8_0
-    key = cache.digest(cache.digest_stats([model.path]), model.layouts, kind)
+    key = digest(
+        digest_file(model.path), model.layouts, kind, digest_code(write_dequantized.__module__, libraries=("gguf",))
+    )
     return cache.entry(f"references/{key}", lambda x: write_dequantized(model, x / "model.gguf", kind)) / "model.gguf"
 
 
 def _score(model: ModelFile, prompt: str, text: str, tokens: int, checkout: Path | None) -> tuple[list[Step], int]:
     """The steps, and how many bytes of the text they leave unexplained."""
-    host, program = Host(), build_llama(host_isa(), checkout=checkout) / "tmac-score"
+    host, program = Host(), host_program("tmac-score", checkout)
     with host.holding({"prompt": prompt.encode(), "text": text.strip(" \t\r\n").encode()}) as paths:
         arguments = [
             str(program),

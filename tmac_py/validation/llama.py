@@ -2,57 +2,68 @@
 
 import posixpath
 from dataclasses import replace
-from pathlib import Path
 
-from tmac_py.devices.cpu import format_cpus
+from tmac_py.base.errors import Fault, KcfgError
+from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.diagnosis.backend import check_backend
 from tmac_py.diagnosis.elf import libraries_of
 from tmac_py.diagnosis.logs import diagnose, log_of
 from tmac_py.diagnosis.target import Target
-from tmac_py.errors import Fault
-from tmac_py.intn.container import is_gguf, read_container
-from tmac_py.intn.kcfg import Kcfg
-from tmac_py.intn.model_file import ModelFile, check_extents, int_n_bits, why_t_mac_would_misread
-from tmac_py.intn.tuned import core_sections, tuned_kernels
-from tmac_py.llama.build import build_llama
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_of
+from tmac_py.formats.model_file import ModelFile, open_gguf, why_t_mac_would_misread
+from tmac_py.llama.build import build_program
 from tmac_py.llama.evidence import confirm_kernels, is_own_build
-from tmac_py.llama.generate import LlamaCli, Request, generate
+from tmac_py.llama.llama_cli import LlamaCli, run_cli
 from tmac_py.llama.placement import is_tuned_for, place
 from tmac_py.llama.prompt import render_prompt
+from tmac_py.llama.request import Request
+from tmac_py.model.argument import GgufFile, identify
+from tmac_py.model.resolve import runnable_model
 from tmac_py.packing.options import PackOptions
-from tmac_py.packing.resolve import packed_model
 from tmac_py.validation.checks import Checks
 from tmac_py.validation.compare import compare
+from tmac_py.values.cpu import format_cpus
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.tuning import Tuning
 
 
 class Llama(Checks):
-    def _stock_model(self) -> ModelFile | None:
-        """A GGUF without INT_N tensors, which is welcome only where another backend is expected."""
-        path = Path(self.settings.model)
-        if self.settings.expect_backend in (None, "tmac") or not (path.is_file() and is_gguf(path)):
+    def _other_backends_model(self, kcfg: Kcfg | None) -> ModelFile | None:
+        """Where another backend is expected, a GGUF without INT_N tensors is welcome whatever its types."""
+        if self.settings.expect_backend in (None, "tmac") or not isinstance(
+            found := identify(self.settings.model), GgufFile
+        ):
             return None
-        model = ModelFile(read_container(path), {})
-        check_extents(model, None)
-        return None if any(int_n_bits(model.container, info) for info in model.container.tensors) else model
+        model = open_gguf(found.path, kcfg)
+        return None if model.layouts else model
+
+    def _check_tuning(self, tuning: Tuning) -> None:
+        if tuning.cores and not is_tuned_for(tuning, self.described):
+            tuned, present = (core.core_id for core in tuning.cores), self.described.cpu.core_types
+            raise KcfgError(
+                f"The kcfg {tuning.origin} is for another device: it was tuned for cores {', '.join(tuned)}, and "
+                f"{self.target.name} has {', '.join(present)} ({self.described.isa.name})",
+                f"Run `tmac tune --device {self.target.name}`",
+            )
 
     def model(self) -> str:
         settings = self.settings
-        self.kcfg = kcfg = Kcfg.chosen(settings.kcfg)
-        packing = PackOptions(bits=settings.bits, group_size=settings.group_size)
-        packed = self._stock_model() or packed_model(settings.model, kcfg, packing, settings.llama_src)
-        self.tuned = tuned_kernels(kcfg, self.described.isa)
-        if kcfg and core_sections(kcfg) and not is_tuned_for(kcfg, self.described):
-            cause = (
-                f"The kcfg {kcfg.origin} is for another device: it was tuned for cores {', '.join(core_sections(kcfg))}"
-            )
-            cause += (
-                f", and {self.target.name} has {', '.join(self.described.cpu.core_types)} ({self.described.isa.name})"
-            )
-            raise Fault("kcfg", cause, f"Run `tmac tune --device {self.target.name}`")
+        kcfg, packing = Kcfg.chosen(settings.kcfg), PackOptions(bits=settings.bits, group_size=settings.group_size)
+        for_others = self._other_backends_model(kcfg)
+        self.needs_kernels = for_others is None
+        packed, tuning = (
+            for_others or runnable_model(settings.model, kcfg, packing, settings.llama_src),
+            tuning_of(kcfg),
+        )
+        self.kernel_set = kernels_for(self.described.isa, map(KernelFormat.of, packed.specs), tuning)
+        self._check_tuning(tuning)
         self.is_own = settings.program is None or is_own_build(settings.program)
         if not self.is_own and (reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts)):
             cause = f"Missing kernel: only tmac's own build runs {packed.path}, because {reason}"
             raise Fault("missing-kernel", cause, "Leave out --llama-cli")
+        if kcfg and not kcfg.has_tilings:
+            kcfg = None
         if not self.is_own and kcfg:
             kcfg.check_tiling(packed.layouts.values())
         needs_kcfg = bool(packed.layouts) and not self.is_own
@@ -60,19 +71,22 @@ class Llama(Checks):
             model=packed,
             prompt=settings.prompt if settings.raw else render_prompt(packed.container, settings.prompt),
             tokens=settings.tokens,
-            kcfg=kcfg or (Kcfg.of_layouts(packed.layouts.values()) if needs_kcfg else None),
-            placement=place(self.described, kcfg, settings.threads),
+            tuning=tuning,
+            tilings=kcfg or (Kcfg.of_layouts(packed.layouts.values()) if needs_kcfg else None),
+            placement=place(self.described, tuning, settings.threads),
             timeout=settings.timeout,
             extra_arguments=settings.arguments,
         )
+        if not packed.layouts:
+            return f"a stock GGUF, whole, with {len(packed.matrices)} matrices that the kernels can take"
         return f"{len(packed.layouts)} INT_N tensors, whole" + (
             f", and as {kcfg.origin} describes them" if kcfg else ""
         )
 
     def program(self) -> str:
         if self.settings.program is None:
-            self.files = [build_llama(self.described.isa, self.tuned, self.settings.llama_src) / "llama-cli"]
-            return f"tmac's static {self.described.isa.name} build, with {len(self.tuned)} tuned kernels"
+            self.files = [build_program("llama-cli", self.kernel_set, self.settings.llama_src)]
+            return f"tmac's static {self.described.isa.name} build, with {len(self.kernel_set.others)} tuned kernels"
         program = self.settings.program.absolute()
         self.files = [program, *libraries_of(program, Target.of_device(self.target), self.settings.lib_dirs)]
         return f"{program} fits the device, with {len(self.files) - 1} libraries of its own"
@@ -93,9 +107,9 @@ class Llama(Checks):
             raise diagnose(probe, "llama-cli")
         if self.settings.expect_backend and cli.is_chat_client:  # which lists its buffers only when asked
             self.request = replace(self.request, extra_arguments=["-v", *self.request.extra_arguments])
-        self.generation = result = generate(self.target, cli, self.model_path, self.request)
+        self.generation = result = run_cli(self.target, cli, self.model_path, self.request)
         self.keep(result.command, result.outcome)
-        self.report.text = result.checked_text()
+        self.report.text = result.checked_text("llama-cli")
         self.report.tokens_per_second, self.report.prompt_tokens_per_second = result.generation_rate, result.prompt_rate
         placement = self.request.placement
         return "exit status 0" + (
@@ -106,12 +120,16 @@ class Llama(Checks):
         if expected := self.settings.expect_backend:
             for found in check_backend(log_of(self.generation.outcome, with_stdout=False), expected):
                 raise found.as_fault()
-        if not self.request.model.layouts:
+        if not self.needs_kernels:
             return f"{self.settings.expect_backend} ran the model"
-        return confirm_kernels(self.generation.outcome.log, len(self.request.model.layouts))
+        return confirm_kernels(self.generation.outcome.log, self.request.model).words
 
     def output(self) -> str:
         request = self.request
         return compare(
-            request.model, request.prompt, self.generation.checked_text(), request.tokens, self.settings.llama_src
+            request.model,
+            request.prompt,
+            self.generation.checked_text("llama-cli"),
+            request.tokens,
+            self.settings.llama_src,
         )

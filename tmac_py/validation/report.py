@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from tmac_py.files import write_text
-from tmac_py.text import printable
+from tmac_py.base.files import write_text
+from tmac_py.base.text import printable
 
 VERSION = 1
 CHECKS = ("device", "model", "program", "memory", "push", "run", "kernels", "output")

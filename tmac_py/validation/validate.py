@@ -5,12 +5,12 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from tmac_py import cache
-from tmac_py.checkpoints.hub import checkpoint_folder
+from tmac_py.base import cache
+from tmac_py.base.errors import InputError, TmacError
 from tmac_py.devices.select import check_device_name
 from tmac_py.diagnosis.target import Target
-from tmac_py.errors import Fault, InputError, TmacError, kind_of_cause
 from tmac_py.llama.prompt import check_prompt
+from tmac_py.model.argument import identify
 from tmac_py.validation.llama import Llama
 from tmac_py.validation.report import CHECKS, Check, Report
 from tmac_py.validation.settings import Settings
@@ -30,8 +30,8 @@ def _check_usage(settings: Settings) -> None:
             f"tmac has no {settings.runner} runner or model of its own",
             "Give your Genie dialog config or .pte as MODEL, and genie-t2t-run or qnn_llama_runner as --program",
         )
-    if not Path(settings.model).exists():
-        checkpoint_folder(settings.model)
+    if settings.runner == "llama":
+        identify(settings.model)
     if settings.program and not settings.program.is_file():
         raise InputError(f"{settings.program} is not a file", "Give the path of the program on this machine")
     if settings.soc:
@@ -56,7 +56,7 @@ def validate(settings: Settings) -> Report:
             detail = getattr(validation, name)()
         except TmacError as error:
             seconds = time.monotonic() - started
-            kind = error.kind if isinstance(error, Fault) else kind_of_cause(error.cause, name)
+            kind = error.kind or name
             report.checks.append(Check(name=name, seconds=seconds, kind=kind, cause=error.cause, fix=error.fix))
             break
         report.checks.append(Check(name=name, seconds=time.monotonic() - started, detail=detail))

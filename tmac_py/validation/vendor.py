@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tmac_py.base.errors import Fault, InputError
 from tmac_py.devices.base import Command
 from tmac_py.diagnosis import genie
 from tmac_py.diagnosis.backend import is_backend
@@ -27,7 +28,6 @@ from tmac_py.diagnosis.genie_config import BINARIES, EXTENSIONS, TOKENIZER, Conf
 from tmac_py.diagnosis.logs import diagnose, log_of
 from tmac_py.diagnosis.pte import read_pte
 from tmac_py.diagnosis.target import Target
-from tmac_py.errors import Fault, InputError
 from tmac_py.validation.checks import Checks
 
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tokenizer.bin")

@@ -1,0 +1,10 @@
+/* What `tmac bench` holds the kernels against. */
+#pragma once
+
+#include "timing.h"
+
+/* Reads memory in one of four ways, and does nothing with it. */
+readiness make_reader(int way, contender *self);
+
+/* ggml's own product, as llama.cpp would run it. Absent if `is_repacked` and ggml has no such kernel on this CPU. */
+readiness make_ggml_product(int type, bool is_repacked, contender *self);

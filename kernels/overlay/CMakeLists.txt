@@ -1,0 +1,28 @@
+# Builds llama.cpp, with the insertions applied, together with the overlay and the generated kernels.
+# tmac_py/llama/overlay.py lays out the folders of kernels/ beside llama.cpp/ and libtmac.a.
+cmake_minimum_required(VERSION 3.21)
+project(tmac C CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+get_filename_component(ROOT ${CMAKE_CURRENT_SOURCE_DIR} DIRECTORY)
+# Nothing calls the CPU check, which runs before main.
+add_link_options("LINKER:-u,tmac_guard_cpu")
+add_subdirectory(${ROOT}/llama.cpp llama.cpp EXCLUDE_FROM_ALL)
+
+foreach(target ggml-base ggml-cpu llama)
+    target_include_directories(${target} PRIVATE . ${ROOT}/include ${ROOT}/runtime ${ROOT}/ggml)
+endforeach()
+target_sources(ggml-base PRIVATE file_reader.cpp)
+target_sources(ggml-cpu PRIVATE ${ROOT}/ggml/buffer.cpp loader.cpp)
+target_link_libraries(ggml-base PRIVATE ${ROOT}/libtmac.a)
+
+# Only ggml-cpu depends on the feature level, so another level recompiles nothing else.
+target_compile_options(ggml-cpu PRIVATE -mcpu=${TMAC_CPU})
+
+include(build_time.cmake)
+
+foreach(program generate score tokenize)
+    add_executable(tmac-${program} ${ROOT}/programs/${program}.cpp)
+    target_link_libraries(tmac-${program} PRIVATE llama)
+endforeach()

@@ -1,0 +1,35 @@
+// What llama.cpp's loader asks of the overlay, beside the buffer type itself.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "status.h"
+#include "tmac_hooks.h"
+
+namespace tmac {
+
+ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op) {
+    if (op != GGML_OP_MUL_MAT) {
+        tmac_error error;
+        char line[TMAC_ERROR_LINE_BYTES];
+        tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Pack the model again with `tmac pack`",
+                  "missing kernel: %s is stored as INT_N, which only matrix products can read", weight->name);
+        throw std::runtime_error(tmac_error_line(&error, line));
+    }
+    plan_for(weight);
+    return buffer_type();
+}
+
+bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
+    return std::any_of(in_file.begin(), in_file.end(), [](const ggml_tensor *t) { return describe(t).has_value(); });
+}
+
+// Without this the file's pages would stay resident beside their repacked copy, doubling the memory in use.
+void drop_mapped_pages(const void *data, size_t size) {
+    uintptr_t page = sysconf(_SC_PAGESIZE), first = reinterpret_cast<uintptr_t>(data) / page * page;
+    madvise(reinterpret_cast<void *>(first), reinterpret_cast<uintptr_t>(data) + size - first, MADV_DONTNEED);
+}
+
+}  // namespace tmac

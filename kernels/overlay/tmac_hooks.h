@@ -1,0 +1,74 @@
+/* Everything that the insertions of insertions.toml call. Changing this file recompiles their targets. */
+#pragma once
+
+#include "ggml-backend.h"
+#include "ggml.h"
+#include "gguf.h"
+#include "tmac.h"
+
+#define TMAC_FILE_TYPE 900 /* in memory only: the file's 38 is MXFP4_MOE to llama.cpp */
+
+/* Each distinct layout takes one of these type ids while the program runs; files never hold them. */
+static inline bool tmac_is_int_n(enum ggml_type type) { return type >= GGML_TYPE_TMAC_FIRST && type < GGML_TYPE_COUNT; }
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+const tmac_tensor *tmac_type_layout(enum ggml_type type);
+struct ggml_type_traits *tmac_writable_type_traits(enum ggml_type type);
+
+#ifdef __cplusplus
+}
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "buffer.h"
+#include "kcfg.h"
+
+namespace tmac {
+
+// Follows one GGUF file as it is read. Its methods log their own errors.
+class file_reader {
+  public:
+    explicit file_reader(const gguf_context *file) : file(file) {}
+
+    // Replaces an INT_N type id with the id of the tensor's layout.
+    bool resolve(const char *name, const int64_t *ne, int32_t &type);
+    bool finish() const;
+    void explain_bad_offset() const;
+
+  private:
+    void read_metadata();
+    void read_kcfg();
+    tmac_tensor layout_of(const char *name, const int64_t *ne, int32_t type);
+    void compare_with_kcfg() const;
+
+    const gguf_context *file;
+    bool has_read = false, describes_itself = false;
+    std::map<std::string, tmac_tensor> described;
+    std::vector<tmac_tensor> seen;
+    std::unique_ptr<tmac_kcfg, decltype(&tmac_kcfg_free)> kcfg{nullptr, tmac_kcfg_free};
+};
+
+int count_int_n_tensors(const gguf_context *file);
+
+// Throws if the kernels cannot take this tensor: no other code can read it.
+ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op);
+
+void drop_mapped_pages(const void *data, size_t size);
+
+// From the loader's map of weights, which spans all parts of a split file.
+template <typename Weights> std::vector<const ggml_tensor *> tensors_of(const Weights &weights) {
+    std::vector<const ggml_tensor *> found;
+    for (const auto &[name, weight] : weights) found.push_back(weight.tensor);
+    return found;
+}
+
+bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file);
+
+}  // namespace tmac
+#endif

@@ -1,0 +1,77 @@
+// tmac-generate MODEL PROMPT_FILE MAX_TOKENS CONTEXT THREADS TEMPERATURE
+//
+// Continues the prompt, and writes the text as it comes. THREADS may be 0, for the usual number. Sampling is
+// llama-cli's: top-k, top-p, min-p and then the temperature, with the model's own values where its file has them.
+// The log's last line is "tmac-generate: PROMPT_TOKENS_PER_SECOND GENERATED_TOKENS_PER_SECOND".
+#include "ggml-cpu.h"
+#include "llama_program.h"
+
+namespace {
+
+float sampling_value(const llama_model *model, llama_model_meta_key key, float usual) {
+    char text[64];
+    return llama_model_meta_val_str(model, llama_model_meta_key_str(key), text, sizeof text) > 0 ? float(atof(text)) : usual;
+}
+
+llama_sampler *sampler_for(const llama_model *model, float temperature) {
+    llama_sampler *chain = llama_sampler_chain_init(llama_sampler_chain_default_params());
+    int32_t count = 0;
+    const llama_vocab *vocab = llama_model_get_vocab(model);
+    const llama_token *suppressed = llama_vocab_get_suppress_tokens(vocab, &count);
+    std::vector<llama_logit_bias> biases;
+    for (int i = 0; i < count; i++) biases.push_back({suppressed[i], -__builtin_inff()});
+    if (count) llama_sampler_chain_add(chain, llama_sampler_init_logit_bias(llama_vocab_n_tokens(vocab), count, biases.data()));
+    if (temperature == 0) return llama_sampler_chain_add(chain, llama_sampler_init_greedy()), chain;
+    for (llama_sampler *step : {
+             llama_sampler_init_top_k(int(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_K, 40))),
+             llama_sampler_init_top_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_P, 0.95f), 0),
+             llama_sampler_init_min_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_MIN_P, 0.05f), 0),
+             llama_sampler_init_temp(temperature), llama_sampler_init_dist(LLAMA_DEFAULT_SEED)})
+        llama_sampler_chain_add(chain, step);
+    return chain;
+}
+
+void decode(llama_context *context, llama_token *tokens, int count) {
+    for (int done = 0, most = int(llama_n_batch(context)); done < count; done += most)
+        if (llama_decode(context, llama_batch_get_one(tokens + done, std::min(most, count - done)))) exit(1);
+    llama_synchronize(context);
+}
+
+double per_second(int tokens, int64_t microseconds) { return 1e6 * tokens / double(std::max<int64_t>(microseconds, 1)); }
+
+}  // namespace
+
+int main(int argc, char **argv) {
+    if (argc != 7) return fputs("tmac-generate is run by `tmac run`, not by hand\n", stderr), 2;
+    llama_model *model = load_model(argv[1], llama_model_default_params());
+    const llama_vocab *vocab = llama_model_get_vocab(model);
+    std::vector<llama_token> prompt = tokenize(vocab, read_file(argv[2]), true);
+    int count = int(prompt.size()), longest = atoi(argv[4]), most = std::min(atoi(argv[3]), longest - count);
+    if (!count) return fputs("tmac: error: the prompt has no tokens. Give some text with -p. [arguments]\n", stderr), 1;
+    if (most < 1) return fprintf(stderr, "the prompt is too long: %d tokens, for a context of %d\n", count, longest), 1;
+
+    llama_context_params parameters = llama_context_default_params();
+    parameters.n_ctx = count + most;
+    parameters.n_threads = parameters.n_threads_batch = atoi(argv[5]) ? atoi(argv[5]) : usual_threads();
+    llama_context *context = llama_init_from_model(model, parameters);
+    if (!context) return 1;
+    // Without a pool, ggml would start its threads again for every token.
+    ggml_threadpool_params pool = ggml_threadpool_params_default(parameters.n_threads);
+    llama_attach_threadpool(context, ggml_threadpool_new(&pool), nullptr);
+    llama_sampler *sampler = sampler_for(model, float(atof(argv[6])));
+
+    int64_t started = ggml_time_us();
+    decode(context, prompt.data(), count);
+    int64_t prompted = ggml_time_us();
+    int decoded = 0;
+    for (;; decoded++) {
+        llama_token token = llama_sampler_sample(sampler, context, -1);
+        if (llama_vocab_is_eog(vocab, token)) break;
+        std::string piece = piece_of(vocab, token, false);
+        if (fwrite(piece.data(), 1, piece.size(), stdout) != piece.size() || fflush(stdout)) return 1;
+        if (decoded + 1 == most) break;
+        decode(context, &token, 1);
+    }
+    fprintf(stderr, "tmac-generate: %.1f %.1f\n", per_second(count, prompted - started),
+            per_second(decoded, ggml_time_us() - prompted));
+}

@@ -1,0 +1,101 @@
+/* The layout in bit planes, which tmac_py/codegen/planes.py defines. */
+#include <math.h>
+#include <string.h>
+
+#include "layouts.h"
+#include "sources/source.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef uint8_t nibble_rows[TMAC_MAX_TILE_ROWS];
+
+/* For each row: `quads` bytes of `first`, then as many of `second`. Byte q pairs quad q with the one `quads` later. */
+INLINE uint8_t *interleave(uint8_t *restrict out, nibble_rows *restrict first, nibble_rows *restrict second,
+                           int second_row, int rows, int quads) {
+    for (int row = 0; row < rows; row++) {
+        for (int q = 0; q < quads; q++) {
+            out[2 * quads * row + q] = first[q][row] | first[quads + q][row] << 4;
+            out[2 * quads * row + quads + q] = second[q][second_row + row] | second[quads + q][second_row + row] << 4;
+        }
+    }
+    return out + 2 * quads * rows;
+}
+
+INLINE void write_chunks(const tmac_weight_format *f, tmac_strip *strip, int first_quad, uint8_t *out, int tile_rows,
+                         int quads) {
+    int bits = f->bits, half = tile_rows / 2, end = first_quad + f->group_cols / 4;
+    for (int quad = first_quad; quad < end; quad += 2 * quads) {
+        for (int plane = 0; plane + 1 < bits; plane += 2)
+            out = interleave(out, &strip->nibbles[plane][quad], &strip->nibbles[plane + 1][quad], 0, tile_rows, quads);
+        if (bits % 2)
+            out = interleave(out, &strip->nibbles[bits - 1][quad], &strip->nibbles[bits - 1][quad], half, half, quads);
+    }
+}
+
+/* Constant sizes let the compiler vectorise the interleaving. */
+static void write_codes(const tmac_weight_format *f, tmac_strip *strip, int first_quad, uint8_t *out) {
+    if (f->tile_rows == 8 && f->lookup_quads == 2) write_chunks(f, strip, first_quad, out, 8, 2);
+    else if (f->tile_rows == 32 && f->lookup_quads == 1) write_chunks(f, strip, first_quad, out, 32, 1);
+    else if (f->tile_rows == 32 && f->lookup_quads == 2) write_chunks(f, strip, first_quad, out, 32, 2);
+    else write_chunks(f, strip, first_quad, out, f->tile_rows, f->lookup_quads);
+}
+
+/* Each row's factors are stored as float16 in a power-of-two unit of its own, so any float32 range fits. */
+static bool choose_units(const tmac_tensor *t, const uint8_t *data, int row, float units[8]) {
+    const tmac_source_reader *source = tmac_reader_of(t);
+    float largest[8] = {0}, poison[8] = {0}, scales[8], offsets[8];
+    for (int group = 0, groups = t->cols / tmac_group_cols(t); group < groups; group++) {
+        source->read_factors(t, data, row, group, scales, offsets);
+        for (int r = 0; r < 8; r++) {
+            float size = fabsf(scales[r]) > fabsf(offsets[r]) ? fabsf(scales[r]) : fabsf(offsets[r]);
+            largest[r] = size > largest[r] ? size : largest[r];
+            poison[r] += 0 * offsets[r]; /* NaN, unless both factors are finite */
+        }
+    }
+    for (int r = 0; r < 8; r++) {
+        if (poison[r] != 0) return false;
+        int exponent;
+        frexpf(largest[r], &exponent);
+        units[r] = ldexpf(1, exponent - 15 < -126 ? -126 : exponent - 15);
+    }
+    return true;
+}
+
+static void write_factors(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data, int first_row,
+                          int first_col, const float *units, _Float16 *out) {
+    const tmac_source_reader *source = tmac_reader_of(t);
+    for (int row = 0, group = first_col / tmac_group_cols(t); row < f->tile_rows; row += 8) {
+        float scales[8], offsets[8];
+        source->read_factors(t, data, first_row + row, group, scales, offsets);
+        for (int r = 0; r < 8; r++) out[row + r] = (_Float16) (scales[r] / units[row + r]);
+        if (f->factors != TMAC_FACTORS_ZEROS) continue;
+        for (int r = 0; r < 8; r++) out[f->tile_rows + row + r] = (_Float16) (offsets[r] / units[row + r]);
+    }
+}
+
+bool tmac_write_planes_tile(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data, int32_t first_row,
+                            uint8_t *tile) {
+    const tmac_source_reader *source = tmac_reader_of(t);
+    float units[TMAC_MAX_TILE_ROWS];
+    for (int row = 0; row < f->tile_rows; row += 8)
+        if (!choose_units(t, data, first_row + row, units + row)) return false;
+
+    tmac_strip strip;
+    strip.first_row = first_row, strip.rows = f->tile_rows;
+    for (int col = 0; col < t->cols; col += f->group_cols, tile += f->tile.per_group) {
+        if (col % TMAC_STRIP_COLS == 0) {
+            strip.first_quad = col / 4;
+            strip.quads = (t->cols - col < TMAC_STRIP_COLS ? t->cols - col : TMAC_STRIP_COLS) / 4;
+            source->read_codes(t, data, &strip);
+        }
+        write_codes(f, &strip, col % TMAC_STRIP_COLS / 4, tile);
+        if (f->factors) write_factors(f, t, data, first_row, col, units, (_Float16 *) (tile + f->code_bytes));
+    }
+
+    /* A tile ends with its rows' units, or with their only scales and offsets. */
+    float *tail = (float *) tile;
+    if (f->factors) memcpy(tail, units, f->tile_rows * sizeof(float));
+    for (int row = 0; !f->factors && row < f->tile_rows; row += 8)
+        source->read_factors(t, data, first_row + row, 0, tail + row, tail + f->tile_rows + row);
+    return true;
+}

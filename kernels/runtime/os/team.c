@@ -1,0 +1,103 @@
+#define _GNU_SOURCE
+#include "team.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "status.h"
+
+#define SPINS 20000 /* some hundred microseconds: longer than the gap between two products of a model */
+
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static sem_t wake[TMAC_MAX_THREADS];
+static int started = 1;
+static struct {
+    tmac_job_fn *job;
+    void *argument;
+    int count;
+} task;
+static _Alignas(TMAC_ALIGNMENT) atomic_int arrived;
+static _Alignas(TMAC_ALIGNMENT) atomic_uint generation;
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("yield");
+#endif
+}
+
+static void barrier(void *context) {
+    unsigned mine = atomic_load(&generation);
+    if (atomic_fetch_add(&arrived, 1) + 1 == (intptr_t) context) {
+        atomic_store(&arrived, 0);
+        atomic_fetch_add(&generation, 1);
+    }
+    for (int spins = 0; atomic_load(&generation) == mine;) {
+        if (spins < SPINS / 10) spins++, relax();
+        else sched_yield();
+    }
+}
+
+static void take_part(int index) {
+    tmac_thread thread = {index, task.count, barrier, (void *) (intptr_t) task.count};
+    task.job(task.argument, &thread);
+    barrier(thread.context);
+}
+
+static void *work(void *argument) {
+    int index = (int) (intptr_t) argument;
+    for (;;) {
+        int spins = 0;
+        while (spins < SPINS && sem_trywait(&wake[index])) spins++, relax();
+        while (spins == SPINS && sem_wait(&wake[index])) {}
+        take_part(index);
+    }
+    return NULL;
+}
+
+static void lock(void) { pthread_mutex_lock(&turn); }
+static void unlock(void) { pthread_mutex_unlock(&turn); }
+
+/* A forked child has none of the workers. */
+static void forget_workers(void) {
+    started = 1;
+    unlock();
+}
+
+static void watch_forks(void) { pthread_atfork(lock, unlock, forget_workers); }
+
+static bool start_workers(int count) {
+    if (started >= count) return true;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t worker; started < count; started++) {
+        sem_init(&wake[started], 0, 0);
+        if (pthread_create(&worker, NULL, work, (void *) (intptr_t) started)) break;
+        pthread_detach(worker);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started >= count;
+}
+
+tmac_status tmac_team_run(int count, tmac_job_fn *job, void *argument, tmac_error *error) {
+    if (count == 1) {
+        job(argument, &(tmac_thread){.count = 1});
+        return TMAC_OK;
+    }
+    pthread_once(&once, watch_forks);
+    lock();
+    bool ok = count > 0 && count <= TMAC_MAX_THREADS && start_workers(count);
+    if (ok) {
+        task.job = job, task.argument = argument, task.count = count;
+        for (int index = 1; index < count; index++) sem_post(&wake[index]);
+        take_part(0);
+    }
+    unlock();
+    return ok ? TMAC_OK : tmac_fail(error, TMAC_ERROR_THREADS, "Ask for fewer", "cannot start %d threads", count);
+}

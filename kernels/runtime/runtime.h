@@ -1,0 +1,15 @@
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cores.h"
+#include "kcfg.h"
+#include "kernels.h"
+
+struct tmac_runtime {
+    const tmac_kernel_set *set;
+    tmac_kcfg *kcfg; /* or NULL */
+    int32_t table_bits;
+    tmac_cores cores;
+    atomic_bool is_verified[][TMAC_SOURCE_COUNT]; /* for each kernel of the set */
+};

@@ -1,0 +1,96 @@
+"""The C runtime: its header, its choice of kernels, and its check of them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import require
+from tests.support.machine import BIG, LITTLE
+from tests.support.programs import multiply_on, planted_program
+from tests.support.weights import random_weight
+from tmac_py import reference
+from tmac_py.base.resources import KERNELS
+from tmac_py.codegen.defaults import edge_schedule
+from tmac_py.codegen.families import checked_kernel
+from tmac_py.codegen.kernel_set import Default, KernelSet, kernels_for
+from tmac_py.devices.base import Command
+from tmac_py.devices.local import Host, Qemu
+from tmac_py.devices.select import open_device
+from tmac_py.diagnosis.logs import diagnose
+from tmac_py.native import objects, toolchain
+from tmac_py.native.host import host_isa
+from tmac_py.native.library import tensor_fields
+from tmac_py.native.matmul import padded_int_n
+from tmac_py.native.programs import kernels_program
+from tmac_py.values.isa import AVX2, AVX512, NEON, NEON_DOTPROD, NEON_I8MM
+from tmac_py.values.kernel import ALL_FORMATS, Factors, KernelFormat
+from tmac_py.values.schedule import Schedule
+
+WEIGHT = random_weight(np.random.default_rng(0), 64, 256, 2, 128)
+X = np.random.default_rng(1).standard_normal((9, 256), np.float32)
+LAYOUT, INT_N = padded_int_n(WEIGHT)
+FORMAT = KernelFormat.of(LAYOUT.spec)
+
+
+def multiply(device, program, **options):
+    return multiply_on(device, program, tensor_fields(LAYOUT), INT_N, X, **options)
+
+
+def test_a_program_that_knows_only_the_header(isa_and_device, tmp_path):
+    isa, device = isa_and_device
+    kernels = kernels_for(isa, [KernelFormat(2, 64, Factors.SCALES), KernelFormat(4, 128, Factors.ZEROS)])
+    inputs = [f"-I{KERNELS / 'include'}", Path(__file__).with_name("library_user.c")]
+    inputs += [*objects.kernel_objects([kernels], tmp_path), *objects.runtime_objects(isa.arch, for_program=True)]
+    program = toolchain.link(toolchain.static_target(isa.arch), inputs, tmp_path / "user")
+    assert device.run(Command([str(program)], 300)).text == f"passed on {isa.name}\n"
+
+
+def test_one_program_holds_several_instruction_sets_and_picks_at_start():
+    require("qemu-aarch64")
+    program = kernels_program(*(kernels_for(isa, [FORMAT]) for isa in (NEON, NEON_I8MM, NEON_DOTPROD)))
+    for cpu, name in (("cortex-a53", "neon"), ("cortex-a76", "neon-dotprod"), ("max", "neon-i8mm")):
+        outcome, (y,) = multiply(Qemu(cpu), program)
+        assert f"tmac: {name} kernels" in outcome.text
+        assert reference.nmse(y, reference.dequantized_matmul(X, WEIGHT)) < 2e-4
+
+
+def test_avx512_is_passed_over_on_a_cpu_without_it():
+    require("qemu-x86_64")
+    device = Host()
+    device.launcher = lambda: ["qemu-x86_64", "-cpu", "Haswell-noTSX"]
+    outcome, _ = multiply(device, kernels_program(*(kernels_for(isa, [FORMAT]) for isa in (AVX512, AVX2))))
+    assert "tmac: avx2 kernels" in outcome.text and outcome.status == 0
+
+
+def test_a_wrong_edge_kernel_is_refused(isa_and_device, tmp_path):
+    """The defaults take two tiles, so that on ARM no sample of 32 * n rows leaves the edge kernel any work."""
+    isa, device = isa_and_device
+    edge = edge_schedule(isa)
+    two_tiles = [checked_kernel(isa, FORMAT, replace(edge, rows=2 * isa.tile_rows, tokens=t, unroll=1)) for t in (1, 2)]
+    kernels, wrong = KernelSet(isa, (Default((), tuple(two_tiles), 0),)), checked_kernel(isa, FORMAT, edge)
+    fault = diagnose(multiply(device, planted_program(tmp_path, kernels, wrong, ""))[0], "It")
+    assert fault.kind == "wrong-kernel" and f"schedule {edge.code_name} misses" in fault.cause
+
+
+def test_cores_whose_defaults_are_of_different_families_still_share_one(phone):
+    def default(designs, prefill):
+        schedules = map(Schedule.parse, ("dot.r8.t1.u2.p0", prefill))
+        return Default(designs, tuple(checked_kernel(NEON_DOTPROD, FORMAT, x) for x in schedules), 0)
+
+    kernels = KernelSet(NEON_DOTPROD, (default((LITTLE[:6],), "dot.r8.t4.u1.p0"), default((), "direct.r8.t2.u1.p0")))
+    device, program = open_device("android"), kernels_program(kernels)
+    (on_little, little), (on_big, big) = (multiply(device, program, threads=1, cpus=[cpu]) for cpu in (0, 3))
+    assert f"core {LITTLE} ran prefill" in on_little.text and f"core {BIG} ran prefill" in on_big.text
+    np.testing.assert_array_equal(little, big)
+
+
+@pytest.mark.parametrize(("cols", "group_size", "zeros"), [(384, 384, 1), (96, 96, 0), (512, 256, 1), (192, 64, 0)])
+def test_the_runtime_takes_the_format_that_python_does(cols, group_size, zeros):
+    """Other formats could hold these too, and would round differently."""
+    weight = random_weight(np.random.default_rng(0), 32, cols, 2, group_size, zeros)
+    (layout, int_n), x = padded_int_n(weight), np.random.default_rng(1).standard_normal((1, cols))
+    programs = (kernels_program(kernels_for(host_isa(), x)) for x in (ALL_FORMATS, [KernelFormat.of(layout.spec)]))
+    among_all, alone = (multiply_on(Host(), program, tensor_fields(layout), int_n, x)[1] for program in programs)
+    assert among_all.size and np.array_equal(among_all, alone)

@@ -1,0 +1,1 @@
+"""What any part of tmac may use: errors, files, the cache, locks and progress."""

@@ -1,0 +1,82 @@
+"""Keys for the cache: of values, of files by their contents, and of all the code behind a module."""
+
+import ast
+import functools
+import hashlib
+import re
+import time
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+from tmac_py.base import cache
+from tmac_py.base.files import sha256
+
+_PACKAGE = Path(__file__).parents[1]
+_REMEMBERED_BYTES = 1 << 20  # smaller files are quicker to read again
+_SETTLED_SECONDS = 2  # a file's times may miss a second write that comes sooner than this
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def digest_stats(paths: Iterable[Path]) -> str:
+    """Changes with any write to the files, and also when they are only touched or moved."""
+    stats = ((path, path.stat()) for path in sorted(paths) if path.is_file())
+    return digest(*((str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats))
+
+
+def digest_file(path: Path) -> str:
+    """Of its contents. A large file is read once, and again only when its size or times have changed."""
+    stat = path.stat()
+    if stat.st_size < _REMEMBERED_BYTES:
+        return sha256(path)
+    stats = digest_stats([path])
+    if time.time() - stat.st_ctime < _SETTLED_SECONDS and not (cache.root() / "digests" / stats).is_dir():
+        return sha256(path)
+    known = cache.entry(f"digests/{stats}", lambda x: (x / "sha256").write_text(sha256(path)), f"Reading {path.name}")
+    return (known / "sha256").read_text()
+
+
+def digest_contents(paths: Iterable[Path]) -> str:
+    """The same wherever the files lie."""
+    return digest(*sorted((path.name, digest_file(path)) for path in paths if path.is_file()))
+
+
+def _file_of(module: str) -> Path | None:
+    path = _PACKAGE.parent.joinpath(*module.split("."))
+    return next((file for file in (path.with_suffix(".py"), path / "__init__.py") if file.is_file()), None)
+
+
+@functools.cache
+def _imports(module: str) -> frozenset[str]:
+    """Of tmac's own modules, those inside functions too. The top package only passes names on, and is left out."""
+    file = _file_of(module)
+    assert file, module
+    statements = re.findall(
+        r"^ *((?:from|import) tmac_py\b[^(\n]*(?:\([^)]*\))?)", file.read_text("utf-8"), re.MULTILINE
+    )
+    named = set()
+    for node in ast.parse("\n".join(statements)).body:
+        if isinstance(node, ast.ImportFrom):
+            named |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, ast.Import):
+            named |= {alias.name for alias in node.names}
+    return frozenset(name for name in named if name != "tmac_py" and _file_of(name))
+
+
+def code_behind(*modules: str) -> list[Path]:
+    """Their files, and those of all that they import, however indirectly."""
+    found: set[str] = set()
+    waiting = set(modules)
+    while waiting:
+        found |= waiting
+        waiting = {name for module in waiting for name in _imports(module)} - found
+    return sorted(filter(None, map(_file_of, found)))
+
+
+@functools.cache
+def digest_code(*modules: str, libraries: tuple[str, ...] = ()) -> str:
+    """`libraries` are the distributions whose versions can change what the code makes."""
+    return digest(digest_contents(code_behind(*modules)), *map(version, libraries))

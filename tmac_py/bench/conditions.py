@@ -1,0 +1,52 @@
+"""Where and how hard a benchmark runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tmac_py.base.errors import InputError
+from tmac_py.devices.base import Device
+from tmac_py.devices.select import open_device
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_of
+from tmac_py.llama.placement import place
+from tmac_py.native.library import MAX_THREADS
+from tmac_py.values.tuning import UNTUNED, Tuning
+
+_MIN_COLD_BYTES = 256 << 20  # phones do not report their system-level cache
+MAX_SECONDS = 3 * 3600
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Conditions:
+    device: Device
+    cpus: Sequence[int]
+    """One thread runs on each."""
+    tuning: Tuning = UNTUNED
+    rounds: int | None = None
+    """None leaves it to each kind of benchmark."""
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.device.description.is_emulated
+
+    def cold_bytes(self, tokens: int) -> int:
+        """The weights that one sample passes over. With many tokens, where the weights come from no longer matters."""
+        if self.is_emulated:
+            return 1 << 16
+        return max(_MIN_COLD_BYTES, 8 * self.device.description.cache_bytes) // max(1, tokens // 4)
+
+    def round_count(self, usual: int) -> int:
+        return self.rounds or (1 if self.is_emulated else usual)
+
+
+def conditions_for(
+    device: str, kcfg: Kcfg | None, table_bits: int | None, threads: int | None, rounds: int | None
+) -> Conditions:
+    """On the fastest `threads` cores, or else on those that `tmac run` would use."""
+    target, tuning = open_device(device), tuning_of(kcfg, table_bits)
+    cpus = target.description.cpu.cpus
+    if threads and threads > len(cpus):
+        raise InputError(f"{target.name} has {len(cpus)} cores, and each thread needs its own", "Lower --threads")
+    usual = place(target.description, tuning, None)
+    chosen = cpus[:threads] if threads else usual.cpus[: usual.threads] or cpus[:MAX_THREADS]
+    return Conditions(device=target, cpus=chosen, tuning=tuning, rounds=rounds)

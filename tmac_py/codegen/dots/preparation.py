@@ -1,0 +1,69 @@
+"""Rounds a pair of tokens to int8.
+
+for block:
+    step = max(abs(x[block])) / 127
+    q[block] = round(x[block] / step)
+"""
+
+from itertools import product
+from operator import add
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.activations import SMALLEST_PEAK, arguments, magnitude_bits, token_unit
+from tmac_py.codegen.dots.layout import BLOCK_COLS, CODE_BIAS, PairLayout, activation_copies
+from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.values.isa import Isa
+
+
+def _stored_order(isa: Isa) -> list[int]:
+    """The column of each of a token's bytes in a block, which is the order in which the codes are unpacked."""
+    order = []
+    for first_chunk, slice in product(range(0, BLOCK_COLS // isa.chunk_cols, 2), range(8)):
+        nibble, col = divmod(slice, 4)  # slice j is bit j of each code byte of two chunks
+        for _, chunk, quad in product(range(activation_copies(isa)), (0, 1), range(isa.quads)):
+            order.append((first_chunk + chunk) * isa.chunk_cols + 4 * (nibble * isa.quads + quad) + col)
+    return order
+
+
+def _round_block(x: Memory, offset: Expr, inverse_unit: Expr) -> tuple[Expr, Expr, Expr, Expr]:
+    """q, the step, the sum of q and the sum of x."""
+    floats = f"float32x{BLOCK_COLS}"
+    values = ir.let(x.load(offset, floats) * ir.splat(inverse_unit, BLOCK_COLS))
+    peak = ir.view(ir.fold(ir.let(magnitude_bits(values)), ir.maximum), "float32")
+    peak, top = ir.let(ir.maximum(peak, ir.constant(SMALLEST_PEAK, "float32"))), ir.constant(127, "float32")
+    rounder, ints = ir.constant(ir.ROUNDER, floats), f"int32x{BLOCK_COLS}"
+    # round(values * 127 / peak): adding the rounder leaves the integer in the low bits.
+    q = ir.let(
+        ir.view(ir.fma(values, ir.splat(ir.let(top / peak), BLOCK_COLS), rounder), ints) - ir.view(rounder, ints)
+    )
+    return ir.let(ir.cast(q, f"int8x{BLOCK_COLS}")), ir.let(peak / top), ir.fold(q, add), ir.fold(values, add)
+
+
+def emit_rounding(isa: Isa, group_cols: int) -> None:
+    """A `tmac_prepare_fn` for two tokens."""
+    *tokens, out, groups = arguments()
+    layout, order = PairLayout(isa, group_cols, groups, ir.let), _stored_order(isa)
+    units = [token_unit(x, groups * group_cols) for x in tokens]
+    whole_sums = [Register(ir.constant(0, "float32")) for _ in tokens]
+    with ir.repeat(groups) as group:
+        sums = [[Register(ir.constant(0, "float32")) for _ in range(2)] for _ in tokens]
+        with ir.repeat(layout.blocks) as block:
+            rounded = []
+            for token, x in enumerate(tokens):
+                offset = 4 * (group * group_cols + block * BLOCK_COLS)
+                q, step, q_sum, x_sum = _round_block(x, offset, units[token][1])
+                rounded.append(ir.view(ir.pick([q], order), f"int64x{len(order) // 8}"))
+                out.store(layout.step(group, block) + 4 * token, step)
+                out.store(layout.bias(group, block) + 4 * token, ir.splat(ir.cast(q_sum * -CODE_BIAS, "int16"), 2))
+                for total, more in zip(sums[token], (step * ir.cast(q_sum, "float32"), x_sum), strict=True):
+                    total.set(total.get() + more)
+            words = len(order) // 8
+            in_turn = [token * words + word for word in range(words) for token in (0, 1)]
+            out.store(layout.rounded(group, block), ir.pick(rounded, in_turn))
+        for token, (rounded_sum, x_sum) in enumerate(sums):
+            out.store(layout.rounded_sum(group) + 4 * token, rounded_sum.get())
+            out.store(layout.sum(group) + 4 * token, x_sum.get())
+            whole_sums[token].set(whole_sums[token].get() + x_sum.get())
+    for token, (unit, _) in enumerate(units):
+        out.store(layout.unit + 4 * token, unit)
+        out.store(layout.whole_sum + 4 * token, whole_sums[token].get())

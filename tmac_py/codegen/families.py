@@ -1,0 +1,35 @@
+"""The families of kernels, and the questions that span them."""
+
+from dataclasses import replace
+
+from tmac_py.base.errors import InputError, MissingKernelError
+from tmac_py.codegen.dots.family import DotFamily
+from tmac_py.codegen.family import KernelFamily
+from tmac_py.codegen.tables.family import TableFamily
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import Kernel, KernelFormat, checked_table_bits
+from tmac_py.values.schedule import MAX_PREFETCH_BYTES, Schedule
+from tmac_py.values.variants import Family
+
+FAMILIES: dict[Family, KernelFamily] = {Family.TABLES: TableFamily(), Family.DOTS: DotFamily()}
+
+
+def exists_on(isa: Isa, schedule: Schedule) -> bool:
+    is_known = schedule.variant in isa.variants and schedule.prefetch <= MAX_PREFETCH_BYTES
+    return is_known and FAMILIES[schedule.family].has(isa, schedule)
+
+
+def checked_kernel(isa: Isa, format: KernelFormat, schedule: Schedule, table_bits: int = 8) -> Kernel:
+    if checked_table_bits(table_bits) != 8 and schedule.family is not Family.TABLES:
+        raise InputError(f"The schedule {schedule} has no tables", "Use it at 8 bits, or choose another")
+    if not exists_on(isa, schedule):
+        raise MissingKernelError(
+            f"Missing kernel: there is no {isa.name} schedule {schedule}",
+            "Run `tmac tune` again, or run without this kcfg",
+        )
+    return Kernel(format, replace(schedule, prefetch=0), table_bits)
+
+
+def search_space(isa: Isa, format: KernelFormat, phase: str, prefetch: int = 0) -> list[Schedule]:
+    schedules = [schedule for family in FAMILIES.values() for schedule in family.search_space(isa, format, phase)]
+    return [replace(schedule, prefetch=prefetch) for schedule in schedules]

@@ -1,0 +1,37 @@
+"""Where one token's tables and their floats lie."""
+
+from collections.abc import Callable
+from typing import Any
+
+BLOCK_COLS = 64  # share one step, unless the group is shorter
+FINE_STEPS = 254  # to a step, in the second byte of a 16-bit entry: half a step either way then fits an int8
+
+
+def block_cols(group_cols: int) -> int:
+    return min(group_cols, BLOCK_COLS)
+
+
+class TableLayout:
+    """Byte offsets, for a number of groups that is an int or an expression. `keep` names one that is used often.
+
+    token = the first bytes of all tables, 16 for each quad; with 16-bit tables, all their second bytes;
+            for each group: half of each block's step, and the sum of x;
+            the token's unit, and the sum of all x
+    """
+
+    def __init__(self, group_cols: int, groups: Any, table_bits: int, keep: Callable[[Any], Any] = lambda x: x) -> None:
+        self._group_cols, self.blocks = group_cols, group_cols // block_cols(group_cols)
+        self.entry_bytes, self.byte_stride = range(table_bits // 8), keep(self.tables(groups))
+        self._floats = keep(len(self.entry_bytes) * self.byte_stride)
+        self.unit = keep(self.half_step(groups, 0))
+        self.whole_sum = self.unit + 4
+        self.end = self.unit + 8
+
+    def tables(self, group: Any) -> Any:
+        return group * (4 * self._group_cols)
+
+    def half_step(self, group: Any, block: Any) -> Any:
+        return self._floats + 4 * (group * (self.blocks + 1) + block)
+
+    def sum(self, group: Any) -> Any:
+        return self.half_step(group, self.blocks)

@@ -1,0 +1,1 @@
+"""Readers and writers of GGUF, kcfg and /proc/cpuinfo. docs/formats.md gives the bytes."""

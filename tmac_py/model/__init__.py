@@ -1,0 +1,1 @@
+"""What a MODEL argument means, and the file or the shapes that it leads to."""

@@ -1,0 +1,18 @@
+"""A MODEL argument as a checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tmac_py.base.errors import InputError
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.model.argument import GgufFile, identify
+from tmac_py.values.weights import QuantizedWeight
+
+
+def load_checkpoint(folder: str | Path) -> Mapping[str, QuantizedWeight]:
+    """The quantized layers of a folder or a hub id, by module name. Each is read when it is looked up."""
+    if isinstance(found := identify(folder), GgufFile):
+        raise InputError(f"{found.path} is a file, not a checkpoint", "Give the folder that holds config.json")
+    if not (checkpoint := Checkpoint(found.path)):
+        raise InputError(f"{folder} has no quantized layers", "Give one that has; `tmac pack --bits` takes float ones")
+    return checkpoint

@@ -1,0 +1,97 @@
+"""From a MODEL argument to a GGUF, packed into the cache if need be, or only to its shapes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tmac_py.base import cache
+from tmac_py.base.digests import digest, digest_code
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import note
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import ModelFile, open_gguf, open_model
+from tmac_py.llama.source import converter_digest
+from tmac_py.model.argument import CheckpointFiles, GgufFile, Preset, identify
+from tmac_py.model.presets import preset_specs
+from tmac_py.packing.layers import int_n_layers
+from tmac_py.packing.options import PackOptions
+from tmac_py.packing.pack import add_metadata, pack_checkpoint, tiled
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.layout import Layout
+from tmac_py.values.specs import WeightSpec
+
+_PACKING_CODE = ("tmac_py.packing.pack", "tmac_py.packing.converter_process")
+_PACKING_LIBRARIES = ("gguf", "numba", "numpy", "sentencepiece", "tokenizers", "transformers")
+
+
+@dataclass(frozen=True, slots=True)
+class Shapes:
+    specs: list[WeightSpec]
+    """One for each matrix that the kernels multiply by. A preset has one for each shape."""
+    tilings: list[Layout]
+    """The distinct ones of its INT_N tensors."""
+
+
+def _checked(model: ModelFile, options: PackOptions) -> ModelFile:
+    if not model.specs:
+        raise InputError(
+            f"{model.path} holds no INT_N or Q2_0 matrices, so the kernels would not run",
+            "Pack the original checkpoint with `tmac pack`",
+        )
+    if model.container.get("split.count", 1) > 1:
+        raise InputError(f"{model.path} is one part of a split model", "Join them with `llama-gguf-split --merge`")
+    differs = any(
+        options.bits not in (None, s.bits) or options.group_size not in (None, s.group_size) for s in model.specs
+    )
+    if differs or options.rounding or options.output_type or options.embedding_type:
+        raise InputError(
+            f"{model.path} is already packed ({model.specs[0]})",
+            "Leave out the options for packing, or give its checkpoint",
+        )
+    for spec in model.specs:
+        KernelFormat.of(spec)
+    return model
+
+
+def pack_model(model: str, output: Path, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None) -> None:
+    if isinstance(found := identify(model), GgufFile):
+        add_metadata(_checked(open_model(found.path, kcfg), options), output)
+        return
+    checkpoint = Checkpoint(found.path)
+    if output.resolve() in {file.resolve() for file in checkpoint.weight_files}:
+        raise InputError(f"{output} is a file of the checkpoint", "Choose another name for the output")
+    pack_checkpoint(checkpoint, output, found.name, options, kcfg, checkout)
+
+
+def _packed_into_cache(found: CheckpointFiles, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None) -> Path:
+    checkpoint = Checkpoint(found.path)
+    code = digest_code(*_PACKING_CODE, libraries=_PACKING_LIBRARIES), converter_digest(checkout)
+
+    def make(entry: Path) -> None:
+        if kcfg:
+            kcfg.check_fits(layer.spec for layer in int_n_layers(checkpoint, options).values())
+        note(f"Packing {found.name} into the cache")
+        pack_checkpoint(checkpoint, entry / "model.gguf", found.name, options, None, checkout)
+
+    key = digest(checkpoint.content_digest(), found.name, options, code)
+    return cache.entry(f"models/{key}", make, f"Packing {found.name}") / "model.gguf"
+
+
+def runnable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None = None) -> ModelFile:
+    """A GGUF with matrices for the kernels. They read any tiling, so a kcfg is only checked, and never causes another
+    packing."""
+    if isinstance(found := identify(model), GgufFile):
+        return _checked(open_gguf(found.path, kcfg), options)
+    return open_model(_packed_into_cache(found, kcfg, options, checkout), kcfg)
+
+
+def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, options: PackOptions) -> Shapes:
+    """Without packing anything."""
+    if isinstance(found, GgufFile):
+        model = _checked(open_gguf(found.path, kcfg), options)
+        return Shapes(list(model.matrices.values()), list(dict.fromkeys(model.layouts.values())))
+    if isinstance(found, Preset):
+        specs = preset_specs(found.name, options.bits, options.group_size)
+    else:
+        specs = [layer.spec for layer in int_n_layers(Checkpoint(found.path), options).values()]
+    return Shapes(specs, list(tiled(specs, kcfg).values()))

@@ -1,0 +1,1 @@
+"""Checks and times products on a device, for the tuner and for the benchmarks."""

@@ -1,0 +1,123 @@
+"""The instruction sets that kernels are generated for."""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+
+from tmac_py.base.errors import Fault
+from tmac_py.values.variants import DotVariant, Splitting, Summing, TableVariant, Variant
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Isa:
+    name: str
+    arch: str
+    needs: frozenset[str]
+    """Words of /proc/cpuinfo that every core must list."""
+    base_cpu: str
+    extensions: tuple[str, ...]
+    """LLVM features on top of `base_cpu`. Never a core's name, which could bring in SVE."""
+    simd: str
+    """The vector unit, which selects each family's primitives."""
+    lanes: int
+    """Rows in one vector."""
+    quads: int
+    """Tables, of four columns each, that one lookup spans."""
+    variants: tuple[Variant, ...]
+
+    @property
+    def tile_rows(self) -> int:
+        return 2 * self.lanes
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.lanes * 2 * self.quads
+
+    @property
+    def chunk_cols(self) -> int:
+        """Columns that one code byte spans, with its two nibbles."""
+        return 8 * self.quads
+
+    @property
+    def symbol(self) -> str:
+        return self.name.replace("-", "_")
+
+
+def _neon_variants(summing: Summing) -> tuple[Variant, ...]:
+    return (
+        *(TableVariant(summing, splitting) for splitting in Splitting),
+        TableVariant(summing, is_pipelined=True),
+        TableVariant(summing, is_unpaired=True),
+        TableVariant(summing, is_pipelined=True, is_unpaired=True),
+    )
+
+
+_AVX2_WORDS = frozenset({"avx2", "fma", "f16c", "bmi2"})
+_AVX512_WORDS = frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd", "avx512vbmi", "avx512_vnni"})
+
+AVX2 = Isa(
+    name="avx2",
+    arch="x86_64",
+    needs=_AVX2_WORDS,
+    base_cpu="x86-64-v3",
+    extensions=(),
+    simd="avx2",
+    lanes=16,
+    quads=1,
+    variants=(TableVariant(Summing.PAIRS), DotVariant()),
+)
+AVX512 = Isa(
+    name="avx512",
+    arch="x86_64",
+    needs=_AVX2_WORDS | _AVX512_WORDS,
+    base_cpu="x86-64-v4",
+    extensions=("avx512vbmi", "avx512vnni"),
+    simd="avx512",
+    lanes=16,
+    quads=2,
+    variants=(TableVariant(Summing.DOT), TableVariant(Summing.PAIRS)),
+)
+NEON = Isa(
+    name="neon",
+    arch="aarch64",
+    needs=frozenset({"asimd"}),
+    base_cpu="generic",
+    extensions=(),
+    simd="neon",
+    lanes=4,
+    quads=2,
+    variants=_neon_variants(Summing.PAIRS),
+)
+NEON_DOTPROD = replace(
+    NEON,
+    name="neon-dotprod",
+    needs=NEON.needs | {"asimddp", "asimdhp"},
+    extensions=("dotprod", "fullfp16"),
+    variants=(*_neon_variants(Summing.DOT), TableVariant(Summing.PAIRS), DotVariant()),
+)
+NEON_I8MM = replace(
+    NEON_DOTPROD,
+    name="neon-i8mm",
+    needs=NEON_DOTPROD.needs | {"i8mm"},
+    extensions=(*NEON_DOTPROD.extensions, "i8mm"),
+    variants=(*NEON_DOTPROD.variants, DotVariant(uses_mmla=True)),
+)
+ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON_I8MM, NEON_DOTPROD, NEON)}  # best first
+VARIANTS = {str(variant): variant for isa in ISAS.values() for variant in isa.variants}
+
+
+def isas_of(arch: str) -> list[Isa]:
+    """The best first. Every CPU that tmac supports has the last."""
+    return [isa for isa in ISAS.values() if isa.arch == arch]
+
+
+def best_isa(arch: str, features: Set[str]) -> Isa:
+    candidates = isas_of(arch)
+    for isa in candidates:
+        if isa.needs <= features:
+            return isa
+    lack = f"lacks {', '.join(sorted(candidates[-1].needs - features))}" if candidates else f"is {arch}"
+    raise Fault(
+        "cpu-features",
+        f"The kernels need x86-64 with AVX2 or 64-bit ARM with NEON, and this CPU {lack}",
+        "Use another machine or --device; in a virtual machine, pass the host's CPU features through",
+    )

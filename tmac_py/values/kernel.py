@@ -1,0 +1,91 @@
+"""What a generated function computes."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import product
+
+from tmac_py.base.errors import InputError, MissingKernelError
+from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.variants import Family
+
+GROUP_COLS = (128, 64, 32)
+TABLE_BITS = (8, 16)
+
+
+class Factors(IntEnum):
+    """What each group of a row stores, and so how many floats. C's `tmac_factors` has the same numbers."""
+
+    NONE = 0  # the whole row has one scale and one offset
+    SCALES = 1  # the offset is -scale / 2
+    ZEROS = 2  # a scale and an offset
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class KernelFormat:
+    """All that a kernel knows of its weights."""
+
+    bits: int
+    group_cols: int
+    """A longer group repeats its scale."""
+    factors: Factors
+
+    def can_hold(self, spec: WeightSpec) -> bool:
+        if self.bits != spec.bits or spec.group_cols % self.group_cols:
+            return False
+        return spec.groups == 1 if self.factors is Factors.NONE else (self.factors is Factors.ZEROS) == spec.zeros
+
+    @staticmethod
+    def of(spec: WeightSpec) -> "KernelFormat":
+        for format in ALL_FORMATS:
+            if format.can_hold(spec):
+                return format
+        raise MissingKernelError(
+            f"Missing kernel: groups of {spec.group_cols} columns are not a multiple of 32",
+            "Quantize the model with a group size of 32, 64 or 128",
+        )
+
+    def __str__(self) -> str:
+        return f"b{self.bits}_g{self.group_cols}_{self.factors.name.lower()}"
+
+
+ALL_FORMATS = (
+    *(KernelFormat(bits, 64, Factors.NONE) for bits in (1, 2, 3, 4)),
+    *(KernelFormat(*values) for values in product((1, 2, 3, 4), GROUP_COLS, (Factors.SCALES, Factors.ZEROS))),
+)
+"""A matrix takes the first that can hold it, which is the fastest. The runtime is given them in this order."""
+
+
+def checked_table_bits(bits: object) -> int:
+    if not isinstance(bits, int) or bits not in TABLE_BITS:
+        raise InputError(f"The kernels have no tables of {bits!r} bits", "Use 8 or 16")
+    return bits
+
+
+@dataclass(frozen=True, slots=True)
+class Preparation:
+    """The function that turns activations into what a family's products read."""
+
+    family: Family
+    group_cols: int
+    table_bits: int = 8
+
+    def __str__(self) -> str:
+        return f"prepare_{self.family}_g{self.group_cols}_i{self.table_bits}"
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """One product. Its schedule has no prefetch distance, which is only an argument."""
+
+    format: KernelFormat
+    schedule: Schedule
+    table_bits: int = 8
+
+    @property
+    def preparation(self) -> Preparation:
+        return Preparation(self.schedule.family, self.format.group_cols, self.table_bits)
+
+    def __str__(self) -> str:
+        return f"product_{self.format}_{re.sub(r'[.-]', '_', self.schedule.code_name)}_i{self.table_bits}"

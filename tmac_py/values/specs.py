@@ -1,0 +1,62 @@
+"""The shape and format of a quantized matrix, without its data."""
+
+from dataclasses import dataclass
+
+from tmac_py.base.errors import InputError
+
+MAX_DIMENSION = 1 << 20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, order=True)
+class WeightSpec:
+    rows: int
+    cols: int
+    bits: int
+    group_size: int
+    """Columns per scale; 0 is one scale for the whole matrix, as in INT_N's BitNet form."""
+    zeros: bool
+
+    def __post_init__(self) -> None:
+        if self.bits not in (1, 2, 3, 4):
+            raise InputError(f"{self.bits}-bit weights are not supported", "Use 1, 2, 3 or 4 bits")
+        if not (0 < self.rows <= MAX_DIMENSION and 0 < self.cols <= MAX_DIMENSION):
+            raise InputError(
+                f"A matrix of {self.rows} x {self.cols} is out of range", f"Keep both between 1 and {MAX_DIMENSION}"
+            )
+        if self.group_size < 0 or self.cols % self.group_cols:
+            raise InputError(
+                f"{self.cols} columns do not split into groups of {self.group_size}",
+                "Use a group size that divides the columns",
+            )
+        if self.zeros and not self.group_size:
+            raise InputError("A matrix with a single scale cannot have zeros", "Give a scale for each row")
+
+    @property
+    def group_cols(self) -> int:
+        return self.group_size or self.cols
+
+    @property
+    def groups(self) -> int:
+        return self.cols // self.group_cols
+
+    @property
+    def code_bytes(self) -> int:
+        return self.rows * self.cols * self.bits // 8
+
+    @property
+    def float_count(self) -> int:
+        return self.rows * self.groups * (1 + self.zeros) if self.group_size else 1
+
+    @property
+    def name(self) -> str:
+        """As in a kcfg's tuning sections, and as the C runtime prints it."""
+        return f"m{self.rows}_k{self.cols}_b{self.bits}_g{self.group_size}_z{int(self.zeros)}"
+
+    def __str__(self) -> str:
+        grouping = {0: "one scale", self.cols: "per channel"}.get(self.group_size, f"group {self.group_size}")
+        return f"{self.rows} x {self.cols}, {self.bits} bits, {grouping}, {'with' if self.zeros else 'no'} zeros"
+
+
+def check_group_size(size: int) -> None:
+    if not isinstance(size, int) or not 0 < size <= MAX_DIMENSION or size % 32:
+        raise InputError(f"The kernels have no groups of {size!r}", "Give a whole number that is a multiple of 32")

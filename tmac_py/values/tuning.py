@@ -1,0 +1,53 @@
+"""What to run on one device: the cores, and each core type's schedules. A kcfg is the file that stores it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import checked_table_bits
+from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import WeightSpec
+
+
+@dataclass(frozen=True, slots=True)
+class TunedSchedule:
+    phase: str
+    spec: WeightSpec
+    schedule: Schedule
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CoreTuning:
+    core_id: str
+    isa: Isa
+    schedules: tuple[TunedSchedule, ...] = ()
+    is_measured: bool = False
+    notes: tuple[tuple[str, str], ...] = ()
+    """For people, by their keys in the file. Nothing depends on them."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tuning:
+    """`Tuning()` leaves everything to the defaults."""
+
+    cores: tuple[CoreTuning, ...] = ()
+    cpus: tuple[int, ...] | None = None
+    """The cores to run on. Empty if the file has a list that cannot be read, which matters only on its own device."""
+    threads: int | None = None
+    table_bits: int = 8
+    notes: tuple[tuple[str, str], ...] = ()
+    origin: str = field(default="", compare=False)
+    """The file, for messages."""
+
+    def with_table_bits(self, bits: int | None) -> Self:
+        return self if bits is None else replace(self, table_bits=checked_table_bits(bits))
+
+    def schedules_for(self, isa: Isa) -> list[TunedSchedule]:
+        return [tuned for core in self.cores if core.isa == isa for tuned in core.schedules]
+
+    def covers(self, isa: Isa, core_ids: Iterable[str]) -> bool:
+        return set(core_ids) <= {core.core_id for core in self.cores if core.isa == isa}
+
+
+UNTUNED = Tuning()

@@ -1,0 +1,54 @@
+"""The inner loops that a schedule can name. Each has one spelling, which kcfgs and trial logs store."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar, TypeAlias
+
+
+class Family(StrEnum):
+    """Kernels of one family read the same prepared activations, and give the same bits."""
+
+    TABLES = "tables"
+    DOTS = "dots"
+
+
+class Summing(StrEnum):
+    """How looked-up bytes are added."""
+
+    PAIRS = "pairs"  # two at a time, into 16 bits
+    DOT = "dot"  # four at a time, into 32
+
+
+class Splitting(StrEnum):
+    """How NEON makes indices of a byte's nibbles."""
+
+    INSERT = ""  # `sri` and `sli`
+    SELECT = "select"  # `sri` and `bif`, for cores with few shift pipes
+    MASK = "mask"  # `and`, `ushr` and `orr`
+
+
+@dataclass(frozen=True, slots=True)
+class TableVariant:
+    family: ClassVar[Family] = Family.TABLES
+    summing: Summing
+    splitting: Splitting = Splitting.INSERT
+    is_pipelined: bool = False
+    """The next chunk is loaded while this one is summed, for in-order cores."""
+    is_unpaired: bool = False
+    """No `ldp` of two vectors, on which a Cortex-A55 stalls."""
+
+    def __str__(self) -> str:
+        flags = {"pipelined": self.is_pipelined, "unpaired": self.is_unpaired}
+        return "-".join(filter(None, [self.summing, self.splitting, *(word for word in flags if flags[word])]))
+
+
+@dataclass(frozen=True, slots=True)
+class DotVariant:
+    family: ClassVar[Family] = Family.DOTS
+    uses_mmla: bool = False
+
+    def __str__(self) -> str:
+        return "direct-mmla" if self.uses_mmla else "direct"
+
+
+Variant: TypeAlias = TableVariant | DotVariant

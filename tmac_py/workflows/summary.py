@@ -1,0 +1,107 @@
+"""What `tmac inspect` reports. Values are scalars, or tables as lists of rows."""
+
+from collections import Counter
+from dataclasses import asdict, astuple, replace
+from pathlib import Path
+from typing import Any
+
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.formats.container import is_gguf, read_container
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_of
+from tmac_py.formats.model_file import (
+    ModelFile,
+    check_extents,
+    describes_itself,
+    int_n_bits,
+    open_model,
+    why_t_mac_would_misread,
+)
+from tmac_py.model.argument import CheckpointFiles, GgufFile, Preset, identify_shapes
+from tmac_py.model.presets import preset_specs, presets
+from tmac_py.values.layout import Layout
+
+Summary = dict[str, Any]
+
+
+def _layout_row(layout: Layout) -> Summary:
+    return {**asdict(layout.spec), "bm": layout.bm, "kfactor": layout.kfactor}
+
+
+def _of_gguf(path: Path, kcfg: Kcfg | None) -> Summary:
+    container = read_container(path)
+    shapes = Counter((*info.shape, bits) for info in container.tensors if (bits := int_n_bits(container, info)))
+    summary = {
+        "kind": "INT_N GGUF" if shapes else "GGUF without INT_N tensors",
+        "architecture": container.get("general.architecture"),
+        "name": container.get("general.name"),
+        "bytes": container.size,
+        "vocabulary": len(container.get("tokenizer.ggml.tokens", [])),
+        "format_version": container.get("tmac.format_version"),
+        "tensors": len(container.tensors),
+        "int_n_tensors": shapes.total(),
+    }
+    if shapes and (kcfg or describes_itself(container)):
+        layouts = open_model(path, kcfg).layouts
+        rows = [_layout_row(x) | {"inputs": x.width, "count": count} for x, count in Counter(layouts.values()).items()]
+        return summary | {"not_for_t_mac": why_t_mac_would_misread(container.metadata, layouts), "shapes": rows}
+    check_extents(model := ModelFile(container, {}), None)
+    if not shapes and (stock := Counter(model.matrices.values())):
+        return summary | {
+            "kernel_tensors": stock.total(),
+            "shapes": [asdict(x) | {"count": n} for x, n in stock.items()],
+        }
+    rows = [{"rows": m, "cols": k, "bits": bits, "count": count} for (m, k, bits), count in shapes.items()]
+    return summary | {"note": "only T-MAC's kcfg knows the layouts; pass --kcfg" if shapes else None, "shapes": rows}
+
+
+def _of_kcfg(kcfg: Kcfg) -> Summary:
+    rows = [
+        {
+            "core": core.core_id,
+            "measured": core.is_measured,
+            "phase": tuned.phase,
+            "shape": tuned.spec.name,
+            "schedule": str(tuned.schedule),
+        }
+        for core in tuning_of(kcfg).cores
+        for tuned in core.schedules
+    ]
+    return {
+        **kcfg.sections.get("tmac", {}),
+        "kind": "kcfg",
+        "shapes": list(map(_layout_row, kcfg.layouts())),
+        "schedules": rows,
+    }
+
+
+def _of_checkpoint(checkpoint: Checkpoint) -> Summary:
+    infos = Counter(
+        (*astuple(replace(info, g_idx=None))[:-1], info.g_idx is not None) for info in map(checkpoint.info, checkpoint)
+    )
+    keys = ("rows", "cols", "bits", "group_size", "zeros", "scattered")
+    return {
+        "kind": "quantized checkpoint" if checkpoint else "float checkpoint",
+        "architecture": checkpoint.architecture,
+        "format": checkpoint.format.name if checkpoint else None,
+        "producer": checkpoint.format.producer or None,
+        "layers": checkpoint.config.get("num_hidden_layers"),
+        "tensors": len(checkpoint.store.index),
+        "quantized_modules": len(checkpoint),
+        "shapes": [dict(zip(keys, values, strict=True)) | {"count": count} for values, count in infos.items()],
+    }
+
+
+def summarise(name: str, kcfg: Path | None) -> Summary:
+    """`name` is a MODEL, or any other file, which is then read as a kcfg."""
+    match identify_shapes(name):
+        case Preset():
+            return {
+                "kind": "preset",
+                "hub": presets()[name].get("hub"),
+                "shapes": list(map(asdict, preset_specs(name))),
+            }
+        case CheckpointFiles(path):
+            return _of_checkpoint(Checkpoint(path))
+        case GgufFile(path):
+            return _of_gguf(path, Kcfg.chosen(kcfg)) if is_gguf(path) else _of_kcfg(Kcfg.read(path))

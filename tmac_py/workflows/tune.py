@@ -1,0 +1,65 @@
+"""`tmac tune`: one kcfg for each device, all tuned at once."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+
+from tmac_py.base import files
+from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.progress import note
+from tmac_py.devices.base import Device
+from tmac_py.devices.local import Host
+from tmac_py.devices.select import open_device
+from tmac_py.formats.kcfg import Kcfg, kcfg_path
+from tmac_py.model.argument import identify_shapes
+from tmac_py.model.resolve import Shapes, model_shapes
+from tmac_py.packing.options import PackOptions
+from tmac_py.tuner.session import DeviceResult, tune
+
+
+def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -> Shapes:
+    found, stated = identify_shapes(model), kcfg_path(kcfg)
+    if kcfg is None and stated and stated.resolve() == output.resolve():
+        stated = None  # the variable may name the file that this run is to make
+    if stated is None and output.exists():
+        with suppress(InputError):  # retuning keeps the tiling that files were already packed with
+            return model_shapes(found, Kcfg.read(output), packing)
+    return model_shapes(found, Kcfg.read(stated) if stated else None, packing)
+
+
+def _outputs(devices: Sequence[Device], output: Path) -> list[Path]:
+    tags = [re.sub(r"[^\w.-]", "_", device.name.partition(":")[2] or device.name) for device in devices]
+    return [output.with_suffix(f".{tag}{output.suffix}") for tag in tags] if len(devices) > 1 else [output]
+
+
+def tune_devices(
+    model: str, names: Sequence[str], output: Path, budget: float, packing: PackOptions, kcfg: Path | None
+) -> tuple[list[DeviceResult], list[TmacError]]:
+    """One device's failure does not stop the others."""
+    files.check_writable(output)
+    shapes = _shapes(model, kcfg, output, packing)
+    devices = list({device.name: device for device in map(open_device, names)}.values())
+    if sum(isinstance(device, Host) for device in devices) > 1:
+        raise InputError("host and qemu devices share this machine's cores", "Tune them one after the other")
+
+    stop, results, failures = Event(), [], []
+    with ThreadPoolExecutor(len(devices)) as pool:
+        jobs = [
+            pool.submit(tune, device, shapes, path, budget, stop)
+            for device, path in zip(devices, _outputs(devices, output), strict=True)
+        ]
+        try:
+            for device, job in zip(devices, jobs, strict=True):
+                try:
+                    results.append(job.result())
+                except TmacError as error:
+                    error.cause = f"{device.name}: {error.cause}" if len(devices) > 1 else error.cause
+                    failures.append(error)
+        except KeyboardInterrupt:
+            stop.set()
+            note("Stopping after the trials under way; the same command resumes.")
+            raise
+    return results, failures
