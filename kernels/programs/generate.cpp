@@ -60,6 +60,10 @@ int main(int argc, char **argv) {
     llama_attach_threadpool(context, ggml_threadpool_new(&pool), nullptr);
     llama_sampler *sampler = sampler_for(model, float(atof(argv[6])));
 
+    // A first token brings the mapped weights into memory, which would otherwise count against the prompt.
+    decode(context, prompt.data(), 1);
+    llama_memory_clear(llama_get_memory(context), true);
+
     int64_t started = ggml_time_us();
     decode(context, prompt.data(), count);
     int64_t prompted = ggml_time_us();

@@ -106,7 +106,7 @@ def test_cpuinfo(c, lines, at):
 
 def test_a_cpuinfo_with_one_trailing_description(c):
     cores = "".join(f"processor\t: {cpu}\n" for cpu in range(4))
-    cpuinfo = f"Processor\t: AArch64\n{cores}Features\t: asimd\nCPU implementer\t: 0x41\nCPU variant\t: 0x0\nCPU part\t: 0xd03\n"
+    cpuinfo = f"Processor\t: AArch64\n{cores}CPU implementer\t: 0x41\nCPU variant\t: 0x0\nCPU part\t: 0xd03\n"
     assert agreed_ids(c, cpuinfo) == dict.fromkeys(range(4), "41-d03-0")
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -96,6 +95,8 @@ class TensorStore:
             return {name: Stored(file, tuple(x.get_shape()), x.get_dtype()) for name, x in views.items()}
 
     def read(self, name: str, rows: slice | None = None) -> Array:
+        import ml_dtypes  # teaches NumPy bfloat16, for safetensors too; slow, so it waits until a tensor is read
+
         stored = self.index[name]
         if stored.dtype not in (*FLOAT_TYPES, *WORD_BITS):
             raise InputError(f"Unsupported checkpoint: {name} is {stored.dtype}", "Use a GPTQ or float16 release")

@@ -82,6 +82,19 @@ class _Cursor:
     def string(self) -> bytes:
         return self.take(int.from_bytes(self.take(8), "little"))
 
+    def strings(self, count: int) -> list[bytes]:
+        """A vocabulary has 100,000 or more, and most commands wait for it, so this loop calls as little as it can."""
+        data, at, found = self.data, self.at, []
+        end = min(len(data), _MAX_HEADER_BYTES)
+        for _ in range(count):
+            start = at + 8
+            at = start + int.from_bytes(data[at:start], "little")
+            if at > end:
+                break
+            found.append(data[start:at])
+        self.take(at - self.at)
+        return found
+
     def value(self) -> GGUFValue:
         kind = GGUFValueType(self.number("I"))
         if kind == GGUFValueType.STRING:
@@ -90,7 +103,7 @@ class _Cursor:
             return GGUFValue(self.number(_SCALARS[kind]), kind)
         element, count = GGUFValueType(self.number("I")), self.count(_MAX_ITEMS)
         if element == GGUFValueType.STRING:  # kept as bytes: a token need not be valid UTF-8
-            return GGUFValue([self.string() for _ in range(count)], kind, element)
+            return GGUFValue(self.strings(count), kind, element)
         return GGUFValue(self.numbers(_SCALARS[element], count), kind, element)
 
 
