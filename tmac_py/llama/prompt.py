@@ -29,7 +29,7 @@ def render_prompt(model: Container, text: str) -> str:
 
     bos, turns = _token_text(model, "bos"), [{"role": "user", "content": text}]
     try:
-        chats, _ = render_jinja_template(
+        rendered = render_jinja_template(
             [turns],
             chat_template=template,
             add_generation_prompt=True,
@@ -40,4 +40,5 @@ def render_prompt(model: Container, text: str) -> str:
         raise InputError(f"The model's chat template failed: {error}", "Pass --raw to go without it") from None
     # llama.cpp's tokenizer adds BOS itself where the model asks for it, and by default for these two vocabularies.
     by_default = model.get("tokenizer.ggml.model") == "llama" or model.get("tokenizer.ggml.pre") == "llama-bpe"
-    return chats[0].removeprefix(bos if model.get("tokenizer.ggml.add_bos_token", by_default) else "")
+    chat: str = rendered[0][0]  # the chats, and then where the assistant speaks in them
+    return chat.removeprefix(bos if model.get("tokenizer.ggml.add_bos_token", by_default) else "")
