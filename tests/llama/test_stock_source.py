@@ -36,7 +36,8 @@ def test_logits_agree_with_ggmls_kernels(int_n, tmp_path, isa_and_device, withou
     isa, device = isa_and_device
     if isa.arch == "x86_64" != platform.machine():
         isa, device = host_isa(), Host()
-    model = q2_0.write_model(int_n, tmp_path / "all.gguf", ["token_embd.weight", "output.weight"], without)
+    factor = 0.2 if without else 1  # or else the tied model is certain that each token repeats
+    model = q2_0.write_model(int_n, tmp_path / "all.gguf", ["token_embd.weight", "output.weight"], without, factor)
     _, expected, stock_log = predictions(Host(), model, ENGLISH, flags=["--no-repack"])
     _, found, log = predictions(device, model, ENGLISH, isa=isa)
     assert f"15 of 15 Q2_0 tensors are on the lookup-table kernels ({isa.name}," in log and "tmac:" not in stock_log

@@ -27,9 +27,9 @@ def _rounded(values):
     return (np.rint(blocks / d[..., None]).clip(-1, 1) + 1).astype(np.uint8).reshape(values.shape), d
 
 
-def write_model(int_n_path, output, also=(), without=()):
+def write_model(int_n_path, output, also=(), without=(), factor=1):
     """A symmetric 2-bit model in groups of 64, whose weights Q2_0 holds exactly. The float16 tensors in `also` are
-    rounded to it too."""
+    multiplied by `factor` and rounded to it too."""
     model = open_model(int_n_path)
 
     def stock(info):
@@ -38,7 +38,8 @@ def write_model(int_n_path, output, also=(), without=()):
             assert (weight.zero_points == 2).all()
             data = encode(3 - weight.codes, -weight.scales)
         elif info.name in also:
-            data = encode(*_rounded(dequantize(model.read(info), GGMLQuantizationType.F16).reshape(info.shape)))
+            values = dequantize(model.read(info), GGMLQuantizationType.F16).reshape(info.shape)
+            data = encode(*_rounded(factor * values))
         else:
             return model.unchanged(info)
         return PendingTensor(info.name, info.shape, TYPE_ID, data.nbytes, lambda: [data])

@@ -37,7 +37,8 @@ PLANTED = {
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_wrong_candidate_never_wins(tmp_path, fault):
     isa, (body, verdict) = host_isa(), PLANTED[fault]
-    default, kernels = edge_schedule(isa), kernels_for(isa, [FORMAT])
+    default = edge_schedule(isa)
+    kernels = kernels_for(isa, [FORMAT]).with_kernels([checked_kernel(isa, FORMAT, default)])
     space = search_space(isa, FORMAT, "decode")
     planted = next(x for x in space if x.rows == default.rows and checked_kernel(isa, FORMAT, x) not in kernels.kernels)
     wrong = checked_kernel(isa, FORMAT, planted)

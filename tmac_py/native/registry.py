@@ -22,7 +22,9 @@ def _size(size: Size) -> str:
 
 
 def _array(kind: str, name: str, rows: Iterable[str]) -> str:
-    return f"static const {kind} {name}[] = {{\n" + "".join(f"    {row},\n" for row in rows) + "    {0},\n};\n"
+    """Nothing refers to some arrays of a set without kernels."""
+    head = f"__attribute__((unused)) static const {kind} {name}[] = {{\n"
+    return head + "".join(f"    {row},\n" for row in rows) + "    {0},\n};\n"
 
 
 class _SetSource:

@@ -44,7 +44,7 @@ class Isa:
 
 def _neon_variants(summing: Summing) -> tuple[Variant, ...]:
     return (
-        *(TableVariant(summing, splitting) for splitting in Splitting),
+        *(TableVariant(summing, splitting) for splitting in (Splitting.INSERT, Splitting.SELECT, Splitting.MASK)),
         TableVariant(summing, is_pipelined=True),
         TableVariant(summing, is_unpaired=True),
         TableVariant(summing, is_pipelined=True, is_unpaired=True),

@@ -20,7 +20,7 @@ class Summing(StrEnum):
 
 
 class Splitting(StrEnum):
-    """How NEON makes indices of a byte's nibbles."""
+    """How indices are made of a byte's nibbles. The instructions are NEON's."""
 
     INSERT = ""  # `sri` and `sli`
     SELECT = "select"  # `sri` and `bif`, for cores with few shift pipes
