@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -61,6 +62,29 @@ def test_files_with_any_name_go_there_and_back(remote, tmp_path):
     assert machine.path(path).name == source.name and machine.path(path).read_bytes() == source.read_bytes()
     device.pull(path, tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == source.read_bytes()
+
+
+@pytest.mark.parametrize("caches", [1, 2], ids=["from one machine", "from two"])
+def test_two_pushes_of_one_file_leave_each_other_alone(remote, tmp_path, monkeypatch, caches):
+    (device, machine), file = remote, tmp_path / "model.gguf"
+    file.write_bytes(bytes(100_000))
+    upload, uploads, others = device.upload, [], []
+
+    def upload_and_let_another_start(*given):
+        outcome = upload(*given)
+        uploads.append(given)
+        if len(uploads) == 1:
+            if caches == 2:
+                monkeypatch.setenv("TMAC_CACHE_DIR", str(tmp_path / "cache"))
+            others.append(pool.submit(device.push, [file]))
+            wait(others, 60 if caches == 2 else 2)
+        return outcome
+
+    device.upload = upload_and_let_another_start
+    with ThreadPoolExecutor() as pool:
+        (path,) = device.push([file])
+    assert others[0].result() == [path] and len(uploads) == caches
+    assert [x.read_bytes() for x in machine.path(path).parent.iterdir()] == [file.read_bytes()]
 
 
 def test_only_what_changed_is_pushed(remote, tmp_path):

@@ -1,16 +1,20 @@
 """Writing files so that a crash leaves the old one or the new one, and reading text as people save it."""
 
 import hashlib
+import io
 import json
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import lock_descriptor
+
 from tmac_py.base.errors import InputError
 
+_PARTIAL = f".*.{'[0-9a-f]' * 8}.partial"
 _NOT_JSON = {
     **dict.fromkeys("/#", "it has a comment"),
     **dict.fromkeys("'\u201c\u201d", "it has the wrong kind of quotes"),
@@ -25,19 +29,48 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path.parent} is not a folder that can be written to", "Create it, or choose another")
 
 
+def check_apart(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Every command asks this of all that it will write, before it starts. Links and other spellings count."""
+    read = [path for path in inputs if path and path.is_file()]
+    for output in (path for path in outputs if path and path.is_file()):
+        if same := next(filter(output.samefile, read), None):
+            what = "an input of this command" if same == output else f"the input {same}"
+            raise InputError(f"{output} is {what}, and would be overwritten", "Choose another name for the output")
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """A writer locks its partial file, so one that is not locked is a killed process's."""
+    for path in folder.glob(_PARTIAL):
+        with suppress(OSError), path.open("r+b") as file:
+            if lock_descriptor(file.fileno(), blocking=False):
+                path.unlink()
+
+
+@contextmanager
+def _partial_file(path: Path) -> Iterator[Path]:
+    while True:
+        temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
+        try:
+            with temporary.open("xb") as file:
+                lock_descriptor(file.fileno())
+                if os.fstat(file.fileno()).st_nlink:  # or else another writer took it for abandoned
+                    yield temporary
+                    return
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, and renames it to `path` if the block completes."""
     check_writable(path)
     path = path.resolve()
-    temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
+    _remove_abandoned(path.parent)
+    with _partial_file(path) as temporary:
         yield temporary
         with temporary.open("rb") as written:
             os.fsync(written.fileno())
         temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -56,19 +89,27 @@ def write_if_changed(path: Path, content: bytes, mode: int = 0o644) -> None:
     temporary.replace(path)
 
 
-def read_text(path: Path, max_mib: int) -> str:
-    """Accepts UTF-8, UTF-16 and UTF-32, with or without a byte order mark, and any line ends."""
+def read_pieces(path: Path, max_mib: int, characters: int) -> Iterator[str]:
+    """Accepts UTF-8, UTF-16 and UTF-32, with or without a byte order mark, and any line ends. A piece has about this
+    many characters, and runs on to the end of its line if that is no further away."""
+    too_large = InputError(f"{path} is over {max_mib} MiB, too large for this kind of file", "Check the path")
     try:
         with path.open("rb") as file:
-            data = file.read((max_mib << 20) + 1)
+            if os.fstat(file.fileno()).st_size > max_mib << 20:
+                raise too_large
+            text, count = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace"), 0
+            while piece := text.read(characters) + text.readline(characters):
+                if (count := count + len(piece)) > max_mib << 20:  # a pipe has no size
+                    raise too_large
+                if "\0" in piece:
+                    raise InputError(f"{path} is not a text file", "Check the path, or save it as UTF-8")
+                yield piece
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}", "Check the path") from None
-    if len(data) > max_mib << 20:
-        raise InputError(f"{path} is over {max_mib} MiB, too large for this kind of file", "Check the path")
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file", "Check the path, or save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, max_mib: int) -> str:
+    return "".join(read_pieces(path, max_mib, 1 << 20))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -79,6 +120,7 @@ def read_json(path: Path) -> dict[str, Any]:
                 raise InputError(f"{path} gives {key} a second, different value", "Delete one of the two")
         return content
 
+    check_downloaded(path)
     text = read_text(path, max_mib=64)
     try:
         content = json.loads(text, object_pairs_hook=unique)
@@ -101,6 +143,15 @@ def read_json(path: Path) -> dict[str, Any]:
 def first_bytes(path: Path, count: int) -> bytes:
     with path.open("rb") as file:
         return file.read(count)
+
+
+def check_downloaded(path: Path) -> None:
+    """Names the two things that most often stand in a model file's place."""
+    start = first_bytes(path, 64).lstrip().lower() if path.is_file() else b""
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself", "Run `git lfs pull` in the clone")
+    if start.startswith((b"<!doctype html", b"<html")):
+        raise InputError(f"{path} is a web page", "Download the file itself: on the hub, /resolve/ in place of /blob/")
 
 
 def sha256(path: Path) -> str:

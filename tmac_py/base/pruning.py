@@ -19,6 +19,7 @@ _KINDS = {
     "llama.cpp": (_KEYED, "llama.cpp's source"),
     "models": (_KEYED, "packed and random models"),
     "programs": (_KEYED, "linked programs"),
+    "pushes": (_KEYED, "the name under which this cache uploads to each device"),
     "qemu": (_KEYED, "emulated CPUs' descriptions"),
     "references": (_KEYED, "dequantized models for tmac validate"),
     "reports": (r"\d{8}-\d{6}-\w{8}", "reports of tmac validate"),

@@ -1,6 +1,7 @@
 """Writes gptq_v2 checkpoints. Version 1 cannot be used: its readers disagree on a zero point of 0."""
 
 import json
+import os
 import re
 import shutil
 from collections import Counter
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from tmac_py import __version__
@@ -69,6 +71,16 @@ def _shards(
     yield shard
 
 
+def save_tensors(tensors: dict[str, Array], path: Path) -> None:
+    """safetensors words the system's errors as its own. Here a full disk is an OSError, as everywhere else."""
+    try:
+        save_file(tensors, path, metadata={"format": "pt"})
+    except SafetensorError as error:
+        if number := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1])), path.parent) from None
+        raise
+
+
 def _write_json(path: Path, content: object) -> None:
     path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
@@ -88,7 +100,7 @@ def write_checkpoint(
             shutil.copyfile(path, folder / path.name)
     contents, size = [], 0
     for index, shard in enumerate(_shards(source, layers, load)):
-        save_file(shard, folder / str(index), metadata={"format": "pt"})
+        save_tensors(shard, folder / str(index))
         shutil.copymode(folder / "config.json", folder / str(index))  # safetensors makes it private
         contents.append(list(shard))
         size += sum(tensor.nbytes for tensor in shard.values())

@@ -1,5 +1,6 @@
 """The `tmac` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import errno
 import os
 import re
 import signal
@@ -84,4 +85,6 @@ def main() -> None:
         _fail("error: Out of memory.\nfix: Close other programs, or use a smaller model.", 1)
     except OSError as error:
         where = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes | os.PathLike) else ""
-        _fail(f"error: {error.strerror or error}{where}.\nfix: Check the path, its permissions and the free space.", 1)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail(f"error: The disk is full{where}.\nfix: Free some space, and run the same command again.", 1)
+        _fail(f"error: {error.strerror or error}{where}.\nfix: Check the path and its permissions.", 1)

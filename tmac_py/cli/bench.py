@@ -71,10 +71,12 @@ def bench(
     from tmac_py.base import files
     from tmac_py.bench.conditions import conditions_for
     from tmac_py.bench.session import bench_shapes, bench_whole_model
-    from tmac_py.formats.kcfg import Kcfg
+    from tmac_py.formats.kcfg import Kcfg, kcfg_path
+    from tmac_py.model.argument import files_of, identify_shapes
 
     if plot:
         files.check_writable(plot)
+        files.check_apart([plot], [*files_of(identify_shapes(model)), kcfg_path(kcfg)])
         if plot.suffix.lower() not in _PLOTS:
             raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
     tilings = Kcfg.chosen(kcfg)

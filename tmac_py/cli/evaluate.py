@@ -33,11 +33,11 @@ def _quality(model: str, text: Path, choices: dict[str, Any], as_json: bool) -> 
 
 def _layers(model: str, text: Path, output: Path | None, choices: dict[str, Any], as_json: bool) -> None:
     from tmac_py.base import files
+    from tmac_py.model.argument import files_of, identify
 
     if output:
         files.check_writable(output)
-        if output.exists() and text.exists() and output.samefile(text):
-            raise InputError(f"{output} is the text itself", "Choose another name for the plan")
+        files.check_apart([output], [*files_of(identify(model)), text])
 
     from tmac_py.evaluation.sensitivity import USUAL_WINDOWS, Study
 

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import click
 
-from tmac_py.base.errors import InputError
 from tmac_py.cli import options
 from tmac_py.packing.options import PackOptions
 
@@ -18,12 +17,12 @@ def export(model: str, output: Path, exact: bool, packing: PackOptions, kcfg: Pa
     """Write a GGUF for stock llama.cpp, in the smallest types that keep the codes."""
     from tmac_py.base import files
     from tmac_py.export.export import export as write
-    from tmac_py.formats.kcfg import Kcfg
+    from tmac_py.formats.kcfg import Kcfg, kcfg_path
+    from tmac_py.model.argument import files_of, identify
     from tmac_py.model.resolve import runnable_model
 
     files.check_writable(output)
-    if output.exists() and Path(model).exists() and output.samefile(model):
-        raise InputError(f"{output} is the model itself", "Choose another name for the output")
+    files.check_apart([output], [*files_of(identify(model)), kcfg_path(kcfg)])
     errors: dict[str, list[float]] = {}
     for choice in write(runnable_model(model, Kcfg.chosen(kcfg), packing), output, exact).values():
         errors.setdefault(choice.kind.name, []).append(choice.nmse)

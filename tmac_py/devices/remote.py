@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from tmac_py.base import cache
 from tmac_py.base.digests import digest
 from tmac_py.base.errors import Fault, TmacError
 from tmac_py.base.progress import note
@@ -90,11 +91,16 @@ class RemoteDevice(Device):
     def _remote_hash(self, path: str) -> str:
         return (self.shell(f"{self._hash}sum < {shlex.quote(path)}", _HASH_SECONDS)[1].split() or [""])[0]
 
-    def _check_space(self, file: Path, folder: str) -> None:
+    def _free_bytes(self, folder: str) -> float:
         counts = self.shell(f"stat -f -c '%a %S' {shlex.quote(folder)}")[1].split()
-        if len(counts) == 2 and all(map(str.isdecimal, counts)):
-            free, size = math.prod(map(int, counts)), file.stat().st_size
-            if size > free:
+        return math.prod(map(int, counts)) if len(counts) == 2 and all(map(str.isdecimal, counts)) else math.inf
+
+    def _make_room(self, file: Path, path: str) -> None:
+        """The earlier version goes first only if both do not fit, because another run may be about to open it."""
+        folder, size = posixpath.dirname(path), file.stat().st_size
+        if size > self._free_bytes(folder):
+            self.shell(f"rm -f {shlex.quote(path)}")
+            if size > (free := self._free_bytes(folder)):
                 cause = f"The disk of {self.name} is full: {file.name} needs {size:,} bytes, and {free:,} are free"
                 raise Fault("disk-full", cause, _FREE_SPACE.format(self.folder))
 
@@ -107,19 +113,24 @@ class RemoteDevice(Device):
 
     def _push(self, file: Path) -> str:
         file = file.absolute()
-        folder = f"{self.folder}/{digest(str(file.parent))}"
-        path, partial = f"{folder}/{file.name}", f"{folder}/.{digest(file.name)}.partial"
+        path = f"{self.folder}/{digest(str(file.parent))}/{file.name}"
         with file.open("rb") as content:
             expected = hashlib.file_digest(content, self._hash).hexdigest()
-        if self._remote_hash(path) == expected:
-            return path
-        quote = shlex.quote
-        status, output = self.shell(f"mkdir -p {quote(folder)} && rm -f {quote(path)} {quote(partial)}*")
+        sender = cache.entry(f"pushes/{digest(self.name)}", lambda x: (x / "name").write_text(secrets.token_hex(8)))
+        with cache.locked(sender):
+            if self._remote_hash(path) != expected:
+                self._copy(file, path, expected, (sender / "name").read_text())
+        return path
+
+    def _copy(self, file: Path, path: str, expected: str, sender: str) -> None:
+        """Pushes from one cache take turns under one name, so each removes only what a killed one of them left."""
+        folder, quote = posixpath.dirname(path), shlex.quote
+        partial = f"{folder}/.{digest(file.name, sender)}.partial"
+        status, output = self.shell(f"mkdir -p {quote(folder)} && rm -f {quote(partial)}")
         self._require(status == 0, output, f"create {folder}")
-        self._check_space(file, folder)
+        self._make_room(file, path)
         if file.stat().st_size > 50 << 20:
             note(f"Copying {file.name} ({file.stat().st_size >> 20} MiB) to {self.name}")
-        partial += secrets.token_hex(4)
         try:
             sent = self.upload(file, partial)
             arrived = self._remote_hash(partial)  # first, because it tells a lost link from a failed copy
@@ -136,7 +147,6 @@ class RemoteDevice(Device):
         except BaseException:
             self.discard([partial])
             raise
-        return path
 
     def push(self, files: Sequence[Path]) -> list[str]:
         return [self._push(file) for file in files]

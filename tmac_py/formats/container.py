@@ -13,7 +13,7 @@ from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, GGUFWriter
 from numpy.typing import NDArray
 
 from tmac_py.base.errors import InputError, TruncatedModelError
-from tmac_py.base.files import check_writable, first_bytes, replacing
+from tmac_py.base.files import check_downloaded, first_bytes, replacing
 from tmac_py.base.progress import bar
 from tmac_py.formats.stock import stock_bytes
 from tmac_py.values.weights import Array
@@ -135,6 +135,7 @@ def _parse(path: Path, cursor: _Cursor) -> Container:
 
 def read_container(path: Path) -> Container:
     try:
+        check_downloaded(path)
         if not path.stat().st_size:
             raise EOFError
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -165,13 +166,22 @@ def stock_tensor(
     return PendingTensor(name, shape, kind, stock_bytes(shape, kind), pieces)
 
 
-def write_model(output: Path, metadata: Metadata, tensors: Sequence[PendingTensor], description: str) -> None:
-    check_writable(output)
-    needed, free = sum(tensor.nbytes for tensor in tensors), shutil.disk_usage(output.parent).free
-    if needed > free:
-        raise InputError(f"{output} needs {needed >> 20} MiB, and its disk has {free >> 20} free", "Free some space")
+Accept = Callable[[Path], object]
+"""Sees a finished file before it takes its name, and may refuse it by raising."""
+
+
+def write_model(
+    output: Path, metadata: Metadata, tensors: Sequence[PendingTensor], description: str, accept: Accept | None = None
+) -> None:
     with replacing(output) as temporary:
+        needed, free = sum(tensor.nbytes for tensor in tensors), shutil.disk_usage(temporary.parent).free
+        if needed > free:
+            raise InputError(
+                f"{output} needs {needed >> 20} MiB, and its disk has {free >> 20} free", "Free some space"
+            )
         write_container(temporary, metadata, tensors, description)
+        if accept:
+            accept(temporary)
 
 
 def write_container(path: Path, metadata: Metadata, tensors: Sequence[PendingTensor], description: str) -> None:

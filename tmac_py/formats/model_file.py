@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tmac_py.base.errors import InputError, KcfgError, TruncatedModelError
 from tmac_py.formats.container import (
     REPACK,
+    Accept,
     Container,
     Metadata,
     PendingTensor,
@@ -66,10 +67,16 @@ def why_t_mac_would_misread(metadata: Metadata, layouts: dict[str, Layout]) -> s
     return "its activation is squared ReLU" if ACTIVATION_KEY in metadata else None
 
 
-def write_int_n(output: Path, metadata: Metadata, tensors: list[PendingTensor], layouts: dict[str, Layout]) -> None:
+def write_int_n(
+    output: Path,
+    metadata: Metadata,
+    tensors: list[PendingTensor],
+    layouts: dict[str, Layout],
+    accept: Accept | None = None,
+) -> None:
     mark = _OURS_ALONE if why_t_mac_would_misread(metadata, layouts) else 0
     marked = [replace(x, type_id=type_id(layouts[x.name]) + mark) if x.name in layouts else x for x in tensors]
-    write_model(output, describing(metadata, layouts), marked, "Packing")
+    write_model(output, describing(metadata, layouts), marked, "Packing", accept)
 
 
 def describes_itself(container: Container) -> bool:

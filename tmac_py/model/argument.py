@@ -1,12 +1,13 @@
 """What a MODEL argument means. Every command and function that takes one asks here."""
 
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import working
-from tmac_py.checkpoints.weight_files import is_weight_file
+from tmac_py.checkpoints.weight_files import files_read_from, is_weight_file
 from tmac_py.formats.container import is_gguf
 from tmac_py.model.presets import presets
 
@@ -32,6 +33,7 @@ class Preset:
     name: str
 
 
+@functools.cache
 def _download(hub_id: str) -> Path:
     from huggingface_hub import snapshot_download
 
@@ -42,8 +44,9 @@ def _download(hub_id: str) -> Path:
                 snapshot_download(hub_id, allow_patterns=["*.bin", "*.pt"], ignore_patterns=_UNWANTED)
         return folder
     except Exception as error:  # the client raises its HTTP library's errors too
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InputError(
-            f"{hub_id} is no folder here, and the hub did not serve it ({str(error).strip().splitlines()[0]})",
+            f"{hub_id} is no folder here, and the hub did not serve it ({reason})",
             "Check the name and the network; a gated model needs `hf auth login`",
         ) from None
 
@@ -68,6 +71,13 @@ def identify(model: str | Path) -> GgufFile | CheckpointFiles:
             f"{model} does not exist", "Give a checkpoint folder, a GGUF file or a hub id such as OWNER/NAME"
         )
     return CheckpointFiles(_download(str(model)), path.name)
+
+
+def files_of(found: GgufFile | CheckpointFiles | Preset) -> list[Path]:
+    """Those that no output may replace."""
+    if isinstance(found, CheckpointFiles):
+        return files_read_from(found.path if found.path.is_dir() else found.path.parent)
+    return [found.path] if isinstance(found, GgufFile) else []
 
 
 def identify_shapes(model: str | Path) -> GgufFile | CheckpointFiles | Preset:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from filelock import lock_descriptor
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from tmac_py.base import files
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints import words
+from tmac_py.checkpoints.writer import save_tensors
 from tmac_py.values.weights import Array, QuantizedWeight
 
 _VERSION = 1
@@ -70,7 +71,7 @@ class Workspace:
 
     def save(self, name: str, arrays: dict[str, Array]) -> None:
         with files.replacing(self._path(name)) as temporary:
-            save_file({key: np.asarray(array, order="C") for key, array in arrays.items()}, temporary)
+            save_tensors({key: np.asarray(array, order="C") for key, array in arrays.items()}, temporary)
 
     def load(self, name: str) -> dict[str, Array]:
         try:

@@ -14,10 +14,10 @@ from tmac_py.devices.base import Device
 from tmac_py.devices.local import Host
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg, kcfg_path
-from tmac_py.model.argument import identify_shapes
+from tmac_py.model.argument import files_of, identify_shapes
 from tmac_py.model.resolve import Shapes, model_shapes
 from tmac_py.packing.options import PackOptions
-from tmac_py.tuner.session import DeviceResult, tune
+from tmac_py.tuner.session import DeviceResult, log_path, tune
 
 
 def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -> Shapes:
@@ -42,14 +42,16 @@ def tune_devices(
     files.check_writable(output)
     shapes = _shapes(model, kcfg, output, packing)
     devices = list({device.name: device for device in map(open_device, names)}.values())
+    outputs, inputs = _outputs(devices, output), files_of(identify_shapes(model))
+    files.check_apart(outputs, inputs)  # but not from --kcfg: retuning keeps its tilings
+    files.check_apart(map(log_path, outputs), [*inputs, kcfg])
     if sum(isinstance(device, Host) for device in devices) > 1:
         raise InputError("host and qemu devices share this machine's cores", "Tune them one after the other")
 
     stop, results, failures = Event(), [], []
     with ThreadPoolExecutor(len(devices)) as pool:
         jobs = [
-            pool.submit(tune, device, shapes, path, budget, stop)
-            for device, path in zip(devices, _outputs(devices, output), strict=True)
+            pool.submit(tune, device, shapes, path, budget, stop) for device, path in zip(devices, outputs, strict=True)
         ]
         try:
             for device, job in zip(devices, jobs, strict=True):
