@@ -1,6 +1,7 @@
 """A 2-bit GPTQ checkpoint of Llama-2-7B's shapes, with random weights."""
 
 import numpy as np
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tests.support.models import tokenizer
 from tests.support.weights import save_checkpoint
@@ -29,4 +30,7 @@ def write_checkpoint(folder, blocks=BLOCKS):
     config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_hidden_layers": blocks}
     config |= {"hidden_size": WIDTH, "intermediate_size": FFN, "num_attention_heads": 32, "vocab_size": VOCABULARY}
     config["quantization_config"] = {"bits": 2, "group_size": 128, "sym": False, "checkpoint_format": "gptq_v2"}
-    (save_checkpoint(folder, tensors, config) / "tokenizer.model").write_bytes(tokenizer())
+    pieces = ModelProto.FromString(tokenizer())
+    for index in range(len(pieces.pieces), VOCABULARY):
+        pieces.pieces.add(piece=chr(0x20000 + index), score=-1e4)
+    (save_checkpoint(folder, tensors, config) / "tokenizer.model").write_bytes(pieces.SerializeToString())

@@ -145,13 +145,13 @@ def test_a_short_last_group_is_split_exactly(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        (V2 | {"quant_method": "awq"}, "quant_method is awq"),
+        (V2 | {"quant_method": "hqq"}, "quant_method is hqq"),
         (V2 | {"checkpoint_format": "marlin"}, "marlin layout"),
         ({"format": "bitblas"}, "bitblas layout"),
         ({"is_marlin_format": True}, "marlin layout"),
         ({"sym": "false"}, "sym in config.json is 'false'"),
         ({"sym": True, "checkpoint_format": "gptq"}, "misnames the format"),
-        ({"zero_point": True, "w_bit": 2}, "quant_method is awq"),
+        ({"zero_point": True, "w_bit": 2}, "not in AWQ's 4-bit GEMM layout"),
     ],
 )
 def test_refuses_by_name(tmp_path, settings, words):

@@ -13,20 +13,13 @@ from safetensors.numpy import load_file
 from tests.support import ROOT, tmac, tmac_command, tmac_error
 from tests.support.logits import mean_kl, predictions
 from tests.support.models import ENGLISH
+from tests.support.packing import changed
 from tests.support.servers import wait_until
-from tests.support.weights import save_checkpoint
 from tmac_py import load_checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import open_model
 from tmac_py.intn.tensor import unpack_layout
-
-
-def changed(source, folder, config=None, tensors=None):
-    shutil.copytree(source, folder)
-    stored, described = load_file(source / "model.safetensors"), json.loads((source / "config.json").read_text())
-    stored = {name: value for name, value in (stored | (tensors or {})).items() if value is not None}
-    return save_checkpoint(folder, stored, described | (config or {}))
 
 
 def codes_of(model):

@@ -19,7 +19,7 @@ LLAMA_3_ROPE = {
     "original_max_position_embeddings": 64,
 }
 MODELS = {
-    "llama-2, 32001 tokens": {"bits": 2, "group_size": 128, "shards": 3, "vocab_size": 32001, "num_key_value_heads": 4},
+    "llama-2, a token more": {"bits": 2, "group_size": 128, "shards": 3, "vocab_size": 401, "num_key_value_heads": 4},
     "llama-3": {"bits": 3, "group_size": 32, "v1": True, "rope_parameters": LLAMA_3_ROPE, "attention_bias": True},
     "mistral": {"family": "mistral", "bits": 4, "group_size": None, "sym": True, "v1": True, "head": True},
     "qwen2": {"family": "qwen2", "bits": 4},

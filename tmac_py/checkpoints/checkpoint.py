@@ -1,19 +1,25 @@
 """A checkpoint as a lazy mapping from module names to quantized weights."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tmac_py.base.digests import digest, digest_contents, digest_stats
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_json
-from tmac_py.checkpoints import bitnet, one_bit
+from tmac_py.checkpoints import bitnet, compressed_tensors, one_bit
+from tmac_py.checkpoints.awq import Awq
 from tmac_py.checkpoints.bitdistiller import BitDistiller
 from tmac_py.checkpoints.config import GptqConfig, quantization_settings
 from tmac_py.checkpoints.gptq import EfficientQat, Gptq
+from tmac_py.checkpoints.known_settings import check_known
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
+from tmac_py.checkpoints.mlx import Mlx
 from tmac_py.checkpoints.store import TensorStore
+from tmac_py.checkpoints.tokenizer import load_tokenizer
 from tmac_py.checkpoints.weight_files import is_weight_file, weight_files
 from tmac_py.values.weights import QuantizedWeight
 
@@ -29,6 +35,21 @@ def _refuse_by_names(store: TensorStore) -> None:
             raise InputError(f"Unsupported checkpoint: {module} is in the {layout} layout", OTHER_RELEASE)
 
 
+def _check_adapter(folder: Path) -> None:
+    """With peft installed, transformers applies an adapter that lies beside the weights."""
+    if (folder / "adapter_config.json").is_file():
+        warnings.warn(f"The LoRA adapter in {folder} is not applied. Merge it into the weights first.", stacklevel=2)
+
+
+def _give_usual_names(store: TensorStore, config: dict[str, Any]) -> None:
+    """transformers also loads a bare decoder's names, and a tied matrix under either of its two."""
+    if "embed_tokens.weight" in store.index:
+        store.index = {name if name.startswith("lm_head.") else f"model.{name}": x for name, x in store.index.items()}
+    embedding = "model.embed_tokens.weight"
+    if config.get("tie_word_embeddings") and embedding not in store.index and "lm_head.weight" in store.index:
+        store.index[embedding] = store.index.pop("lm_head.weight")
+
+
 class Checkpoint(Mapping[str, QuantizedWeight]):
     def __init__(self, path: Path) -> None:
         """`path` is a folder, or the file of weights that is meant in a folder."""
@@ -38,7 +59,10 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         base_name = (settings or {}).get("model_file_base_name")
         self.store = TensorStore(weight_files(folder, base_name, path if is_weight_file(path) else None))
         _refuse_by_names(self.store)
+        _check_adapter(folder)
+        _give_usual_names(self.store, self.config)
         self.format = self._format(settings)
+        check_known(settings or {})
         self._modules = dict.fromkeys(self.format.modules())
 
     @property
@@ -46,12 +70,28 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         names = self.config.get("architectures")
         return str(names[0]) if isinstance(names, list) and names else None
 
+    @cached_property
+    def generation_config(self) -> dict[str, Any]:
+        return read_json(file) if (file := self.folder / "generation_config.json").is_file() else {}
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return load_tokenizer(self.folder, str(self.config.get("model_type")))
+
     def _format(self, settings: dict[str, Any] | None) -> LayerFormat:
         method = (settings or {}).get("quant_method")
         if method == "bitnet" or (settings is None and self.architecture in bitnet.ARCHITECTURES):
             return bitnet.BitNet(self.store, settings or {})
         if settings is not None and method == one_bit.METHOD:
             return one_bit.OneBitGptq(self.store, settings)
+        if settings is not None and method == compressed_tensors.METHOD:
+            return compressed_tensors.CompressedTensors(self.store, settings)
+        if settings is not None and method == "awq":
+            if (version := str(settings.get("version", "gemm")).lower()) != "gemm":
+                raise InputError(f"Unsupported checkpoint: it is in AWQ's {version} layout, not gemm", OTHER_RELEASE)
+            return Awq(self.store)
+        if settings is not None and (mlx := Mlx(self.store, settings)).modules():
+            return mlx
         if settings is not None:
             return Gptq(self.store, GptqConfig.checked(settings))
         transposed = BitDistiller(self.store)

@@ -28,9 +28,9 @@ class GptqConfig:
 
     @classmethod
     def checked(cls, settings: dict[str, Any]) -> Self:
-        config, method = cls(settings), settings.get("quant_method", "awq" if "zero_point" in settings else "gptq")
-        if method != "gptq":
-            raise InputError(f"Unsupported checkpoint: its quant_method is {method}, not gptq or bitnet", OTHER_RELEASE)
+        config = cls(settings)
+        if (method := settings.get("quant_method", "gptq")) != "gptq":
+            raise InputError(f"Unsupported checkpoint: its quant_method is {method}", OTHER_RELEASE)
         layout = "marlin" if settings.get("is_marlin_format") else config.format
         if layout not in ("gptq", "gptq_v2"):
             raise InputError(
@@ -58,7 +58,9 @@ class GptqConfig:
         return ZeroRule.ADD_TO_WORDS
 
     def of_module(self, name: str, key: str) -> Any:
-        """A setting after the first `dynamic` override that matches the module."""
+        """A setting after the first override that matches the module."""
+        if isinstance(own := self.settings.get("extra_config"), dict) and isinstance(own.get(name), dict):
+            return own[name].get(key, self.settings.get(key))
         dynamic = self.settings.get("dynamic")
         for pattern, overrides in dynamic.items() if isinstance(dynamic, dict) else ():
             try:
@@ -81,11 +83,30 @@ def _normalised(settings: Any, origin: str) -> dict[str, Any]:
     return {key: value.strip().lower() if _TYPES.get(key) is str else value for key, value in present.items()}
 
 
+def _as_its_layout(settings: dict[str, Any]) -> dict[str, Any]:
+    """AutoRound writes other projects' layouts under a quant_method of its own, and early AWQ names no method."""
+    if "auto-round" not in settings.get("quant_method", "").replace("_", "-"):
+        return ({"quant_method": "awq"} if "zero_point" in settings else {}) | settings
+    packing = str(settings.get("packing_format") or settings.get("backend") or "auto")
+    words = set(packing.replace("auto_", "").split(":"))
+    if "awq" in words:
+        layout = {"quant_method": "awq"}
+    elif words & {"gptq", "auto"}:
+        layout = {"quant_method": "gptq", "checkpoint_format": "gptq"}
+    elif words <= {"round", "gptqmodel", "exllamav2", "triton", "tritonv2"}:
+        layout = {"quant_method": "gptq", "checkpoint_format": "gptq_v2"}
+    else:
+        layout = {"quant_method": packing}
+    return settings | layout | {"provider": "auto-round"}
+
+
 def quantization_settings(folder: Path, model_config: dict[str, Any]) -> dict[str, Any] | None:
     names = ("quantize_config.json", "quant_config.json", "quantization_config.json")
     sources = {name: read_json(folder / name) for name in names if (folder / name).is_file()}
     if model_config.get("quantization_config") is not None:
         sources["config.json"] = model_config["quantization_config"]
+    elif isinstance(model_config.get("quantization"), dict):  # MLX's
+        sources["config.json"] = model_config["quantization"]
     merged: dict[str, Any] = {}
     for origin, settings in sources.items():
         for key, value in _normalised(settings, origin).items():
@@ -94,4 +115,5 @@ def quantization_settings(folder: Path, model_config: dict[str, Any]) -> dict[st
                     f"The config files disagree: {key} is {merged[key]!r} in one and {value!r} in {origin}",
                     "Correct the wrong one",
                 )
-    return merged if sources else None
+            merged[key] = merged[key] or value  # a setting that one file turns on is not hidden by another
+    return _as_its_layout(merged) if sources else None

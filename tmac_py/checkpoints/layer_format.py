@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.store import Stored, TensorStore
 from tmac_py.values.columns import column_map
@@ -35,6 +37,16 @@ class LayerInfo:
             zeros=self.zeros or halves == 2,
         )
         return spec, 0 if inputs is None else self.cols
+
+
+def info_of_groups(module: str, cols: int, bits: int, zero_points: Array, g_idx: Array | None = None) -> LayerInfo:
+    """For groups of one size. `zero_points` is [row, group]."""
+    rows, groups = zero_points.shape
+    is_even = g_idx is None or np.array_equal(np.sort(g_idx), np.arange(cols) // (cols // groups))
+    if cols % groups or not is_even:
+        raise InputError(f"Unsupported checkpoint: the {groups} groups of {module} differ in size", OTHER_RELEASE)
+    zeros = bool((zero_points != 1 << (bits - 1)).any())
+    return LayerInfo(rows=rows, cols=cols, bits=bits, group_size=cols // groups, zeros=zeros, g_idx=g_idx)
 
 
 class LayerFormat(ABC):

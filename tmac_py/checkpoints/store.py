@@ -1,10 +1,10 @@
 """The tensors of safetensors files and of PyTorch's pickles, read one at a time."""
 
 import functools
+import json
 import math
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from tmac_py.base.errors import InputError
+from tmac_py.base.files import check_downloaded
 from tmac_py.checkpoints.weight_files import DOWNLOAD
 from tmac_py.values.weights import Array
 
@@ -27,6 +28,9 @@ class Stored:
     shape: tuple[int, ...]
     dtype: str
     """As safetensors spells it."""
+    key: str = ""
+    """Its name in the file."""
+    offset: int = 0
 
     @property
     def nbytes(self) -> int:
@@ -34,14 +38,33 @@ class Stored:
         return math.prod(self.shape) * int(self.dtype.lstrip("BFIU")) // 8
 
 
-@contextmanager
-def _safetensors(file: Path) -> Iterator[Any]:
-    """Opened for each read, so that the pages of tensors already read do not stay mapped."""
+def _listing(file: Path) -> dict[str, Stored]:
+    """The library checks the header. Tensors are then read by their offsets, since it would parse it again for each."""
     try:
-        with safe_open(file, framework="np") as tensors:
-            yield tensors
+        with safe_open(file, framework="np"), file.open("rb") as content:
+            header = json.loads(content.read(int.from_bytes(content.read(8), "little")))
+            start = content.tell()
     except SafetensorError as error:
         raise InputError(f"{file} is truncated or damaged ({error})", DOWNLOAD) from None
+    header.pop("__metadata__", None)
+    return {
+        name: Stored(file, tuple(x["shape"]), x["dtype"], name, start + x["data_offsets"][0])
+        for name, x in sorted(header.items())
+    }
+
+
+def _read_at_offset(stored: Stored, rows: slice | None) -> Array:
+    import ml_dtypes  # slow, so it waits until a tensor is read
+
+    kind = ml_dtypes.bfloat16 if stored.dtype == "BF16" else f"<{stored.dtype[0].lower()}{int(stored.dtype[1:]) // 8}"
+    shape, offset = stored.shape, stored.offset
+    if rows is not None:
+        start, stop, _ = rows.indices(shape[0])
+        shape, offset = (stop - start, *shape[1:]), offset + start * stored.nbytes // shape[0]
+    values = np.fromfile(stored.file, kind, math.prod(shape), offset=offset)
+    if values.size != math.prod(shape):
+        raise InputError(f"{stored.file} changed while it was read", "Wait until it is complete, and try again")
+    return values.reshape(shape)
 
 
 def _unpickled(file: Path) -> dict[str, Any]:
@@ -88,24 +111,21 @@ class TensorStore:
                 self.index[name] = stored
 
     def _list(self, file: Path) -> dict[str, Stored]:
-        if file.suffix != ".safetensors":
-            return {name: Stored(file, tuple(x.shape), _torch_dtype(x)) for name, x in self._pickle(file).items()}
-        with _safetensors(file) as tensors:
-            views = {name: tensors.get_slice(name) for name in tensors.keys()}  # noqa: SIM118  (it is not a dict)
-            return {name: Stored(file, tuple(x.get_shape()), x.get_dtype()) for name, x in views.items()}
+        check_downloaded(file)
+        if file.suffix == ".safetensors":
+            return _listing(file)
+        return {name: Stored(file, tuple(x.shape), _torch_dtype(x), name) for name, x in self._pickle(file).items()}
 
     def read(self, name: str, rows: slice | None = None) -> Array:
-        import ml_dtypes  # teaches NumPy bfloat16, for safetensors too; slow, so it waits until a tensor is read
-
         stored = self.index[name]
         if stored.dtype not in (*FLOAT_TYPES, *WORD_BITS):
             raise InputError(f"Unsupported checkpoint: {name} is {stored.dtype}", "Use a GPTQ or float16 release")
         if stored.file.suffix == ".safetensors":
-            with _safetensors(stored.file) as tensors:
-                return np.asarray(tensors.get_tensor(name) if rows is None else tensors.get_slice(name)[rows])
+            return _read_at_offset(stored, rows)
+        import ml_dtypes
         import torch
 
-        tensor = self._pickle(stored.file)[name].detach()[... if rows is None else rows]
+        tensor = self._pickle(stored.file)[stored.key].detach()[... if rows is None else rows]
         if stored.dtype == "BF16":
             return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
         return np.asarray(tensor.numpy())

@@ -1,9 +1,12 @@
 """Renders a model's chat template here, so that every llama-cli is given the very same text."""
 
 import re
+from typing import Any
 
 from tmac_py.base.errors import InputError
 from tmac_py.formats.container import Container
+
+_ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}  # transformers' names, and GGUF's
 
 
 def _token_text(model: Container, role: str) -> str:
@@ -27,18 +30,23 @@ def render_prompt(model: Container, text: str) -> str:
         return text
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    bos, turns = _token_text(model, "bos"), [{"role": "user", "content": text}]
+    turns = [{"role": "user", "content": text}]
+    tokens: dict[str, Any] = {
+        f"{name}_token": token for name, role in _ROLES.items() if (token := _token_text(model, role))
+    }
     try:
         rendered = render_jinja_template(
             [turns],
             chat_template=template,
             add_generation_prompt=True,
-            bos_token=bos,
-            eos_token=_token_text(model, "eos"),
+            **tokens,
         )
     except Exception as error:  # a template is a program, and can fail in any way
         raise InputError(f"The model's chat template failed: {error}", "Pass --raw to go without it") from None
-    # llama.cpp's tokenizer adds BOS itself where the model asks for it, and by default for these two vocabularies.
+    return without_bos(model, rendered[0][0])  # the chats come first, and then where the assistant speaks in them
+
+
+def without_bos(model: Container, chat: str) -> str:
+    """llama.cpp's tokenizer adds BOS itself where the model asks for it, and by default for two vocabularies."""
     by_default = model.get("tokenizer.ggml.model") == "llama" or model.get("tokenizer.ggml.pre") == "llama-bpe"
-    chat: str = rendered[0][0]  # the chats, and then where the assistant speaks in them
-    return chat.removeprefix(bos if model.get("tokenizer.ggml.add_bos_token", by_default) else "")
+    return chat.removeprefix(_token_text(model, "bos") if model.get("tokenizer.ggml.add_bos_token", by_default) else "")

@@ -19,6 +19,10 @@ _PROJECTIONS = {
 }
 
 
+def is_supported(checkpoint: Checkpoint) -> bool:
+    return checkpoint.architecture in _PROJECTIONS
+
+
 def architecture_of(checkpoint: Checkpoint) -> str:
     if not checkpoint.config:
         raise InputError(f"{checkpoint.folder} has no config.json", "Copy it and the tokenizer from the base model")
@@ -37,7 +41,7 @@ def projection_names(checkpoint: Checkpoint) -> list[str]:
     if not isinstance(blocks, int) or len(stored) != blocks:
         raise InputError(
             f"config.json gives num_hidden_layers as {blocks!r}, and the checkpoint holds {len(stored)}",
-            "Download all of its files again",
+            "Use this checkpoint's own config.json, or download the files that are missing",
         )
     names = [f"model.layers.{block}.{projection}" for block in range(blocks) for projection in projections]
     needed = [*names, *(f"model.layers.{block}.{norm}" for block in range(blocks) for norm in _NORMS)]
@@ -51,6 +55,8 @@ def projection_names(checkpoint: Checkpoint) -> list[str]:
 def vocabulary_size(checkpoint: Checkpoint) -> int:
     """config.json may not count tokens that were added, as in EfficientQAT's Llama-2."""
     projection_names(checkpoint)
+    if EMBEDDING in checkpoint:
+        return checkpoint.info(EMBEDDING).rows
     return checkpoint.store.index[f"{EMBEDDING}.weight"].shape[0]
 
 

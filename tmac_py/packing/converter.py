@@ -1,4 +1,4 @@
-"""Asks llama.cpp's converter for all that is not a matrix, and for each matrix's name and row order."""
+"""Asks llama.cpp's converter for the architecture's metadata and vectors, and each matrix's name and row order."""
 
 import json
 import math
@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from tmac_py.base.errors import InputError, ToolError
-from tmac_py.base.files import read_json
+from tmac_py.base.files import read_text
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats.container import Container, read_container
 from tmac_py.packing.architectures import EMBEDDING, architecture_of, unusual_activation
 from tmac_py.packing.layers import float_tensors
+from tmac_py.packing.soundness import check_finite
 from tmac_py.values.weights import Array
 
 _BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # the converter knows 1bitLLM's
@@ -30,6 +31,8 @@ class Placement:
 
 def _vectors(checkpoint: Checkpoint) -> dict[str, Array]:
     names = [name for name in float_tensors(checkpoint) if len(checkpoint.store.index[name].shape) < 2]
+    for name in names:
+        check_finite(checkpoint, name)
     vectors = {name: checkpoint.store.read(name).astype(np.float32) for name in names}
     for theirs, known in _BITNET_NORMS.items():
         vectors = {name.replace(theirs, known): vector for name, vector in vectors.items()}
@@ -38,30 +41,28 @@ def _vectors(checkpoint: Checkpoint) -> dict[str, Array]:
     return {n: v for n, v in vectors.items() if not n.endswith(".bias") or v.any() or re.search(expected, n)}
 
 
-def _plain_copy(folder: Path, copy: Path) -> Path:
-    """The converter takes only plain UTF-8, and a user may have saved the small JSON files in another way."""
+def _plain_copy(checkpoint: Checkpoint, copy: Path, with_tokenizer: bool) -> Path:
+    """The converter takes only plain UTF-8, and a user may have saved the files in another way."""
     copy.mkdir()
-    for file in folder.iterdir():
-        if file.name.endswith("config.json") or file.name in ("added_tokens.json", "special_tokens_map.json"):
-            (copy / file.name).write_text(json.dumps(read_json(file)))
-        else:
-            (copy / file.name).symlink_to(file.absolute())
+    (copy / "config.json").write_text(json.dumps(checkpoint.config))
+    (copy / "generation_config.json").write_text(json.dumps(checkpoint.generation_config))
+    if (card := checkpoint.folder / "README.md").is_file():  # for the licence and the base model
+        (copy / card.name).write_text(read_text(card, 16), encoding="utf-8")
+    if with_tokenizer:
+        checkpoint.tokenizer.backend_tokenizer.save(str(copy / "tokenizer.json"))
     return copy
 
 
 def convert(
-    checkpoint: Checkpoint, matrices: dict[str, tuple[int, ...]], model_name: str, source: Path, scratch: Path
+    checkpoint: Checkpoint, matrices: dict[str, tuple[int, ...]], needs_pre_tokenizer: bool, source: Path, scratch: Path
 ) -> tuple[Container, dict[str, Placement]]:
-    """Matrices go by their modules' names. The container lies in `scratch`."""
-    if not any((checkpoint.folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")):
-        raise InputError(
-            f"{checkpoint.folder} has no tokenizer", "Copy tokenizer.json or tokenizer.model there from the base model"
-        )
+    """Matrices go by their modules' names. The container lies in `scratch`. The converter also knows the pre-tokenizers
+    of many published vocabularies, and may be asked for one."""
+    folder = _plain_copy(checkpoint, scratch / "checkpoint", needs_pre_tokenizer)
     request = {
         "activation": unusual_activation(checkpoint),
         "source": str(source),
-        "folder": str(_plain_copy(checkpoint.folder, scratch / "checkpoint")),
-        "name": model_name,
+        "folder": str(folder),
         "architecture": architecture_of(checkpoint),
         "vocab_size": matrices[EMBEDDING][0],
         "matrices": {name: shape[0] for name, shape in matrices.items()},
@@ -80,10 +81,8 @@ def convert(
         )
     reply = json.loads((scratch / "reply.json").read_text())
     if "error" in reply:
-        raise InputError(
-            f"Unsupported checkpoint: llama.cpp's converter stopped with {reply['error'].rstrip('.')}",
-            "Check that config.json and the tokenizer files are the base model's, complete and unchanged",
-        )
+        cause, fix = (text.replace(str(folder), str(checkpoint.folder)).rstrip(".") for text in reply["error"])
+        raise InputError(f"Unsupported checkpoint: {cause}", fix)
     return read_container(scratch / "rest.gguf"), {
         name: Placement(**value) for name, value in reply["matrices"].items()
     }

@@ -1,34 +1,43 @@
 """Drives llama.cpp's converter. It runs in a process of its own, because it needs its own copy of `gguf`.
 
-The converter writes the metadata, the tokenizer and the vectors. It never sees a matrix: it is handed each one's
+The converter writes the architecture's metadata and the vectors. It never sees a matrix: it is handed each one's
 row numbers instead, and what it makes of them gives the tensor's name and row order.
 """
 
 import json
 import logging
+import re
 import sys
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-_UNUSED_TOKEN = 5
+_UNKNOWN_PRE_TOKENIZER = (
+    "its tokenizer splits text by rules that llama.cpp does not have (pre_tokenizer in tokenizer.json)",
+    "Use a model that splits text as GPT-2, Llama 3, Qwen2, Mistral or GPT-4o does, or a newer tmac",
+)
 
 
-def _pad_vocabulary(writer: Any, size: int) -> None:
-    """Some embeddings have more rows than the tokenizer has tokens, and llama.cpp needs the two to agree."""
-    tokens, scores, kinds = (
-        writer.kv_data[0].get(f"tokenizer.ggml.{key}") for key in ("tokens", "scores", "token_type")
-    )
-    count = len(tokens.value)
-    if count > size:
-        raise ValueError(f"the tokenizer has {count} tokens, and the embedding only {size} rows")
-    tokens.value = [token.encode() if isinstance(token, str) else token for token in tokens.value]
-    tokens.value += [f"[PAD{index}]".encode() for index in range(count, size)]
-    kinds.value = [*map(int, kinds.value), *[_UNUSED_TOKEN] * (size - count)]
-    if scores:
-        scores.value = [*scores.value, *[-10000.0] * (size - count)]
+def _set_pre_tokenizer(model: Any) -> None:
+    from transformers import PreTrainedTokenizerFast
+
+    if (file := model.dir_model / "tokenizer.json").exists():
+        classes: Any = PreTrainedTokenizerFast
+        model.gguf_writer.add_tokenizer_pre(model.get_vocab_base_pre(classes(tokenizer_file=str(file))))
+
+
+def _explained(error: Exception) -> tuple[str, str]:
+    """The cause and the fix."""
+    place, said = traceback.extract_tb(error.__traceback__)[-1], " ".join(str(error).split())[:600]
+    if place.name == "get_vocab_base_pre":
+        return _UNKNOWN_PRE_TOKENIZER
+    if found := re.match("Can not map tensor (.*)", said):
+        return f"llama.cpp has no place for its tensor {found[1]}", "Use a release of the model with its usual layers"
+    cause = f"llama.cpp's converter stopped with {type(error).__name__}: {said or place.line}"
+    return cause, "Check that config.json is this model's own, complete and unchanged"
 
 
 def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
@@ -45,17 +54,15 @@ def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
     hparams.pop("quantization_config", None)
     base = get_model_class(request["architecture"])
     members = {"model_arch": base.model_arch, "index_tensors": lambda *_, **__: dict(vectors)}
+    members["set_vocab"] = _set_pre_tokenizer
     if base.model_arch == gguf.MODEL_ARCH.BITNET:
         members["weight_quant"] = lambda _, row_numbers: row_numbers
-        if not (folder / "tokenizer.model").exists():  # Microsoft's has Llama 3's tokenizer
-            members["set_vocab"] = base._set_vocab_gpt2
     model = type(base.__name__, (base,), members)(
         folder,
         gguf.LlamaFileType.MOSTLY_F16,
         scratch / "rest.gguf",
         eager=True,
         hparams=hparams,
-        model_name=request["name"],
     )
 
     matrices = {}
@@ -74,7 +81,6 @@ def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
     model.prepare_metadata(vocab_only=False)
     if request["activation"]:
         writer.add_hidden_act(request["activation"])
-    _pad_vocabulary(writer, request["vocab_size"])
     writer.write_header_to_file(path=scratch / "rest.gguf")
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -87,7 +93,7 @@ def main(scratch: Path) -> None:
     try:
         reply = _convert(json.loads((scratch / "request.json").read_text()), scratch)
     except Exception as error:  # the converter and transformers report bad input with every kind of exception
-        reply = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"}
+        reply = {"error": _explained(error)}
     (scratch / "reply.json").write_text(json.dumps(reply))
 
 

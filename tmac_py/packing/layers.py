@@ -27,8 +27,9 @@ class Layer:
 
 
 def float_tensors(checkpoint: Checkpoint) -> list[str]:
-    """Every stored tensor that is not part of a quantized layer."""
+    """Every stored tensor that is not part of a quantized layer, but for the heads that only training uses."""
     names = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
+    names = [name for name in names if not name.startswith(("v_head.", "score."))]
     for name in names:
         if (stored := checkpoint.store.index[name]).dtype not in FLOAT_TYPES or len(stored.shape) > 2:
             raise InputError(

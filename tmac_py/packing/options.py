@@ -1,4 +1,4 @@
-"""What the user may choose when packing. None is the default, and is all that suits a file that is already packed."""
+"""What the user may choose when packing. The defaults are all that suits a file that is already packed."""
 
 from dataclasses import dataclass
 
@@ -10,3 +10,5 @@ class PackOptions:
     rounding: str | None = None
     output_type: str | None = None
     embedding_type: str | None = None
+    no_check: bool = False
+    """Neither holds the result against the checkpoint, nor stores a witness in it."""

@@ -1,8 +1,9 @@
-"""Writes an INT_N GGUF, one tensor at a time."""
+"""Converts a checkpoint to the parts of an INT_N GGUF, which are written one tensor at a time."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quantize
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.formats.container import PendingTensor, stock_tensor
+from tmac_py.formats.container import Metadata, PendingTensor, stock_tensor
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, type_id, write_int_n
 from tmac_py.intn.tensor import pack_weight
@@ -20,6 +21,8 @@ from tmac_py.packing.architectures import EMBEDDING, OUTPUT, has_own_output
 from tmac_py.packing.converter import Placement, convert
 from tmac_py.packing.layers import Layer, float_tensors, int_n_layers
 from tmac_py.packing.options import PackOptions
+from tmac_py.packing.positions import check_positions, position_metadata
+from tmac_py.packing.vocabulary import PRE_TOKENIZER, vocabulary_metadata
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, rows_of
@@ -73,15 +76,20 @@ def tiled(specs: Iterable[WeightSpec], kcfg: Kcfg | None) -> dict[WeightSpec, La
     return {spec: layout if layout.spec == spec else Layout.default(spec) for spec, layout in stated.items()}
 
 
-def pack_checkpoint(
-    checkpoint: Checkpoint,
-    output: Path,
-    model_name: str,
-    options: PackOptions,
-    kcfg: Kcfg | None,
-    checkout: Path | None,
-) -> None:
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    metadata: Metadata
+    tensors: list[PendingTensor]
+    layouts: dict[str, Layout]
+
+
+@contextmanager
+def converted(
+    checkpoint: Checkpoint, model_name: str, options: PackOptions, kcfg: Kcfg | None, checkout: Path | None
+) -> Iterator[Conversion]:
+    """Its tensors can be read until the block ends."""
     layers = int_n_layers(checkpoint, options)
+    check_positions(checkpoint)
     tilings = tiled((layer.spec for layer in layers.values()), kcfg)
     layouts = {module: replace(tilings[layer.spec], inputs=layer.inputs) for module, layer in layers.items()}
     stored = {name.removesuffix(".weight"): checkpoint.store.index[name].shape for name in float_tensors(checkpoint)}
@@ -91,6 +99,7 @@ def pack_checkpoint(
     if not has_own_output(checkpoint):
         shapes.pop(OUTPUT, None)
     kinds = _stock_types(options, shapes)
+    vocabulary = vocabulary_metadata(checkpoint, shapes[EMBEDDING][0], model_name)
 
     def pending(module: str, place: Placement) -> PendingTensor:
         shape, kind = shapes[module], kinds.get(module, GGMLQuantizationType.F16)
@@ -102,10 +111,13 @@ def pack_checkpoint(
         )
 
     with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
-        rest, places = convert(checkpoint, shapes, model_name, llama_source(checkout), Path(scratch))
+        rest, places = convert(
+            checkpoint, shapes, PRE_TOKENIZER not in vocabulary, llama_source(checkout), Path(scratch)
+        )
         tensors = [ModelFile(rest, {}).unchanged(info) for info in rest.tensors]
         tensors += [pending(module, place) for module, place in places.items()]
-        write_int_n(output, rest.metadata, tensors, {places[module].name: x for module, x in layouts.items()})
+        metadata = rest.metadata | vocabulary | position_metadata(checkpoint, rest)
+        yield Conversion(metadata, tensors, {places[module].name: x for module, x in layouts.items()})
 
 
 def add_metadata(model: ModelFile, output: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.diagnosis.int_n import check_floats
 from tmac_py.formats.container import is_gguf, read_container
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
@@ -19,7 +20,9 @@ from tmac_py.formats.model_file import (
 )
 from tmac_py.model.argument import CheckpointFiles, GgufFile, Preset, identify_shapes
 from tmac_py.model.presets import preset_specs, presets
+from tmac_py.packing.soundness import check_sound
 from tmac_py.values.layout import Layout
+from tmac_py.witness.record import KEY as WITNESS
 
 Summary = dict[str, Any]
 
@@ -38,14 +41,17 @@ def _of_gguf(path: Path, kcfg: Kcfg | None) -> Summary:
         "bytes": container.size,
         "vocabulary": len(container.get("tokenizer.ggml.tokens", [])),
         "format_version": container.get("tmac.format_version"),
+        "witness": WITNESS in container.metadata,
         "tensors": len(container.tensors),
         "int_n_tensors": shapes.total(),
     }
     if shapes and (kcfg or describes_itself(container)):
-        layouts = open_model(path, kcfg).layouts
+        check_floats(model := open_model(path, kcfg))
+        layouts = model.layouts
         rows = [_layout_row(x) | {"inputs": x.width, "count": count} for x, count in Counter(layouts.values()).items()]
         return summary | {"not_for_t_mac": why_t_mac_would_misread(container.metadata, layouts), "shapes": rows}
     check_extents(model := ModelFile(container, {}), None)
+    check_floats(model)
     if not shapes and (stock := Counter(model.matrices.values())):
         return summary | {
             "kernel_tensors": stock.total(),
@@ -76,6 +82,7 @@ def _of_kcfg(kcfg: Kcfg) -> Summary:
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Summary:
+    check_sound(checkpoint)
     infos = Counter(
         (*astuple(replace(info, g_idx=None))[:-1], info.g_idx is not None) for info in map(checkpoint.info, checkpoint)
     )
