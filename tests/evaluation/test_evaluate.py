@@ -125,3 +125,13 @@ def test_more_windows_than_memory_holds(trained, quantized, monkeypatch):
     monkeypatch.setattr("tmac_py.nn.blocks.physical_memory", lambda: 100_000)
     with pytest.raises(TmacError, match="Lower --windows"):
         score(quantized, trained)
+
+
+def test_no_more_text_is_read_than_the_windows_need(trained, tmp_path):
+    from tmac_py.checkpoints.checkpoint import Checkpoint
+    from tmac_py.nn.tokens import text_windows
+
+    checkpoint, text = Checkpoint(trained), (trained / "text.txt").read_bytes()
+    (tmp_path / "long.txt").write_bytes(text * 20 + b"\0")  # which would be refused, if it were reached
+    whole = text_windows(checkpoint, trained / "text.txt", 64)
+    assert text_windows(checkpoint, tmp_path / "long.txt", 64, 2).equal(whole[:2])

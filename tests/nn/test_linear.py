@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support.models import tiny_model
 from tests.support.weights import random_weight
 from tmac_py import Linear, QuantizedWeight, TmacError, matmul, reference
 from tmac_py.native.library import Matrix
+from tmac_py.nn import operator
 
 STORED = Path(__file__).with_name("version-1.state.pt")
 
@@ -67,10 +69,63 @@ def test_loading_a_state_replaces_the_weights_and_leaves_copies_alone(mode):
         assert torch.equal(twin(x), second(x)) and torch.equal(first(x), before) and not torch.equal(twin(x), before)
 
 
-def test_a_write_to_the_buffer_is_seen():
-    (first, _), (second, _), x = layer(0), layer(1), inputs(128)
-    first.int_n.copy_(second.int_n)
-    assert torch.equal(first(x), second(x))
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.data, lambda x: torch.from_numpy(x.numpy())])
+def test_every_write_to_the_buffer_is_seen(mode, view):
+    with mode():
+        (first, _), x = layer(0), inputs(128)
+        for other, _ in (layer(1), layer(2)):
+            view(first.int_n).copy_(other.int_n)
+            assert torch.equal(first(x), other(x))
+
+
+def test_using_a_layer_never_repacks_it(monkeypatch):
+    (module, _), x = layer(), inputs(2, 128).requires_grad_()
+    compiled = torch.compile(module, fullgraph=True)
+    compiled(x)
+    monkeypatch.setattr(operator, "repack", None)
+    for run in (module, compiled, module):
+        run(x).sum().backward()
+    assert torch.equal(compiled(x), module(x))
+
+
+@pytest.mark.parametrize(("stored", "own"), [(60, 50), (50, 60)])
+def test_a_state_of_other_rows_is_refused_and_changes_nothing(stored, own):
+    (module, _), x = layer(rows=own, bias=False), inputs(128)
+    before = module(x)
+    with pytest.raises(TmacError, match=f"of a {stored} x 128 layer, and this one is {own} x 128"):
+        module.load_state_dict(layer(1, rows=stored, bias=False)[0].state_dict())
+    assert torch.equal(module(x), before)
+
+
+def test_forward_mode_derivatives():
+    (module, weight), x, tangent = layer(rows=37, table_bits=16), inputs(128), inputs(2, 128)[1]
+    matrix = torch.from_numpy(weight.dequantize())
+    y, derivative = torch.func.jvp(module, (x,), (tangent,))
+    torch.testing.assert_close((y, derivative), (module(x), matrix @ tangent), atol=1e-3, rtol=0)
+    hessian = torch.func.hessian(lambda x: module(x).square().sum())(x)
+    torch.testing.assert_close(hessian, 2 * matrix.T @ matrix, atol=1e-3, rtol=0)
+
+
+def test_transformers_does_not_save_a_layer_that_was_placed_by_hand(tmp_path):
+    model = tiny_model(tmp_path / "checkpoint")
+    model.model.layers[0].self_attn.q_proj = layer(rows=128, bias=False)[0]
+    with pytest.raises(TmacError, match="loads with random weights"):
+        model.save_pretrained(tmp_path / "saved")
+    assert "model.layers.0.self_attn.q_proj.int_n" in model.state_dict() and not list(
+        tmp_path.glob("saved/*.safetensors")
+    )
+
+
+@pytest.mark.parametrize("twin", [lambda x: x, copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_no_copy_of_a_weight_can_be_written_to(twin):
+    weight = twin(original := layer()[1])
+    assert np.array_equal(weight.dequantize(), original.dequantize())
+    for array in (weight.codes, weight.scales, weight.zero_points):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 0
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            array.flags.writeable = True
 
 
 def test_a_stored_state_of_version_1_loads_and_a_later_one_is_refused():

@@ -145,7 +145,7 @@ def evaluate(
     original = _base_of(model, checkpoint, base)
     # The float model's tokenizer spares a GGUF the build of llama.cpp.
     reader = original if isinstance(checkpoint, Packed) and original is not None else checkpoint
-    tokens = text_windows(reader, Path(text).expanduser(), context)[:windows]
+    tokens = text_windows(reader, Path(text).expanduser(), context, windows)
     models: dict[str, Predict] = {}
     ran_on = "torch"
     if checkpoint:

@@ -1,16 +1,53 @@
 """A linear layer on the generated kernels."""
 
-from typing import Any
+import traceback
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from tmac_py.base.errors import InputError
+from tmac_py.intn.tensor import unpack_layout
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.repacked import forget
 from tmac_py.nn import operator
 from tmac_py.values.kernel import checked_table_bits
 from tmac_py.values.weights import QuantizedWeight
+
+
+def refuse_to_save(*arguments: object, **options: object) -> NoReturn:
+    raise InputError(
+        "transformers would save a folder that loads with random weights in place of tmac's layers",
+        "Keep the checkpoint that this model came from, or save its state_dict()",
+    )
+
+
+def _before_saving(*_: object) -> None:
+    """A layer that was placed by hand does not know its model, so it looks at who is asking."""
+    if any(frame.f_code.co_name == "save_pretrained" for frame, _ in traceback.walk_stack(None)):
+        refuse_to_save()
+
+
+def _rows_before_padding(int_n: Tensor, header: Tensor) -> int:
+    """The state does not record them, but padding has neither codes nor scales."""
+    codes, scales, _ = unpack_layout(operator.bytes_of(int_n), operator.layout_of(header))
+    return 1 + int(np.flatnonzero(codes.any(axis=1) | scales.any(axis=-1)).max(initial=-1))
+
+
+def _before_loading(layer: "Linear", state: dict[str, Any], prefix: str, *_: Any) -> None:
+    int_n, header = state.get(f"{prefix}int_n"), state.get(f"{prefix}layout")
+    if int_n is None or header is None:
+        return  # torch reports the missing key
+    rows, cols = _rows_before_padding(int_n, header), operator.layout_of(header).width
+    has_its_rows = rows == layer.out_features or rows == _rows_before_padding(layer.int_n, layer.layout)
+    if int_n.shape == layer.int_n.shape and not (has_its_rows and cols == layer.in_features):
+        raise InputError(
+            f"The state {prefix}int_n is of a {rows} x {cols} layer, and this one is {layer.out_features} x "
+            f"{layer.in_features}",
+            "Load it into a layer of its own shape",
+        )
 
 
 def _after_loading(layer: "Linear", _: Any) -> None:
@@ -38,14 +75,19 @@ class Linear(nn.Module):
             raise InputError("The bias does not fit the weight", f"Give a tensor of shape ({self.out_features},)")
         self.table_bits = None if table_bits is None else checked_table_bits(table_bits)
         layout, int_n = padded_int_n(weight)
-        self.register_buffer("int_n", torch.from_numpy(int_n))
+        self.register_buffer("int_n", torch.tensor(int_n))  # in memory of torch's own, where writes show
         self.register_buffer("layout", operator.header_of(layout))
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias.detach(), bias.requires_grad))
+        self.register_state_dict_pre_hook(_before_saving)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_before_loading)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_post_hook(_after_loading)  # type: ignore[no-untyped-call]
         operator.repacked(self.int_n, self.layout, self.table_bits)  # so that a fault shows now, not in a forward pass
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = torch.ops.tmac.linear.default(x, self.int_n, self.layout, self.out_features, self.table_bits)
+        arguments = x, self.int_n, self.layout, self.out_features, self.table_bits
+        if forward_ad._current_level >= 0:
+            return operator.differentiable(*arguments, False) + (0 if self.bias is None else self.bias.to(x.dtype))
+        y: Tensor = torch.ops.tmac.linear.default(*arguments)
         return y if self.bias is None else y.add_(self.bias)
 
     def extra_repr(self) -> str:

@@ -2,10 +2,13 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tmac_py.base.errors import InputError
@@ -43,16 +46,34 @@ def _torch_openmp() -> object:
     return (ctypes.c_void_p * len(_OPENMP))(*(ctypes.cast(getattr(library, x), ctypes.c_void_p) for x in _OPENMP))
 
 
+def _watch(int_n: Tensor) -> bool:
+    """Marks its memory copy-on-write. torch clears the mark at any write, even one that no version counter sees, as
+    through `.data`. Memory that torch did not allocate cannot be marked."""
+    with suppress(RuntimeError):
+        torch._lazy_clone(int_n)
+    return _is_unwritten(int_n)
+
+
+def _is_unwritten(int_n: Tensor) -> bool:
+    return bool(torch._C._is_cow_tensor(int_n))  # type: ignore[attr-defined]
+
+
 def repacked(int_n: Tensor, header: Tensor, table_bits: int | None) -> Matrix:
     """Repacks on first use, and again after a write to the tensor."""
     owner = int_n.untyped_storage()  # all that a compiled graph is sure to keep of a buffer
-    stamp = (int_n.storage_offset(), None if int_n.is_inference() else int_n._version, table_bits)
-    if matrix := known_matrix(owner, stamp):
+    stamp = (int_n.storage_offset(), None if int_n.is_inference() else int_n._version, header.tolist(), table_bits)
+    if matrix := known_matrix(owner, (stamp, _is_unwritten(int_n))):
         return matrix
     layout = layout_of(header)
     if int_n.dtype != torch.uint8 or int_n.shape != (layout.nbytes,):
         raise InputError(f"A layer's bytes do not fit its layout ({layout.spec})", "Load the model again")
-    return repack(owner, stamp, layout, int_n.contiguous().numpy(), tuning_of(Kcfg.chosen(None), table_bits))
+    tuning = tuning_of(Kcfg.chosen(None), table_bits)
+    return repack(owner, (stamp, _watch(int_n)), layout, bytes_of(int_n), tuning)
+
+
+def bytes_of(int_n: Tensor) -> NDArray[np.uint8]:
+    """A copy, because torch counts handing its own memory to NumPy as a write."""
+    return int_n.clone(memory_format=torch.contiguous_format).numpy()
 
 
 def _multiply(x: Tensor, int_n: Tensor, header: Tensor, rows: int, table_bits: int | None) -> Tensor:
@@ -75,7 +96,7 @@ def _shape_of_product(x: Tensor, int_n: Tensor, header: Tensor, rows: int, table
 
 
 def _multiply_transposed(y: Tensor, int_n: Tensor, header: Tensor, cols: int) -> Tensor:
-    weight = torch.from_numpy(dequantize(int_n.numpy(), layout_of(header)))
+    weight = torch.from_numpy(dequantize(bytes_of(int_n), layout_of(header)))
     return (y.float() @ weight[: y.shape[-1]]).to(y.dtype)
 
 
@@ -86,6 +107,34 @@ def _keep_for_backward(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return torch.ops.tmac.linear_transposed(gradient, *ctx.saved_tensors, ctx.cols), None, None, None, None
+
+
+class _Differentiable(torch.autograd.Function):
+    """The product or its transpose, for forward-mode derivatives, which torch takes for zero in an operator."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, int_n: Tensor, header: Tensor, width: int, table_bits: int | None, transposed: bool) -> Any:
+        if transposed:
+            return torch.ops.tmac.linear_transposed(x, int_n, header, width)
+        return torch.ops.tmac.linear(x, int_n, header, width, table_bits)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        x, *ctx.weight, ctx.width, ctx.table_bits, ctx.transposed = inputs
+        ctx.input_width = x.shape[-1]
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
+        return differentiable(tangent, *ctx.weight, ctx.width, ctx.table_bits, ctx.transposed)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return differentiable(gradient, *ctx.weight, ctx.input_width, ctx.table_bits, not ctx.transposed), *[None] * 5
+
+
+differentiable: Callable[..., Tensor] = _Differentiable.apply
 
 
 def _refuse_device(*arguments: object) -> Tensor:

@@ -9,12 +9,12 @@ import torch
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.checkpoints.modelling import model_of_config
 from tmac_py.checkpoints.store import Stored, TensorStore
 from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_model
 from tmac_py.intn.tensor import unpack_weight
-from tmac_py.nn.skeleton import model_of_config
 from tmac_py.values.weights import Array, QuantizedWeight, rows_of
 
 _CLASSES = {"llama": "Llama", "qwen2": "Qwen2", "qwen3": "Qwen3", "phi3": "Phi3"}

@@ -2,24 +2,16 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import transformers
 
 from tmac_py.base.errors import InputError
-from tmac_py.base.files import read_json
-from tmac_py.nn.linear import Linear
+from tmac_py.nn.linear import Linear, refuse_to_save
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.skeleton import filled_model
 from tmac_py.nn.source import open_checkpoint
-
-
-def _refuse_to_save(*arguments: object, **options: object) -> NoReturn:
-    raise InputError(
-        "transformers would save a folder that loads with random weights in place of tmac's layers",
-        "Keep the checkpoint that this model came from, or save its state_dict()",
-    )
 
 
 def from_pretrained(
@@ -43,7 +35,7 @@ def from_pretrained(
     # Evaluation harnesses find the tokenizer by this name.
     is_packed, is_file = isinstance(checkpoint, Packed), Path(model).expanduser().is_file()
     loaded.name_or_path = loaded.config.name_or_path = str(checkpoint.folder if is_file and not is_packed else model)
-    if not is_packed and (generation := checkpoint.folder / "generation_config.json").is_file():
-        loaded.generation_config = transformers.GenerationConfig.from_dict(read_json(generation))
-    loaded.save_pretrained = _refuse_to_save
+    if not is_packed and checkpoint.generation_config:
+        loaded.generation_config = transformers.GenerationConfig.from_dict(checkpoint.generation_config)
+    loaded.save_pretrained = refuse_to_save
     return loaded

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.checkpoints.modelling import model_without_weights
 from tmac_py.packing.architectures import OUTPUT, has_own_output, vocabulary_size
 from tmac_py.packing.layers import float_tensors
 from tmac_py.values.weights import Array, QuantizedWeight
@@ -49,29 +49,14 @@ def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
             "transformers has no class for 1bitLLM's BitNet, and tmac never runs a checkpoint's own code",
             "Use `tmac run`, or Microsoft's BitNet",
         )
-    return settings | {"vocab_size": vocabulary_size(checkpoint), "tie_word_embeddings": not has_own_output(checkpoint)}
-
-
-def model_of_config(settings: dict[str, Any]) -> Any:
-    models: Any = transformers.AutoModelForCausalLM
-    try:
-        config = transformers.AutoConfig.for_model(**settings)
-        return models.from_config(config, dtype=torch.float32, attn_implementation="sdpa", trust_remote_code=False)
-    except Exception as error:  # each kind of model has its own checks
-        reason = " ".join(str(error).split())[:200]
-        raise InputError(f"transformers rejects the model's config ({reason})", "Correct config.json") from None
+    rows = vocabulary_size(checkpoint)
+    return settings | {"vocab_size": rows, "tie_word_embeddings": not has_own_output(checkpoint)}
 
 
 def empty_model(checkpoint: Checkpoint) -> Any:
-    """Parameters are on the meta device. Buffers, which checkpoints leave out, are real."""
     settings = _settings(checkpoint)
     float_tensors(checkpoint)
-
-    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
-        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
-
-    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
-        return model_of_config(settings).eval()
+    return model_without_weights(settings)
 
 
 def _check_shape(name: str, found: tuple[int, ...], expected: tuple[int, ...]) -> None:

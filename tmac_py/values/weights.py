@@ -53,9 +53,7 @@ def _checked_g_idx(g_idx: Array, cols: int, groups: int) -> Array:
 
 def _frozen(array: Array) -> Array:
     # `matmul` keeps a repacked copy, which a later write would silently leave behind.
-    copy = np.array(array, order="C")
-    copy.flags.writeable = False
-    return copy
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -92,6 +90,10 @@ class QuantizedWeight:
         if g_idx is not None:
             arrays["g_idx"] = _checked_g_idx(np.asarray(g_idx), codes.shape[1], scales.shape[1])
         vars(self).update({"bits": int(bits), "g_idx": None} | {name: _frozen(x) for name, x in arrays.items()})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """pickle and deepcopy make writable arrays."""
+        vars(self).update({name: _frozen(x) if isinstance(x, np.ndarray) else x for name, x in state.items()})
 
     @property
     def shape(self) -> tuple[int, int]:
