@@ -100,6 +100,7 @@ def each_line(form):
 DRESSES = {
     "plain": str.encode,
     "crlf": lambda text: text.replace("\n", "\r\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
     "colour": each_line("\x1b[0;31m{}\x1b[0m"),
     "logcat": each_line("12-25 10:00:00.123  4321  4321 E llama   : {}"),
     "brief logcat": each_line("I/llama( 4321): {}"),

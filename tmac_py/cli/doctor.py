@@ -57,6 +57,9 @@ def doctor(
     if as_json:
         options.print_json({"version": 1, **asdict(diagnosis)})
     else:
-        lines = [line for found in diagnosis.findings for line in _lines(found)] or ["No fault found."]
+        nothing = (
+            "No fault found." if diagnosis.is_conclusive else "No cause found, and no sign that the run ended well."
+        )
+        lines = [line for found in diagnosis.findings for line in _lines(found)] or [nothing]
         click.echo(printable("\n".join([*lines, *(f"note: {note}." for note in diagnosis.notes)])))
     return int(bool(diagnosis.findings))

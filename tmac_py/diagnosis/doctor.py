@@ -33,6 +33,8 @@ class Diagnosis:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was read, and what could not be checked."""
+    is_conclusive: bool = True
+    """Not if a log stops before its run does."""
 
 
 def _kind(path: Path) -> str:
@@ -68,9 +70,12 @@ class _Examination:
                 log = read_log(stream, str(path))
         found = log.findings()
         if not any(x.is_fatal for x in found):
-            found += check_backend(log, expected_backend)
+            found += check_backend(log, expected_backend, self.command)
         if not found and not log.marked("finished"):
             self.notes.append(f"{log.source} shows no error, and no finished run either; a crash can leave no line")
+            self.result.is_conclusive = False
+        elif not found and (hit := log.survived()):
+            self.notes.append(f"The run finished in spite of {log.source}:{hit.line}: {hit.text[:200].rstrip('.')}")
         self.found += found
         self._take_command(log)
 

@@ -1,5 +1,6 @@
 """How an INT_N file and its kcfg disagree, with each other and with what T-MAC's runtime takes on trust."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -7,10 +8,11 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from gguf import GGMLQuantizationType
 
 from tmac_py.base.errors import InputError
 from tmac_py.diagnosis.findings import Finding, finding
-from tmac_py.formats.container import Container, TensorInfo, read_container
+from tmac_py.formats.container import REPACK, Container, TensorInfo, read_container
 from tmac_py.formats.kcfg import THREAD_TAGS, Kcfg
 from tmac_py.formats.model_file import ModelFile, describes_itself, open_gguf
 from tmac_py.intn.tensor import read_map, unpack_layout
@@ -18,11 +20,16 @@ from tmac_py.values.layout import PREFERRED_BM, Layout
 from tmac_py.values.weights import Array
 
 _OWN_KCFG = "Use the kcfg that the model was packed with"
+_SWAP_VERSION = (
+    "Pack the checkpoint with `tmac pack`. If tmac packed this, first swap checkpoint_format between gptq and gptq_v2"
+)
 _DIALECTS: dict[str, Callable[[set[int], object], object]] = {
     "T-MAC before September 2024": lambda types, file_type: file_type == 32 and types & {31, 32, 33},
     "nctu6's merge of T-MAC": lambda types, _: types & {130, 131, 132, 133},
     "BitNet's fork": lambda types, file_type: file_type in (39, 40) and types & {36, 37, 38, 39},
 }
+_FLOAT_TYPES: dict[int, str] = {GGMLQuantizationType.F32: "<f4", GGMLQuantizationType.F16: "<f2"}
+_VALUES_AT_ONCE = 1 << 24
 _CLEARLY_BETTER = 0.15  # in correlation
 
 
@@ -83,10 +90,10 @@ def _check_weights(model: ModelFile, info: TensorInfo) -> Iterator[Finding]:
     means, points = _levels(packed, layout)
     if len(means) >= 256 and abs(abs(float((means - points).mean())) - 1) < 0.25:
         summary = f"The weights of {info.name} lie a whole step off centre, as if read by the wrong GPTQ version"
-        yield finding("zero-points", model.path, summary, "Pack the checkpoint again with `tmac pack`", "inferred")
+        yield finding("zero-points", model.path, summary, _SWAP_VERSION, "inferred")
 
 
-def _check_floats(model: ModelFile, info: TensorInfo) -> None:
+def _check_scales(model: ModelFile, info: TensorInfo) -> None:
     layout = model.layouts[info.name]
     tail = np.fromfile(
         model.path, np.uint8, layout.nbytes - layout.spec.code_bytes, offset=info.offset + layout.spec.code_bytes
@@ -95,6 +102,17 @@ def _check_floats(model: ModelFile, info: TensorInfo) -> None:
         raise InputError(f"Some scales of {info.name} are infinite or NaN", "Copy the file again, or pack it again")
     if layout.inputs:
         read_map(tail, layout)
+
+
+def check_floats(model: ModelFile) -> None:
+    """Of INT_N and float tensors."""
+    for info in model.container.tensors:
+        if info.name in model.layouts:
+            _check_scales(model, info)
+        elif kind := _FLOAT_TYPES.get(info.type_id):
+            values = np.memmap(model.path, kind, "r", info.offset, (math.prod(info.shape),))
+            if not all(np.isfinite(x).all() for x in np.array_split(values, 1 + values.size // _VALUES_AT_ONCE)):
+                raise InputError(f"Some values of {info.name} are infinite or NaN", REPACK)
 
 
 def _dialect(container: Container) -> str | None:
@@ -111,8 +129,7 @@ def check_gguf(path: Path, kcfg: Kcfg | None) -> tuple[list[Finding], ModelFile 
             return [finding("foreign-model", path, summary, "Use that runtime, or `tmac pack` its checkpoint")], None
         model = open_gguf(path, kcfg)
         tensors = [info for info in container.tensors if info.name in model.layouts]
-        for info in tensors:
-            _check_floats(model, info)
+        check_floats(model)
         if kcfg and not any(layout.inputs for layout in model.layouts.values()):
             kcfg.check_tiling(x for x in model.layouts.values() if x.spec in [y.spec for y in kcfg.layouts()])
     except InputError as error:

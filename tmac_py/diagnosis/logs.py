@@ -15,19 +15,23 @@ from tmac_py.diagnosis.findings import Cause, Finding
 from tmac_py.diagnosis.scan import REPEATS, Hit, Scanner
 
 _RULES, _QNN = (read_toml(Path(__file__).with_name(f"{name}.toml")) for name in ("rules", "qnn"))
-_STAGES = ("error", "death", "symptom", "unknown")
+_STAGES = ("error", "death", "message", "symptom", "unknown")
 _BUFFERS = r"(\S+) +(?:(model|KV|compute|output|RS) )?buffer size *= *([\d.]+)"
 _SIGNALS = {
     "SIGILL": (4, "[Ii]llegal (?:hardware )?instruction|ILL_ILLOPC"),
-    "SIGABRT": (6, r"\bAborted\b"),
+    "SIGTRAP": (5, "Trace/breakpoint trap|[Tt]race trap"),
+    "SIGABRT": (6, r"\bAborted\b|Abort trap|zsh: abort"),
     "SIGBUS": (7, "[Bb]us error"),
     "SIGFPE": (8, "Floating point exception"),
-    "SIGKILL": (9, r"(?:^|\.|\d +)Killed(?: ?$|  |: 9)"),
+    "SIGKILL": (9, r"Killed(?: ?$|  |: 9)|zsh: killed"),
     "SIGSEGV": (11, "[Ss]egmentation fault"),
+    "SIGTERM": (15, r"Terminated(?: ?$|  |: 15)|zsh: terminated"),
+    "SIGSYS": (31, "[Bb]ad system call"),
 }
 _STATUS = r"(?i:status|exit(?:ed)?(?: with)?(?: code)?|return code)[ :=]+"
 _MACROS = _RULES["marks"] | {
-    name: rf"(?:\b{name}\b|{words}|{_STATUS}{128 + number}\b)" for name, (number, words) in _SIGNALS.items()
+    name: rf"(?:\b{name}\b|{words}|{_STATUS}{128 + number}\b|\bsignal {number}\b)"
+    for name, (number, words) in _SIGNALS.items()
 }
 
 
@@ -39,7 +43,8 @@ def _expanded(rule: dict[str, Any]) -> str:
 @functools.cache
 def _scanner() -> Scanner:
     wanted = dict.fromkeys([*_RULES["marks"].values(), *map(_expanded, _RULES["rule"])], 1)
-    return Scanner(wanted | {_BUFFERS: 64, _RULES["marks"]["command"]: 16}, _RULES["harmless"])
+    repeated = [_BUFFERS, *(_RULES["marks"][name] for name in ("command", "started", "finished"))]
+    return Scanner(wanted | dict.fromkeys(repeated, 64), _RULES["harmless"])
 
 
 def _qnn_error(part: str, number: str) -> tuple[str, str, list[list[str]]]:
@@ -88,19 +93,48 @@ class Log:
         """llama.cpp's: the groups are the device, perhaps the purpose, and the MiB."""
         return self.hits[_BUFFERS]
 
-    def findings(self, program: str = "The program") -> list[Finding]:
-        """The first real error, if any, and then the separate problems."""
-        matched = [
+    def _matches(self) -> list[tuple[dict[str, Any], Hit]]:
+        return [
             (rule, self.hits[_expanded(rule)][0])
             for rule in _RULES["rule"]
             if self.hits[_expanded(rule)]
             and all(map(self.marked, rule.get("needs", ())))
             and not any(map(self.marked, rule.get("unless", ())))
         ]
-        faults = [(rule, hit) for rule, hit in matched if rule["stage"] != "aside"]
-        first = sorted(faults, key=lambda pair: (_STAGES.index(pair[0]["stage"]), pair[1].line))[:1]
-        asides = [(rule, hit) for rule, hit in matched if rule["stage"] == "aside"]
-        return [_finding(rule, hit, self.source, program) for rule, hit in first + asides]
+
+    def _has_finished_after(self, hit: Hit) -> bool:
+        """Whether the same run went on to its end."""
+        starts = [x.line for x in self.marked("command") + self.marked("started") if x.line > hit.line]
+        ends = [x.line for x in self.marked("finished") if x.line >= hit.line]
+        has_begun = any(x.line <= hit.line for x in self.marked("started"))
+        if not has_begun and not any(x.line > hit.line for x in self.marked("command")):
+            starts = starts[1:]  # back ends start before the model loads
+        return bool(ends) and all(start > ends[0] for start in starts)
+
+    def _faults(self, has_ended_well: bool) -> tuple[list[tuple[dict[str, Any], Hit]], bool]:
+        """The likeliest first, and whether the run survived them all."""
+        faults = [(rule, hit) for rule, hit in self._matches() if rule["stage"] != "aside"]
+        faults.sort(key=lambda pair: (_STAGES.index(pair[0]["stage"]), pair[1].line))
+        failing = [
+            (rule, hit)
+            for rule, hit in faults
+            if rule.get("lasts") or rule["stage"] == "symptom" or not (has_ended_well or self._has_finished_after(hit))
+        ]
+        # An unexplained end may well be due to an error that the run seemed to survive.
+        is_explained = any(rule["stage"] != "unknown" for rule, _ in failing)
+        return (failing if is_explained else faults), not failing
+
+    def survived(self) -> Hit | None:
+        """A line that would explain a failure, in a run that did not fail."""
+        faults, is_survived = self._faults(False)
+        return next((hit for rule, hit in faults if is_survived and rule["stage"] == "error"), None)
+
+    def findings(self, program: str = "The program", has_ended_well: bool = False) -> list[Finding]:
+        """The first real error, if any, and then the separate problems. The caller may know how the run ended."""
+        faults, is_survived = self._faults(has_ended_well)
+        asides = [(rule, hit) for rule, hit in self._matches() if rule["stage"] == "aside"]
+        chosen = [*([] if is_survived else faults[:1]), *asides]
+        return [_finding(rule, hit, self.source, program) for rule, hit in chosen]
 
 
 def read_log(stream: IO[bytes], source: str) -> Log:

@@ -17,6 +17,7 @@ REPEATS = "{REPEATS}"
 _PIECE_BYTES = 4 << 20
 _EVIDENCE_BYTES = 4096
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_LINE_END = re.compile(rb"\r{1,3}\n|\r")  # adb doubles the CR
 _LOGCAT = r"(?:(?:\d+-)?\d\d-\d\d \d\d:\d\d:\d\d\.\d+ +(?:\d+ +)*)?[VDIWEF][ /][^:\n]*: "
 
 
@@ -29,13 +30,15 @@ class Hit:
 
 
 def _pieces(log: IO[bytes]) -> Iterator[bytes]:
-    """Whole lines of UTF-8, without colour codes or carriage returns."""
+    """Whole lines of UTF-8, without colour codes, and ended by line feeds however they were saved."""
     data, rest = log.read(_PIECE_BYTES).lstrip(b"\0"), b""  # a serial console, or a log cut in place, starts with zeros
     decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(errors="replace")
     while data or rest:
-        text = rest + decoder.decode(data).encode().replace(b"\r", b"")
-        end = (text.rfind(b"\n") + 1 if data else 0) or len(text)
+        text = rest + decoder.decode(data).encode()
+        last_end = max(text.rfind(b"\n"), text.rstrip(b"\r").rfind(b"\r"))  # a closing CR may be half of a CRLF
+        end = (last_end + 1 if data else 0) or len(text)
         text, rest, data = text[:end], text[end:], log.read(_PIECE_BYTES)
+        text = _LINE_END.sub(b"\n", text) if b"\r" in text else text
         yield _COLOUR.sub(b"", text) if b"\x1b" in text else text
 
 
