@@ -1,6 +1,7 @@
 """The `tmac_device` fixture, which `pytest --tmac-device DEVICE` points at a device."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,8 @@ class TmacDevice:
         except TmacError as error:
             failure = str(error)
         else:
+            for warning in report.warnings:
+                warnings.warn(warning, stacklevel=2)
             if report.passed:
                 return report
             failure = str(report)

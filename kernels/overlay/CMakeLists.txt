@@ -22,7 +22,7 @@ target_compile_options(ggml-cpu PRIVATE -mcpu=${TMAC_CPU})
 
 include(build_time.cmake)
 
-foreach(program generate score tokenize)
+foreach(program generate score tokenize witness)
     add_executable(tmac-${program} ${ROOT}/programs/${program}.cpp)
     target_link_libraries(tmac-${program} PRIVATE llama)
 endforeach()

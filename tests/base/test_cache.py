@@ -69,8 +69,11 @@ def test_the_packed_models_key_covers_every_module_that_packing_runs(tiny_checkp
     script = """
 import sys
 from pathlib import Path
-from tmac_py.packing.pack import Checkpoint, PackOptions, pack_checkpoint
-pack_checkpoint(Checkpoint(Path(sys.argv[1])), Path(sys.argv[2]), "name", PackOptions(), None, None)
+from tmac_py.packing.pack import Checkpoint, PackOptions, converted, write_int_n
+from tmac_py.witness.making import Intended, make_witness
+make_witness(checkpoint := Checkpoint(Path(sys.argv[1])), Intended(context=8))
+with converted(checkpoint, "name", PackOptions(), None, None) as parts:
+    write_int_n(Path(sys.argv[2]), parts.metadata, parts.tensors, parts.layouts)
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("tmac_py.")), sep="\\n")
 """
     command = [sys.executable, "-c", script, tiny_checkpoint, tmp_path / "out.gguf"]

@@ -1,11 +1,14 @@
 import json
 import platform
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from tests.support import compile_c, tmac
+from tests.support.packing import changed, pack
 from tests.support.programs import llama_programs
 from tmac_py.base.errors import Fault
 from tmac_py.validation.compare import Step, judge
@@ -13,12 +16,18 @@ from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate
 
 PROMPT = 'it\'s "so"  $(reboot) `id` <|im_start|>\\n\n日本語 -p {{ x }} /exit\n'
+PROMPTS = [
+    f"{task} {topic}"
+    for task in ("Explain", "Write a poem about", "List 3 facts on", "Translate into French:")
+    for topic in ("the sea.", "2 + 2 = 4", "def f(x): return x", "東京の天気", "Größe und Gewicht")
+]
 
 
 def test_passes_20_times_of_20_and_pushes_the_large_files_once(phone, tiny, tmp_path):
-    reports = [validate(Settings(model=str(tiny), device="android", tokens=8, output=tmp_path)) for _ in range(20)]
+    settings = Settings(model=str(tiny), device="android", tokens=8, output=tmp_path)
+    reports = [validate(replace(settings, prompt=prompt)) for prompt in PROMPTS]
     assert [str(report) for report in reports if not report.passed] == []
-    assert len({report.text for report in reports}) == 1 and reports[0].emulated and reports[0].tokens_per_second
+    assert len(reports) == 20 and reports[0].emulated and reports[0].tokens_per_second
     assert phone.received.count(tiny.stat().st_size) == 1 and not phone.machine.processes()
 
 
@@ -41,7 +50,18 @@ def test_real_models_pass_on_the_host(request, hub_model, tmp_path, bits):
     model = [hub_model, "--bits", 4] if bits == 4 else [request.getfixturevalue("real_2_bit")]
     text = tmac("validate", *model, "-o", tmp_path, "--junit", tmp_path / "mine.xml").stdout
     assert "210 of 210 tensors" in text and "tokens/s (measured)" in text and "PASSED on host" in text
+    assert "agree with transformers, on host" in text
     assert ElementTree.parse(tmp_path / "mine.xml").getroot().get("failures") == "0"
+
+
+def test_degenerate_text_is_a_loud_warning_even_if_the_reference_agrees(tiny_checkpoint, tmp_path):
+    output = np.zeros((400, 128), "f2")
+    output[300], output[301] = 1, -1
+    embedding = np.ones((400, 128), "f2") * 100
+    tensors = {"lm_head.weight": output, "model.embed_tokens.weight": embedding}
+    model, _ = pack(changed(tiny_checkpoint, tmp_path / "stuck", tensors=tensors))
+    text = tmac("validate", model.path, "-n", 64, "-o", tmp_path).stdout
+    assert "WARNING: The text is degenerate" in text and "PASSED on host, WITH 2 WARNINGS" in text
 
 
 def test_a_users_older_build_with_a_library_of_its_own(sshd, tiny, tmp_path):

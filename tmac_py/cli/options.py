@@ -45,6 +45,7 @@ _PACKING = (
     ),
     click.option("--output-type", type=_STORAGE, help="Store the output layer like this. The default is f16."),
     click.option("--embedding-type", type=_STORAGE, help="Store the embedding like this. The default is f16."),
+    click.option("--no-check", is_flag=True, help="Do not hold the packed model against its checkpoint."),
 )
 kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")
 table_bits = click.option(

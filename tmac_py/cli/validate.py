@@ -11,6 +11,7 @@ from tmac_py.validation.settings import Settings
 @click.argument("model")
 @options.device
 @options.kcfg
+@click.option("--source", metavar="CHECKPOINT", help="Hold the model against this; for a file that has no witness.")
 @click.option(
     "--runner",
     type=click.Choice(["llama", "genie", "executorch"], case_sensitive=False),
@@ -61,13 +62,16 @@ from tmac_py.validation.settings import Settings
 @click.option("--junit", type=options.FILE, metavar="FILE", help="Also write the JUnit report here.")
 @options.as_json
 def validate(as_json: bool, junit: Path | None, **settings: Any) -> int:
-    """Run a model on a device, and compare its text with the reference."""
+    """Run a model on a device, and hold it against the reference and against its checkpoint."""
     from tmac_py.base import files
+    from tmac_py.validation.validate import inputs_of
     from tmac_py.validation.validate import validate as run_checks
 
+    chosen = Settings(**settings)
     if junit:
         files.check_writable(junit)
-    report = run_checks(Settings(**settings))
+        files.check_apart([junit], inputs_of(chosen))
+    report = run_checks(chosen)
     if junit:
         files.write_text(junit, report.as_junit())
     if as_json:

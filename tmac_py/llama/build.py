@@ -19,7 +19,7 @@ from tmac_py.native.host import host_isa
 
 PROGRAMS = (
     *("llama-cli", "llama-bench", "llama-perplexity", "llama-server", "llama-completion"),
-    *("tmac-generate", "tmac-score", "tmac-tokenize"),
+    *("tmac-generate", "tmac-score", "tmac-tokenize", "tmac-witness"),
 )
 GGML_OPTIONS = dict.fromkeys(
     ["BUILD_SHARED_LIBS", "GGML_CCACHE", "GGML_OPENMP", "GGML_NATIVE"]

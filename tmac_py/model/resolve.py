@@ -15,12 +15,13 @@ from tmac_py.model.argument import CheckpointFiles, GgufFile, Preset, identify
 from tmac_py.model.presets import preset_specs
 from tmac_py.packing.layers import int_n_layers
 from tmac_py.packing.options import PackOptions
-from tmac_py.packing.pack import add_metadata, pack_checkpoint, tiled
+from tmac_py.packing.pack import add_metadata, tiled
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
+from tmac_py.witness.packing import pack_checkpoint
 
-_PACKING_CODE = ("tmac_py.packing.pack", "tmac_py.packing.converter_process")
+_PACKING_CODE = ("tmac_py.packing.pack", "tmac_py.packing.converter_process", "tmac_py.witness.making")
 _PACKING_LIBRARIES = ("gguf", "numba", "numpy", "sentencepiece", "tokenizers", "transformers")
 
 
@@ -57,10 +58,7 @@ def pack_model(model: str, output: Path, kcfg: Kcfg | None, options: PackOptions
     if isinstance(found := identify(model), GgufFile):
         add_metadata(_checked(open_model(found.path, kcfg), options), output)
         return
-    checkpoint = Checkpoint(found.path)
-    if output.resolve() in {file.resolve() for file in checkpoint.weight_files}:
-        raise InputError(f"{output} is a file of the checkpoint", "Choose another name for the output")
-    pack_checkpoint(checkpoint, output, found.name, options, kcfg, checkout)
+    pack_checkpoint(Checkpoint(found.path), output, found.name, options, kcfg, checkout)
 
 
 def _packed_into_cache(found: CheckpointFiles, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None) -> Path:

@@ -1,10 +1,12 @@
 """What the checks of every runner share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from tmac_py.base.errors import Fault
 from tmac_py.devices.process import Outcome
 from tmac_py.devices.select import open_device
+from tmac_py.diagnosis.findings import Finding
 from tmac_py.formats.model_file import RUNTIME_BYTES
 from tmac_py.validation.report import Report
 from tmac_py.validation.settings import Settings
@@ -18,6 +20,13 @@ class Checks(ABC):
 
     def keep(self, command: str, outcome: Outcome) -> None:
         self.report.log += f"$ {command}\n--- stderr\n{outcome.log}\n--- stdout\n{outcome.text}\n{outcome.ending}\n"
+
+    def judge(self, findings: Iterable[Finding]) -> None:
+        """Of the doctor's."""
+        for found in findings:
+            if found.is_fatal or found.kind == "prompt-template":
+                raise found.as_fault()
+            self.report.warnings.append(str(found.as_fault()))
 
     def device(self) -> str:
         self.target = open_device(self.settings.device)

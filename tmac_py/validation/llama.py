@@ -4,14 +4,18 @@ import posixpath
 from dataclasses import replace
 
 from tmac_py.base.errors import Fault, KcfgError
+from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.devices.local import Host
 from tmac_py.diagnosis.backend import check_backend
 from tmac_py.diagnosis.elf import libraries_of
+from tmac_py.diagnosis.int_n import check_gguf, check_kcfg
 from tmac_py.diagnosis.logs import diagnose, log_of
+from tmac_py.diagnosis.repeats import find_repeat
 from tmac_py.diagnosis.target import Target
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.formats.model_file import ModelFile, open_gguf, why_t_mac_would_misread
+from tmac_py.formats.model_file import ModelFile, describes_itself, open_gguf, why_t_mac_would_misread
 from tmac_py.llama.build import build_program
 from tmac_py.llama.evidence import confirm_kernels, is_own_build
 from tmac_py.llama.llama_cli import LlamaCli, run_cli
@@ -23,9 +27,16 @@ from tmac_py.model.resolve import runnable_model
 from tmac_py.packing.options import PackOptions
 from tmac_py.validation.checks import Checks
 from tmac_py.validation.compare import compare
+from tmac_py.validation.report import NOT_CHECKED
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
+from tmac_py.witness.hearing import hear
+from tmac_py.witness.packing import witness_for
+from tmac_py.witness.record import Witness
+from tmac_py.witness.verdict import judge
+
+_OF_THE_PROMPT = ("gibberish", "hang")  # a verbose log repeats the prompt and the text, which `output` judges
 
 
 class Llama(Checks):
@@ -62,10 +73,12 @@ class Llama(Checks):
         if not self.is_own and (reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts)):
             cause = f"Missing kernel: only tmac's own build runs {packed.path}, because {reason}"
             raise Fault("missing-kernel", cause, "Leave out --llama-cli")
+        self.judge(check_gguf(packed.path, None if describes_itself(packed.container) else kcfg)[0])
         if kcfg and not kcfg.has_tilings:
             kcfg = None
         if not self.is_own and kcfg:
             kcfg.check_tiling(packed.layouts.values())
+            self.judge(check_kcfg(kcfg))
         needs_kcfg = bool(packed.layouts) and not self.is_own
         self.request = Request(
             model=packed,
@@ -110,6 +123,11 @@ class Llama(Checks):
         self.generation = result = run_cli(self.target, cli, self.model_path, self.request)
         self.keep(result.command, result.outcome)
         self.report.text = result.checked_text("llama-cli")
+        self.judge(
+            x
+            for x in log_of(result.outcome, with_stdout=False).findings("llama-cli", has_ended_well=True)
+            if x.kind not in _OF_THE_PROMPT
+        )
         self.report.tokens_per_second, self.report.prompt_tokens_per_second = result.generation_rate, result.prompt_rate
         placement = self.request.placement
         return "exit status 0" + (
@@ -125,11 +143,26 @@ class Llama(Checks):
         return confirm_kernels(self.generation.outcome.log, self.request.model).words
 
     def output(self) -> str:
-        request = self.request
-        return compare(
-            request.model,
-            request.prompt,
-            self.generation.checked_text("llama-cli"),
-            request.tokens,
-            self.settings.llama_src,
+        request, text = self.request, self.generation.checked_text("llama-cli")
+        if find_repeat(text.encode(), set()) is not None:
+            self.report.warnings.append(
+                f"The text is degenerate: {text[:60]!r}. A small model at 2 bits can loop like this. In any other it "
+                "means wrong weights, even if the reference, which reads the same file, agrees"
+            )
+        return compare(request.model, request.prompt, text, request.tokens, self.settings.llama_src)
+
+    def source(self) -> str:
+        model, stated = self.request.model, self.settings.source
+        witness = (
+            witness_for(model, Checkpoint(identify(stated).path)) if stated else Witness.stored_in(model.container)
         )
+        if witness is None:
+            advice = "; pass --source CHECKPOINT" if model.layouts else ""
+            return f"{NOT_CHECKED}: the file has no witness, so a fault of its conversion would pass{advice}"
+        # For the user's own program only the file is in question, and this spares a build for the device.
+        device = Host() if self.settings.program else self.target
+        answers = hear(device, model, witness, self.settings.llama_src)
+        self.report.log += f"$ {answers.run.command}\n{answers.run.outcome.log}\n{answers.run.outcome.ending}\n"
+        verdict = judge(model, witness, answers)
+        self.report.warnings += verdict.warnings
+        return f"{verdict.words}, on {device.name}"

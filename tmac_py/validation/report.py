@@ -10,7 +10,9 @@ from tmac_py.base.files import write_text
 from tmac_py.base.text import printable
 
 VERSION = 1
-CHECKS = ("device", "model", "program", "memory", "push", "run", "kernels", "output")
+NOT_CHECKED = "NOT CHECKED"
+CHECKS = ("device", "model", "program", "memory", "push", "run", "kernels", "output", "source")
+REPORT_FILES = ("run.log", "report.txt", "report.json", "junit.xml")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +24,10 @@ class Check:
     """Of the fault; None if the check passed."""
     cause: str | None = None
     fix: str | None = None
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.detail.startswith(NOT_CHECKED)
 
 
 @dataclass(kw_only=True)
@@ -47,8 +53,11 @@ class Report:
         return len(self.checks) == len(CHECKS) and self.fault is None
 
     def __str__(self) -> str:
-        lines = [f"{'FAIL' if x.kind else 'ok':5} {x.name:8} {x.kind or x.detail}" for x in self.checks]
-        lines += [f"warning: {warning}" for warning in self.warnings]
+        lines = [
+            f"{'FAIL' if x.kind else '-' if x.is_skipped else 'ok':5} {x.name:8} {x.kind or x.detail}"
+            for x in self.checks
+        ]
+        lines += [f"WARNING: {warning}" for warning in self.warnings]
         if self.text is not None:
             lines.append(f"text: {self.text[:400]!r}")
         if self.tokens_per_second is not None:
@@ -57,9 +66,9 @@ class Report:
             lines.append(f"speed: {prompt}generation {self.tokens_per_second} tokens/s ({how})")
         if self.fault:
             lines += [f"cause: {self.fault.cause}.", f"fix: {self.fault.fix}."]
-        lines.append(
-            f"{'PASSED' if self.passed else 'FAILED'} on {self.device}; the log and reports are in {self.folder}"
-        )
+        verdict = f"{'PASSED' if self.passed else 'FAILED'} on {self.device}"
+        warned = f", WITH {len(self.warnings)} WARNING{'S' * (len(self.warnings) > 1)}" if self.warnings else ""
+        lines.append(f"{verdict}{warned}; the log and reports are in {self.folder}")
         return printable("\n".join(lines))
 
     def as_json(self) -> dict[str, Any]:
@@ -69,7 +78,12 @@ class Report:
 
     def as_junit(self) -> str:
         skipped, failures = CHECKS[len(self.checks) :], int(self.fault is not None)
-        counts = {"tests": str(len(CHECKS)), "failures": str(failures), "errors": "0", "skipped": str(len(skipped))}
+        counts = {
+            "tests": str(len(CHECKS)),
+            "failures": str(failures),
+            "errors": "0",
+            "skipped": str(len(skipped) + sum(check.is_skipped for check in self.checks)),
+        }
         suite = ElementTree.Element("testsuite", counts, name=printable(f"{self.model} on {self.device}"))
         for check in self.checks:
             case = ElementTree.SubElement(
@@ -78,6 +92,8 @@ class Report:
             if check.kind:
                 message = printable(f"{check.cause}. {check.fix}.")
                 ElementTree.SubElement(case, "failure", type=check.kind, message=message).text = message
+            elif check.is_skipped:
+                ElementTree.SubElement(case, "skipped", message=printable(check.detail))
         for name in skipped:
             case = ElementTree.SubElement(suite, "testcase", classname="tmac.validate", name=name)
             ElementTree.SubElement(case, "skipped", message="an earlier check failed")
@@ -85,7 +101,6 @@ class Report:
         return ElementTree.tostring(suite, encoding="unicode") + "\n"
 
     def save(self) -> None:
-        write_text(self.folder / "run.log", self.log)
-        write_text(self.folder / "report.txt", f"{self}\n")
-        write_text(self.folder / "report.json", json.dumps(self.as_json(), indent=2) + "\n")
-        write_text(self.folder / "junit.xml", self.as_junit())
+        contents = self.log, f"{self}\n", json.dumps(self.as_json(), indent=2) + "\n", self.as_junit()
+        for name, content in zip(REPORT_FILES, contents, strict=True):
+            write_text(self.folder / name, content)

@@ -25,3 +25,4 @@ class Settings:
     lib_dirs: Sequence[Path] = ()
     llama_src: Path | None = None
     output: Path | None = None
+    source: str | Path | None = None

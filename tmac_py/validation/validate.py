@@ -5,18 +5,25 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from tmac_py.base import cache
+from tmac_py.base import cache, files
 from tmac_py.base.errors import InputError, TmacError
 from tmac_py.devices.select import check_device_name
 from tmac_py.diagnosis.target import Target
+from tmac_py.formats.kcfg import kcfg_path
 from tmac_py.llama.prompt import check_prompt
-from tmac_py.model.argument import identify
+from tmac_py.model.argument import CheckpointFiles, files_of, identify
 from tmac_py.validation.llama import Llama
-from tmac_py.validation.report import CHECKS, Check, Report
+from tmac_py.validation.report import CHECKS, REPORT_FILES, Check, Report
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.vendor import ExecuTorch, Genie
 
 _RUNNERS: dict[str, type[Llama | Genie | ExecuTorch]] = {"llama": Llama, "genie": Genie, "executorch": ExecuTorch}
+
+
+def inputs_of(settings: Settings) -> list[Path | None]:
+    model = files_of(identify(settings.model)) if settings.runner == "llama" else [Path(settings.model)]
+    source = files_of(identify(settings.source)) if settings.source else []
+    return [*model, *source, settings.program, kcfg_path(settings.kcfg)]
 
 
 def _check_usage(settings: Settings) -> None:
@@ -30,8 +37,9 @@ def _check_usage(settings: Settings) -> None:
             f"tmac has no {settings.runner} runner or model of its own",
             "Give your Genie dialog config or .pte as MODEL, and genie-t2t-run or qnn_llama_runner as --program",
         )
-    if settings.runner == "llama":
-        identify(settings.model)
+    if settings.source and not (settings.runner == "llama" and isinstance(identify(settings.source), CheckpointFiles)):
+        raise InputError("--source takes the checkpoint that a GGUF was packed from", "Give its folder or its hub id")
+    files.check_apart([settings.output / name for name in REPORT_FILES] if settings.output else [], inputs_of(settings))
     if settings.program and not settings.program.is_file():
         raise InputError(f"{settings.program} is not a file", "Give the path of the program on this machine")
     if settings.soc:

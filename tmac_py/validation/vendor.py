@@ -9,7 +9,7 @@ import posixpath
 import re
 import shlex
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,12 +23,12 @@ from tmac_py.diagnosis.elf import libraries_of
 from tmac_py.diagnosis.executable import check_htp_libraries
 from tmac_py.diagnosis.executorch import check_pte
 from tmac_py.diagnosis.families import family_of_vocabulary, markers_in
-from tmac_py.diagnosis.findings import Finding
 from tmac_py.diagnosis.genie_config import BINARIES, EXTENSIONS, TOKENIZER, Config, dig
 from tmac_py.diagnosis.logs import diagnose, log_of
 from tmac_py.diagnosis.pte import read_pte
 from tmac_py.diagnosis.target import Target
 from tmac_py.validation.checks import Checks
+from tmac_py.validation.report import NOT_CHECKED
 
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tokenizer.bin")
 _SEQUENCE_TOKENS = 128
@@ -58,11 +58,8 @@ class _Vendor(Checks):
         self.chip = Target.of_device(self.target, self.settings.soc)
         return f"{detail}; {self.chip.soc or 'an unknown chip'}"
 
-    def judge(self, findings: Iterable[Finding]) -> None:
-        for found in findings:
-            if found.is_fatal or found.kind == "prompt-template":
-                raise found.as_fault()
-            self.report.warnings.append(str(found.as_fault()))
+    def source(self) -> str:
+        return f"{NOT_CHECKED} against a checkpoint, which tmac cannot do for this runner"
 
     def program(self) -> str:
         linked = libraries_of(self.runner, self.chip, self.folders)
