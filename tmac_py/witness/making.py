@@ -22,6 +22,7 @@ from tmac_py.witness.record import Prediction, Witness, fingerprint
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 128, 32
 _EMBEDDING, _OUTPUT = "model.embed_tokens", "lm_head"
 _ROWS_AT_ONCE = 4096
+_FLOAT16_ERROR = 2**-12  # relative, and typical
 _BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # as 1bitLLM names them
 
 
@@ -54,7 +55,7 @@ class _LazyModel:
         settings |= {"vocab_size": embedding.shape[0], "tie_word_embeddings": False, "pad_token_id": None}
         if checkpoint.architecture == "BitnetForCausalLM":  # Microsoft's class computes the same, given the activation
             settings = {"hidden_act": "silu", "rope_theta": 1e4} | settings | {"model_type": "bitnet"}
-        self.model = model_without_weights(settings)
+        self.model, self._generator = model_without_weights(settings), torch.Generator().manual_seed(0)
 
     def _floats(self, name: str, shape: torch.Size) -> Array:
         for ours, theirs in _BITNET_NORMS.items():
@@ -98,6 +99,11 @@ class _LazyModel:
                 values = self._floats(f"{name}.{part}", shape)
             setattr(module, part, nn.Parameter(torch.from_numpy(values), requires_grad=False))
 
+    def _disturb(self, _: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+        x = inputs[0].clone()
+        x[1] *= 1 + _FLOAT16_ERROR * torch.randn(x.shape[1:], generator=self._generator)
+        return x
+
     @staticmethod
     def _empty(progress: Progress, module: nn.Module, *_: object) -> None:
         module.to_empty(device="meta", recurse=False)
@@ -105,13 +111,15 @@ class _LazyModel:
 
     @torch.no_grad()
     def log_probabilities(self, tokens: list[int]) -> torch.Tensor:
-        """[position, token]. It can be asked only once."""
+        """[2, position, token]: as it is, and with each layer's input disturbed as by rounding. It works only once."""
         weighted = {name: x for name, x in self.model.named_modules() if list(x.parameters(recurse=False))}
         with bar("Running the checkpoint in transformers", len(weighted), unit="layer", leave=False) as progress:
             for name, module in weighted.items():
                 module.register_forward_pre_hook(partial(self._fill, name))
+                if isinstance(module, nn.Linear):
+                    module.register_forward_pre_hook(self._disturb)
                 module.register_forward_hook(partial(self._empty, progress))
-            logits: torch.Tensor = self.model(torch.tensor([tokens]), use_cache=False).logits[0]
+            logits: torch.Tensor = self.model(torch.tensor([tokens, tokens]), use_cache=False).logits
         if not logits.isfinite().all():
             raise InputError("The checkpoint's logits are NaN or infinite in transformers", "Use another release of it")
         return logits.log_softmax(-1)
@@ -134,7 +142,7 @@ def make_witness(checkpoint: Checkpoint, intended: Intended) -> Witness:
     first = probes.leading_tokens(tokenizer) or _stated_ids(checkpoint, "bos_token_id", rows)[:1]
     tokens = [x for x in tokenizer.encode(probes.PASSAGE, add_special_tokens=False) if x < rows]
     passage = (first + tokens)[: min(_PASSAGE_TOKENS, intended.context)]
-    found = lazy.log_probabilities(passage)
+    found, disturbed = lazy.log_probabilities(passage)
     best = found.topk(min(_TOKENS_PREDICTED, rows))
     return Witness(
         probes=probes.probes_of(tokenizer, rows, chat),
@@ -147,5 +155,6 @@ def make_witness(checkpoint: Checkpoint, intended: Intended) -> Witness:
             for at in range(1, len(passage), 2)
         ],
         loss=round(-float(found[range(len(passage) - 1), passage[1:]].mean()), 3),
+        noise=float(f"{(found.exp() * (found - disturbed).square() / 2).sum(-1).mean():.2g}"),
         fingerprints={name: [float(f"{x:.6g}") for x in values] for name, values in lazy.fingerprints.items()},
     )

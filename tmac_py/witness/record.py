@@ -52,6 +52,8 @@ class Witness:
     predictions: list[Prediction]
     loss: float
     """The checkpoint's own on the passage, in nats a token."""
+    noise: float
+    """The KL divergence that rounding to float16 alone causes. A badly quantized model can be chaotic."""
     fingerprints: dict[str, list[float]]
     """Of each quantized matrix, by its module's name."""
 
