@@ -116,8 +116,7 @@ def judge(model: ModelFile, witness: Witness, answers: Answers) -> Verdict:
             "transformers). It is badly quantized, or its config does not describe its weights"
         )
     tokens = f"tokens (but for {', '.join(differences)})" if differences else "tokens"
+    logits = f"logits (KL {kl:.0e}, bound {_kl_bound(model, witness):.0e})"
     return Verdict(
-        kl,
-        f"{tokens}, {len(witness.end_tokens)} end of turn and logits (KL {kl:.0e}, bound {_kl_bound(model, witness):.0e}) agree with transformers",
-        warnings,
+        kl, f"{tokens}, {len(witness.end_tokens)} end of turn and {logits} agree with transformers", warnings
     )
