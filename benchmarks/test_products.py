@@ -1,8 +1,4 @@
-"""Regressions of the kernels, on Llama-2-7B's shapes with the table build included.
-
-A shared machine's speed drifts by more than any regression, so what pytest-benchmark records as a "time" is ours
-divided by the peer's, in turns within one run. Its --benchmark-compare-fail then works on that ratio.
-"""
+"""Regressions of the kernels, on Llama-2-7B's shapes with the table build included, as our time over the peer's."""
 
 import math
 
@@ -11,19 +7,11 @@ import pytest
 from tmac_py.bench.baselines import baselines_for
 from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.products import push_program, time_shape
+from tmac_py.bench.regression import record_ratio
 from tmac_py.devices.local import Host
 from tmac_py.model.presets import preset_specs
 
 
-class RatioClock:
-    now = 0.0
-
-    @classmethod
-    def read(cls):
-        return cls.now
-
-
-@pytest.mark.benchmark(timer=RatioClock.read)
 @pytest.mark.parametrize(("bits", "tokens"), [(1, 1), (2, 1), (3, 1), (4, 1), (2, 32), (4, 32)])
 def test_time_over_the_peers(benchmark, record, bits, tokens):
     host, specs, rows = Host(), preset_specs("llama-2-7b-2bit", bits), []
@@ -32,8 +20,8 @@ def test_time_over_the_peers(benchmark, record, bits, tokens):
 
     def one_round():
         own = [row for spec in specs for row in time_shape(conditions, program, spec, tokens, baselines_for(specs, ()))]
-        RatioClock.now += math.prod(row.speedup for row in own) ** (-1 / len(own))
         rows.extend(own)
+        return math.prod(row.speedup for row in own) ** (-1 / len(own))
 
-    benchmark.pedantic(one_round, rounds=3)
+    record_ratio(benchmark, one_round, rounds=3)
     record({"bits": bits, "tokens": tokens, "peer": rows[0].baseline, "speedup": 1 / benchmark.stats["median"]})

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tmac_py.base import system as _system
 from tmac_py.base.errors import TmacError
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__:
+        _system.host_system()  # a sentence, where an import would fail
     if name in _HOMES:
         return getattr(import_module(f"tmac_py.{_HOMES[name]}"), name)
     if name in __all__:

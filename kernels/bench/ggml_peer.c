@@ -82,8 +82,10 @@ readiness make_ggml_product(int type, bool is_repacked, contender *self) {
     if (!buffer) require(tmac_out_of_memory(&error), &error);
     struct ggml_tensor *first = ggml_get_first_tensor(weights);
     if (is_repacked && !first->extra) return ggml_backend_buffer_free(buffer), CONTENDER_ABSENT;
+#ifdef MADV_HUGEPAGE
     /* llama.cpp does not ask for huge pages. Our weights have them, so the peer's get them too. */
     madvise((void *) ((uintptr_t) first->data & -65536), ggml_backend_buffer_get_size(buffer), MADV_HUGEPAGE);
+#endif
 
     struct ggml_tensor *x = ggml_new_tensor_2d(products, GGML_TYPE_F32, shape->cols, work->tokens), *ready = x;
     x->data = work->x[0];

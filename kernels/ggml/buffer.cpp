@@ -12,6 +12,7 @@
 
 #include "ggml-backend-impl.h"
 #include "ggml-cpu.h"
+#include "notices.h"
 #include "status.h"
 #include "traits.h"
 
@@ -82,23 +83,14 @@ void report_at_exit() {
     }
 }
 
-void start_runtime() {
-    tmac_options options = TMAC_DEFAULT_OPTIONS;
-    if (const char *path = getenv("TMAC_KCFG_FILE"); path && *path) options.kcfg_path = path;
-    tmac_error error;
-    if (tmac_runtime_new(&tmac_linked_kernels, &options, &runtime, &error)) refuse(error);
-    atexit(report_at_exit);
-}
-
 planned_product &product_of(const ggml_tensor *weight) {
     std::lock_guard<std::mutex> guard(planning);
     std::tuple shape{weight->type, weight->ne[0], weight->ne[1]};
     if (auto known = products.find(shape); known != products.end()) return known->second;
-    if (!runtime) start_runtime();
     tmac_tensor tensor = tmac::describe(weight).value();
     tmac_plan *plan;
     tmac_error error;
-    if (tmac_plan_new(runtime, &tensor, &plan, &error)) refuse(error);
+    if (!tmac::shared_runtime(&error) || tmac_plan_new(runtime, &tensor, &plan, &error)) refuse(error);
     products[shape].plan = plan;
     return products[shape];
 }
@@ -153,6 +145,19 @@ struct extra_type : ggml::cpu::extra_buffer_type {
 
 namespace tmac {
 
+tmac_runtime *shared_runtime(tmac_error *error) {
+    static const tmac_error failure = [] {
+        tmac_options options = TMAC_DEFAULT_OPTIONS;
+        if (const char *path = getenv("TMAC_KCFG_FILE"); path && *path) options.kcfg_path = path;
+        options.on_fallback = [](const tmac_error *why) { warn_of_fallback(*why, "the default runs"); };
+        tmac_error found{};
+        if (!tmac_runtime_new(&tmac_linked_kernels, &options, &runtime, &found)) atexit(report_at_exit);
+        return found;
+    }();
+    *error = failure;
+    return runtime;
+}
+
 std::optional<tmac_tensor> describe(const ggml_tensor *weight) {
     if (auto own = describe_own_type(weight)) return own;
     for (auto [type, source] : stock_sources) {
@@ -204,9 +209,11 @@ void report_loaded(ggml_context *context, const std::vector<const ggml_tensor *>
         fprintf(stderr, "tmac: %d of %d %s tensors are on the lookup-table kernels (%s, %d with %s)\n", taken[source],
                 offered[source], tmac_source_name(tmac_source(source)), tmac_runtime_isa(runtime),
                 is_wide ? taken[source] : tuned[source], is_wide ? "16-bit tables" : "tuned schedules");
-        if (tmac_runtime_has_schedules(runtime) && !tuned[source] && !is_wide)
-            fputs("tmac: warning: the kcfg was tuned for other cores or shapes, so default schedules run. Run `tmac tune` "
-                  "for this model and device.\n", stderr);
+        if (!tmac_runtime_has_schedules(runtime) || tuned[source] || is_wide) continue;
+        tmac_error why;
+        tmac_fail(&why, TMAC_ERROR_KCFG, "Run `tmac tune` for this model and device",
+                  "the kcfg has no schedule that this build can use for these cores and shapes");
+        warn_of_fallback(why, "the defaults run");
     }
 }
 

@@ -15,6 +15,9 @@ std::optional<tmac_tensor> describe_own_type(const ggml_tensor *weight);
 // Nothing if no source reads this tensor's type, or if it is no matrix.
 std::optional<tmac_tensor> describe(const ggml_tensor *weight);
 
+// The one for all models of the process, with the kcfg of TMAC_KCFG_FILE. Null if it cannot be made.
+tmac_runtime *shared_runtime(tmac_error *error);
+
 ggml_backend_buffer_type_t buffer_type();
 bool holds(const ggml_tensor *weight);
 

@@ -49,6 +49,8 @@ const char *tmac_error_line(const tmac_error *error, char line[TMAC_ERROR_LINE_B
 typedef struct tmac_kernels tmac_kernels;
 extern const tmac_kernels tmac_linked_kernels;
 
+typedef void tmac_fallback_fn(const tmac_error *why);
+
 /* Start from TMAC_DEFAULT_OPTIONS. Zero is the default of every field, and new ones go at the end. */
 typedef struct {
     size_t size;           /* of this struct, as the caller knows it */
@@ -56,8 +58,10 @@ typedef struct {
     const char *kcfg_path; /* tuned schedules, from a file... */
     const char *kcfg_text; /* ...or from its text */
     int32_t table_bits;    /* 8 or 16; by default the kcfg's, or else 8 */
+    /* If set, a tuned schedule that is not linked is no error: the default runs, and this is told. */
+    tmac_fallback_fn *on_fallback;
 } tmac_options;
-#define TMAC_DEFAULT_OPTIONS {sizeof(tmac_options), NULL, NULL, NULL, 0}
+#define TMAC_DEFAULT_OPTIONS {sizeof(tmac_options), NULL, NULL, NULL, 0, NULL}
 
 typedef struct tmac_runtime tmac_runtime;
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "ggml-impl.h"
+#include "notices.h"
 #include "sources/int_n.h"
 #include "status.h"
 #include "tmac_hooks.h"
@@ -167,15 +168,16 @@ void file_reader::compare_with_kcfg() const {
     }
 }
 
-bool file_reader::finish() const {
-    static std::once_flag warned;
-    if (!kcfg) return true;
-    if (describes_itself) return logged([&] { compare_with_kcfg(); });
-    std::call_once(warned, [] {
-        fputs("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from the kcfg on "
-              "trust. If the text is garbage, it is not the kcfg that the file was converted with.\n", stderr);
-    });
-    return true;
+void file_reader::finish() const {
+    if (!kcfg) return;
+    if (!describes_itself)
+        return say_once("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from the kcfg "
+                        "on trust. If the text is garbage, it is not the kcfg that the file was converted with.");
+    try {
+        compare_with_kcfg();
+    } catch (const tmac_error &why) {
+        warn_of_fallback(why, "this model runs by its own description");
+    }
 }
 
 void file_reader::explain_bad_offset() const {

@@ -38,7 +38,7 @@ class file_reader {
 
     // Replaces an INT_N type id with the id of the tensor's layout.
     bool resolve(const char *name, const int64_t *ne, int32_t &type);
-    bool finish() const;
+    void finish() const;
     void explain_bad_offset() const;
 
   private:

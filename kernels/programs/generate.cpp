@@ -1,4 +1,4 @@
-// tmac-generate MODEL PROMPT_FILE MAX_TOKENS CONTEXT THREADS TEMPERATURE
+// tmac-generate MODEL PROMPT_FILE MAX_TOKENS CONTEXT THREADS TEMPERATURE [SEED [LORA]...]
 //
 // Continues the prompt, and writes the text as it comes. THREADS may be 0, for the usual number. Sampling is
 // llama-cli's: top-k, top-p, min-p and then the temperature, with the model's own values where its file has them.
@@ -13,7 +13,7 @@ float sampling_value(const llama_model *model, llama_model_meta_key key, float u
     return llama_model_meta_val_str(model, llama_model_meta_key_str(key), text, sizeof text) > 0 ? float(atof(text)) : usual;
 }
 
-llama_sampler *sampler_for(const llama_model *model, float temperature) {
+llama_sampler *sampler_for(const llama_model *model, float temperature, uint32_t seed) {
     llama_sampler *chain = llama_sampler_chain_init(llama_sampler_chain_default_params());
     int32_t count = 0;
     const llama_vocab *vocab = llama_model_get_vocab(model);
@@ -26,9 +26,17 @@ llama_sampler *sampler_for(const llama_model *model, float temperature) {
              llama_sampler_init_top_k(int(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_K, 40))),
              llama_sampler_init_top_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_P, 0.95f), 0),
              llama_sampler_init_min_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_MIN_P, 0.05f), 0),
-             llama_sampler_init_temp(temperature), llama_sampler_init_dist(LLAMA_DEFAULT_SEED)})
+             llama_sampler_init_temp(temperature), llama_sampler_init_dist(seed)})
         llama_sampler_chain_add(chain, step);
     return chain;
+}
+
+void apply_adapters(llama_model *model, llama_context *context, char **paths) {
+    std::vector<llama_adapter_lora *> adapters;
+    for (; *paths; paths++)
+        if (!adapters.emplace_back(llama_adapter_lora_init(model, *paths))) exit(1);
+    std::vector<float> scales(adapters.size(), 1);
+    if (!adapters.empty() && llama_set_adapters_lora(context, adapters.data(), adapters.size(), scales.data())) exit(1);
 }
 
 void decode(llama_context *context, llama_token *tokens, int count) {
@@ -42,7 +50,7 @@ double per_second(int tokens, int64_t microseconds) { return 1e6 * tokens / doub
 }  // namespace
 
 int main(int argc, char **argv) {
-    if (argc != 7) return fputs("tmac-generate is run by `tmac run`, not by hand\n", stderr), 2;
+    if (argc < 7) return fputs("tmac-generate is run by `tmac run`, not by hand\n", stderr), 2;
     llama_model *model = load_model(argv[1], llama_model_default_params());
     const llama_vocab *vocab = llama_model_get_vocab(model);
     std::vector<llama_token> prompt = tokenize(vocab, read_file(argv[2]), true);
@@ -52,13 +60,14 @@ int main(int argc, char **argv) {
 
     llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = count + most;
-    parameters.n_threads = parameters.n_threads_batch = atoi(argv[5]) ? atoi(argv[5]) : usual_threads();
+    parameters.n_threads = parameters.n_threads_batch = thread_count(atoi(argv[5]));
     llama_context *context = llama_init_from_model(model, parameters);
     if (!context) return 1;
     // Without a pool, ggml would start its threads again for every token.
     ggml_threadpool_params pool = ggml_threadpool_params_default(parameters.n_threads);
     llama_attach_threadpool(context, ggml_threadpool_new(&pool), nullptr);
-    llama_sampler *sampler = sampler_for(model, float(atof(argv[6])));
+    llama_sampler *sampler = sampler_for(model, float(atof(argv[6])), argc > 7 ? uint32_t(atoll(argv[7])) : LLAMA_DEFAULT_SEED);
+    apply_adapters(model, context, argv + std::min(argc, 8));
 
     // A first token brings the mapped weights into memory, which would otherwise count against the prompt.
     decode(context, prompt.data(), 1);

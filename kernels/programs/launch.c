@@ -1,9 +1,9 @@
-/* tmac-launch SECONDS MAX_BYTES CPUS [NAME=VALUE]... -- PROGRAM [ARGUMENT]...
+/* tmac-launch SECONDS MAX_BYTES CPUS TAKES_INPUT [NAME=VALUE]... -- PROGRAM [ARGUMENT]...
  *
- * Runs a program on a remote device with no input and under limits. An old adbd merges the two output streams,
+ * Runs a program on a remote device under limits. An old adbd merges the two output streams,
  * rewrites line ends and hides the exit status, so all three travel as lines of plain text:
  *
- *   @pid N | @out HEX | @err HEX | @alive | @end STATUS | @end time | @end output
+ *   @pid N | @out HEX | @err HEX | @alive | @slept SECONDS | @end STATUS | @end time | @end output
  *
  * When the link or this program goes, the program and all that it started are killed.
  */
@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,7 +25,7 @@
 static pid_t child;
 
 static void abandon(int number) {
-    if (child > 0) kill(-child, SIGKILL);
+    if (child > 0) kill(child, SIGKILL), kill(-child, SIGKILL);
     _exit(128 + number);
 }
 
@@ -32,19 +33,35 @@ static void send_line(const char *text) {
     if (puts(text) < 0 || fflush(stdout)) abandon(SIGPIPE);
 }
 
-static double now(void) {
+static double seconds_of(clockid_t clock) {
     struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
+    clock_gettime(clock, &t);
     return t.tv_sec + t.tv_nsec * 1e-9;
 }
 
+static double now(void) { return seconds_of(CLOCK_MONOTONIC); }
+static double seconds_asleep(void) { return seconds_of(CLOCK_BOOTTIME) - now(); }
+
+static void pin(const char *wanted) {
+    int cpus[TMAC_MAX_CPUS], count = tmac_parse_cpus(wanted, cpus, TMAC_MAX_CPUS);
+    cpu_set_t granted;
+    if (!count || tmac_os_pin_awake(cpus, count) || sched_getaffinity(0, sizeof granted, &granted)) return;
+    for (int cpu = count = 0; cpu < TMAC_MAX_CPUS; cpu++)
+        if (CPU_ISSET(cpu, &granted)) cpus[count++] = cpu;
+    char text[TMAC_CPU_TEXT_BYTES];
+    fprintf(stderr, "tmac: warning: the system granted cores %s in place of %s.\n", tmac_format_cpus(cpus, count, text), wanted);
+}
+
 static void become(char **argv, int out, int err) {
-    setpgid(0, 0);
+    setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    dup2(open("/dev/null", O_RDONLY), 0), dup2(out, 1), dup2(err, 2);
-    int cpus[CPU_SETSIZE], count = tmac_parse_cpus(argv[0], cpus, CPU_SETSIZE);
-    if (count && !tmac_pin(cpus, count)) fprintf(stderr, "tmac: warning: the device did not grant all of cores %s\n", argv[0]);
-    for (argv++; *argv && strcmp(*argv, "--"); argv++) putenv(*argv);
+    /* adbd shields its children from the killer, so a model that is too large would take the user's apps down first. */
+    FILE *score = fopen("/proc/self/oom_score_adj", "w");
+    if (score) fputs("1000", score), fclose(score);
+    if (!atoi(argv[1])) dup2(open("/dev/null", O_RDONLY), 0);
+    dup2(out, 1), dup2(err, 2);
+    pin(argv[0]);
+    for (argv += 2; *argv && strcmp(*argv, "--"); argv++) putenv(*argv);
     execv(argv[1], argv + 1);
     fprintf(stderr, "cannot execute %s: %s\n", argv[1], strerror(errno));
     _exit(126);
@@ -63,18 +80,17 @@ static ssize_t forward(struct pollfd *stream, const char *tag) {
 
 int main(int argc, char **argv) {
     int out[2], err[2], status = 0;
-    if (argc < 6 || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC)) return 2;
+    if (argc < 7 || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC)) return 2;
     signal(SIGHUP, abandon), signal(SIGINT, abandon), signal(SIGTERM, abandon), signal(SIGPIPE, abandon);
     if ((child = fork()) < 0) return perror("cannot fork"), 126;
     if (!child) become(argv + 3, out[1], err[1]);
-    setpgid(child, child);
     close(out[1]), close(err[1]);
     char line[32];
     snprintf(line, sizeof line, "\n@pid %d", getpid());
     send_line(line);
 
     struct pollfd streams[2] = {{out[0], POLLIN, 0}, {err[0], POLLIN, 0}};
-    double deadline = now() + atof(argv[1]), next_beat = now() + 1;
+    double deadline = now() + atof(argv[1]), next_beat = now() + 1, slept_before = seconds_asleep();
     long long bytes_left = atoll(argv[2]);
     for (int has_ended = 0;;) {
         if (!has_ended && (has_ended = waitpid(child, &status, WNOHANG) == child)) kill(-child, SIGKILL);
@@ -86,12 +102,13 @@ int main(int argc, char **argv) {
             break;
         }
         if (bytes_left < 0 || now() > deadline) {
-            kill(-child, SIGKILL), waitpid(child, NULL, 0);
+            kill(child, SIGKILL), kill(-child, SIGKILL), waitpid(child, NULL, 0);
             strcpy(line, bytes_left < 0 ? "@end output" : "@end time");
             break;
         }
         /* Writing is also how a lost link is noticed, where no signal tells of it. */
         if (now() > next_beat) next_beat = now() + 1, send_line("@alive");
     }
+    if (seconds_asleep() - slept_before >= 1) printf("@slept %.0f\n", seconds_asleep() - slept_before);
     send_line(line);
 }

@@ -1,7 +1,11 @@
 // What tmac's own programs on libllama share. They need none of llama.cpp's front ends, which are most of its build.
 #pragma once
 
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#else
 #include <sched.h>
+#endif
 
 #include <algorithm>
 #include <cstdio>
@@ -11,6 +15,8 @@
 #include <vector>
 
 #include "llama.h"
+#include "os/affinity.h"
+#include "placed_threads.h"
 
 // Empty if there is no such file.
 inline std::string read_file(const std::string &path) {
@@ -47,8 +53,17 @@ inline std::string piece_of(const llama_vocab *vocab, llama_token token, bool sp
     return piece;
 }
 
-// One for each physical core that the process may use. Intel's efficiency cores count only if there are no others.
-inline int usual_threads() {
+#ifdef __APPLE__
+inline int fast_cores() {
+    int count = 1;
+    size_t size = sizeof count;
+    sysctlbyname("hw.perflevel0.physicalcpu", &count, &size, nullptr, 0);
+    return count;
+}
+#else
+// The physical cores that the process may use. Intel's efficiency cores count only if there are no others.
+inline int fast_cores() {
+    if (tmac_os_parks_cores()) return TMAC_MAX_CPUS;  // the mask hides some, and all that can be woken count
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed)) return 1;
     int first_slow = 0, last_slow = -1;
@@ -62,3 +77,7 @@ inline int usual_threads() {
     }
     return int(fast.empty() ? slow.size() : fast.size());
 }
+#endif
+
+// `given` is a command's argument, in which 0 means the usual number.
+inline int thread_count(int given) { return given ? given : tmac_usual_threads(fast_cores()); }

@@ -102,7 +102,7 @@ int main(int argc, char **argv) {
 
     llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = parameters.n_batch = count + max_tokens + 1;
-    parameters.n_threads = parameters.n_threads_batch = std::min(usual_threads(), 8);
+    parameters.n_threads = parameters.n_threads_batch = std::min(thread_count(0), 8);
     walker walk{llama_init_from_model(model, parameters), vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}};
     if (!walk.context) return 1;
     for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++) walk.pieces.push_back(piece_of(vocab, token, false));

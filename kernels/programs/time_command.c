@@ -6,12 +6,14 @@
  * all the weights. It prints, as things happen:
  *
  *   checking I | wrong I | absent I | unpinned I | bytes I BYTES | midr N | checked
- *   time I NANOSECONDS | round CLOCK_NANOSECONDS CAP_KHZ
+ *   time I NANOSECONDS | lost I | round CLOCK_NANOSECONDS CAP_KHZ
  */
 #define _GNU_SOURCE
 #include <string.h>
-#include <sys/auxv.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
 
 #include "cpu_list.h"
 #include "os/team.h"
@@ -23,13 +25,22 @@ enum { ROWS, COLS, BITS, GROUP_SIZE, ZEROS, TOKENS, COLD_BYTES, READ_BYTES, SAMP
        MILLISECONDS, CHECKED_COLS, NUMBERS };
 
 #define REST_MICROSECONDS 3000 /* lets the threads of another pool stop spinning */
+#define ATTEMPTS 4             /* at a sample during which a core was taken away */
 
 void check_core(contender *self, int thread) {
-    if (sched_getcpu() != self->cpus[thread]) self->has_lost_core = true;
+    int cpu = tmac_os_current_cpu();
+    if (cpu >= 0 && cpu != self->cpus[thread]) self->has_lost_core = true;
+}
+
+/* A core that had to be woken would be parked again while the other contenders take their turns. */
+static bool pin(int cpu) {
+    if (tmac_os_pin(&cpu, 1)) return true;
+    if (!tmac_os_pin_awake(&cpu, 1)) return false;
+    return tmac_os_keep_awake(cpu), true;
 }
 
 void take_core(contender *self, int thread) {
-    if (!tmac_pin(&self->cpus[thread], 1)) self->has_lost_core = true;
+    if (!pin(self->cpus[thread])) self->has_lost_core = true;
     check_core(self, thread);
 }
 
@@ -146,7 +157,7 @@ static long frequency_cap(int cpu) {
 }
 
 static void print_midr(void) {
-#if defined(__aarch64__)
+#if defined(__aarch64__) && defined(__linux__)
     enum { CPUID = 1 << 11 };
     unsigned long midr;
     if (!(getauxval(AT_HWCAP) & CPUID)) return;
@@ -164,7 +175,7 @@ static void enter(contender *self, int index, char *name, int checked_cols, peer
     *cpus = 0;
     self->threads = tmac_parse_cpus(cpus + 1, self->cpus, TMAC_MAX_THREADS);
     printf("checking %d\n", index);
-    if (!tmac_pin(self->cpus, 1)) return drop(self, "unpinned", index);
+    if (!pin(*self->cpus)) return drop(self, "unpinned", index);
     if (index == 0) print_midr();
     readiness found = strchr(name, ':') ? make_peer(name, self) : make_ours(name, checked_cols, self);
     if (found == CONTENDER_READY) printf("bytes %d %zu\n", index, self->bytes);
@@ -173,8 +184,13 @@ static void enter(contender *self, int index, char *name, int checked_cols, peer
 
 /* Negative if there is no sample. */
 static int64_t take_sample(contender *self, int index) {
-    int64_t nanoseconds = self->sample ? self->sample(self) : -1;
-    if (nanoseconds < 0 || !self->has_lost_core) return nanoseconds;
+    if (!self->sample) return -1;
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        self->has_lost_core = false;
+        int64_t nanoseconds = self->sample(self);
+        if (!self->has_lost_core) return nanoseconds;
+        printf("lost %d\n", index);
+    }
     drop(self, "unpinned", index);
     return -1;
 }
@@ -217,7 +233,7 @@ int time_command(int argc, char **argv, peer_fn *make_peer) {
             int64_t nanoseconds = take_sample(&contenders[i], i);
             if (nanoseconds >= 0) printf("time %d %lld\n", i, (long long) nanoseconds);
         }
-        tmac_pin(contenders[0].cpus, 1);
+        if (contenders[0].sample) pin(contenders[0].cpus[0]);
         printf("round %lld %ld\n", (long long) clock_probe(), frequency_cap(contenders[0].cpus[0]));
     }
     return 0;

@@ -1,4 +1,4 @@
-// tmac-witness MODEL THREADS QUESTIONS_FILE
+// tmac-witness MODEL QUESTIONS_FILE
 //
 // Says what llama.cpp makes of a model, and judges nothing. The questions are lists of numbers, each after its length:
 // (the number of texts, how many tokens to decode singly), each text's bytes, a passage's tokens, and for each of its
@@ -33,10 +33,10 @@ void print_prediction(const float *logits, int vocabulary, const std::vector<lla
 }  // namespace
 
 int main(int argc, char **argv) {
-    if (argc != 4) return fputs("tmac-witness is run by `tmac pack` and `tmac validate`, not by hand\n", stderr), 2;
+    if (argc != 3) return fputs("tmac-witness is run by `tmac pack` and `tmac validate`, not by hand\n", stderr), 2;
     llama_model *model = load_model(argv[1], llama_model_default_params());
     const llama_vocab *vocab = llama_model_get_vocab(model);
-    std::string questions = read_file(argv[3]);
+    std::string questions = read_file(argv[2]);
     char *at = questions.data();
     const std::vector<llama_token> counts = next_list(at);
 
@@ -53,7 +53,7 @@ int main(int argc, char **argv) {
     const int length = int(passage.size());
     llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = length;
-    parameters.n_threads = parameters.n_threads_batch = atoi(argv[2]) ? atoi(argv[2]) : usual_threads();
+    parameters.n_threads = parameters.n_threads_batch = thread_count(0);
     // Attention in float16 would be a larger error than the faults that are looked for.
     parameters.type_k = parameters.type_v = GGML_TYPE_F32;
     parameters.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;

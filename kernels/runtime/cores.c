@@ -64,7 +64,7 @@ tmac_status tmac_cores_parse(char *cpuinfo, tmac_cores *cores, tmac_error *error
     if (!cpus) return tmac_out_of_memory(error);
     const description *last = read_descriptions(cpuinfo, cpus);
     for (int cpu = 0; cpu < TMAC_MAX_CPUS; cpu++) {
-        if (!cpus[cpu].is_listed) continue;
+        if (!(cores->is_listed[cpu] = cpus[cpu].is_listed)) continue;
         /* Old kernels list the cores first, and then one description for all of them. */
         for (int field = 0; field < FIELDS; field++)
             if (!cpus[cpu].fields[field]) cpus[cpu].fields[field] = last->fields[field];

@@ -1,16 +1,17 @@
 /* Which type of core each CPU is. tests/formats/test_both_readers.py holds it to Python's reader. */
 #pragma once
 
+#include "os/affinity.h"
 #include "tmac.h"
 
 #define TMAC_MAX_CORE_TYPES 8
-#define TMAC_MAX_CPUS 1024
 
 /* Type 0 is "unknown": a CPU that /proc/cpuinfo did not describe. */
 typedef struct {
     int type_count;
     char ids[TMAC_MAX_CORE_TYPES][48];
     uint8_t type_of_cpu[TMAC_MAX_CPUS];
+    bool is_listed[TMAC_MAX_CPUS];
 } tmac_cores;
 
 /* Changes `cpuinfo`. */

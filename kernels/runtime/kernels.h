@@ -72,6 +72,14 @@ typedef struct {
     int32_t kernel_count, max_prefetch_bytes;
 } tmac_kernel_set;
 
+/* A line of tuning/cores.toml. */
+typedef struct {
+    const char *id; /* as in "41-d05"; empty for any other ARM core, and then the last */
+    int32_t rank;
+    bool is_little;
+} tmac_design;
+
 struct tmac_kernels {
     const tmac_kernel_set *const *sets; /* the best first, and then NULL */
+    const tmac_design *designs;
 };

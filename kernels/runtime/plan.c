@@ -104,7 +104,11 @@ static tmac_status choose(tmac_plan *plan, int type, int phase, tmac_error *erro
     const char *tuned = tuned_schedule(plan, type, phase);
     if (!tuned) return choose_default(plan, type, phase, error);
     tmac_choice *choice = &plan->choices[type][phase];
-    TMAC_TRY(tmac_plan_find(plan, tuned, choice, error));
+    if (tmac_plan_find(plan, tuned, choice, error)) {
+        if (!plan->runtime->on_fallback) return error->status;
+        plan->runtime->on_fallback(error);
+        return choose_default(plan, type, phase, error);
+    }
     choice->is_tuned = true;
     if (phase == TMAC_PREFILL || can_decode(choice->kernel)) return TMAC_OK;
     return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg's decode schedule %s takes more than one "

@@ -70,7 +70,7 @@ tmac_status tmac_runtime_new(const tmac_kernels *kernels, const tmac_options *gi
     TMAC_TRY(choose_set(kernels, options.isa, &set, error));
     tmac_runtime *runtime = calloc(1, sizeof *runtime + set->kernel_count * sizeof runtime->is_verified[0]);
     if (!runtime) return tmac_out_of_memory(error);
-    runtime->set = set;
+    runtime->set = set, runtime->designs = kernels->designs, runtime->on_fallback = options.on_fallback;
     tmac_status status = configure(runtime, &options, error);
     if (status) tmac_runtime_free(runtime);
     else *result = runtime;

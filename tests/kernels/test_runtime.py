@@ -42,8 +42,8 @@ def test_a_program_that_knows_only_the_header(isa_and_device, tmp_path):
     isa, device = isa_and_device
     kernels = kernels_for(isa, [KernelFormat(2, 64, Factors.SCALES), KernelFormat(4, 128, Factors.ZEROS)])
     inputs = [f"-I{KERNELS / 'include'}", Path(__file__).with_name("library_user.c")]
-    inputs += [*objects.kernel_objects([kernels], tmp_path), *objects.runtime_objects(isa.arch, for_program=True)]
-    program = toolchain.link(toolchain.static_target(isa.arch), inputs, tmp_path / "user")
+    inputs += [*objects.kernel_objects([kernels], tmp_path), *objects.runtime_objects(isa, for_program=True)]
+    program = toolchain.link(toolchain.static_target(isa), inputs, tmp_path / "user")
     assert device.run(Command([str(program)], 300)).text == f"passed on {isa.name}\n"
 
 

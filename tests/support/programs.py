@@ -60,5 +60,5 @@ def planted_program(folder, kernels, wrong, body):
     linked = [
         path for path in objects.kernel_objects([kernels], folder) if path != objects.generated_object(isa, wrong)
     ]
-    linked.append(compile_c(folder / "planted.c", folder / "planted.o", toolchain.static_target(isa.arch), "-c"))
-    return link_kernels_program(isa.arch, linked, folder)
+    linked.append(compile_c(folder / "planted.c", folder / "planted.o", toolchain.static_target(isa), "-c"))
+    return link_kernels_program(isa, linked, folder)

@@ -1,10 +1,12 @@
 """Writing files so that a crash leaves the old one or the new one, and reading text as people save it."""
 
+import filecmp
 import hashlib
 import io
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -76,6 +78,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace")
+
+
+def copy_file(source: Path, path: Path) -> None:
+    """With its permissions. A file that is the same already is left alone."""
+    if not (path.is_file() and filecmp.cmp(source, path)):
+        with replacing(path) as temporary:
+            shutil.copy2(source, temporary)
 
 
 def write_if_changed(path: Path, content: bytes, mode: int = 0o644) -> None:

@@ -59,6 +59,13 @@ def working(description: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def waiting() -> Iterator[None]:
+    """For time in which silence is right, as while a user types or a server idles."""
+    with _heartbeat(lambda _: None):
+        yield
+
+
 class Progress:
     def __init__(self, shown: "tqdm[Any]", done: float, total: float) -> None:
         self._shown, self.done, self.total, self.remark = shown, done, total, ""

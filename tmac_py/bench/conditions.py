@@ -1,15 +1,17 @@
 """Where and how hard a benchmark runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tmac_py.base.errors import InputError
+from tmac_py.bench.results import Row
 from tmac_py.devices.base import Device
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.llama.placement import place
 from tmac_py.native.library import MAX_THREADS
+from tmac_py.values.cpu import format_cpus
 from tmac_py.values.tuning import UNTUNED, Tuning
 
 _MIN_COLD_BYTES = 256 << 20  # phones do not report their system-level cache
@@ -35,6 +37,11 @@ class Conditions:
             return 1 << 16
         return max(_MIN_COLD_BYTES, 8 * self.device.description.cache_bytes) // max(1, tokens // 4)
 
+    def noted_in(self, rows: Sequence[Row]) -> list[Row]:
+        """For rows that have just been measured."""
+        vitals = self.device.vitals()
+        return [replace(row, cpus=format_cpus(self.cpus), vitals=vitals) for row in rows]
+
     def round_count(self, usual: int) -> int:
         return self.rounds or (1 if self.is_emulated else usual)
 
@@ -47,6 +54,6 @@ def conditions_for(
     cpus = target.description.cpu.cpus
     if threads and threads > len(cpus):
         raise InputError(f"{target.name} has {len(cpus)} cores, and each thread needs its own", "Lower --threads")
-    usual = place(target.description, tuning, None)
-    chosen = cpus[:threads] if threads else usual.cpus[: usual.threads] or cpus[:MAX_THREADS]
+    placement = place(target, tuning, threads)
+    chosen = placement.cpus or target.granted_cpus[: placement.threads or MAX_THREADS]
     return Conditions(device=target, cpus=chosen, tuning=tuning, rounds=rounds)

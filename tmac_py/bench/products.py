@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tmac_py.base.errors import TmacError, ToolError
+from tmac_py.base.errors import Fault, ToolError
 from tmac_py.bench.baselines import ggml_type
 from tmac_py.bench.conditions import MAX_SECONDS, Conditions
 from tmac_py.bench.program import bench_program
@@ -24,8 +24,8 @@ def push_program(conditions: Conditions, specs: Sequence[WeightSpec]) -> str:
 def _check(rounds: Rounds, conditions: Conditions) -> None:
     for text, trial in rounds.trials.items():
         if trial.status == "unpinned":
-            cause = f"{conditions.device.name} does not grant all of cores {format_cpus(conditions.cpus)}"
-            raise TmacError(cause, "Wake it, or ask for fewer --threads")
+            cause = f"{conditions.device.name} keeps taking away some of cores {format_cpus(conditions.cpus)}"
+            raise Fault("threads", cause, "Let it cool down, and turn its battery saver off")
         if trial.status in ("wrong", "crashed"):
             raise ToolError(f"ggml's product is {trial.status} on this CPU ({text})", "Choose another --baseline")
 
@@ -50,7 +50,8 @@ def time_shape(
     _check(rounds, conditions)
     fastest = {name: min(own, key=lambda text: rounds.trials[text].median) for name, own in contenders.items()}
     best = {name: Samples(rounds.bytes[text], list(rounds.trials[text].nanoseconds)) for name, text in fastest.items()}
-    return [
+    rows = [
         make_row([spec], tokens, len(conditions.cpus), name, best["tmac"], best[name], best["read"], rounds.is_emulated)
         for name in baselines
     ]
+    return conditions.noted_in(rows)

@@ -27,7 +27,7 @@ def _ggml(device: Device) -> Path:
 
     def make(folder: Path) -> None:
         options = _OPTIONS | {"LLAMA_SOURCE": str(llama_source()), "TMAC_CPU": cpu}
-        tree, target = folder / "work", toolchain.static_target(described.arch)
+        tree, target = folder / "work", toolchain.static_target(described.isa)
         with cache.locked(tree) as lock:
             built = cmake.build(_SOURCES, tree, lock, target, options, _LIBRARIES, "Building ggml")
             shutil.copytree(built / "lib", folder, dirs_exist_ok=True)
@@ -35,7 +35,7 @@ def _ggml(device: Device) -> Path:
 
     machine = (sorted(described.cpu.features), list(described.cpu.core_types)) if cpu == "native" else None
     code = digest_contents([_SOURCES / "CMakeLists.txt"]), digest_code("tmac_py.native.cmake", libraries=("ziglang",))
-    key = digest(COMMIT, cpu, machine, _OPTIONS, code)
+    key = digest(COMMIT, described.system, cpu, machine, _OPTIONS, code)
     return cache.entry(f"libraries/ggml-{described.arch}-{key}", make, "Building ggml")
 
 
@@ -44,12 +44,12 @@ def bench_program(device: Device, kernels: KernelSet) -> Path:
 
     def make(folder: Path) -> None:
         includes = [*objects.INCLUDES, f"-I{programs.SOURCES}", f"-I{llama_source() / 'ggml/include'}"]
-        target = toolchain.static_target(isa.arch)
+        target = toolchain.static_target(isa)
         for source in [*_SOURCES.glob("*.c"), programs.SOURCES / "time_command.c"]:
             toolchain.run_cc(target, _best_cpu(device), [*includes, "-c", source, "-o", f"{source.stem}.o"], folder)
         inputs = [*folder.glob("*.o"), *objects.kernel_objects([kernels], folder)]
         inputs += [
-            *objects.runtime_objects(isa.arch, for_program=True),
+            *objects.runtime_objects(isa, for_program=True),
             *(ggml / f"lib{name}.a" for name in _LIBRARIES),
         ]
         toolchain.link(target, inputs, folder / "tmac-bench", "c++")

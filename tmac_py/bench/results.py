@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tmac_py.devices.vitals import Vitals
 from tmac_py.values.specs import WeightSpec
 
 
@@ -42,6 +43,30 @@ class Row:
     read_gb_per_second: float | None
     bandwidth_fraction: float | None
     emulated: bool
+    cpus: str = ""
+    vitals: Vitals | None = None
+    """Just after the measurement."""
+
+    def columns(self) -> dict[str, object]:
+        """For a table."""
+        columns = {
+            "shape": self.shape,
+            "bits": self.bits,
+            "tokens": self.tokens,
+            "threads": self.threads,
+            "peer": self.baseline,
+        }
+        if self.shape == "whole model":
+            columns |= {"tokens/s": f"{self.tokens_per_second:.2f}", "peer's": f"{self.baseline_tokens_per_second:.2f}"}
+        else:
+            columns |= {"µs": f"{self.time_us:.1f}", "peer's": f"{self.baseline_time_us:.1f}"}
+        return columns | {
+            "speedup": f"{self.speedup:.2f}",
+            "quartiles": "{:.2f}-{:.2f}".format(*self.speedup_quartiles),
+            "GB/s": f"{self.gb_per_second:.1f}",
+            "GOP/s": f"{self.operations / self.time_us / 1000:.0f}",
+            "of bandwidth": f"{self.bandwidth_fraction:.0%}" if self.bandwidth_fraction else "-",
+        }
 
 
 def _ratios(theirs: Samples, ours: Samples) -> list[float]:

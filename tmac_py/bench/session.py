@@ -39,7 +39,7 @@ def bench_shapes(
             if in_ggml:
                 rows += time_shape(conditions, program, spec, tokens, in_ggml)
             if TORCH in baselines:
-                rows.append(time_beside_torch(conditions, spec, tokens))
+                rows += conditions.noted_in([time_beside_torch(conditions, spec, tokens)])
             progress.update()
     return rows
 

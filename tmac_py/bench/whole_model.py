@@ -59,7 +59,8 @@ def time_model(
                 found.nanoseconds.append(test["avg_ns"] / (test["n_gen"] or 1))
             progress.update()
     specs = list(model.matrices.values())
-    return [
+    rows = [
         make_row(specs, n, threads, baseline, samples[ours, n], samples[theirs, n], None, conditions.is_emulated)
         for n in token_counts
     ]
+    return conditions.noted_in(rows)

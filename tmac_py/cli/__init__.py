@@ -13,9 +13,13 @@ import click
 from tmac_py import __version__
 from tmac_py.base.errors import TmacError
 from tmac_py.base.progress import working
+from tmac_py.base.system import host_system
 from tmac_py.cli.bench import bench
+from tmac_py.cli.bringup import bringup
 from tmac_py.cli.build import build
 from tmac_py.cli.cache import cache
+from tmac_py.cli.converse import chat, serve
+from tmac_py.cli.deploy import deploy
 from tmac_py.cli.devices import devices
 from tmac_py.cli.doctor import doctor
 from tmac_py.cli.evaluate import evaluate
@@ -35,6 +39,10 @@ _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
     commands=[
         pack,
         run,
+        chat,
+        serve,
+        bringup,
+        deploy,
         inspect,
         build,
         devices,
@@ -66,10 +74,11 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"tmac: warning: {message}\n"
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that they clean up as Ctrl-C does
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
     try:
+        host_system()  # before anything that Windows lacks
+        for number in (signal.SIGTERM, signal.SIGHUP):  # so that they clean up as Ctrl-C does
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
         with working("Working"):
             sys.exit(tmac.main(prog_name="tmac", standalone_mode=False))
     except click.ClickException as error:

@@ -1,6 +1,5 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -8,26 +7,8 @@ from tmac_py.base.errors import InputError
 from tmac_py.cli import options
 from tmac_py.packing.options import PackOptions
 
-if TYPE_CHECKING:
-    from tmac_py.bench.results import Row
-
 _BASELINES = click.Choice(["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0", "torch_int4"], case_sensitive=False)
 _PLOTS = (".png", ".svg", ".pdf")
-
-
-def _columns(row: "Row") -> dict[str, object]:
-    columns = {"shape": row.shape, "bits": row.bits, "tokens": row.tokens, "threads": row.threads, "peer": row.baseline}
-    if row.shape == "whole model":
-        columns |= {"tokens/s": f"{row.tokens_per_second:.2f}", "peer's": f"{row.baseline_tokens_per_second:.2f}"}
-    else:
-        columns |= {"µs": f"{row.time_us:.1f}", "peer's": f"{row.baseline_time_us:.1f}"}
-    return columns | {
-        "speedup": f"{row.speedup:.2f}",
-        "quartiles": "{:.2f}-{:.2f}".format(*row.speedup_quartiles),
-        "GB/s": f"{row.gb_per_second:.1f}",
-        "GOP/s": f"{row.operations / row.time_us / 1000:.0f}",
-        "of bandwidth": f"{row.bandwidth_fraction:.0%}" if row.bandwidth_fraction else "-",
-    }
 
 
 @click.command()
@@ -87,8 +68,9 @@ def bench(
     if as_json:
         options.print_json(list(map(asdict, rows)))
     else:
-        options.print_table(list(_columns(rows[0])), [list(_columns(row).values()) for row in rows])
+        options.print_table(list(rows[0].columns()), [list(row.columns().values()) for row in rows])
         click.echo(f"Emulated {where}: no measure of speed" if rows[0].emulated else f"Measured on {where}")
+        click.echo("; ".join(filter(None, [f"Cores {rows[-1].cpus}", str(rows[-1].vitals)])))
     if plot:
         from tmac_py.bench.roofline import plot_roofline
 

@@ -61,6 +61,14 @@ expect_backend = click.option(
     "--expect-backend", metavar="NAME", help="Fail unless this ran the model: npu, gpu, cpu, tmac or a backend's name."
 )
 soc = click.option("--soc", metavar="CHIP", help='The Snapdragon chip, if no device names it: SM8650 or "8 Gen 3".')
+budget = click.option(
+    "--budget",
+    type=SECONDS,
+    default=240.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="No search but the first starts after this time. Building and pushing do not count.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

@@ -1,14 +1,17 @@
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from tmac_py.base.progress import has_spoken, note
 from tmac_py.cli import options
+from tmac_py.cli.model_command import ModelCommand, model_options
+
+if TYPE_CHECKING:
+    from tmac_py.workflows.setup import Choices
 
 
-@click.command()
-@click.argument("model")
+@click.command(cls=ModelCommand)
 @click.option("-p", "--prompt", required=True, metavar="TEXT", help="Goes into the model's chat template, if any.")
 @click.option(
     "-n",
@@ -19,15 +22,9 @@ from tmac_py.cli import options
     help="At most this many tokens.",
 )
 @options.raw
-@click.option("--temperature", type=options.Amount(0, 100), default=0.0, help="The default, 0, is greedy.")
-@options.pack_options
-@options.device
-@options.kcfg
-@options.table_bits
-@options.threads
-@options.llama_src
+@model_options(temperature=0.0)
 @options.as_json
-def run(model: str, prompt: str, as_json: bool, **choices: Any) -> None:
+def run(choices: "Choices", prompt: str, tokens: int, raw: bool, as_json: bool) -> None:
     """Generate text with llama.cpp, packing and building first if need be."""
     from tmac_py.workflows.run import run_prompt
 
@@ -36,7 +33,7 @@ def run(model: str, prompt: str, as_json: bool, **choices: Any) -> None:
             has_spoken()
             click.echo(text, nl=False)
 
-    answer = run_prompt(model, prompt, show, **choices)
+    answer = run_prompt(choices, prompt, show, tokens=tokens, raw=raw)
     if as_json:
         options.print_json({key: value for key, value in asdict(answer).items() if key != "runtime_lines"})
     else:

@@ -1,37 +1,13 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tmac_py.cli import options
 from tmac_py.packing.options import PackOptions
 
-if TYPE_CHECKING:
-    from tmac_py.tuner.session import DeviceResult
 
-
-def _summary(found: "DeviceResult") -> dict[str, Any]:
-    types = found.device.description.cpu.core_types
-    rows = [
-        {
-            "core": task.core_id,
-            "name": types[task.core_id][0].name,
-            "shape": f"{task.spec.rows} x {task.spec.cols}",
-            "phase": task.phase,
-            "schedule": str(result.schedule),
-            "default_us": result.default_us,
-            "tuned_us": result.tuned_us,
-            "speedup": result.default_us / result.tuned_us if result.default_us and result.tuned_us else None,
-            "remarks": list(result.remarks),
-            "rejected": result.rejected,
-        }
-        for task, result in found.results.items()
-    ]
-    head = {"device": found.device.name, "kcfg": str(found.output), "emulated": found.is_emulated}
-    return head | {"complete": found.is_complete, "cpus": sorted(found.cpus), "results": rows}
-
-
-def _print(summary: dict[str, Any]) -> None:
+def print_summary(summary: dict[str, Any]) -> None:
     from tmac_py.values.cpu import format_cpus
 
     def columns(row: dict[str, Any]) -> list[str]:
@@ -71,14 +47,7 @@ def _print(summary: dict[str, Any]) -> None:
     show_default=True,
     help="With several devices, each one's name is added.",
 )
-@click.option(
-    "--budget",
-    type=options.SECONDS,
-    default=240.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="No search starts after this time.",
-)
+@options.budget
 @options.bits
 @options.group_size
 @click.option(
@@ -102,16 +71,16 @@ def tune(
 
     MODEL may also be a preset, and defaults to llama-2-7b-2bit. An interrupted run resumes from its trial log.
     """
-    from tmac_py.workflows.tune import tune_devices
+    from tmac_py.workflows.tune import summary_of, tune_devices
 
     results, failures = tune_devices(
         model, devices, output, budget, PackOptions(bits=bits, group_size=group_size), kcfg
     )
-    summaries = list(map(_summary, results))
+    summaries = list(map(summary_of, results))
     if as_json:
         options.print_json(summaries)
     for summary in () if as_json else summaries:
-        _print(summary)
+        print_summary(summary)
     for failure in failures[1:]:
         click.echo(f"tmac: error: {failure}", err=True)
     if failures:

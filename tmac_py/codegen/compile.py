@@ -7,6 +7,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
+from tmac_py.base.system import MACOS
 from tmac_py.codegen.families import FAMILIES
 from tmac_py.codegen.symbols import home_isa, symbol_of
 from tmac_py.values.isa import Isa
@@ -33,7 +34,8 @@ def compile_function(isa: Isa, what: Kernel | Preparation) -> Any:
     features = list(isa.extensions)
     if isinstance(variant, TableVariant) and variant.is_unpaired:
         features.append("slow-paired-128")
-    options: dict[str, Any] = {"kind": "llvm", "mtriple": f"{isa.arch}-linux-gnu", "mcpu": isa.base_cpu}
+    triple = "aarch64-apple-macosx13.0" if isa.system == MACOS else f"{isa.arch}-linux-gnu"
+    options: dict[str, Any] = {"kind": "llvm", "mtriple": triple, "mcpu": isa.base_cpu}
     if features:
         options["mattr"] = [f"+{feature}" for feature in features]
     target, passes = tvm.target.Target(options), tirx.transform

@@ -7,7 +7,7 @@ from tmac_py.values.kernel import Kernel, Preparation
 def home_isa(isa: Isa, what: Kernel | Preparation) -> Isa:
     """i8mm adds only its own variant. All its other code is dotprod's, and is generated and linked once for both."""
     is_own = isinstance(what, Kernel) and what.schedule.variant not in NEON_DOTPROD.variants
-    return NEON_DOTPROD if isa == NEON_I8MM and not is_own else isa
+    return NEON_DOTPROD.on(isa.system) if isa.name == NEON_I8MM.name and not is_own else isa
 
 
 def symbol_of(isa: Isa, what: Kernel | Preparation) -> str:

@@ -2,17 +2,27 @@
 
 import os
 import re
+import shlex
 import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tmac_py.base.errors import Fault
+from tmac_py.base.errors import Fault, InputError, TmacError
 from tmac_py.devices.process import Outcome, run_process
 from tmac_py.devices.remote import TRANSFER_SECONDS, RemoteDevice
 
+WAKE_SECONDS = 10.0  # a locked phone turns its screen off after about this long
+_HOME = "/data/local/tmp"
+
 
 def find_adb() -> str | None:
-    sdk = os.environ.get("ANDROID_HOME") or os.environ.get("ANDROID_SDK_ROOT")
-    return shutil.which("adb") or (shutil.which("adb", path=Path(sdk, "platform-tools")) if sdk else None)
+    """Under WSL, only the adb.exe of Windows sees the USB ports."""
+    sdk = os.environ.get("ANDROID_HOME") or os.environ.get("ANDROID_SDK_ROOT") or Path.home() / "Library/Android/sdk"
+    path = os.pathsep.join([*os.get_exec_path(), str(Path(sdk, "platform-tools"))])
+    return shutil.which("adb", path=path) or shutil.which("adb.exe", path=path)
 
 
 def attached(adb: str) -> dict[str, str]:
@@ -35,7 +45,7 @@ def state_fault(serial: str, state: str) -> Fault:
 
 
 class Android(RemoteDevice):
-    folder = "/data/local/tmp/tmac"
+    folder = f"{_HOME}/tmac"
 
     def __init__(self, serial: str = "") -> None:
         adb = find_adb()
@@ -53,20 +63,72 @@ class Android(RemoteDevice):
         if states[self._serial] != "device":
             raise state_fault(self._serial, states[self._serial])
         self.name, self._adb = f"android:{self._serial}", [adb, "-s", self._serial]
+        self._is_wireless, self._next_waking = ":" in self._serial or "._adb" in self._serial, 0.0
 
     def shell_command(self, script: str) -> list[str]:
         return [*self._adb, "shell", script]
 
+    def _local(self, file: Path) -> str:
+        """As adb knows it."""
+        if not self._adb[0].endswith(".exe"):
+            return str(file.absolute())
+        folder = run_process(["wslpath", "-w", str(file.resolve().parent)], 60).text.rstrip("\r\n\\")
+        return f"{folder}\\{file.resolve().name}"
+
     def upload(self, file: Path, path: str) -> Outcome:
-        return run_process([*self._adb, "push", str(file), path], TRANSFER_SECONDS)
+        return run_process([*self._adb, "push", self._local(file), path], TRANSFER_SECONDS)
 
     def pull(self, path: str, destination: Path) -> None:
-        outcome = run_process([*self._adb, "pull", path, str(destination.absolute())], TRANSFER_SECONDS)
+        outcome = run_process([*self._adb, "pull", path, self._local(destination)], TRANSFER_SECONDS)
         if outcome.status != 0:
             raise Fault("pull-failed", f"Cannot read {path}: {(outcome.text + outcome.log).strip()}", "Check the path")
 
+    def _wake(self) -> None:
+        with suppress(TmacError):  # the work itself reports a lost link
+            self.shell("input keyevent KEYCODE_WAKEUP", 10)
+        self._next_waking = time.monotonic() + WAKE_SECONDS
+
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        """adbd takes no wake lock, and a sleeping phone stalls a wireless link and slows its cores."""
+
+        def keep_waking() -> None:
+            while not ended.wait(self._next_waking - time.monotonic()):
+                self._wake()
+
+        if time.monotonic() > self._next_waking:
+            self._wake()
+        ended, waker = threading.Event(), threading.Thread(target=keep_waking, daemon=True)
+        waker.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            waker.join()
+
+    def is_asleep(self) -> bool:
+        with suppress(TmacError):
+            return self._is_wireless and self.shell("dumpsys power | grep -qE 'mWakefulness=(Asleep|Doz)'", 10)[0] == 0
+        return False
+
     def link_fault(self, outcome: Outcome) -> Fault:
         said = outcome.log.strip()[-200:] or "no answer"
-        return Fault(
-            "link-lost", f"The link to {self.name} was lost ({said})", "Check the cable, and run the command again"
-        )
+        fix = "The phone may have gone to sleep: wake it, `adb connect` to its new port," if self._is_wireless else None
+        cause = f"The link to {self.name} was lost ({said})"
+        return Fault("link-lost", cause, f"{fix or 'Check the cable,'} and run the command again")
+
+    def deployment_folder(self, name: str) -> str:
+        return f"{_HOME}/{name}"
+
+    def way_to_start(self, path: str) -> list[str]:
+        return [Path(self._adb[0]).name, "-s", self._serial, "shell", "-t", shlex.quote(path)]
+
+    @contextmanager
+    def forwarding(self, port: int, device_port: int) -> Iterator[None]:
+        outcome = run_process([*self._adb, "forward", "--no-rebind", f"tcp:{port}", f"tcp:{device_port}"], 60)
+        if outcome.status != 0:
+            raise InputError(f"adb cannot forward port {port}: {outcome.log.strip()}", "Choose another with --port")
+        try:
+            yield
+        finally:
+            run_process([*self._adb, "forward", "--remove", f"tcp:{port}"], 10)

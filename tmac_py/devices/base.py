@@ -1,15 +1,21 @@
 """The one interface that tuning, running and validation are written against."""
 
+import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
+from tmac_py.base.errors import Fault
+from tmac_py.base.system import LINUX
+from tmac_py.devices import vitals
 from tmac_py.devices.process import Listener, Outcome
-from tmac_py.values.cpu import Cpu
+from tmac_py.values.cpu import Cpu, format_cpus
 from tmac_py.values.isa import Isa, best_isa
 
 
@@ -29,10 +35,13 @@ class Description:
     android_release: int | None
     cache_bytes: int
     """Of the largest cache; 0 if the device does not say."""
+    serial: str = ""
+    """Android's own, which stays the same when a wireless link changes its port."""
+    system: str = LINUX
 
     @property
     def isa(self) -> Isa:
-        return best_isa(self.arch, self.cpu.features)
+        return best_isa(self.arch, self.cpu.features).on(self.system)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +51,14 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
     cpus: Sequence[int] = ()
     """The only cores that it may use; empty for all."""
+    takes_input: bool = False
+    """Whether it reads tmac's own standard input."""
+    is_endless: bool = False
+    """Whether it may write without limit. The outcome then holds only the end."""
+
+    @property
+    def stdin(self) -> IO[bytes] | None:
+        return sys.stdin.buffer if self.takes_input and sys.stdin else None
 
 
 class Device(ABC):
@@ -56,6 +73,32 @@ class Device(ABC):
     def description(self) -> Description:
         return self.describe()
 
+    @property
+    def identity(self) -> str:
+        return self.description.serial or self.name
+
+    @abstractmethod
+    def shell(self, script: str, timeout: float = 120) -> tuple[int, str]:
+        """The status and the output."""
+
+    def vitals(self) -> vitals.Vitals:
+        return vitals.parse_vitals(self.shell(vitals.SCRIPT)[1])
+
+    def _wake_cores(self) -> Sequence[int]:
+        """Those that can be had."""
+        return self.description.cpu.cpus
+
+    @cached_property
+    def granted_cpus(self) -> list[int]:
+        """Fastest first. Without those that a cpuset forbids, and those that stay parked even under load."""
+        listed, granted = self.description.cpu.cpus, set(self._wake_cores())
+        if not granted:
+            raise Fault("threads", f"{self.name} lets a thread be pinned to none of its cores", "Use another shell")
+        if missing := set(listed) - granted:
+            cores = f"core{'s' * (len(missing) > 1)} {format_cpus(missing)}"
+            warnings.warn(f"{self.name} did not grant {cores}, so the others do the work.", stacklevel=2)
+        return [cpu for cpu in listed if cpu in granted]
+
     @abstractmethod
     def push(self, files: Sequence[Path]) -> list[str]:
         """Makes the files available, and returns their paths on the device. Neighbours stay neighbours."""
@@ -64,8 +107,24 @@ class Device(ABC):
     def pull(self, path: str, destination: Path) -> None: ...
 
     @abstractmethod
-    def run(self, command: Command, on_stdout: Listener | None = None) -> Outcome:
-        """Runs with no input. Nothing that it started outlives the call."""
+    def run(self, command: Command, on_stdout: Listener | None = None, on_stderr: Listener | None = None) -> Outcome:
+        """Nothing that it started outlives the call."""
+
+    @abstractmethod
+    def deployment_folder(self, name: str) -> str:
+        """Where people would look for it."""
+
+    @abstractmethod
+    def install(self, files: Mapping[str, Path], folder: str) -> None:
+        """Leaves the files in this folder under these names, in their order."""
+
+    @abstractmethod
+    def way_to_start(self, path: str) -> list[str]:
+        """The command with which the user starts this program of the device from here, on a terminal."""
+
+    @abstractmethod
+    def forwarding(self, port: int, device_port: int) -> AbstractContextManager[None]:
+        """For the length of the block, this machine's loopback port leads to the device's."""
 
     @abstractmethod
     def has_library(self, name: str) -> bool:

@@ -4,34 +4,70 @@ import functools
 import os
 import re
 import shutil
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes.util import find_library
 from dataclasses import replace
 from pathlib import Path
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest
-from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.errors import InputError
+from tmac_py.base.files import copy_file
+from tmac_py.base.system import MACOS, allowed_cpus, host_system
 from tmac_py.devices import survey
 from tmac_py.devices.base import Command, Description, Device
-from tmac_py.devices.process import Listener, Outcome, run_process
+from tmac_py.devices.process import NO_LIMIT, OUTPUT_LIMIT, Listener, Outcome, run_process
 from tmac_py.formats.cpuinfo import parse_cpu
 from tmac_py.formats.kcfg import KCFG_VARIABLE
+from tmac_py.formats.sysctl import parse_apple_cpu
+from tmac_py.native.host import host_sysctl
 from tmac_py.native.programs import helper_program
 
 # The bits of AT_HWCAP and, from 64 on, of AT_HWCAP2, under /proc/cpuinfo's names.
 _CAPABILITIES = {0: "fp", 1: "asimd", 9: "fphp", 10: "asimdhp", 20: "asimddp", 22: "sve", 65: "sve2", 77: "i8mm"}
 
 
+def _describe_mac() -> Description:
+    values = host_sysctl()
+    return Description(
+        model=values.get("machdep.cpu.brand_string", "Mac"),
+        arch="aarch64",
+        cpu=parse_apple_cpu(values),
+        is_android=False,
+        is_emulated=False,
+        page_bytes=int(values["hw.pagesize"]),
+        available_memory=None,
+        total_memory=int(values["hw.memsize"]),
+        soc="",
+        android_release=None,
+        cache_bytes=int(values.get("hw.perflevel0.l2cachesize", 0)),
+        system=MACOS,
+    )
+
+
+@contextmanager
+def _pinned(cpus: Sequence[int]) -> Iterator[None]:
+    """This thread alone, whose mask a child inherits."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 class Host(Device):
     name = "host"
 
+    def shell(self, script: str, timeout: float = 120) -> tuple[int, str]:
+        outcome = run_process(["/bin/sh", "-c", script], timeout)
+        return int(outcome.status != 0), outcome.text
+
     def describe(self) -> Description:
-        if sys.platform != "linux":
-            raise TmacError(f"The host device needs Linux, and this is {sys.platform}", "Use --device with adb or ssh")
-        found = survey.parse_survey(run_process(["/bin/sh", "-c", survey.SCRIPT], 60).text)
-        allowed = os.sched_getaffinity(0)
+        if host_system() == MACOS:
+            return _describe_mac()
+        found, allowed = survey.parse_survey(self.shell(survey.SCRIPT)[1]), allowed_cpus()
         clusters = [replace(x, cpus=tuple(cpu for cpu in x.cpus if cpu in allowed)) for x in found.cpu.clusters]
         usable = tuple(cluster for cluster in clusters if cluster.cpus) or found.cpu.clusters
         return replace(found, cpu=replace(found.cpu, clusters=usable))
@@ -49,24 +85,43 @@ class Host(Device):
         stem = name.removeprefix("lib").partition(".so")[0]
         return Path(name).exists() if "/" in name else name.startswith("ld-") or find_library(stem) is not None
 
+    def deployment_folder(self, name: str) -> str:
+        return str(Path(name).absolute())
+
+    def install(self, files: Mapping[str, Path], folder: str) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for name, file in files.items():
+            copy_file(file, Path(folder, name))
+
+    def way_to_start(self, path: str) -> list[str]:
+        return [path]
+
+    def forwarding(self, port: int, device_port: int) -> AbstractContextManager[None]:
+        assert port == device_port
+        return nullcontext()
+
     def launcher(self) -> list[str]:
         return []
 
-    def run(self, command: Command, on_stdout: Listener | None = None) -> Outcome:
+    def run(self, command: Command, on_stdout: Listener | None = None, on_stderr: Listener | None = None) -> Outcome:
         # tmac has already decided on the kcfg and on llama.cpp's options, and remote devices see neither variable.
         inherited = {k: v for k, v in os.environ.items() if k != KCFG_VARIABLE and not k.startswith("LLAMA_ARG_")}
-        arguments, before = [*self.launcher(), *command.arguments], os.sched_getaffinity(0)
+        arguments = [*self.launcher(), *command.arguments]
         try:
-            os.sched_setaffinity(0, command.cpus or before)  # of this thread alone, which the child inherits
-            return run_process(
-                arguments, command.timeout, environment={**inherited, **command.environment}, on_stdout=on_stdout
-            )
+            with _pinned(command.cpus) if command.cpus and host_system() != MACOS else nullcontext():
+                return run_process(
+                    arguments,
+                    command.timeout,
+                    environment={**inherited, **command.environment},
+                    output_limit=NO_LIMIT if command.is_endless else OUTPUT_LIMIT,
+                    on_stdout=on_stdout,
+                    on_stderr=on_stderr,
+                    stdin=command.stdin,
+                )
         except OSError as error:
             if error.filename is None:
                 raise
             return Outcome(126, None, b"", f"cannot execute {arguments[0]}: {error.strerror}".encode())
-        finally:
-            os.sched_setaffinity(0, before)
 
 
 class Qemu(Host):
@@ -74,7 +129,7 @@ class Qemu(Host):
         self.name, self._cpu = f"qemu:{cpu}", cpu
         program = shutil.which("qemu-aarch64") or shutil.which("qemu-aarch64-static")
         if program is None:
-            raise InputError("qemu-aarch64 is not installed", "Install it, as with `apt install qemu-user`")
+            raise InputError("qemu-aarch64 is not installed", "Install it on Linux, as with `apt install qemu-user`")
         self._program = program
 
     @functools.cached_property
@@ -95,11 +150,14 @@ class Qemu(Host):
             f"Features\t: {features}\nCPU implementer\t: {midr >> 24 & 0xFF:#x}\nCPU variant\t: {midr >> 20 & 0xF:#x}\n"
             f"CPU part\t: {midr >> 4 & 0xFFF:#x}\n"
         )
-        return "".join(f"processor\t: {cpu}\n{core}\n" for cpu in sorted(os.sched_getaffinity(0)))
+        return "".join(f"processor\t: {cpu}\n{core}\n" for cpu in sorted(allowed_cpus()))
 
     def describe(self) -> Description:
         cpu = parse_cpu(self._cpuinfo, {})
         return replace(super().describe(), model=f"qemu {self._cpu}", arch="aarch64", cpu=cpu, is_emulated=True)
+
+    def deployment_folder(self, name: str) -> str:
+        raise InputError("An emulated CPU is no place to leave a model", "Deploy to host, android or ssh:HOST")
 
     def has_library(self, name: str) -> bool:
         return os.uname().machine == "aarch64" and super().has_library(name)

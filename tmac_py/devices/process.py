@@ -1,4 +1,4 @@
-"""Runs a local program under limits, with no input, and leaves none of its processes behind."""
+"""Runs a local program under limits, and leaves none of its processes behind."""
 
 import math
 import os
@@ -13,6 +13,8 @@ from enum import Enum
 from typing import IO
 
 OUTPUT_LIMIT = 16 << 20
+NO_LIMIT = 1 << 62
+_KEPT_BYTES = 1 << 20  # the end of an output that has no limit
 Listener = Callable[[bytes], None]
 
 
@@ -22,6 +24,7 @@ class Stop(Enum):
     TIME_LIMIT = "time limit"
     OUTPUT_LIMIT = "output limit"
     LINK_LOST = "link lost"
+    ASLEEP = "device asleep"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +49,25 @@ class Outcome:
         return f"--- {self.stop.value if self.stop else f'status {self.status}'}"
 
 
+class Output:
+    """One stream of a program, as it arrives."""
+
+    def __init__(self, listener: Listener | None, limit: int) -> None:
+        self.data, self._listener, self._is_endless = bytearray(), listener, limit == NO_LIMIT
+
+    def add(self, data: bytes) -> None:
+        self.data.extend(data)
+        if self._is_endless:
+            del self.data[:-_KEPT_BYTES]
+        if self._listener:
+            self._listener(data)
+
+
 def _collect(
-    process: "subprocess.Popen[bytes]", timeout: float, silence: float, limit: int, on_stdout: Listener | None
+    process: "subprocess.Popen[bytes]", timeout: float, silence: float, limit: int, stdout: Output, stderr: Output
 ) -> Outcome:
     assert process.stdout and process.stderr
-    stdout, stderr, stop = bytearray(), bytearray(), None
+    stop = None
     started = last_heard = time.monotonic()
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
@@ -60,19 +77,17 @@ def _collect(
             ready = selector.select(0 if has_ended else 0.1 if selector.get_map() else 0.002)
             if has_ended and not ready:
                 status = process.returncode
-                return Outcome(128 - status if status < 0 else status, None, bytes(stdout), bytes(stderr))
+                return Outcome(128 - status if status < 0 else status, None, bytes(stdout.data), bytes(stderr.data))
             for key, _ in ready:
                 if not (data := os.read(key.fd, 1 << 16)):
                     selector.unregister(key.fileobj)
-                key.data.extend(data)
+                key.data.add(data)
                 last_heard = time.monotonic()
-                if on_stdout and key.data is stdout:
-                    on_stdout(data)
-            if len(stdout) + len(stderr) > limit:
+            if len(stdout.data) + len(stderr.data) > limit:
                 stop = Stop.OUTPUT_LIMIT
             elif time.monotonic() > min(started + timeout, last_heard + silence):
                 stop = Stop.TIME_LIMIT
-    return Outcome(None, stop, bytes(stdout), bytes(stderr))
+    return Outcome(None, stop, bytes(stdout.data), bytes(stderr.data))
 
 
 def run_process(
@@ -83,6 +98,7 @@ def run_process(
     max_silence: float = math.inf,
     output_limit: int = OUTPUT_LIMIT,
     on_stdout: Listener | None = None,
+    on_stderr: Listener | None = None,
     stdin: IO[bytes] | None = None,
 ) -> Outcome:
     with subprocess.Popen(
@@ -94,7 +110,14 @@ def run_process(
         start_new_session=True,
     ) as process:
         try:
-            return _collect(process, timeout, max_silence, output_limit, on_stdout)
+            return _collect(
+                process,
+                timeout,
+                max_silence,
+                output_limit,
+                Output(on_stdout, output_limit),
+                Output(on_stderr, output_limit),
+            )
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -8,55 +8,36 @@ import re
 import secrets
 import shlex
 from abc import abstractmethod
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
 from tmac_py.base import cache
-from tmac_py.base.digests import digest
+from tmac_py.base.digests import digest, digest_file
 from tmac_py.base.errors import Fault, TmacError
-from tmac_py.base.progress import note
+from tmac_py.base.progress import note, working
 from tmac_py.devices import survey
 from tmac_py.devices.base import Command, Description, Device
-from tmac_py.devices.process import OUTPUT_LIMIT, Listener, Outcome, Stop, run_process
+from tmac_py.devices.frames import Frames
+from tmac_py.devices.process import NO_LIMIT, OUTPUT_LIMIT, Listener, Outcome, Output, Stop, run_process
 from tmac_py.native.programs import helper_program
+from tmac_py.values.cpu import format_cpus, parse_cpus
 
 TRANSFER_SECONDS = 3 * 3600
 _HASH_SECONDS = 1800
+_REMEMBERED_BYTES = 1 << 20  # smaller files are hashed every time
 _MAX_SILENCE = 30  # seconds; the launcher reports every second
 _MAX_COMMAND_BYTES = 3500  # an old adbd takes 4096 with its own words; longer commands travel as files
 _HASHES = ("sha256", "sha1", "md5")  # old phones have only the last
 _FREE_SPACE = "Free some space on the device; tmac's own files there are in {}"
 
 
-class _Frames:
-    """Reads the lines of kernels/programs/launch.c as they arrive."""
-
-    def __init__(self, on_stdout: Listener | None) -> None:
-        self.stdout, self.stderr, self._pending, self._on_stdout = bytearray(), bytearray(), b"", on_stdout
-        self.pid = self.end = ""
-
-    def feed(self, data: bytes) -> None:
-        *lines, self._pending = (self._pending + data).split(b"\n")
-        for line in lines:
-            text = line.decode(errors="replace").strip()
-            if found := re.fullmatch(r"@(out|err) ((?:[0-9a-f]{2})+)", text):
-                content = bytes.fromhex(found[2])
-                (self.stdout if found[1] == "out" else self.stderr).extend(content)
-                if self._on_stdout and found[1] == "out":
-                    self._on_stdout(content)
-            elif found := re.fullmatch(r"@(pid|end) (\d+|time|output)", text):
-                setattr(self, found[1], found[2])
-            elif text and text != "@alive":
-                self.stderr.extend(line + b"\n")
-
-
 class RemoteDevice(Device):
     @property
     @abstractmethod
     def folder(self) -> str:
-        """The only place on the device that tmac writes to."""
+        """The only place on the device that tmac writes to, but for what it deploys."""
 
     @abstractmethod
     def shell_command(self, script: str) -> list[str]: ...
@@ -68,8 +49,15 @@ class RemoteDevice(Device):
     def link_fault(self, outcome: Outcome) -> Fault:
         """Why a command of the transport's did not come back."""
 
+    def awake(self) -> AbstractContextManager[None]:
+        """Keeps the device from sleeping for the length of the block."""
+        return nullcontext()
+
+    def is_asleep(self) -> bool:
+        return False
+
     def shell(self, script: str, timeout: float = 120) -> tuple[int, str]:
-        """The status and the output. Both are marked out, because the transport's own status proves nothing."""
+        """Both results are marked out, because the transport's own status proves nothing."""
         wrapped = f"echo @tmac-begin; ({script}\n) 2>&1 </dev/null; s=$?; echo; echo @tmac-status $s"
         outcome = run_process(self.shell_command(wrapped), timeout)
         found = re.search(r"@tmac-begin\n(.*)\n@tmac-status (\d+)", re.sub("\r+\n", "\n", outcome.text), re.DOTALL)
@@ -111,15 +99,28 @@ class RemoteDevice(Device):
             cause = f"Cannot {action} on {self.name}: {output.strip()[-300:]}"
             raise Fault("push-failed", cause, f"Check that {self.folder} can be written to")
 
+    def _receipt(self, file: Path, path: str) -> str | None:
+        """The cache entry which says that the device's copy, as it is now, has been found to have these contents."""
+        if file.stat().st_size < _REMEMBERED_BYTES:
+            return None
+        status, stats = self.shell(f"stat -L -c '%s %i %y' {shlex.quote(path)}")
+        return None if status else f"pushes/{digest(self.identity, path, stats, digest_file(file))}"
+
     def _push(self, file: Path) -> str:
         file = file.absolute()
         path = f"{self.folder}/{digest(str(file.parent))}/{file.name}"
-        with file.open("rb") as content:
-            expected = hashlib.file_digest(content, self._hash).hexdigest()
         sender = cache.entry(f"pushes/{digest(self.name)}", lambda x: (x / "name").write_text(secrets.token_hex(8)))
         with cache.locked(sender):
-            if self._remote_hash(path) != expected:
-                self._copy(file, path, expected, (sender / "name").read_text())
+            receipt = self._receipt(file, path)
+            if not (receipt and (cache.root() / receipt).is_dir()):
+                with self.awake(), working(f"Bringing {file.name} to {self.name}"):
+                    with file.open("rb") as content:
+                        expected = hashlib.file_digest(content, self._hash).hexdigest()
+                    if self._remote_hash(path) != expected:
+                        self._copy(file, path, expected, (sender / "name").read_text())
+                        receipt = self._receipt(file, path)
+            if receipt:
+                cache.entry(receipt, lambda _: None)
         return path
 
     def _copy(self, file: Path, path: str, expected: str, sender: str) -> None:
@@ -151,6 +152,23 @@ class RemoteDevice(Device):
     def push(self, files: Sequence[Path]) -> list[str]:
         return [self._push(file) for file in files]
 
+    def install(self, files: Mapping[str, Path], folder: str) -> None:
+        """A pushed copy moves there and leaves a link behind, so that a model takes its room only once."""
+        status, output = self.shell(f"mkdir -p {shlex.quote(folder)} && cd {shlex.quote(folder)} && pwd")
+        self._require(status == 0, output, f"create {folder}")
+        for name, file in files.items():
+            paths = self._push(file), f"{output.strip()}/{name}", f"{output.strip()}/.{name}.partial"
+            pushed, final, partial = map(shlex.quote, paths)
+            with self.awake(), working(f"Installing {name}"):
+                status, said = self.shell(
+                    f"[ {pushed} -ef {final} ] && exit 0\n"
+                    f"if [ -L {pushed} ]; then cp {pushed} {partial}; else mv {pushed} {partial}; fi &&\n"
+                    f"chmod 755 {partial} && mv {partial} {final} && ln -sf {final} {pushed} ||\n"
+                    f"{{ rm -f {partial}; exit 1; }}",
+                    _HASH_SECONDS,
+                )
+            self._require(status == 0, said, f"write {name} in {folder}")
+
     def discard(self, paths: Sequence[str]) -> None:
         with suppress(TmacError):
             self.shell(f"rm -f {shlex.join(paths)}; rmdir {shlex.quote(posixpath.dirname(paths[0]))}", 20)
@@ -167,29 +185,43 @@ class RemoteDevice(Device):
     def _launcher(self) -> str:
         return self._push(helper_program("launch", self.description.isa.arch))
 
-    def run(self, command: Command, on_stdout: Listener | None = None) -> Outcome:
-        limits = [str(command.timeout), str(OUTPUT_LIMIT), ",".join(map(str, command.cpus)) or "all"]
-        variables = [f"{name}={value}" for name, value in command.environment.items()]
-        script = shlex.join([self._launcher, *limits, *variables, "--", *command.arguments])
-        if len(script.encode(errors="surrogateescape")) <= _MAX_COMMAND_BYTES:
-            return self._launch(script, command.timeout, on_stdout)
-        with self.holding({"command.sh": os.fsencode(f"exec {script}")}) as paths:
-            return self._launch(f"sh {shlex.quote(paths['command.sh'])}", command.timeout, on_stdout)
+    def _wake_cores(self) -> Sequence[int]:
+        program = self._push(helper_program("cores", self.description.isa.arch))
+        with self.awake():
+            status, output = self.shell(shlex.join([program, format_cpus(self.description.cpu.cpus)]))
+        if status:
+            cause = f"tmac's programs do not run on {self.name}: {output.strip()[-300:]}"
+            raise Fault("cannot-execute", cause, f"Check that files in {self.folder} may be executed")
+        return parse_cpus(output.strip()) or ()
 
-    def _launch(self, script: str, timeout: float, on_stdout: Listener | None) -> Outcome:
-        frames = _Frames(on_stdout)
+    def run(self, command: Command, on_stdout: Listener | None = None, on_stderr: Listener | None = None) -> Outcome:
+        limit = NO_LIMIT if command.is_endless else OUTPUT_LIMIT
+        settings = [command.timeout, limit, format_cpus(command.cpus) or "all", int(command.takes_input)]
+        variables = [f"{name}={value}" for name, value in command.environment.items()]
+        script = shlex.join([self._launcher, *map(str, settings), *variables, "--", *command.arguments])
+        frames = Frames(Output(on_stdout, limit), Output(on_stderr, limit))
+        if len(script.encode(errors="surrogateescape")) <= _MAX_COMMAND_BYTES:
+            return self._launch(script, command, frames)
+        with self.holding({"command.sh": os.fsencode(f"exec {script}")}) as paths:
+            return self._launch(f"sh {shlex.quote(paths['command.sh'])}", command, frames)
+
+    def _launch(self, script: str, command: Command, frames: Frames) -> Outcome:
         try:
-            run_process(
-                self.shell_command(f"{script} 2>&1 || echo @end $?"),
-                timeout + 60,
-                max_silence=_MAX_SILENCE,
-                output_limit=8 * OUTPUT_LIMIT,
-                on_stdout=frames.feed,
-            )
+            with self.awake():
+                run_process(
+                    self.shell_command(f"{script} 2>&1 || echo @end $?"),
+                    command.timeout + 60,
+                    max_silence=_MAX_SILENCE,
+                    output_limit=NO_LIMIT if command.is_endless else 8 * OUTPUT_LIMIT,
+                    on_stdout=frames.feed,
+                    stdin=command.stdin,
+                )
         finally:
             if frames.pid and not frames.end:
                 # The launcher ends by itself once it finds the link closed; this is only quicker.
                 with suppress(TmacError):
                     self.shell(f"grep -q tmac-launch /proc/{frames.pid}/cmdline && kill {frames.pid}", 5)
         stop = {"": Stop.LINK_LOST, "time": Stop.TIME_LIMIT, "output": Stop.OUTPUT_LIMIT}.get(frames.end)
-        return Outcome(None if stop else int(frames.end), stop, bytes(frames.stdout), bytes(frames.stderr))
+        if stop is Stop.LINK_LOST and self.is_asleep():
+            stop = Stop.ASLEEP
+        return Outcome(None if stop else int(frames.end), stop, bytes(frames.stdout.data), bytes(frames.stderr.data))

@@ -3,6 +3,9 @@
 import re
 import shlex
 import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -49,6 +52,27 @@ class Ssh(RemoteDevice):
         if outcome.status != 0:
             raise Fault("pull-failed", f"Cannot read {path}: {outcome.log.strip()}", "Check the path")
         destination.write_bytes(outcome.stdout)
+
+    def deployment_folder(self, name: str) -> str:
+        return self.shell('echo "$HOME"')[1].rstrip("\n") + f"/{name}"
+
+    def way_to_start(self, path: str) -> list[str]:
+        return ["ssh", "-t", self._host, shlex.quote(path)]
+
+    @contextmanager
+    def forwarding(self, port: int, device_port: int) -> Iterator[None]:
+        """The tunnel lasts until its input closes, so it cannot outlive tmac. A shared connection would keep it."""
+        ssh, *rest = self.shell_command("echo @tmac-ready; exec cat")
+        tunnel = [f"-L127.0.0.1:{port}:127.0.0.1:{device_port}", "-oExitOnForwardFailure=yes", "-oControlPath=none"]
+        with subprocess.Popen(
+            [ssh, *tunnel, *rest], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        ) as process:
+            try:
+                if not any(b"@tmac-ready" in line for line in process.stdout or ()):
+                    raise InputError(f"ssh cannot forward port {port} to {self.name}", "Choose another with --port")
+                yield
+            finally:
+                process.terminate()
 
     def link_fault(self, outcome: Outcome) -> Fault:
         said = " ".join(outcome.log.split())[-200:].rstrip(".") or "no answer"

@@ -15,7 +15,7 @@ echo @page; getconf PAGE_SIZE
 echo @board; cat /proc/device-tree/model
 echo; echo @properties
 for p in ro.product.model ro.product.cpu.abilist ro.product.cpu.abi ro.kernel.qemu ro.soc.model \\
-ro.build.version.release; do echo "$p=$(getprop $p)"; done
+ro.build.version.release ro.serialno; do echo "$p=$(getprop $p)"; done
 echo @sysfs
 for c in {SYSFS}/cpu[0-9]*; do for f in $c/cpu_capacity $c/cpufreq/cpuinfo_max_freq $c/cache/index[23]/size; do
 v=; [ -r $f ] && read v < $f; echo "$f=$v"; done; done"""
@@ -51,4 +51,5 @@ def parse_survey(output: str) -> Description:
         soc=properties.get("ro.soc.model", ""),
         android_release=int(release) if release.isdecimal() else None,
         cache_bytes=max(caches, default=0),
+        serial=properties.get("ro.serialno", ""),
     )

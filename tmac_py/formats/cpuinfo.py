@@ -9,8 +9,8 @@ from tmac_py.values.cpu import Cluster, Cpu
 
 SYSFS = "/sys/devices/system/cpu"
 _NOT_IN_V8_0 = frozenset({"fphp", "asimdhp", "asimddp", "asimdrdm", "i8mm"})
-_LITTLE_RANKS = range(1, 20)
-_UNKNOWN_RANK = 60  # a core that is too new to be listed is more likely big than little
+LITTLE_RANKS = range(1, 20)
+UNKNOWN_RANK = 60  # a core that is too new to be listed is more likely big than little
 
 
 def _fields_by_cpu(cpuinfo: str) -> dict[int, dict[str, str]]:
@@ -35,7 +35,7 @@ def _identify(fields: Mapping[str, str]) -> tuple[str, str, int, frozenset[str]]
         return "-".join(parts) if len(parts) == 3 else "unknown", fields.get("model name", "unknown"), 0, features
     implementer, part, variant = (int(number, 16) for number in numbers)
     design = f"{implementer:02x}-{part:03x}"
-    known = read_toml(TUNING / "cores.toml").get(design, {"name": f"unknown core {design}", "rank": _UNKNOWN_RANK})
+    known = read_toml(TUNING / "cores.toml").get(design, {"name": f"unknown core {design}", "rank": UNKNOWN_RANK})
     return (
         f"{design}-{variant:x}",
         known["name"],
@@ -60,7 +60,7 @@ def parse_cpu(cpuinfo: str, sysfs: Mapping[str, str]) -> Cpu:
         max_khz = number(cpu, "cpufreq/cpuinfo_max_freq") if "asimd" in cores[cpu][3] else 0
         members.setdefault((core_id, max_khz), []).append(cpu)
     clusters = [
-        Cluster(core_id, cores[cpus[0]][1], tuple(cpus), khz, cores[cpus[0]][2] in _LITTLE_RANKS)
+        Cluster(core_id, cores[cpus[0]][1], tuple(cpus), khz, cores[cpus[0]][2] in LITTLE_RANKS)
         for (core_id, khz), cpus in members.items()
     ]
     has_capacity = all(number(cpu, "cpu_capacity") for cpu in cores)

@@ -144,6 +144,13 @@ class ModelFile:
 
         return sum(map(held, self._read_whole))
 
+    def memory_bytes(self, context: int) -> int:
+        """The weights as the runtime holds them, and the float16 KV cache."""
+        heads = max(1, self.setting("attention.head_count"))
+        head_size = self.setting("attention.key_length", self.setting("embedding_length") // heads)
+        per_token = 2 * 2 * self.setting("block_count") * self.setting("attention.head_count_kv", heads) * head_size
+        return self.streamed_bytes() + per_token * context
+
     def read(self, info: TensorInfo) -> NDArray[np.uint8]:
         return self.container.read(info, self.nbytes(info))
 

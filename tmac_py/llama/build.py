@@ -11,6 +11,7 @@ from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_contents
 from tmac_py.base.files import write_if_changed
 from tmac_py.base.progress import note
+from tmac_py.base.system import LINUX
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.llama import overlay
 from tmac_py.llama.source import COMMIT, llama_source
@@ -23,6 +24,7 @@ PROGRAMS = (
 )
 GGML_OPTIONS = dict.fromkeys(
     ["BUILD_SHARED_LIBS", "GGML_CCACHE", "GGML_OPENMP", "GGML_NATIVE"]
+    + ["GGML_METAL", "GGML_ACCELERATE", "GGML_BLAS"]  # which are on by default for macOS
     # Features come from one -mcpu flag, the only form that zig takes on both architectures.
     + [f"GGML_{name}" for name in ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")],
     "OFF",
@@ -36,18 +38,19 @@ _OPTIONS = (
 
 def _archive(kernels: KernelSet) -> bytes:
     with tempfile.TemporaryDirectory() as name:
-        scratch, runtime = Path(name), objects.runtime_objects(kernels.isa.arch, for_program=True)
+        scratch, runtime = Path(name), objects.runtime_objects(kernels.isa, for_program=True)
         toolchain.run_zig(["ar", "qcsD", "all.a", *objects.kernel_objects([kernels], scratch), *runtime], scratch)
         return (scratch / "all.a").read_bytes()
 
 
 def _build(kernels: KernelSet, programs: Sequence[str], checkout: Path | None, folder: Path) -> None:
-    """One tree for each architecture and source keeps what is compiled, so other kernels cost only a link."""
+    """One tree for each platform and source keeps what is compiled, so other kernels cost only a link."""
     isa, source, archive = kernels.isa, llama_source(checkout), _archive(kernels)
-    tree = cache.root() / "work" / f"{isa.arch}-{digest(str(source), version('ziglang'))}"
+    platform = isa.arch if isa.system == LINUX else f"{isa.arch}-{isa.system}"
+    tree = cache.root() / "work" / f"{platform}-{digest(str(source), version('ziglang'))}"
     with cache.locked(tree) as lock:
         if missing := [name for name in programs if not (tree / "build/bin" / name).exists()]:
-            note(f"Building {', '.join(missing)} for {isa.arch}. The first time, this takes some minutes.")
+            note(f"Building {', '.join(missing)} for {platform}. The first time, this takes some minutes.")
         overlay.lay_out(source, tree)
         cache.mark_used(tree)
         write_if_changed(tree / "libtmac.a", archive)
@@ -56,7 +59,7 @@ def _build(kernels: KernelSet, programs: Sequence[str], checkout: Path | None, f
             "TMAC_IS_PINNED": "OFF" if checkout else "ON",
             "LLAMA_BUILD_COMMIT": "own" if checkout else COMMIT,
         }
-        target, description = toolchain.static_target(isa.arch), f"Building llama.cpp ({isa.name})"
+        target, description = toolchain.static_target(isa), f"Building llama.cpp ({isa.name})"
         built = cmake.build(tree / "overlay", tree, lock, target, options, programs, description)
         for program in programs:
             shutil.copy(built / "bin" / program, folder)

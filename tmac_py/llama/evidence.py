@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tmac_py.base.errors import Fault
+from tmac_py.base.text import capitalised
 from tmac_py.formats.model_file import ModelFile
 
 
@@ -13,8 +14,29 @@ def is_own_build(program: Path) -> bool:
     return b"tmac.format_version" in program.read_bytes()
 
 
+def places_its_threads(program: Path) -> bool:
+    """The builds of earlier releases do not."""
+    return b"threads would have to share cores" in program.read_bytes()
+
+
+def own_warnings(log: str) -> list[str]:
+    """Raises if one of them is of a fault that the program has worked round."""
+    found = re.findall(r"tmac: warning: (.*?)\.?(?: \[([a-z-]+)\])?$", log, re.MULTILINE)
+    for text, kind in found:
+        if kind:
+            cause, _, fix = text.rpartition(". ")
+            raise Fault(kind, capitalised(cause), fix)
+    return [capitalised(text) for text, _ in found]
+
+
+def reported_cores(log: str) -> str | None:
+    """As in "4 threads pinned to cores 4-7"."""
+    found = re.findall(r"tmac: (\d+ threads? (?:pinned to|on) cores? [\d,-]+)", log)
+    return str(found[-1]) if found else None
+
+
 def own_lines(log: str) -> list[str]:
-    return re.findall(r"^tmac: .*", log, re.MULTILINE)
+    return re.findall(r"tmac: (?:\d|the |core |warning|error).*", log)  # llama.cpp may have begun the line
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,13 +30,14 @@ class _Text:
 
 def generate(device: Device, program: str, model: str, request: Request, on_text: Callable[[str], None]) -> Generation:
     """`program` and `model` are paths on the device."""
-    numbers = request.tokens, request.context, request.placement.threads or 0, request.temperature
+    seed = -1 if request.seed is None else request.seed
+    numbers = request.tokens, request.context, request.placement.threads or 0, request.temperature, seed
     text = _Text(on_text)
     command, outcome = run_request(
         device,
         request,
         request.prompt.encode(),
-        lambda prompt: [program, model, prompt, *map(str, numbers)],
+        lambda prompt: [program, model, prompt, *map(str, numbers), *request.adapters],
         {},
         text.feed,
     )

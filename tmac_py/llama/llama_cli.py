@@ -49,6 +49,10 @@ def _arguments(cli: LlamaCli, request: Request, model: str, prompt: str) -> list
     arguments += ["--temp", str(request.temperature)]
     if request.placement.threads:
         arguments += ["-t", str(request.placement.threads)]
+    if request.seed is not None:
+        arguments += ["--seed", str(request.seed)]
+    if request.adapters:
+        arguments += ["--lora", ",".join(request.adapters)]
     optional = [["--no-escape"], ["--simple-io"], ["--repeat-penalty", "1"], ["--offline"], ["--fit", "off"]]
     if cli.is_chat_client:
         arguments += ["-sysf", prompt, "-p", _MARK, "--jinja", "--chat-template", _PASS_THROUGH, "--single-turn"]

@@ -1,9 +1,12 @@
-"""Which cores a model runs on, and with how many threads."""
+"""Which cores a model runs on, for benchmarks and other people's programs. tmac's own decide the same by themselves,
+in kernels/runtime/placement.c."""
 
+import warnings
 from dataclasses import dataclass
 
 from tmac_py.base.errors import KcfgError
-from tmac_py.devices.base import Description
+from tmac_py.devices.base import Description, Device
+from tmac_py.values.cpu import Cpu
 from tmac_py.values.tuning import Tuning
 
 
@@ -18,18 +21,31 @@ def is_tuned_for(tuning: Tuning, device: Description) -> bool:
     return tuning.covers(device.isa, device.cpu.core_types)
 
 
-def place(device: Description, tuning: Tuning, threads: int | None) -> Placement:
-    """What the tuner chose if it ran on such a device, or else every core but the little ones."""
-    if threads:
-        fastest = tuple(device.cpu.cpus[:threads])
-        return Placement(fastest if len(device.cpu.clusters) > 1 else (), threads)
-    if tuning.cpus is not None and is_tuned_for(tuning, device):
+def preferred(cpu: Cpu, tuning: Tuning) -> Placement:
+    """What the tuner chose if it ran on such cores, or else every core but the little ones."""
+    if tuning.cpus is not None:
         if not tuning.threads or tuning.threads > len(tuning.cpus):
             raise KcfgError(
                 f"cpus or threads in [tmac] of the kcfg {tuning.origin} is malformed",
                 "Write them as in `cpus = 4-7` and `threads = 4`, with no more threads than cores",
             )
-        if set(tuning.cpus) <= set(device.cpu.cpus):
-            return Placement(tuning.cpus, tuning.threads)
-    big = tuple(cpu for cluster in device.cpu.clusters if not cluster.is_little for cpu in cluster.cpus)
-    return Placement(big, len(big)) if 1 < len(big) < len(device.cpu.cpus) else Placement()
+        tuned = {core.core_id for core in tuning.cores}
+        meant = [number for number in cpu.cpus if not tuned or cpu.core_id_of(number) in tuned]
+        if set(tuning.cpus) <= set(meant):
+            return Placement(tuple(number for number in meant if number in tuning.cpus), tuning.threads)
+    big = tuple(number for cluster in cpu.clusters if not cluster.is_little for number in cluster.cpus)
+    return Placement(big, len(big)) if 1 < len(big) < len(cpu.cpus) else Placement()
+
+
+def place(device: Device, tuning: Tuning, threads: int | None) -> Placement:
+    """Among the cores that the device grants, and never with more threads than those."""
+    cpu, granted = device.description.cpu, device.granted_cpus
+    wish = preferred(cpu, tuning)
+    first = [number for number in wish.cpus if number in granted]
+    if threads and threads > len(granted):
+        warnings.warn(f"{threads} threads would have to share cores, so {len(granted)} run.", stacklevel=2)
+    cpus = [*first, *(number for number in granted if number not in first)]
+    cpus = cpus[: threads or (min(wish.threads, len(first) or wish.threads) if wish.threads else None)]
+    if wish.cpus or (threads and len(cpu.clusters) > 1):
+        return Placement(tuple(cpus), len(cpus))
+    return Placement((), len(cpus) if threads or len(granted) < len(cpu.cpus) else None)

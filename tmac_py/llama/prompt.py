@@ -23,14 +23,22 @@ def check_prompt(text: str) -> None:
         )
 
 
-def render_prompt(model: Container, text: str) -> str:
+def chat_template(model: Container) -> str:
+    """For a system prompt, which cannot do without."""
+    if not (template := model.get("tokenizer.chat_template")):
+        raise InputError("The model has no chat template, and so no place for a system prompt", "Leave it out")
+    return str(template)
+
+
+def render_prompt(model: Container, text: str, system_prompt: str | None = None) -> str:
     """`text` as a user's turn. A model without a chat template continues it instead."""
-    template = model.get("tokenizer.chat_template")
+    template = chat_template(model) if system_prompt else model.get("tokenizer.chat_template")
     if not template:
         return text
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    turns = [{"role": "user", "content": text}]
+    turns = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    turns.append({"role": "user", "content": text})
     tokens: dict[str, Any] = {
         f"{name}_token": token for name, role in _ROLES.items() if (token := _token_text(model, role))
     }

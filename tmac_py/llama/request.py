@@ -26,22 +26,20 @@ class Request:
     placement: Placement
     timeout: float
     temperature: float = 0
+    seed: int | None = None
+    stated_context: int | None = None
+    adapters: Sequence[str] = ()
+    """The paths of LoRA files on the device."""
     extra_arguments: Sequence[str] = field(default_factory=tuple)
 
     @property
     def context(self) -> int:
         """Only what this prompt can need: a model's whole context can take gigabytes."""
+        if self.stated_context:
+            return self.stated_context
         most_tokens = len(self.prompt.encode()) + 2 * self.prompt.count(" ")  # SentencePiece's space has three bytes
         needed = -(-(most_tokens + self.tokens + 8) // 256) * 256
         return min(needed, self.model.setting("context_length", needed))
-
-    @property
-    def memory_bytes(self) -> int:
-        """The weights as the runtime holds them, and the float16 KV cache."""
-        model, heads = self.model, max(1, self.model.setting("attention.head_count"))
-        head_size = model.setting("attention.key_length", model.setting("embedding_length") // heads)
-        per_token = 2 * 2 * model.setting("block_count") * model.setting("attention.head_count_kv", heads) * head_size
-        return model.streamed_bytes() + per_token * self.context
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,8 @@ from tmac_py.base.progress import bar
 from tmac_py.native import toolchain
 
 _MEMORY_PER_JOB = 1500 << 20  # the largest C++ files need over 1 GB each
+# zig brings macOS's C library, and neither Apple's frameworks nor its tools.
+_MACOS = {"CMAKE_SYSTEM_NAME": "Darwin", "CMAKE_OSX_SYSROOT": "", "CMAKE_INSTALL_NAME_TOOL": "true"}
 
 
 def _job_count() -> int:
@@ -34,14 +36,16 @@ def _compiler_options(tree: Path, target: str) -> dict[str, str]:
         script = f'#!/bin/sh\nexec {shlex.join([str(toolchain.zig()), *arguments])} "$@"\n'
         write_if_changed(wrapper, script.encode(), 0o755)
         options[f"CMAKE_{role}"] = str(wrapper)
-    return options | {
+    if "macos" in target:
+        options |= _MACOS
+    return {
         "CMAKE_SYSTEM_NAME": "Linux",
         "CMAKE_SYSTEM_PROCESSOR": target.split("-")[0],
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_LINK_DEPENDS_USE_LINKER": "OFF",
         "CMAKE_DISABLE_FIND_PACKAGE_Git": "ON",  # it would report whichever repository holds the cache
         "CMAKE_MAKE_PROGRAM": str(Path(ninja.BIN_DIR, "ninja")),
-    }
+    } | options
 
 
 def _run(command: Sequence[str], tree: Path, lock: int, description: str) -> None:

@@ -40,6 +40,7 @@ class Options(Structure):
         ("kcfg_path", c_char_p),
         ("kcfg_text", c_char_p),
         ("table_bits", c_int32),
+        ("on_fallback", c_void_p),
     )
 
 
@@ -61,18 +62,18 @@ def tensor_fields(layout: Layout) -> tuple[int, ...]:
     return SOURCE_NUMBERS["INT_N"], *layout.fields
 
 
-def _loaded(name: str, arch: str, inputs: Callable[[Path], list[Path]]) -> ctypes.CDLL:
+def _loaded(name: str, isa: Isa, inputs: Callable[[Path], list[Path]]) -> ctypes.CDLL:
     def make(folder: Path) -> None:
-        toolchain.link(toolchain.library_target(arch), ["-shared", *inputs(folder)], folder / "library.so")
+        toolchain.link(toolchain.library_target(isa), ["-shared", *inputs(folder)], folder / "library.so")
 
     return ctypes.CDLL(str(cache.entry(f"libraries/{name}", make) / "library.so"))
 
 
 @functools.cache
-def runtime_library(arch: str) -> ctypes.CDLL:
+def runtime_library(isa: Isa) -> ctypes.CDLL:
     """One for the process, so that all matrices share its threads."""
-    inputs = objects.runtime_objects(arch, for_program=False)
-    library = _loaded(f"runtime-{digest(inputs[0].parent.name, digest_code(__name__))}", arch, lambda _: inputs)
+    inputs = objects.runtime_objects(isa, for_program=False)
+    library = _loaded(f"runtime-{digest(inputs[0].parent.name, digest_code(__name__))}", isa, lambda _: inputs)
     for symbol, (result, arguments) in _SIGNATURES.items():
         function = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments
@@ -82,13 +83,13 @@ def runtime_library(arch: str) -> ctypes.CDLL:
 @functools.cache
 def _linked_kernels(kernels: KernelSet) -> int:
     name = f"kernels-{kernels.isa.name}-{digest(objects.linked_digest([kernels]), digest_code(__name__))}"
-    library = _loaded(name, kernels.isa.arch, partial(objects.kernel_objects, [kernels]))
+    library = _loaded(name, kernels.isa, partial(objects.kernel_objects, [kernels]))
     return ctypes.addressof(c_char.in_dll(library, "tmac_linked_kernels"))
 
 
 class Runtime:
     def __init__(self, kernels: KernelSet, tuning: Tuning) -> None:
-        self.library, self.handle = runtime_library(kernels.isa.arch), c_void_p()
+        self.library, self.handle = runtime_library(kernels.isa), c_void_p()
         schedules = Kcfg(tuning_sections(tuning)).text().encode() if tuning.cores else None
         options = Options(ctypes.sizeof(Options), None, None, schedules, tuning.table_bits)
         self.call(self.library.tmac_runtime_new, _linked_kernels(kernels), options, byref(self.handle))

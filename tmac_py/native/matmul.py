@@ -1,6 +1,5 @@
 """x @ W.T on the generated kernels."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.base.errors import InputError
+from tmac_py.base.system import allowed_cpus
 from tmac_py.formats.kcfg import Kcfg, kcfg_path
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.intn import tensor
@@ -66,7 +66,7 @@ def matmul(
     x = checked_activations(x, w)
     rows, matrix = len(w.codes), repacked_weight(w, kcfg, table_bits)
     if threads is None:
-        threads = max(1, min(len(os.sched_getaffinity(0)), MAX_THREADS, x.size * rows // _WORK_PER_THREAD))
+        threads = max(1, min(len(allowed_cpus()), MAX_THREADS, x.size * rows // _WORK_PER_THREAD))
     elif not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads is {threads!r}", f"Give a whole number from 1 to {MAX_THREADS}")
     y = matrix.multiply(x, int(threads))

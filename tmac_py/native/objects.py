@@ -33,7 +33,7 @@ def _runtime_digest() -> str:
 
 def linked_digest(kernel_sets: Sequence[KernelSet]) -> str:
     """Of all that the runtime and these kernels are made from."""
-    return digest(registry_source(kernel_sets), _generator_digest(), _runtime_digest())
+    return digest(registry_source(kernel_sets), kernel_sets[0].isa.system, _generator_digest(), _runtime_digest())
 
 
 def generated_object(isa: Isa, what: Kernel | Preparation) -> Path:
@@ -42,7 +42,8 @@ def generated_object(isa: Isa, what: Kernel | Preparation) -> Path:
 
         compile_function(isa, what).write_to_file(str(folder / _OBJECT))
 
-    folder = cache.entry(f"kernels/{home_isa(isa, what).name}-{_generator_digest()}/{symbol_of(isa, what)}", make)
+    group = f"{home_isa(isa, what).name}-{digest(isa.system, _generator_digest())}"
+    folder = cache.entry(f"kernels/{group}/{symbol_of(isa, what)}", make)
     cache.mark_used(folder.parent)
     return folder / _OBJECT
 
@@ -57,19 +58,19 @@ def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path) -> list[Path
             progress.update()
     (scratch / "registry.c").write_text(registry_source(kernel_sets))
     arguments = ["-fPIC", *INCLUDES, "-c", "registry.c", "-o", "registry.o"]
-    toolchain.run_cc(toolchain.static_target(kernel_sets[0].isa.arch), "baseline", arguments, scratch)
+    toolchain.run_cc(toolchain.static_target(kernel_sets[0].isa), "baseline", arguments, scratch)
     return [*objects, scratch / "registry.o"]
 
 
-def runtime_objects(arch: str, *, for_program: bool) -> list[Path]:
-    """One build serves every instruction set. A program also gets the check of the CPU that runs before main."""
-    target = (toolchain.static_target if for_program else toolchain.library_target)(arch)
+def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:
+    """One build serves every instruction set of the architecture. A program also gets the CPU check before main."""
+    target = (toolchain.static_target if for_program else toolchain.library_target)(isa)
     guard = KERNELS / "programs/cpu_guard.c"
 
     def make(folder: Path) -> None:
         for source in [*RUNTIME.rglob("*.c"), *([guard] if for_program else [])]:
             is_early = source.name in _BEFORE_THE_CPU_CHECK or source == guard
-            cpu = "baseline" if is_early else toolchain.zig_cpu(isas_of(arch)[-1])
+            cpu = "baseline" if is_early else toolchain.zig_cpu(isas_of(isa.arch)[-1])
             position = [] if for_program else ["-fPIC"]
             toolchain.run_cc(target, cpu, [*position, *INCLUDES, "-c", source, "-o", f"{source.stem}.o"], folder)
 

@@ -8,6 +8,7 @@ from tmac_py.base.digests import digest, digest_code, digest_contents
 from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.native import objects, toolchain
+from tmac_py.values.isa import Isa, isas_of
 
 SOURCES = KERNELS / "programs"
 _KERNEL_COMMANDS = ("main.c", "multiply_command.c", "time_command.c")
@@ -18,18 +19,20 @@ def _sources_digest() -> str:
 
 
 def helper_program(name: str, arch: str) -> Path:
-    """`tmac-NAME`, from NAME.c, for any CPU of the architecture."""
+    """`tmac-NAME`, from NAME.c, for Linux on any CPU of the architecture."""
 
     def make(folder: Path) -> None:
-        toolchain.link(toolchain.static_target(arch), [SOURCES / f"{name}.c"], folder / f"tmac-{name}")
+        inputs = [*objects.INCLUDES, SOURCES / f"{name}.c", objects.RUNTIME / "os/affinity_linux.c"]
+        toolchain.link(toolchain.static_target(isas_of(arch)[-1]), inputs, folder / f"tmac-{name}")
 
-    return cache.entry(f"programs/{name}-{arch}-{_sources_digest()}", make) / f"tmac-{name}"
+    code = digest(_sources_digest(), digest_contents(objects.RUNTIME.rglob("*")))
+    return cache.entry(f"programs/{name}-{arch}-{code}", make) / f"tmac-{name}"
 
 
-def link_kernels_program(arch: str, kernel_objects: list[Path], folder: Path) -> Path:
+def link_kernels_program(isa: Isa, kernel_objects: list[Path], folder: Path) -> Path:
     inputs = [*(SOURCES / name for name in _KERNEL_COMMANDS), *kernel_objects]
-    inputs += objects.runtime_objects(arch, for_program=True)
-    return toolchain.link(toolchain.static_target(arch), [*objects.INCLUDES, *inputs], folder / "tmac-kernels")
+    inputs += objects.runtime_objects(isa, for_program=True)
+    return toolchain.link(toolchain.static_target(isa), [*objects.INCLUDES, *inputs], folder / "tmac-kernels")
 
 
 def program_digest(kernel_sets: Sequence[KernelSet]) -> str:
@@ -41,6 +44,6 @@ def kernels_program(*kernel_sets: KernelSet) -> Path:
     isa = kernel_sets[0].isa
 
     def make(folder: Path) -> None:
-        link_kernels_program(isa.arch, objects.kernel_objects(kernel_sets, folder), folder)
+        link_kernels_program(isa, objects.kernel_objects(kernel_sets, folder), folder)
 
     return cache.entry(f"programs/kernels-{isa.name}-{program_digest(kernel_sets)}", make) / "tmac-kernels"

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
+from tmac_py.base.resources import TUNING, read_toml
 from tmac_py.codegen.dots.layout import BATCH_TOKENS
 from tmac_py.codegen.families import FAMILIES
 from tmac_py.codegen.family import Size
 from tmac_py.codegen.kernel_set import Default, KernelSet
 from tmac_py.codegen.symbols import symbol_of
+from tmac_py.formats.cpuinfo import LITTLE_RANKS, UNKNOWN_RANK
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import ALL_FORMATS, Kernel, Preparation
 from tmac_py.values.schedule import MAX_PREFETCH_BYTES
@@ -95,6 +97,12 @@ class _SetSource:
         )
 
 
+def _designs() -> str:
+    ranks = {design: facts["rank"] for design, facts in read_toml(TUNING / "cores.toml").items()} | {"": UNKNOWN_RANK}
+    rows = (_struct(id=f'"{design}"', rank=rank, is_little=int(rank in LITTLE_RANKS)) for design, rank in ranks.items())
+    return _array("tmac_design", "designs", rows)
+
+
 def registry_source(kernel_sets: Sequence[KernelSet]) -> str:
     """Defines `tmac_linked_kernels`. The sets are of one architecture, and the runtime picks the best that runs."""
     ranked = sorted(kernel_sets, key=lambda kernel_set: list(ISAS).index(kernel_set.isa.name))
@@ -103,5 +111,6 @@ def registry_source(kernel_sets: Sequence[KernelSet]) -> str:
 _Static_assert(TMAC_BATCH_TOKENS <= {BATCH_TOKENS}, "the kernels of dots have room for no more");
 {"".join(_SetSource(kernel_set).text() for kernel_set in ranked)}
 static const tmac_kernel_set *const sets[] = {{{"".join(f"&{x.isa.symbol}_set, " for x in ranked)}NULL}};
-const tmac_kernels tmac_linked_kernels = {{sets}};
+{_designs()}
+const tmac_kernels tmac_linked_kernels = {{sets, designs}};
 """

@@ -9,6 +9,7 @@ from pathlib import Path
 from tmac_py.base import cache
 from tmac_py.base.errors import ToolError
 from tmac_py.base.progress import working
+from tmac_py.base.system import MACOS
 from tmac_py.values.isa import Isa
 
 LINK_FLAGS = ("-O2", "-g0", "-s", "-fno-sanitize=all")
@@ -30,14 +31,14 @@ def environment() -> dict[str, str]:
     return {**kept, "ZIG_GLOBAL_CACHE_DIR": zig_cache, "ZIG_LOCAL_CACHE_DIR": zig_cache}
 
 
-def static_target(arch: str) -> str:
-    """Programs are fully static, so the same bytes run on Android, on any Linux and under qemu."""
-    return f"{arch}-linux-musl"
+def static_target(isa: Isa) -> str:
+    """Programs are fully static, so the same bytes run on Android, on any Linux and under qemu. macOS allows none."""
+    return library_target(isa) if isa.system == MACOS else f"{isa.arch}-linux-musl"
 
 
-def library_target(arch: str) -> str:
+def library_target(isa: Isa) -> str:
     """Libraries that Python loads use its C library."""
-    return f"{arch}-linux-gnu.2.17"
+    return f"{isa.arch}-macos.13.0" if isa.system == MACOS else f"{isa.arch}-linux-gnu.2.17"
 
 
 def zig_cpu(isa: Isa) -> str:

@@ -11,6 +11,7 @@ from typing import IO, Any
 from filelock import lock_descriptor
 
 from tmac_py.base.errors import InputError
+from tmac_py.devices.vitals import Vitals
 from tmac_py.timing.harness import Trial
 from tmac_py.tuner.timer import Batch
 
@@ -21,7 +22,12 @@ def _entry(record: dict[str, Any]) -> tuple[str, str, Batch | None]:
     if record.get("finished"):
         return str(record["run"]), "", None
     trials = {text: Trial(str(x["status"]), list(map(int, x["nanoseconds"]))) for text, x in record["trials"].items()}
-    return str(record["run"]), str(record["step"]), Batch(trials, record["is_emulated"], record["was_throttled"])
+    vitals = Vitals(**record["vitals"]) if record.get("vitals") else None
+    return (
+        str(record["run"]),
+        str(record["step"]),
+        Batch(trials, record["is_emulated"], record["was_throttled"], vitals),
+    )
 
 
 def entries(lines: Iterable[str | bytes], path: Path) -> Iterator[tuple[str, str, Batch | None]]:

@@ -11,6 +11,7 @@ from threading import Event
 
 from tmac_py import __version__
 from tmac_py.base.digests import digest
+from tmac_py.base.errors import Fault
 from tmac_py.base.progress import bar, note
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.families import checked_kernel, search_space
@@ -25,7 +26,7 @@ from tmac_py.timing.harness import PLANNED, Effort, contender
 from tmac_py.tuner.log import TrialLog, open_log
 from tmac_py.tuner.search import Result, search
 from tmac_py.tuner.timer import Batch, Timer
-from tmac_py.values.cpu import Cpu, format_cpus
+from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
@@ -62,11 +63,10 @@ class DeviceResult:
     is_complete: bool = True
 
 
-def core_sets(cpu: Cpu) -> list[list[int]]:
+def core_sets(cpus: Sequence[int]) -> list[Sequence[int]]:
     """The fastest n cores for each n; a large machine is sampled."""
-    count = len(cpu.cpus)
-    sizes = sorted({1, *(-(-count * step // _MAX_CORE_SETS) for step in range(1, _MAX_CORE_SETS + 1))})
-    return [cpu.cpus[:size] for size in sizes if size <= 256]
+    sizes = sorted({1, *(-(-len(cpus) * step // _MAX_CORE_SETS) for step in range(1, _MAX_CORE_SETS + 1))})
+    return [cpus[:size] for size in sizes if size <= 256]
 
 
 def _core_tuning(found: DeviceResult, core_id: str) -> CoreTuning:
@@ -106,9 +106,9 @@ def _tuning(found: DeviceResult) -> Tuning:
 
 
 class _Session:
-    def __init__(self, result: DeviceResult, specs: Iterable[WeightSpec], deadline: float, stop: Event) -> None:
-        self.result, self.specs, self.deadline, self.stop = result, list(dict.fromkeys(specs)), deadline, stop
-        self.described = result.device.description
+    def __init__(self, result: DeviceResult, specs: Iterable[WeightSpec], budget: float, stop: Event) -> None:
+        self.result, self.specs, self.stop = result, list(dict.fromkeys(specs)), stop
+        self.described, self.granted = result.device.description, result.device.granted_cpus
         # If time runs out, what is left undone is what matters least: prefill, and the slowest cores.
         self.tasks = [
             Task(core, spec, phase) for phase, core, spec in product(PHASES, self.described.cpu.core_types, self.specs)
@@ -119,7 +119,8 @@ class _Session:
         )
         kernels = kernels_for(isa, map(KernelFormat.of, self.specs)).with_kernels(candidates)
         (program,) = result.device.push([kernels_program(kernels)])
-        self.timer = Timer(result.device, program, deadline)
+        self.deadline, self.has_searched = time.monotonic() + budget, False  # building and pushing are not counted
+        self.timer = Timer(result.device, program, self.deadline)
 
     def space(self, task: Task) -> list[Schedule]:
         """The default comes first. All cores must use one family, which the fastest, being tuned first, decides."""
@@ -147,8 +148,9 @@ class _Session:
         def afresh() -> Batch:
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            if step == "screen" and time.monotonic() > self.deadline:
+            if step == "screen" and self.has_searched and time.monotonic() > self.deadline:
                 raise _OutOfTime
+            self.has_searched = True  # one search always runs, so that every run gets further
             return self.timer.measure(spec, tokens, candidates, effort, tuning)
 
         batch = log.recall_or(f"{prefix}/{step}", candidates, afresh)
@@ -157,9 +159,11 @@ class _Session:
 
     def tune_task(self, log: TrialLog, task: Task, seconds: float) -> Result:
         space, clusters = self.space(task), self.described.cpu.core_types[task.core_id]
+        # Highest first, as core 0 takes the interrupts; the others are tried if one is taken away.
+        cpus = [cpu for cluster in clusters for cpu in reversed(cluster.cpus) if cpu in self.granted]
+        result = Result(schedule=space[0], remarks=("not tuned: no such core was granted",), is_pinned=False)
         try:
-            # Highest first, as core 0 takes the interrupts; the others are tried if one is parked or forbidden.
-            for cpu in [cpu for cluster in clusters for cpu in reversed(cluster.cpus)][:4]:
+            for cpu in cpus[:4]:
                 measure = partial(self.measure, log, f"{task.core_id}/{task.key}/cpu{cpu}")
                 if (result := search(measure, task.spec, task.phase, cpu, space, seconds)).is_pinned:
                     break
@@ -170,13 +174,13 @@ class _Session:
 
     def choose_cpus(self, log: TrialLog, seconds: float) -> Sequence[int]:
         """Times decoding of the largest shape with the schedules just chosen."""
-        sets = {contender(PLANNED, cpus): cpus for cpus in core_sets(self.described.cpu)}
+        sets = {contender(PLANNED, cpus): cpus for cpus in core_sets(self.granted)}
         spec = max(self.specs, key=lambda spec: spec.code_bytes)
         effort = Effort(7, 101, seconds, spec.cols)
         batch = self.measure(log, "cores", spec.name, spec, 1, list(sets), effort, _tuning(self.result))
         times = {text: trial.median for text, trial in batch.trials.items() if trial.status == "ok"}
         if batch.is_emulated:  # its timings mean nothing, so the choice is the one made without a kcfg
-            usual = place(self.described, UNTUNED, None).cpus or self.described.cpu.cpus
+            usual = place(self.result.device, UNTUNED, None).cpus or self.granted
             return usual if contender(PLANNED, usual) in times else ()
         return next(
             (cpus for text, cpus in sets.items() if text in times and times[text] <= _AS_GOOD * min(times.values())), ()
@@ -200,11 +204,14 @@ def log_path(output: Path) -> Path:
     return output.with_name(f"{output.name.removesuffix('.ini')}.trials.jsonl")
 
 
-def tune(device: Device, shapes: Shapes, output: Path, budget: float, stop: Event) -> DeviceResult:
-    deadline, result, described = time.monotonic() + budget, DeviceResult(device, output), device.description
+def tune(device: Device, shapes: Shapes, output: Path, trial_log: Path, budget: float, stop: Event) -> DeviceResult:
+    result, described = DeviceResult(device, output), device.description
     code = program_digest([kernels_for(described.isa, ALL_FORMATS)])
-    with open_log(log_path(output), digest(device.name, described.model, described.cpu.clusters, code)) as log:
-        _Session(result, shapes.specs, deadline, stop).run(log)
+    with open_log(trial_log, digest(device.identity, described.model, described.cpu.clusters, code)) as log:
+        _Session(result, shapes.specs, budget, stop).run(log)
+        if not any(found.is_pinned for found in result.results.values()):
+            cause = f"{device.name} took every core away as it was timed, so nothing was tuned or written"
+            raise Fault("threads", cause, "Let it cool down, and turn its battery saver off")
         kcfg_of(_tuning(result), Kcfg.of_layouts(shapes.tilings)).write(output)
         if result.is_complete:
             log.finish()

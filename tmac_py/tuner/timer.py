@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tmac_py.base.progress import note
 from tmac_py.devices.base import Device
+from tmac_py.devices.vitals import Vitals
 from tmac_py.timing.harness import Effort, Rounds, Trial, Workload, first_cpu, run_rounds
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import UNTUNED, Tuning
@@ -24,6 +25,8 @@ class Batch:
     trials: dict[str, Trial]
     is_emulated: bool = False
     was_throttled: bool = False
+    vitals: Vitals | None = None
+    """Just after the timing."""
 
 
 class Timer:
@@ -65,4 +68,4 @@ class Timer:
             time.sleep(COOLING_SECONDS)
         if is_throttled:  # it will not recover, so this is its speed from now on
             del self._best_clock[cpu], self._best_cap[cpu]
-        return Batch(rounds.trials, self.is_emulated, is_throttled)
+        return Batch(rounds.trials, self.is_emulated, is_throttled, self._device.vitals())

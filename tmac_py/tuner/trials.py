@@ -2,13 +2,14 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_text
 from tmac_py.base.resources import TUNING, read_toml
 from tmac_py.base.tabular import Record, Tabular
+from tmac_py.devices.vitals import Vitals
 from tmac_py.tuner.log import entries
 from tmac_py.tuner.timer import Batch
 
@@ -55,6 +56,7 @@ def _rows(step: str, batch: Batch) -> list[Record]:
             "median_us": trial.median / 1000 if math.isfinite(trial.median) else None,
             "emulated": batch.is_emulated,
             "throttled": batch.was_throttled,
+            **asdict(batch.vitals or Vitals()),
         }
         for text, trial in batch.trials.items()
     ]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from tmac_py.base.errors import Fault
+from tmac_py.devices.memory import memory_warning
 from tmac_py.devices.process import Outcome
 from tmac_py.devices.select import open_device
 from tmac_py.diagnosis.findings import Finding
@@ -39,10 +39,7 @@ class Checks(ABC):
     def model_bytes(self) -> int: ...
 
     def memory(self) -> str:
-        needed, available = self.model_bytes() + RUNTIME_BYTES, self.target.describe().available_memory
-        if available is not None and needed > available:
-            cause = (
-                f"The model needs {needed >> 20} MiB of memory, and {self.target.name} has {available >> 20} available"
-            )
-            raise Fault("low-memory", cause, "Close other apps, or use a smaller model")
-        return f"needs {needed >> 20} MiB of {'an unknown amount' if available is None else available >> 20}"
+        needed, total = self.model_bytes() + RUNTIME_BYTES, self.described.total_memory
+        if warning := memory_warning(self.target, needed):
+            self.report.warnings.append(warning)
+        return f"needs {needed >> 20} MiB of {'an unknown amount' if total is None else total >> 20}"

@@ -17,9 +17,9 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import ModelFile, describes_itself, open_gguf, why_t_mac_would_misread
 from tmac_py.llama.build import build_program
-from tmac_py.llama.evidence import confirm_kernels, is_own_build
+from tmac_py.llama.evidence import confirm_kernels, is_own_build, own_warnings, places_its_threads, reported_cores
 from tmac_py.llama.llama_cli import LlamaCli, run_cli
-from tmac_py.llama.placement import is_tuned_for, place
+from tmac_py.llama.placement import Placement, is_tuned_for, place, preferred
 from tmac_py.llama.prompt import render_prompt
 from tmac_py.llama.request import Request
 from tmac_py.model.argument import GgufFile, identify
@@ -58,6 +58,13 @@ class Llama(Checks):
                 f"Run `tmac tune --device {self.target.name}`",
             )
 
+    def _placement(self, tuning: Tuning) -> Placement:
+        """tmac's programs are left to choose, as they will when they ship."""
+        preferred(self.described.cpu, tuning)  # which refuses a malformed choice
+        if self.settings.program is None or places_its_threads(self.settings.program):
+            return Placement(threads=self.settings.threads)
+        return place(self.target, tuning, self.settings.threads)
+
     def model(self) -> str:
         settings = self.settings
         kcfg, packing = Kcfg.chosen(settings.kcfg), PackOptions(bits=settings.bits, group_size=settings.group_size)
@@ -86,7 +93,7 @@ class Llama(Checks):
             tokens=settings.tokens,
             tuning=tuning,
             tilings=kcfg or (Kcfg.of_layouts(packed.layouts.values()) if needs_kcfg else None),
-            placement=place(self.described, tuning, settings.threads),
+            placement=self._placement(tuning),
             timeout=settings.timeout,
             extra_arguments=settings.arguments,
         )
@@ -105,7 +112,7 @@ class Llama(Checks):
         return f"{program} fits the device, with {len(self.files) - 1} libraries of its own"
 
     def model_bytes(self) -> int:
-        return self.request.memory_bytes
+        return self.request.model.memory_bytes(self.request.context)
 
     def push(self) -> str:
         self.cli_path, *libraries, self.model_path = self.target.push([*self.files, self.request.model.path])
@@ -123,16 +130,17 @@ class Llama(Checks):
         self.generation = result = run_cli(self.target, cli, self.model_path, self.request)
         self.keep(result.command, result.outcome)
         self.report.text = result.checked_text("llama-cli")
+        self.report.warnings += own_warnings(result.outcome.log)
         self.judge(
             x
             for x in log_of(result.outcome, with_stdout=False).findings("llama-cli", has_ended_well=True)
             if x.kind not in _OF_THE_PROMPT
         )
         self.report.tokens_per_second, self.report.prompt_tokens_per_second = result.generation_rate, result.prompt_rate
-        placement = self.request.placement
-        return "exit status 0" + (
-            f", {placement.threads} threads on cores {format_cpus(placement.cpus)}" if placement.cpus else ""
-        )
+        self.report.vitals, placement = self.target.vitals(), self.request.placement
+        given = f"{placement.threads} threads on cores {format_cpus(placement.cpus)}" if placement.cpus else None
+        self.report.cores = reported_cores(result.outcome.log) or given
+        return ", ".join(filter(None, ["exit status 0", self.report.cores]))
 
     def kernels(self) -> str:
         if expected := self.settings.expect_backend:

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from tmac_py.base.files import write_text
 from tmac_py.base.text import printable
+from tmac_py.devices.vitals import Vitals
 
 VERSION = 1
 NOT_CHECKED = "NOT CHECKED"
@@ -42,6 +43,10 @@ class Report:
     text: str | None = None
     tokens_per_second: float | None = None
     prompt_tokens_per_second: float | None = None
+    cores: str | None = None
+    """As in "4 threads pinned to cores 4-7"."""
+    vitals: Vitals | None = None
+    """Just after the run."""
     log: str = field(default="", repr=False)
 
     @property
@@ -64,6 +69,8 @@ class Report:
             prompt = f"prompt {self.prompt_tokens_per_second} tokens/s, " if self.prompt_tokens_per_second else ""
             how = "emulated, so no measure of speed" if self.emulated else "measured"
             lines.append(f"speed: {prompt}generation {self.tokens_per_second} tokens/s ({how})")
+        if self.vitals and str(self.vitals):
+            lines.append(f"state: {self.vitals}")
         if self.fault:
             lines += [f"cause: {self.fault.cause}.", f"fix: {self.fault.fix}."]
         verdict = f"{'PASSED' if self.passed else 'FAILED'} on {self.device}"

@@ -2,8 +2,10 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
+from typing import Self
 
 from tmac_py.base.errors import Fault
+from tmac_py.base.system import LINUX
 from tmac_py.values.variants import DotVariant, Splitting, Summing, TableVariant, Variant
 
 
@@ -23,6 +25,11 @@ class Isa:
     quads: int
     """Tables, of four columns each, that one lookup spans."""
     variants: tuple[Variant, ...]
+    system: str = LINUX
+    """Whose object format and calling convention the code has. Schedules do not depend on it."""
+
+    def on(self, system: str) -> Self:
+        return replace(self, system=system)
 
     @property
     def tile_rows(self) -> int:

@@ -10,7 +10,7 @@ from tmac_py.devices.base import Device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, describes_itself
 from tmac_py.llama.build import build_program
-from tmac_py.llama.placement import place
+from tmac_py.llama.placement import Placement
 from tmac_py.llama.prompt import without_bos
 from tmac_py.llama.request import Generation, Request, run_request
 from tmac_py.values.kernel import KernelFormat
@@ -61,12 +61,11 @@ def _questions(model: ModelFile, witness: Witness) -> bytes:
 def hear(device: Device, model: ModelFile, witness: Witness, checkout: Path | None) -> Answers:
     kernels = kernels_for(device.description.isa, map(KernelFormat.of, model.specs), _EXACT)
     program, model_path = device.push([build_program(PROGRAM, kernels, checkout), model.path])
-    placement = place(device.description, _EXACT, None)
     tilings = None if describes_itself(model.container) else Kcfg.of_layouts(model.layouts.values())
     request = Request(
-        model=model, prompt="", tokens=0, tuning=_EXACT, tilings=tilings, placement=placement, timeout=_SECONDS
+        model=model, prompt="", tokens=0, tuning=_EXACT, tilings=tilings, placement=Placement(), timeout=_SECONDS
     )
-    arguments = [program, model_path, str(placement.threads or 0)]
+    arguments = [program, model_path]
     with working(f"Running the witness on {device.name}"):
         command, outcome = run_request(device, request, _questions(model, witness), lambda x: [*arguments, x], {})
     return Answers(Generation(command, outcome, outcome.text if outcome.status == 0 else None, None, None))

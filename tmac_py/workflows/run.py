@@ -1,22 +1,17 @@
 """`tmac run`: packs, builds and generates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from tmac_py.codegen.kernel_set import kernels_for, tuned_kernels
-from tmac_py.devices.select import open_device
-from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.llama.build import build_program
+from tmac_py.base.errors import InputError
+from tmac_py.diagnosis.logs import diagnose
 from tmac_py.llama.evidence import confirm_kernels, own_lines
 from tmac_py.llama.generate import PROGRAM, generate
-from tmac_py.llama.placement import place
+from tmac_py.llama.llama_cli import LlamaCli, run_cli
+from tmac_py.llama.placement import Placement
 from tmac_py.llama.prompt import check_prompt, render_prompt
-from tmac_py.llama.request import Request
-from tmac_py.model.resolve import runnable_model
-from tmac_py.packing.options import PackOptions
-from tmac_py.values.kernel import KernelFormat
+from tmac_py.llama.request import Generation, Request
+from tmac_py.workflows.setup import Choices, Setup, set_up
 
 _NO_LIMIT = 7 * 86400
 
@@ -36,39 +31,43 @@ class Answer:
     runtime_lines: list[str]
 
 
-def run_prompt(
-    model: str,
-    prompt: str,
-    on_text: Callable[[str], None],
-    *,
-    tokens: int,
-    raw: bool,
-    temperature: float,
-    packing: PackOptions,
-    device: str,
-    kcfg: Path | None,
-    table_bits: int | None,
-    threads: int | None,
-    llama_src: Path | None,
-) -> Answer:
+def _complete(setup: Setup, request: Request, on_text: Callable[[str], None]) -> Generation:
+    """With flags that only llama.cpp's own program knows."""
+    program, model = setup.pushed([setup.program("llama-completion"), setup.model.path])
+    cli, probe = LlamaCli.probe(setup.device, program, {}, request.timeout)
+    if not cli.has_started(probe):
+        raise diagnose(probe, "llama.cpp")
+    result = run_cli(setup.device, cli, model, request)
+    on_text(text := result.checked_text("llama.cpp").strip())
+    return replace(result, text=text)
+
+
+def run_prompt(choices: Choices, prompt: str, on_text: Callable[[str], None], *, tokens: int, raw: bool) -> Answer:
     check_prompt(prompt)
-    target, tilings = open_device(device), Kcfg.chosen(kcfg)
-    described, tuning = target.description, tuning_of(tilings, table_bits)
-    tuned_kernels(described.isa, tuning)  # a wrong kcfg shows now, and not after the packing
-    file = runnable_model(model, tilings, packing, llama_src)
+    flags = choices.flags
+    if raw and flags.system_prompt:
+        raise InputError("A system prompt goes into the chat template, which --raw leaves out", "Give only one of them")
+    setup = set_up(choices)
+    file, described = setup.model, setup.device.description
     request = Request(
         model=file,
-        prompt=prompt if raw else render_prompt(file.container, prompt),
+        prompt=prompt if raw else render_prompt(file.container, prompt, flags.system_prompt),
         tokens=tokens,
-        tuning=tuning,
-        tilings=tilings,
-        placement=place(described, tuning, threads),
+        tuning=setup.tuning,
+        tilings=setup.tilings,
+        placement=Placement(threads=flags.threads),
         timeout=_NO_LIMIT,
-        temperature=temperature,
+        temperature=flags.temperature or 0,
+        seed=flags.seed,
+        stated_context=None if flags.context is None else flags.context_for(file),
     )
-    kernels = kernels_for(described.isa, map(KernelFormat.of, file.specs), tuning)
-    program, model_path = target.push([build_program(PROGRAM, kernels, llama_src), file.path])
-    result = generate(target, program, model_path, request, on_text)
+    setup.check_memory(request.context)
+    request = replace(request, adapters=setup.pushed(flags.adapters), extra_arguments=setup.pushed(flags.passed_words))
+    if flags.passed_on:
+        result = _complete(setup, request, on_text)
+    else:
+        program, model = setup.pushed([setup.program(PROGRAM), file.path])
+        result = generate(setup.device, program, model, request, on_text)
     return Answer(
         text=result.checked_text("llama.cpp"),
         int_n_tensors=len(file.layouts),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 from tmac_py.base import files
 from tmac_py.base.errors import InputError, TmacError
@@ -30,9 +31,39 @@ def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -
     return model_shapes(found, Kcfg.read(stated) if stated else None, packing)
 
 
-def _outputs(devices: Sequence[Device], output: Path) -> list[Path]:
-    tags = [re.sub(r"[^\w.-]", "_", device.name.partition(":")[2] or device.name) for device in devices]
-    return [output.with_suffix(f".{tag}{output.suffix}") for tag in tags] if len(devices) > 1 else [output]
+def _outputs(names: Sequence[str], output: Path) -> list[Path]:
+    tags = [re.sub(r"[^\w.-]", "_", name.partition(":")[2] or name) for name in names]
+    return [output.with_suffix(f".{tag}{output.suffix}") for tag in tags] if len(names) > 1 else [output]
+
+
+def _logs(devices: Sequence[Device], output: Path) -> list[Path]:
+    """By the phones' own serials, which outlast a wireless port, unless two share one as emulators do."""
+    identities = [device.identity for device in devices]
+    names = identities if len(set(identities)) == len(devices) else [device.name for device in devices]
+    return list(map(log_path, _outputs(names, output)))
+
+
+def summary_of(found: DeviceResult) -> dict[str, Any]:
+    """What `tmac tune --json` prints for one device."""
+    types = found.device.description.cpu.core_types
+    rows = [
+        {
+            "core": task.core_id,
+            "name": types[task.core_id][0].name,
+            "shape": f"{task.spec.rows} x {task.spec.cols}",
+            "phase": task.phase,
+            "schedule": str(result.schedule),
+            "default_us": result.default_us,
+            "tuned_us": result.tuned_us,
+            "speedup": result.default_us / result.tuned_us if result.default_us and result.tuned_us else None,
+            "remarks": list(result.remarks),
+            "rejected": result.rejected,
+        }
+        for task, result in found.results.items()
+    ]
+    head = {"device": found.device.name, "kcfg": str(found.output), "emulated": found.is_emulated}
+    cores = {"cpus": sorted(found.cpus), "granted_cpus": sorted(found.device.granted_cpus)}
+    return head | {"complete": found.is_complete, **cores, "results": rows}
 
 
 def tune_devices(
@@ -42,16 +73,18 @@ def tune_devices(
     files.check_writable(output)
     shapes = _shapes(model, kcfg, output, packing)
     devices = list({device.name: device for device in map(open_device, names)}.values())
-    outputs, inputs = _outputs(devices, output), files_of(identify_shapes(model))
+    outputs, logs = _outputs([device.name for device in devices], output), _logs(devices, output)
+    inputs = files_of(identify_shapes(model))
     files.check_apart(outputs, inputs)  # but not from --kcfg: retuning keeps its tilings
-    files.check_apart(map(log_path, outputs), [*inputs, kcfg])
+    files.check_apart(logs, [*inputs, kcfg])
     if sum(isinstance(device, Host) for device in devices) > 1:
         raise InputError("host and qemu devices share this machine's cores", "Tune them one after the other")
 
     stop, results, failures = Event(), [], []
     with ThreadPoolExecutor(len(devices)) as pool:
         jobs = [
-            pool.submit(tune, device, shapes, path, budget, stop) for device, path in zip(devices, outputs, strict=True)
+            pool.submit(tune, device, shapes, path, log, budget, stop)
+            for device, path, log in zip(devices, outputs, logs, strict=True)
         ]
         try:
             for device, job in zip(devices, jobs, strict=True):

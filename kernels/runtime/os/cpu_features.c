@@ -39,6 +39,24 @@ const char *tmac_os_missing_feature(const char *word) {
     };
     return missing_among(features, word);
 }
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static bool has(const char *name) {
+    int value = 0;
+    return !sysctlbyname(name, &value, &(size_t){sizeof value}, NULL, 0) && value;
+}
+
+const char *tmac_os_missing_feature(const char *word) {
+    const feature features[] = {
+        {"asimd", "NEON (asimd)", true},
+        {"asimdhp", "fp16 (asimdhp)", has("hw.optional.arm.FEAT_FP16")},
+        {"asimddp", "dotprod (asimddp)", has("hw.optional.arm.FEAT_DotProd")},
+        {"i8mm", "i8mm", has("hw.optional.arm.FEAT_I8MM")},
+        {0},
+    };
+    return missing_among(features, word);
+}
 #else
 #include <sys/auxv.h>
 

@@ -1,13 +1,10 @@
-/* All that the runtime asks of the operating system, besides tmac_allocate, tmac_release and the threads of team.h. */
+/* All that the runtime asks of the operating system, besides tmac_allocate, tmac_release, team.h and affinity.h. */
 #pragma once
 
 #include "tmac.h"
 
 /* Up to `max_bytes` of a file and a closing zero, for the caller to free. NULL, with errno set, if it cannot be read. */
 char *tmac_os_read_file(const char *path, size_t max_bytes, size_t *size);
-
-/* Negative if the system does not say. */
-int tmac_os_current_cpu(void);
 
 /* NULL if the CPU has the feature that /proc/cpuinfo calls `word`, and else its name for people. */
 const char *tmac_os_missing_feature(const char *word);

@@ -3,7 +3,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -13,7 +12,11 @@
 
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static sem_t wake[TMAC_MAX_THREADS];
+static struct call {
+    _Alignas(TMAC_ALIGNMENT) atomic_bool is_wanted;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+} calls[TMAC_MAX_THREADS];
 static int started = 1;
 static struct {
     tmac_job_fn *job;
@@ -51,13 +54,24 @@ static void take_part(int index) {
 
 static void *work(void *argument) {
     int index = (int) (intptr_t) argument;
-    for (;;) {
-        int spins = 0;
-        while (spins < SPINS && sem_trywait(&wake[index])) spins++, relax();
-        while (spins == SPINS && sem_wait(&wake[index])) {}
+    for (struct call *call = &calls[index];;) {
+        for (int spins = 0; spins < SPINS && !call->is_wanted; spins++) relax();
+        if (!call->is_wanted) {
+            pthread_mutex_lock(&call->mutex);
+            while (!call->is_wanted) pthread_cond_wait(&call->changed, &call->mutex);
+            pthread_mutex_unlock(&call->mutex);
+        }
+        call->is_wanted = false;
         take_part(index);
     }
     return NULL;
+}
+
+static void wake(struct call *call) {
+    pthread_mutex_lock(&call->mutex);
+    call->is_wanted = true;
+    pthread_cond_signal(&call->changed);
+    pthread_mutex_unlock(&call->mutex);
 }
 
 static void lock(void) { pthread_mutex_lock(&turn); }
@@ -77,7 +91,7 @@ static bool start_workers(int count) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     for (pthread_t worker; started < count; started++) {
-        sem_init(&wake[started], 0, 0);
+        calls[started] = (struct call){false, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
         if (pthread_create(&worker, NULL, work, (void *) (intptr_t) started)) break;
         pthread_detach(worker);
     }
@@ -95,7 +109,7 @@ tmac_status tmac_team_run(int count, tmac_job_fn *job, void *argument, tmac_erro
     bool ok = count > 0 && count <= TMAC_MAX_THREADS && start_workers(count);
     if (ok) {
         task.job = job, task.argument = argument, task.count = count;
-        for (int index = 1; index < count; index++) sem_post(&wake[index]);
+        for (int index = 1; index < count; index++) wake(&calls[index]);
         take_part(0);
     }
     unlock();

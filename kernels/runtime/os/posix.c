@@ -1,7 +1,6 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +11,10 @@
 void *tmac_allocate(size_t bytes) {
     void *memory = mmap(NULL, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
     /* Decoding streams the weights, and small pages stop the hardware prefetcher every 4 KB. Only a hint. */
     madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
     return memory;
 }
 
@@ -32,8 +33,6 @@ char *tmac_os_read_file(const char *path, size_t max_bytes, size_t *size) {
     errno = fault;
     return text;
 }
-
-int tmac_os_current_cpu(void) { return sched_getcpu(); }
 
 typedef struct {
     size_t capacity;

@@ -1,0 +1,76 @@
+"""The arguments that `run`, `chat`, `serve` and `deploy` share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from tmac_py.cli import options
+
+_HAS_DASHES = "tmac.has_dashes"
+_FLAGS = ("context", "threads", "temperature", "seed", "system_prompt", "adapters")
+_CHOICES = ("device", "packing", "kcfg", "table_bits", "llama_src")
+
+
+class ModelCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_HAS_DASHES] = "--" in args
+        return super().parse_args(ctx, args)
+
+
+def _model_and_rest(first: str | None, flagged: str | None, rest: tuple[str, ...]) -> tuple[str, list[str]]:
+    words = [word for word in (flagged, first, *rest) if word is not None]
+    if not words:
+        raise click.UsageError("Missing argument 'MODEL'.")
+    if words[1:] and not (click.get_current_context().meta[_HAS_DASHES] and words[1].startswith("-")):
+        raise click.UsageError(f"Got unexpected extra argument ({words[1]}). Flags for llama.cpp go after `--`.")
+    return words[0], words[1:]
+
+
+def model_options(temperature: float | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Passes them all on as one argument, `choices`."""
+    usual = "llama.cpp's" if temperature is None else f"{temperature:g}"
+    shared: list[Callable[[Callable[..., Any]], Callable[..., Any]]] = [
+        click.argument("first", required=False, metavar="MODEL"),
+        click.argument("rest", nargs=-1, metavar="[-- LLAMA_FLAG...]"),
+        click.option("-m", "--model", "flagged", metavar="MODEL", help="Another way to give MODEL."),
+        click.option(
+            "-c",
+            "--ctx-size",
+            "context",
+            type=click.IntRange(0, options.MAX_TOKENS),
+            metavar="TOKENS",
+            help="The context; 0 is the model's whole. The default is 4096, and for `run` what the prompt needs.",
+        ),
+        click.option(
+            "--temperature",
+            "--temp",
+            "temperature",
+            type=options.Amount(0, 100),
+            default=temperature,
+            help=f"0 is greedy. The default is {usual}.",
+        ),
+        click.option("-s", "--seed", type=click.IntRange(-1, 2**32 - 1), metavar="N", help="For sampling."),
+        click.option("-sys", "--system-prompt", "--system", "system_prompt", metavar="TEXT", help="Opens the chat."),
+        click.option("--lora", "adapters", type=options.FILE, multiple=True, metavar="FILE", help="An adapter's GGUF."),
+        *(options.pack_options, options.device, options.kcfg, options.table_bits, options.threads, options.llama_src),
+    ]
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def bundled(first: str | None, flagged: str | None, rest: tuple[str, ...], **values: Any) -> Any:
+            model, passed_on = _model_and_rest(first, flagged, rest)
+            from tmac_py.llama.flags import Flags
+            from tmac_py.workflows.setup import Choices
+
+            flags = Flags(passed_on=passed_on, **{name: values.pop(name) for name in _FLAGS})
+            choices = Choices(model=model, flags=flags, **{name: values.pop(name) for name in _CHOICES})
+            return command(choices=choices, **values)
+
+        wrapped: Callable[..., Any] = bundled
+        for option in reversed(shared):
+            wrapped = option(wrapped)
+        return wrapped
+
+    return decorate

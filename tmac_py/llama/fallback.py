@@ -1,0 +1,45 @@
+"""What a kcfg can still give a model or a build that it was not made for. `validate` takes no part of this."""
+
+import warnings
+
+from tmac_py.base.errors import KcfgError, MissingKernelError
+from tmac_py.codegen.kernel_set import tuned_kernels
+from tmac_py.formats.kcfg import CORE_PREFIX, Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_of
+from tmac_py.formats.model_file import ModelFile
+from tmac_py.values.schedule import PHASES
+
+
+def _has_kernels(origin: str, name: str, keys: dict[str, str]) -> bool:
+    try:
+        tuning = tuning_of(Kcfg({name: keys}, origin))
+        tuned_kernels(tuning.cores[0].isa, tuning)
+    except MissingKernelError as error:
+        warnings.warn(f"{error.cause}, so the default runs. {error.fix}.", stacklevel=1)
+        return False
+    return True
+
+
+def without_unknown_schedules(kcfg: Kcfg) -> Kcfg:
+    sections = dict(kcfg.sections)
+    for name, keys in kcfg.sections.items():
+        if not name.startswith(CORE_PREFIX):
+            continue
+        others = {key: value for key, value in keys.items() if not key.startswith(PHASES)}
+        if not _has_kernels(kcfg.origin, name, others):
+            del sections[name]
+            continue
+        tuned = {key: value for key, value in keys.items() if key not in others}
+        sections[name] = others | {k: v for k, v in tuned.items() if _has_kernels(kcfg.origin, name, others | {k: v})}
+    return Kcfg(sections, kcfg.origin)
+
+
+def fitting_tilings(kcfg: Kcfg | None, model: ModelFile) -> Kcfg | None:
+    """A file that has come this far with another model's tilings describes itself."""
+    try:
+        if kcfg:
+            kcfg.check_fits(layout.spec for layout in model.layouts.values())
+    except KcfgError as error:
+        warnings.warn(f"{error.cause}. Other shapes run on default schedules. {error.fix}.", stacklevel=2)
+        return None
+    return kcfg

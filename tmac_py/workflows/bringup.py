@@ -1,0 +1,76 @@
+"""`tmac bringup`: from a checkpoint to a model that is tuned, validated and measured on a device."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tmac_py.base import files
+from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.progress import note
+from tmac_py.bench.conditions import conditions_for
+from tmac_py.bench.session import bench_shapes
+from tmac_py.devices.select import open_device
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.model.argument import GgufFile, files_of, identify
+from tmac_py.model.resolve import runnable_model
+from tmac_py.packing.options import PackOptions
+from tmac_py.validation.settings import Settings
+from tmac_py.validation.validate import validate
+from tmac_py.workflows.field_report import REPORT_FILES, FieldReport
+from tmac_py.workflows.tune import summary_of, tune_devices
+
+_TOKEN_COUNTS = (1, 64)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BroughtUp:
+    model: Path
+    kcfg: Path
+    report: FieldReport
+    failure: TmacError | None
+
+
+def _measure(report: FieldReport, model: Path, kcfg: Path, budget: float, tilings: Path | None) -> None:
+    device, plain = report.device.name, PackOptions()
+    note(f"Step 2 of 4: tuning on {device}")
+    results, failures = tune_devices(str(model), [device], kcfg, budget, plain, tilings)
+    if failures:
+        raise failures[0]
+    report.tuning = summary_of(results[0])
+
+    note(f"Step 3 of 4: validating on {device}")
+    report.validation = validate(
+        Settings(model=str(model), device=device, kcfg=kcfg, output=kcfg.parent / "validation")
+    )
+    note(str(report.validation))
+    if fault := report.validation.fault:
+        error = TmacError(str(fault.cause), str(fault.fix))
+        error.kind = fault.kind
+        raise error
+
+    note(f"Step 4 of 4: measuring on {device}")
+    tuned = Kcfg.read(kcfg)
+    for threads in dict.fromkeys([len(results[0].cpus) or None, 1]):
+        conditions = conditions_for(device, tuned, None, threads, None)
+        report.rows += bench_shapes(conditions, str(model), tuned, plain, _TOKEN_COUNTS, ())
+
+
+def bring_up(
+    model: str, device: str, folder: Path, budget: float, packing: PackOptions, kcfg: Path | None
+) -> BroughtUp:
+    """The report is written whatever fails on the device. A GGUF stays where it is."""
+    target, found = open_device(device), identify(model)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder", "Give a folder for the model, the kcfg and the report")
+    path, tuned = found.path if isinstance(found, GgufFile) else folder / "model.gguf", folder / "kcfg.ini"
+    files.check_apart([tuned, *(folder / name for name in REPORT_FILES)], files_of(found))
+    note(f"Step 1 of 4: preparing the model for {target.description.model} ({target.description.isa.name} kernels)")
+    packed = runnable_model(model, Kcfg.read(kcfg) if kcfg else None, packing)
+    folder.mkdir(parents=True, exist_ok=True)
+    files.copy_file(packed.path, path)
+    report, failure = FieldReport(target, packed), None
+    try:
+        _measure(report, path, tuned, budget, kcfg)
+    except TmacError as error:
+        failure, report.fault = error, error.kind or "unknown"
+    report.save(folder)
+    return BroughtUp(model=path, kcfg=tuned, report=report, failure=failure)

@@ -1,0 +1,74 @@
+"""What `run`, `chat`, `serve` and `deploy` all do first: find the device, the model and its tuning."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tmac_py.codegen.kernel_set import KernelSet, kernels_for
+from tmac_py.devices.base import Device
+from tmac_py.devices.memory import memory_warning
+from tmac_py.devices.select import open_device
+from tmac_py.formats.container import is_gguf, read_container
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_of
+from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, describes_itself, open_gguf
+from tmac_py.llama.build import build_program
+from tmac_py.llama.fallback import fitting_tilings, without_unknown_schedules
+from tmac_py.llama.flags import Flags, Word
+from tmac_py.llama.placement import preferred
+from tmac_py.model.argument import GgufFile, identify
+from tmac_py.model.resolve import runnable_model
+from tmac_py.packing.options import PackOptions
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.tuning import Tuning
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Choices:
+    model: str
+    device: str
+    flags: Flags
+    packing: PackOptions
+    kcfg: Path | None
+    table_bits: int | None
+    llama_src: Path | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    device: Device
+    model: ModelFile
+    tuning: Tuning
+    tilings: Kcfg | None
+    kernels: KernelSet
+    checkout: Path | None
+
+    def check_memory(self, context: int) -> None:
+        if warning := memory_warning(self.device, self.model.memory_bytes(context) + RUNTIME_BYTES):
+            warnings.warn(f"{warning}.", stacklevel=2)
+
+    def program(self, name: str) -> Path:
+        return build_program(name, self.kernels, self.checkout)
+
+    def pushed(self, words: Sequence[Word]) -> list[str]:
+        return [self.device.push([word])[0] if isinstance(word, Path) else word for word in words]
+
+
+def set_up(choices: Choices) -> Setup:
+    device, kcfg = open_device(choices.device), Kcfg.chosen(choices.kcfg)
+    kcfg = kcfg and without_unknown_schedules(kcfg)
+    tuning, found = tuning_of(kcfg, choices.table_bits), identify(choices.model)
+    preferred(device.description.cpu, tuning)  # a malformed choice of cores shows now, and not after the packing
+    needs_tilings = isinstance(found, GgufFile) and not describes_itself(read_container(found.path))
+    model = runnable_model(choices.model, kcfg if needs_tilings else None, choices.packing, choices.llama_src)
+    drafts = [open_gguf(word) for word in choices.flags.passed_words if isinstance(word, Path) and is_gguf(word)]
+    formats = [KernelFormat.of(spec) for file in (model, *drafts) for spec in file.specs]
+    return Setup(
+        device=device,
+        model=model,
+        tuning=tuning,
+        tilings=fitting_tilings(kcfg, model),
+        kernels=kernels_for(device.description.isa, formats, tuning),
+        checkout=choices.llama_src,
+    )
