@@ -59,9 +59,9 @@ CPUINFO_LINES = st.one_of(
 
 @pytest.fixture(scope="module")
 def c(tmp_path_factory):
-    arch, source = host_isa().arch, Path(__file__).with_name("readers.c")
-    inputs = ["-shared", "-fPIC", *objects.INCLUDES, source, *objects.runtime_objects(arch, for_program=False)]
-    library = ctypes.CDLL(toolchain.link(toolchain.library_target(arch), inputs, tmp_path_factory.mktemp("c") / "c.so"))
+    isa, source = host_isa(), Path(__file__).with_name("readers.c")
+    inputs = ["-shared", "-fPIC", *objects.INCLUDES, source, *objects.runtime_objects(isa, for_program=False)]
+    library = ctypes.CDLL(toolchain.link(toolchain.library_target(isa), inputs, tmp_path_factory.mktemp("c") / "c.so"))
     library.core_id.restype, library.core_id.argtypes = c_char_p, [c_char_p, c_int]
     library.load_kcfg.restype = c_void_p
     library.tmac_kcfg_get.restype, library.tmac_kcfg_get.argtypes = c_char_p, [c_void_p, c_char_p, c_char_p]

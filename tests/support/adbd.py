@@ -1,4 +1,4 @@
-"""An adb daemon on loopback, for the real adb client: the wire protocol, both shell protocols, and sync."""
+"""An adb daemon on loopback, for the real adb client: the wire protocol, both shell protocols, sync and forwards."""
 
 import os
 import pty
@@ -8,10 +8,11 @@ import socket
 import struct
 import subprocess
 import threading
+import time
 from contextlib import suppress
 
 _HEADER = struct.Struct("<4s5I")
-_STDOUT, _STDERR, _EXIT = 1, 2, 3
+_STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 
 
 def _in_background(function, *arguments):
@@ -29,7 +30,7 @@ class _Stream:
         self._link, self._ids = link, (own_id, peer_id)
         self._incoming, self._buffer = queue.Queue(), b""
         self._acknowledged, self._writing = threading.Semaphore(0), threading.Lock()
-        self.is_closed, self.process = False, None
+        self.is_closed, self.process, self._opened = False, None, time.time()
 
     def receive(self, command, data):
         if command == b"OKAY":
@@ -44,17 +45,22 @@ class _Stream:
             if self.process:
                 self.process.send_signal(signal.SIGHUP)  # like adbd: the shell alone, and none of its children
 
+    def read_some(self):
+        if (data := self._incoming.get()) is None:
+            raise EOFError
+        return data
+
     def read(self, size):
         while len(self._buffer) < size:
-            if (data := self._incoming.get()) is None:
-                raise EOFError
-            self._buffer += data
+            self._buffer += self.read_some()
         data, self._buffer = self._buffer[:size], self._buffer[size:]
         return data
 
     def write(self, data):
         with self._writing:
             for start in range(0, len(data), self._link.max_payload):
+                while self._link.daemon.stalls(self._opened) and not self.is_closed:
+                    time.sleep(0.05)
                 if self.is_closed:
                     raise EOFError
                 self._link.send(b"WRTE", *self._ids, data[start : start + self._link.max_payload])
@@ -66,7 +72,7 @@ class _Stream:
 
 class _Link:
     def __init__(self, daemon, connection):
-        self._daemon, self._connection = daemon, connection
+        self.daemon, self._connection = daemon, connection
         self._sending, self._streams = threading.Lock(), {}
         self.max_payload = 4096 if daemon.is_old else 1 << 18
 
@@ -86,17 +92,17 @@ class _Link:
                 stream.receive(b"CLSE", b"")
 
     def _handle(self, command, first, second, data):
-        if command in (b"CNXN", b"AUTH") and not self._daemon.is_authorized:
+        if command in (b"CNXN", b"AUTH") and not self.daemon.is_authorized:
             if command == b"CNXN" or first == 2:  # refuse each signature; the offered key is never answered
                 self.send(b"AUTH", 1, 0, os.urandom(20))
         elif command == b"CNXN":
-            features = b"" if self._daemon.is_old else b"features=shell_v2,cmd"
+            features = b"" if self.daemon.is_old else b"features=shell_v2,cmd"
             self.send(b"CNXN", 0x01000000, self.max_payload, b"device::ro.product.model=Test_Phone;" + features)
         elif command == b"OPEN":
             own_id = len(self._streams) + 1
             stream = self._streams[own_id] = _Stream(self, own_id, first)
             self.send(b"OKAY", own_id, first)
-            _in_background(self._daemon.serve, stream, data.rstrip(b"\0"))
+            _in_background(self.daemon.serve, stream, data.rstrip(b"\0"))
         elif second in self._streams:
             self._streams[second].receive(command, data)
 
@@ -106,7 +112,7 @@ class Adbd:
 
     def __init__(self, machine, *, is_old=False, is_authorized=True):
         self.machine, self.is_old, self.is_authorized = machine, is_old, is_authorized
-        self.received, self.truncate_over = [], None
+        self.received, self.truncate_over, self.screen_timeout = [], None, None
         self._listener, self._connections = socket.create_server(("127.0.0.1", 0)), []
         self.serial = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.is_plugged = True
@@ -121,6 +127,16 @@ class Adbd:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._connections.append(connection)
             _in_background(_Link(self, connection).serve)
+
+    def stalls(self, opened):
+        """Without a key for `screen_timeout` seconds the phone sleeps, and the streams that were open stand still."""
+        if not self.screen_timeout:
+            return False
+        key = self.machine.root / "woken"
+        is_asleep = time.time() > max(key.stat().st_mtime if key.exists() else 0, opened) + self.screen_timeout
+        if is_asleep:
+            self.machine.write("/dumpsys/power", "  mWakefulness=Asleep\n")
+        return is_asleep
 
     def unplug(self):
         self.is_plugged = False
@@ -141,7 +157,21 @@ class Adbd:
             self._shell_v2(stream, command)
         elif kind == b"shell":
             self._shell(stream, command)
+        elif kind == b"tcp":
+            self._forward(stream, int(command))
         stream.close()
+
+    def _forward(self, stream, port):
+        def pump():
+            with suppress(EOFError):
+                while True:
+                    connection.sendall(stream.read_some())
+            connection.shutdown(socket.SHUT_RDWR)
+
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as connection:
+            _in_background(pump)
+            while data := connection.recv(1 << 16):
+                stream.write(data)
 
     def _start(self, stream, command, **pipes):
         stream.process = subprocess.Popen([*self.machine.shell, command], start_new_session=True, **pipes)
@@ -153,7 +183,15 @@ class Adbd:
                 while data := os.read(pipe.fileno(), 1 << 16):
                     stream.write(struct.pack("<BI", channel, len(data)) + data)
 
-        process = self._start(stream, command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        def feed():
+            with process.stdin:
+                while (header := struct.unpack("<BI", stream.read(5)))[0] != _CLOSE_STDIN:
+                    data = stream.read(header[1])
+                    if header[0] == _STDIN:
+                        os.write(process.stdin.fileno(), data)
+
+        process = self._start(stream, command, **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE))
+        _in_background(feed)
         for thread in [_in_background(pump, process.stdout, _STDOUT), _in_background(pump, process.stderr, _STDERR)]:
             thread.join()
         status = process.wait()

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import secrets
 import shlex
 import shutil
 import signal
@@ -19,6 +20,10 @@ BIG_LITTLE = "".join(
 )
 LITTLE, BIG = "41-d05-2", "41-d0b-4"
 PROPERTIES = {"ro.product.model": "Test Phone", "ro.product.cpu.abilist": "arm64-v8a,armeabi-v7a"}
+_SERVICES = {
+    "input": '[ "$*" = "keyevent KEYCODE_WAKEUP" ] && : > /woken',
+    "dumpsys": 'cat "/dumpsys/$1"',
+}
 
 # Static aarch64 executables only. The host's own programs are position-independent, so on an ARM host it is the same.
 _ELF = r"\x7fELF\x02\x01\x01" + r"\x00" * 9 + r"\x02\x00\xb7\x00"
@@ -46,7 +51,7 @@ class Machine:
         for name in ("system/bin", "data", "virtual-cores"):
             (root / name).mkdir(parents=True)
         (root / "cpuinfo").write_text(cpuinfo)
-        self.set_available_memory(4 << 30)
+        self.set_memory(available=4 << 30)
         for path, value in (sysfs or {}).items():
             self.write(path, f"{value}\n")
         for name in subprocess.run(["toybox"], capture_output=True, text=True).stdout.split():
@@ -54,8 +59,11 @@ class Machine:
                 (tools / name).symlink_to(shutil.which("toybox"))
         (tools / "sh").symlink_to(shutil.which("mksh"))
         if properties:
-            cases = "".join(f"{key}) echo {shlex.quote(value)};; " for key, value in properties.items())
-            self.write("/system/bin/getprop", f'#!/system/bin/sh\ncase "$1" in {cases}*) echo;; esac\n').chmod(0o755)
+            self.serial = f"SERIAL{secrets.token_hex(4)}"
+            values = {"ro.serialno": self.serial} | properties
+            cases = "".join(f"{key}) echo {shlex.quote(value)};; " for key, value in values.items())
+            for name, script in (_SERVICES | {"getprop": f'case "$1" in {cases}*) echo;; esac'}).items():
+                self.write(f"/system/bin/{name}", f"#!/system/bin/sh\n{script}\n").chmod(0o755)
             self.write("/system/bin/linker64", "")
         source = Path(__file__).with_name("virtual_cores.c")
         compile_c(source, root / "virtual-cores/cores.so", f"{platform.machine()}-linux-gnu", "-shared")
@@ -69,6 +77,7 @@ class Machine:
             "PATH": "/system/bin",
             "HOME": "/data/home",
             "QEMU_CPU": qemu_cpu,
+            "QEMU_LD_PREFIX": "/emulated",  # a file there hides the machine's own from ARM programs
             "LD_PRELOAD": "/virtual-cores/cores.so",
             "VIRTUAL_CORES": cpuinfo.count("CPU part"),
         }
@@ -81,8 +90,8 @@ class Machine:
         file.write_text(text)
         return file
 
-    def set_available_memory(self, size):
-        self.write("meminfo", f"MemTotal:        8000000 kB\nMemAvailable:    {size >> 10} kB\n")
+    def set_memory(self, available, total=8 << 30):
+        self.write("meminfo", f"MemTotal:        {total >> 10} kB\nMemAvailable:    {available >> 10} kB\n")
 
     def path(self, inside):
         """How this process reaches a file of the machine."""

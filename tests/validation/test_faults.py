@@ -91,9 +91,9 @@ def killed_for_memory(scene):
     scene.during_run = lambda pid: os.kill(pid, signal.SIGKILL)  # as the low-memory killer does
 
 
-@fault("low-memory", "has 20 available")
+@fault("low-memory", "has 20 in all")
 def too_little_memory_to_start(scene):
-    scene.phone().machine.set_available_memory(20 << 20)
+    scene.phone().machine.set_memory(available=10 << 20, total=20 << 20)
 
 
 @fault("hang", "waiting for input")

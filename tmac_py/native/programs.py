@@ -22,8 +22,10 @@ def helper_program(name: str, arch: str) -> Path:
     """`tmac-NAME`, from NAME.c, for Linux on any CPU of the architecture."""
 
     def make(folder: Path) -> None:
-        inputs = [*objects.INCLUDES, SOURCES / f"{name}.c", objects.RUNTIME / "os/affinity_linux.c"]
-        toolchain.link(toolchain.static_target(isas_of(arch)[-1]), inputs, folder / f"tmac-{name}")
+        sources = [SOURCES / f"{name}.c", objects.RUNTIME / "os/affinity_linux.c"]
+        toolchain.link(
+            toolchain.static_target(isas_of(arch)[-1]), [*objects.INCLUDES, *sources], folder / f"tmac-{name}"
+        )
 
     code = digest(_sources_digest(), digest_contents(objects.RUNTIME.rglob("*")))
     return cache.entry(f"programs/{name}-{arch}-{code}", make) / f"tmac-{name}"
