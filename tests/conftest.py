@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support import HUB_MODEL, require, shared, tmac, unavailable
 from tests.support.machine import Machine
 from tests.support.models import tiny_model, trained_model
+from tests.support.real_adbd import RealAdbd
 from tests.support.servers import AdbServer, Sshd
 from tmac_py import TmacError
 from tmac_py.base import cache
@@ -119,6 +120,18 @@ def adb(tmp_path_factory, monkeypatch, machines):
 def phone(adb, machines):
     """The daemon of one attached big.LITTLE phone."""
     return adb.attach(machines())
+
+
+@pytest.fixture
+def real_adbd(tmp_path_factory, monkeypatch, machines):
+    with ExitStack() as stack:
+
+        def start(machine):
+            daemon = stack.enter_context(closing(RealAdbd(machine, tmp_path_factory.mktemp("adb"))))
+            for name, value in daemon.environment.items():
+                monkeypatch.setenv(name, value)
+
+        yield start
 
 
 @pytest.fixture

@@ -27,13 +27,16 @@ AWKWARD = [
 ]
 
 
-@pytest.fixture(params=["adb", "old adb", "ssh"])
+@pytest.fixture(params=["adb", "old adb", "real adbd", "ssh"])
 def remote(request, machines):
     machine = machines()
     if request.param == "ssh":
         request.getfixturevalue("sshd")(machine)
         return open_device("ssh:board"), machine
-    request.getfixturevalue("adb").attach(machine, is_old=request.param == "old adb")
+    if request.param == "real adbd":
+        request.getfixturevalue("real_adbd")(machine)
+    else:
+        request.getfixturevalue("adb").attach(machine, is_old=request.param == "old adb")
     return open_device("android"), machine
 
 

@@ -1,5 +1,6 @@
 """llama.cpp's programs by themselves, without the checks that `tmac` makes first."""
 
+import json
 import os
 import platform
 import subprocess
@@ -15,6 +16,8 @@ from tests.support.machine import BIG, LITTLE
 from tests.support.models import ENGLISH
 from tests.support.programs import llama_programs
 from tmac_py.base.files import sha256
+from tmac_py.codegen.families import checked_kernel, search_space
+from tmac_py.codegen.kernel_set import kernels_for_any_model
 from tmac_py.devices.local import Host
 from tmac_py.formats.container import PendingTensor, write_container
 from tmac_py.formats.dequantized import write_dequantized
@@ -23,15 +26,20 @@ from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.formats.model_file import describing, open_model
 from tmac_py.native.host import host_isa
 from tmac_py.values.isa import AVX2, NEON_DOTPROD
+from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
 
 
-def refusal(model, kcfg="", launcher=(), isa=None):
+def cli_log(model, kcfg, status, launcher=(), isa=None):
     command = [*launcher, llama_programs(isa) / "llama-cli", "-m", model, "-p", "a", "-n", "4", "-st"]
     environment = {**os.environ, "TMAC_KCFG_FILE": str(kcfg)}
     result = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert result.returncode == 1 and "Generation:" not in result.stdout, result
+    assert result.returncode == status and ("Generation:" in result.stdout) == (status == 0), result
     return result.stderr
+
+
+def refusal(model, kcfg="", **options):
+    return cli_log(model, kcfg, 1, **options)
 
 
 def test_logits_agree_on_every_instruction_set(tiny, tmp_path, isa_and_device):
@@ -75,8 +83,10 @@ def test_a_truncated_file(tiny, tmp_path, size):
 def test_a_kcfg_for_another_model(tiny, tmp_path, change, by_t_mac):
     kcfg, model = tmp_path / "other.ini", as_t_mac_wrote_it(tiny, tmp_path / "old.gguf") if by_t_mac else tiny
     Kcfg.of_layouts(replace(x, spec=replace(x.spec, **change)) for x in open_model(tiny).layouts.values()).write(kcfg)
-    for message in (refusal(model, kcfg), tmac_error("run", model, "-p", "a", env={"TMAC_KCFG_FILE": kcfg})):
+    run = tmac("run", model, "-p", "a", "-n", 2, env={"TMAC_KCFG_FILE": kcfg}, status=2 * by_t_mac)
+    for message in (cli_log(model, kcfg, int(by_t_mac)), run.stderr):
         assert "is for another model" in message and "Use " in message
+        assert ("tmac: error" in message) == by_t_mac  # a file that describes itself can do without
 
 
 def test_cores_that_would_prefill_by_different_methods_are_refused(phone, tiny, tmp_path):
@@ -102,13 +112,25 @@ def test_16_bit_tables(tiny, tmp_path):
     assert "Make it 8 or 16" in refusal(tiny, path) and "Make it 8 or 16" in tmac_error("inspect", path)
 
 
-def test_a_missing_kernel(tiny, tmp_path):
+def test_a_missing_schedule_gives_way_to_the_default_except_in_validation(tiny, tmp_path):
     kcfg, spec = tmp_path / "kcfg.ini", open_model(tiny).specs[0]
     section = {"isa": host_isa().name, f"decode.{spec.name}": "magic.r32.t1.u1.p0"}
     cores = {f"tmac.core.{core_id}": section for core_id in Host().description.cpu.core_types}
     Kcfg(Kcfg.read(tiny.with_suffix(".kcfg.ini")).sections | cores).write(kcfg)
-    assert "missing kernel" in (message := refusal(tiny, kcfg)) and "tmac build --kcfg" in message
-    assert "Missing kernel" in tmac_error("run", tiny, "-p", "a", "--kcfg", kcfg)
+    assert "warning: missing kernel" in (message := cli_log(tiny, kcfg, 0)) and "tmac build --kcfg" in message
+    assert "warning: Missing kernel" in tmac("run", tiny, "-p", "a", "-n", 2, "--kcfg", kcfg).stderr
+    assert "Missing kernel" in tmac("validate", tiny, "--kcfg", kcfg, "-o", tmp_path, status=1).stdout
+
+
+def test_validation_fails_a_build_that_lacks_a_tuned_schedule(tiny, tmp_path):
+    kcfg, spec, isa = tmp_path / "kcfg.ini", open_model(tiny).specs[0], host_isa()
+    linked = kernels_for_any_model(isa, Tuning()).kernels
+    format, key = KernelFormat.of(spec), f"decode.{spec.name}"
+    absent = next(x for x in search_space(isa, format, "decode") if checked_kernel(isa, format, x) not in linked)
+    cores = {f"tmac.core.{core}": {"isa": isa.name, key: str(absent)} for core in Host().description.cpu.core_types}
+    Kcfg(cores).write(kcfg)
+    flags = ["--kcfg", kcfg, "--llama-cli", llama_programs() / "llama-cli", "-o", tmp_path, "--json"]
+    assert json.loads(tmac("validate", tiny, *flags, status=1).stdout)["kind"] == "missing-kernel"
 
 
 def test_groups_that_no_kernel_takes(tiny, tmp_path):

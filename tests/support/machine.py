@@ -47,7 +47,7 @@ exec /usr/sbin/chroot . sh -c 'echo ready; exec cat'
 class Machine:
     def __init__(self, root, cpuinfo=BIG_LITTLE, sysfs=None, properties=PROPERTIES, qemu_cpu="cortex-a76", disk="2g"):
         require("qemu-aarch64", "mksh", "toybox", "unshare", "nsenter")
-        self.root, tools = root, root / "system/bin"
+        self.root, self.daemons, tools = root, set(), root / "system/bin"
         for name in ("system/bin", "data", "virtual-cores"):
             (root / name).mkdir(parents=True)
         (root / "cpuinfo").write_text(cpuinfo)
@@ -73,6 +73,7 @@ class Machine:
         if (said := self._holder.stdout.readline()) != b"ready\n":
             self._holder.communicate()
             unavailable(f"a stand-in device needs user namespaces with binfmt_misc (Linux 6.7): {said.decode()}")
+        self.daemons.add(self._holder.pid)
         variables = {
             "PATH": "/system/bin",
             "HOME": "/data/home",
@@ -98,11 +99,11 @@ class Machine:
         return Path(f"/proc/{self._holder.pid}/root") / inside.lstrip("/")
 
     def processes(self):
-        """Command lines by process id."""
+        """Command lines by process id, without the `daemons`."""
         namespace, found = Path(f"/proc/{self._holder.pid}/ns/mnt").readlink(), {}
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if int(process.name) != self._holder.pid and (process / "ns/mnt").readlink() == namespace:
+                if int(process.name) not in self.daemons and (process / "ns/mnt").readlink() == namespace:
                     found[int(process.name)] = (process / "cmdline").read_bytes().decode(errors="replace").split("\0")
         return found
 

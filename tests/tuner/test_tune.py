@@ -97,15 +97,16 @@ def test_several_phones_at_once_and_parked_cores(adb, machines, square, tmp_path
     phones[1].machine.write("/virtual-cores/parked", "c")
     devices = [word for phone in phones for word in ("--device", f"android:{phone.serial}")]
     one_parked, both_parked = json.loads(tmac("tune", square, *devices, "-o", tmp_path / "kcfg.ini", "--json").stdout)
-    assert one_parked["complete"] and not both_parked["complete"] and one_parked["kcfg"] != both_parked["kcfg"]
+    assert (one_parked["granted_cpus"], both_parked["granted_cpus"]) == ([0, 1, 2], [0, 1])
+    assert one_parked["complete"] and one_parked["kcfg"] != both_parked["kcfg"]
     cores = core_sections(Kcfg.read(tmp_path / both_parked["kcfg"]))
-    assert "cannot pin to core" in cores[BIG]["source"] and "cannot pin" not in cores[LITTLE]["source"]
+    assert "no such core was granted" in cores[BIG]["source"] and "granted" not in cores[LITTLE]["source"]
 
 
-def test_a_spent_budget_keeps_the_defaults_and_says_so(square, tmp_path):
+def test_set_up_is_not_counted_and_a_spent_budget_keeps_the_defaults(square, tmp_path):
     result = tmac("tune", square, "--budget", 0.001, "-o", tmp_path / "kcfg.ini")
     assert "not tuned: out of time" in result.stdout and "The same command resumes" in result.stdout
-    assert Kcfg.read(tmp_path / "kcfg.ini").sections["tmac"]["measured"] == "false"
+    assert set(read_trials(tmp_path / "kcfg.trials.jsonl").to_frame().phase.dropna()) == {"decode"}
 
 
 def test_the_host_is_measured(square, tmp_path):

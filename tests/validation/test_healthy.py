@@ -31,15 +31,17 @@ def test_passes_20_times_of_20_and_pushes_the_large_files_once(phone, tiny, tmp_
     assert phone.received.count(tiny.stat().st_size) == 1 and not phone.machine.processes()
 
 
-@pytest.mark.parametrize("device", ["android", "old android", "ssh:board"])
+@pytest.mark.parametrize("device", ["android", "old android", "real android", "ssh:board"])
 def test_awkward_prompts_and_paths(request, machines, tiny, tmp_path, device):
     machine = machines()
     if device == "ssh:board":
         request.getfixturevalue("sshd")(machine)
+    elif device.startswith("real"):
+        request.getfixturevalue("real_adbd")(machine)
     else:
         request.getfixturevalue("adb").attach(machine, is_old=device.startswith("old"))
     model = shutil.copy(tiny, tmp_path / "a 'b\" $(c) <|d|>\né 模型.gguf")
-    command = ["validate", model, "--device", device.removeprefix("old "), "-p", PROMPT, "-o", tmp_path / "out"]
+    command = ["validate", model, "--device", device.split()[-1], "-p", PROMPT, "-o", tmp_path / "out"]
     report = json.loads(tmac(*command, "--llama-arg=-v", "--json").stdout)
     read_by_the_model = f'"prompt":{json.dumps("<s> " + PROMPT, ensure_ascii=False)}'
     assert report["passed"] and read_by_the_model in (tmp_path / "out/run.log").read_text()
