@@ -17,6 +17,7 @@ from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.select import open_device
 from tmac_py.formats.model_file import open_model
 from tmac_py.formats.sysctl import parse_apple_cpu, parse_sysctl
+from tmac_py.llama import overlay
 from tmac_py.llama.source import llama_source
 from tmac_py.native import objects, toolchain
 from tmac_py.native.programs import kernels_program
@@ -62,7 +63,8 @@ def test_the_kernels_and_the_runtime_link_for_macos(tiny, tmp_path):
 
 
 def test_our_part_of_llama_cpp_compiles_for_macos(tmp_path):
-    folders = [llama_source() / name for name in ("include", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")]
+    overlay.lay_out(llama_source(), tmp_path)
+    folders = [tmp_path / "llama.cpp" / name for name in ("include", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")]
     includes = [*objects.INCLUDES, *(f"-I{folder}" for folder in (*folders, KERNELS / "ggml", KERNELS / "overlay"))]
     target = toolchain.static_target(NEON_I8MM.on(MACOS))
     for source in KERNELS.rglob("*.cpp"):

@@ -122,7 +122,7 @@ def test_an_unchanged_model_is_hashed_once_and_a_changed_copy_is_replaced(phone,
         hashed = machine.write("/hashed", "")
         (path,) = open_device("android").push([model])
         assert machine.path(path).read_bytes() == content
-        return machine.path(path), "model.gguf" in hashed.read_text()
+        return machine.path(path), "/tmp/tmac/" in hashed.read_text()
 
     assert [push()[1], push()[1]] == [True, False]
     push()[0].write_bytes(bytes(len(content)))

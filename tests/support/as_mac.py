@@ -37,19 +37,19 @@ _LINUX_ONLY = re.compile(
 )
 
 
-def _refuse_linux(event, arguments):
-    is_ours = "tmac_py" in sys._getframe(1).f_code.co_filename or "tmac_py" in _caller_of_pathlib()
-    if event in ("open", "os.listdir", "os.scandir") and is_ours and re.match("/(proc|sys)/", str(arguments[0])):
-        raise AssertionError(f"a Mac has no {arguments[0]}")
-    if event == "subprocess.Popen" and arguments[0] == "/bin/sh" and arguments[1][-1] != vitals.SCRIPT:
-        assert not re.search("/(proc|sys)/", arguments[1][-1]), "a Mac has no /proc or /sys"
-
-
-def _caller_of_pathlib():
+def _is_called_by_tmac():
     frame = sys._getframe(2)
     while frame.f_back and "pathlib" in frame.f_code.co_filename:
         frame = frame.f_back
-    return frame.f_code.co_filename
+    return "tmac_py" in frame.f_code.co_filename
+
+
+def _refuse_linux(event, arguments):
+    """Libraries such as torch are builds for Linux here, and may read what they like."""
+    if event in ("open", "os.listdir", "os.scandir") and re.match("/(proc|sys)/", str(arguments[0])):
+        assert not _is_called_by_tmac(), f"a Mac has no {arguments[0]}"
+    if event == "subprocess.Popen" and arguments[0] == "/bin/sh" and arguments[1][-1] != vitals.SCRIPT:
+        assert not re.search("/(proc|sys)/", arguments[1][-1]), "a Mac has no /proc or /sys"
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ class Machine:
             "LD_PRELOAD": "/virtual-cores/cores.so",
             "VIRTUAL_CORES": cpuinfo.count("CPU part"),
         }
-        enter = ["nsenter", "-t", str(self._holder.pid), "-U", "-m", "-r", "-w", "--preserve-credentials"]
+        enter = [shutil.which("nsenter"), "-t", str(self._holder.pid), "-U", "-m", "-r", "-w", "--preserve-credentials"]
         self.shell = [*enter, "/usr/bin/env", "-i", *(f"{k}={v}" for k, v in variables.items()), "/system/bin/sh", "-c"]
 
     def write(self, path, text):
