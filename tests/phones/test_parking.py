@@ -1,6 +1,7 @@
 """Phones that park their big cores, each in the way of its own kernel."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -8,12 +9,19 @@ from tests.support import shared, tmac
 from tests.support.snapdragons import CHIPS
 from tmac_py.formats.cpuinfo import parse_cpu
 from tmac_py.formats.kcfg import Kcfg
+from tmac_py.research import read_trials
 from tmac_py.values.cpu import parse_cpus
+from tmac_py.values.schedule import PHASES
 
 
 def results(*command):
     done = tmac(*command, "--device", "android", "--json")
     return json.loads(done.stdout), done.stderr
+
+
+def timed(folder):
+    trials = read_trials(folder / "kcfg.trials.jsonl").records()
+    return {(x["core"], x["phase"]) for x in trials if x["status"] == "ok" and x["step"] == "screen"}
 
 
 def tune_bench_validate(model, folder):
@@ -46,7 +54,7 @@ def test_every_core_is_woken(adb, machines, square, tmp_path, name):
     chip = CHIPS[name]
     phone = adb.attach(machines(**chip.options()))
     tuned, row, report, logs = tune_bench_validate(square, tmp_path)
-    assert {x["core"] for x in tuned["results"] if x["tuned_us"]} == set(chip.cores)
+    assert timed(tmp_path) == set(product(chip.cores, PHASES))
     assert tuned["granted_cpus"] == list(range(8)) and tuned["cpus"] == parse_cpus(chip.big)
     assert chip.cores[int(row["cpus"])] == chip.cores[7]
     assert report["cores"] == f"{len(tuned['cpus'])} threads pinned to cores {chip.big}"
@@ -58,7 +66,7 @@ def test_a_core_that_never_wakes_is_left_out_and_named(adb, machines, square, tm
     adb.attach(machines(**chip.options(parked=0x80)))
     tuned, row, report, logs = tune_bench_validate(square, tmp_path)
     assert all("did not grant core 7, so the others do the work" in log for log in logs)
-    assert {x["core"] for x in tuned["results"] if x["tuned_us"]} == set(chip.cores[:7])
+    assert timed(tmp_path) == set(product(chip.cores[:7], PHASES))
     assert tuned["cpus"] == [3, 4, 5, 6] and row["cpus"] == "3" and report["cores"] == "4 threads pinned to cores 3-6"
     untuned, _ = results("validate", square, "-n", 2, "-o", tmp_path)
     assert untuned["cores"] == report["cores"] and "did not grant core 7" in "".join(untuned["warnings"])

@@ -53,3 +53,9 @@ def as_t_mac_wrote_it(path, output):
     return rewritten(
         path, output, metadata=lambda fields: {k: v for k, v in fields.items() if not k.startswith("tmac.")}
     )
+
+
+def with_chat_template(path, output):
+    text = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+    template = {"tokenizer.chat_template": gguf.GGUFValue(text, gguf.GGUFValueType.STRING)}
+    return rewritten(path, output, metadata=lambda fields: fields | template)

@@ -13,19 +13,17 @@ import openai
 import pytest
 
 from tests.support import ROOT, tmac, tmac_command, tmac_error
-from tests.support.logits import rewritten
+from tests.support.logits import with_chat_template
 from tests.support.models import tiny_model
 from tests.support.servers import wait_until
 
-TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 SYSTEM = 'Be "brief" {{ x }} $HOME é'
 ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
 
 
 @pytest.fixture(scope="module")
 def model(tiny, tmp_path_factory):
-    template = {"tokenizer.chat_template": gguf.GGUFValue(TEMPLATE, gguf.GGUFValueType.STRING)}
-    return rewritten(tiny, tmp_path_factory.mktemp("chat") / "chat.gguf", metadata=lambda fields: fields | template)
+    return with_chat_template(tiny, tmp_path_factory.mktemp("chat") / "chat.gguf")
 
 
 @pytest.fixture
@@ -63,7 +61,7 @@ def serving(folder, *arguments):
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(
-            tmac_command("serve", *arguments, "--port", 0),
+            tmac_command("serve", "--port", 0, *arguments),
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,

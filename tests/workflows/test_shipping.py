@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from tests.support import tmac, tmac_error
+from tests.support.logits import with_chat_template
 from tests.support.machine import BIG, LITTLE
 from tmac_py.formats.kcfg import Kcfg
 
@@ -63,9 +64,10 @@ def test_from_a_checkpoint_to_a_script_that_runs_as_tuned(adb, phone, square, tm
 
 def test_without_a_kcfg_the_little_cores_are_avoided_and_awkward_names_stay_text(sshd, machines, square, tmp_path):
     sshd(machine := machines(properties={}))
+    model = with_chat_template(square, tmp_path / "chat.gguf")
     folder, system = "/data/home/it's $(here)", 'Say "$(touch /data/x)" `id`\\n'
     done = json.loads(
-        tmac("deploy", square, "--device", "ssh:board", "--folder", folder, "-sys", system, "--json").stdout
+        tmac("deploy", model, "--device", "ssh:board", "--folder", folder, "-sys", system, "--json").stdout
     )
     assert not done["tuned"] and sorted(done["files"]) == sorted(x.name for x in machine.path(folder).iterdir())
     result = subprocess.run([*done["command"], ANSWER, "-v"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
