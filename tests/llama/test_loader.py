@@ -128,7 +128,7 @@ def test_validation_fails_a_build_that_lacks_a_tuned_schedule(tiny, tmp_path):
     format, key = KernelFormat.of(spec), f"decode.{spec.name}"
     absent = next(x for x in search_space(isa, format, "decode") if checked_kernel(isa, format, x) not in linked)
     cores = {f"tmac.core.{core}": {"isa": isa.name, key: str(absent)} for core in Host().description.cpu.core_types}
-    Kcfg(cores).write(kcfg)
+    Kcfg({"tmac": {}} | cores).write(kcfg)
     flags = ["--kcfg", kcfg, "--llama-cli", llama_programs() / "llama-cli", "-o", tmp_path, "--json"]
     assert json.loads(tmac("validate", tiny, *flags, status=1).stdout)["kind"] == "missing-kernel"
 

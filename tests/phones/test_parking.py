@@ -29,7 +29,7 @@ def tune_bench_validate(model, folder):
     (tuned,), tune_log = results("tune", model, "--budget", 3000, "-o", kcfg)
     (row,), bench_log = results("bench", model, "--kcfg", kcfg, "-t", 1, "--baseline", "q4_0")
     report, _ = results("validate", model, "--kcfg", kcfg, "-n", 4, "-o", folder)
-    assert tuned["complete"] and report["passed"]
+    assert report["passed"]
     assert parse_cpus(Kcfg.read(kcfg).sections["tmac"]["cpus"]) == tuned["cpus"]
     return tuned, row, report, (tune_log, bench_log)
 
@@ -55,7 +55,7 @@ def test_every_core_is_woken(adb, machines, square, tmp_path, name):
     phone = adb.attach(machines(**chip.options()))
     tuned, row, report, logs = tune_bench_validate(square, tmp_path)
     assert timed(tmp_path) == set(product(chip.cores, PHASES))
-    assert tuned["granted_cpus"] == list(range(8)) and tuned["cpus"] == parse_cpus(chip.big)
+    assert tuned["complete"] and tuned["granted_cpus"] == list(range(8)) and tuned["cpus"] == parse_cpus(chip.big)
     assert chip.cores[int(row["cpus"])] == chip.cores[7]
     assert report["cores"] == f"{len(tuned['cpus'])} threads pinned to cores {chip.big}"
     assert "grant" not in "".join([*logs, *report["warnings"]]) and not phone.machine.processes()
@@ -67,6 +67,7 @@ def test_a_core_that_never_wakes_is_left_out_and_named(adb, machines, square, tm
     tuned, row, report, logs = tune_bench_validate(square, tmp_path)
     assert all("did not grant core 7, so the others do the work" in log for log in logs)
     assert timed(tmp_path) == set(product(chip.cores[:7], PHASES))
+    assert not tuned["complete"]
     assert tuned["cpus"] == [3, 4, 5, 6] and row["cpus"] == "3" and report["cores"] == "4 threads pinned to cores 3-6"
     untuned, _ = results("validate", square, "-n", 2, "-o", tmp_path)
     assert untuned["cores"] == report["cores"] and "did not grant core 7" in "".join(untuned["warnings"])

@@ -32,9 +32,7 @@ hw.perflevel1.logicalcpu: 4
 hw.perflevel1.name: Efficiency
 machdep.cpu.brand_string: Apple M1
 """
-_LINUX_ONLY = re.compile(
-    r"sched_[gs]et.*|posix_fa.*|memfd_create|pidfd_open|pipe2|splice|copy_file_range|O_TMPFILE|.*xattr"
-)
+_LINUX_ONLY = re.compile(r"sched_[gs]et.*|posix_fa.*|memfd_create|pidfd_open|pipe2|splice|copy_file_range|.*xattr")
 
 
 def _is_called_by_tmac():

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from gguf import GGUFValue, GGUFValueType
 
 from tests.support.programs import llama_programs
 from tmac_py.devices.base import Command
@@ -57,5 +58,5 @@ def as_t_mac_wrote_it(path, output):
 
 def with_chat_template(path, output):
     text = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
-    template = {"tokenizer.chat_template": gguf.GGUFValue(text, gguf.GGUFValueType.STRING)}
+    template = {"tokenizer.chat_template": GGUFValue(text, GGUFValueType.STRING)}
     return rewritten(path, output, metadata=lambda fields: fields | template)

@@ -87,7 +87,7 @@ def streamed(client, *turns):
 
 
 def text_of(*arguments):
-    return json.loads(tmac("run", *arguments, "--json").stdout)["text"]
+    return json.loads(tmac("run", "--json", *arguments).stdout)["text"]
 
 
 def test_the_openai_client_streams_and_ctrl_c_leaves_nothing(request, device, model, tmp_path):
@@ -164,4 +164,5 @@ def test_mistakes(model, arguments, words):
 
 
 def test_a_flag_that_llama_cpp_lacks(model):
-    assert "--no-such-flag" in tmac_error("chat", model, "--", "--no-such-flag", status=1)
+    for command in (["chat"], ["run", "-p", "a"]):
+        assert "does not know the flag --no-such" in tmac_error(*command, model, "--", "--no-such", status=1)

@@ -90,7 +90,8 @@ def test_a_failed_bringup_still_writes_its_report(adb, machines, square, tmp_pat
 
 
 @pytest.mark.parametrize(("stored", "status"), [(100, 0), (0.01, 1)], ids=["slower before", "faster before"])
-def test_the_plugin_gives_pytest_benchmark_a_ratio(square, pytester, stored, status):
+def test_the_plugin_gives_pytest_benchmark_a_ratio(square, pytester, monkeypatch, stored, status):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would switch itself off
     pytester.makepyfile(f"def test_speed(tmac_device):\n    tmac_device.bench({str(square)!r}, threads=1, rounds=2)")
     pytester.runpytest_subprocess("--benchmark-save=before").assert_outcomes(passed=1)
     (path,) = pytester.path.glob(".benchmarks/*/*.json")
