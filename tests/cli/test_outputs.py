@@ -27,6 +27,8 @@ ONTO_AN_INPUT = [
     "eval ckpt --text run.log --plan ckpt/config.json --average-bits 3",
     "bench m.png --plot m.png",
     "quantize ckpt --bits 2 -o ckpt",
+    "bringup report.txt -o .",
+    "bringup ckpt --kcfg report.txt -o .",
 ]
 
 
@@ -37,8 +39,9 @@ def contents(folder):
 @pytest.mark.parametrize("command", ONTO_AN_INPUT)
 def test_an_output_never_replaces_an_input(tiny, tiny_checkpoint, tmp_path, command):
     shutil.copytree(tiny_checkpoint, tmp_path / "ckpt")
-    for name, source in {"m.gguf": tiny, "m.png": tiny, "m.kcfg.ini": tiny.with_suffix(".kcfg.ini")}.items():
-        shutil.copy(source, tmp_path / name)
+    for name in ("m.gguf", "m.png", "report.txt"):
+        shutil.copy(tiny, tmp_path / name)
+    shutil.copy(tiny.with_suffix(".kcfg.ini"), tmp_path / "m.kcfg.ini")
     (tmp_path / "run.log").write_text("mine")
     (tmp_path / "link").symlink_to("ckpt/config.json")
     before, said = contents(tmp_path), tmac_error(*command.split(), cwd=tmp_path)

@@ -62,7 +62,8 @@ def bring_up(
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder", "Give a folder for the model, the kcfg and the report")
     path, tuned = found.path if isinstance(found, GgufFile) else folder / "model.gguf", folder / "kcfg.ini"
-    files.check_apart([tuned, *(folder / name for name in REPORT_FILES)], files_of(found))
+    files.check_apart([tuned], files_of(found))  # but not from --kcfg: retuning keeps its tilings
+    files.check_apart([folder / name for name in REPORT_FILES], [*files_of(found), kcfg])
     note(f"Step 1 of 4: preparing the model for {target.description.model} ({target.description.isa.name} kernels)")
     packed = runnable_model(model, Kcfg.read(kcfg) if kcfg else None, packing)
     folder.mkdir(parents=True, exist_ok=True)
