@@ -76,10 +76,10 @@ def test_stock_llama_cpp_predicts_the_same(tmp_path, model, flags, types):
     assert {row["type"] for row in report["types"]} == types
     assert not stock or subprocess.run([stock, "-m", ours, "-p", ENGLISH], capture_output=True).returncode
     _, found, log = predictions(Host(), theirs, ENGLISH, program=stock)
-    assert "tmac:" not in log and abs(mean_kl(predictions(Host(), ours, ENGLISH)[1], found)) < 0.01
+    assert "lookup-table" not in log and abs(mean_kl(predictions(Host(), ours, ENGLISH)[1], found)) < 0.01
 
 
 def test_what_stock_llama_cpp_would_misread_is_refused(tiny, tmp_path):
     tiny_bitnet(tmp_path / "checkpoint", "Microsoft")
     assert "squared ReLU" in tmac_error("export", tmp_path / "checkpoint", "-o", tmp_path / "stock.gguf")
-    assert "is the model itself" in tmac_error("export", tiny, "-o", tiny)
+    assert "would be overwritten" in tmac_error("export", tiny, "-o", tiny)

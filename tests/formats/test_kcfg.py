@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support import shared_files
+from tests.support.logits import as_t_mac_wrote_it
 from tests.support.programs import llama_programs
 from tmac_py import TmacError
 from tmac_py.formats.kcfg import Kcfg
@@ -80,8 +81,9 @@ def test_refuses_what_is_wrong_or_ambiguous(tiny, tmp_path, old, new, words):
     path.write_text(tiny.with_suffix(".kcfg.ini").read_text().replace(old, new, 1))
     with pytest.raises(TmacError) as error:
         Kcfg.read(path)
-    result = load_in_c(tiny, path)
+    result = load_in_c(as_t_mac_wrote_it(tiny, tmp_path / "old.gguf"), path)
     assert words in str(error.value) and words in result.stderr and result.returncode == 1
+    assert words in load_in_c(tiny, path).stderr  # a file that describes itself may go on, but not in silence
 
 
 def test_python_reads_utf_16_and_c_says_that_it_cannot(tiny, tmp_path):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import shared, tmac
-from tests.support.logits import as_t_mac_wrote_it, rewritten
+from tests.support.logits import as_t_mac_wrote_it, rewritten, without_witness
 from tmac_py import TmacError
 from tmac_py.formats.container import PendingTensor, read_container, write_container
 from tmac_py.formats.kcfg import Kcfg
@@ -40,7 +40,8 @@ def test_a_file_of_t_macs_needs_its_kcfg_until_it_is_packed_again(tiny, tmp_path
     with pytest.raises(TmacError, match="the kcfg that gives its layout is missing"):
         open_model(old)
     tmac("pack", old, "--kcfg", tiny.with_suffix(".kcfg.ini"), "-o", tmp_path / "new.gguf")
-    assert (tmp_path / "new.gguf").read_bytes() == tiny.read_bytes()
+    unwitnessed = rewritten(tiny, tmp_path / "expected.gguf", metadata=without_witness)
+    assert (tmp_path / "new.gguf").read_bytes() == unwitnessed.read_bytes()
 
 
 @given(st.floats(0, 0.9999))

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import tmac
-from tests.support.logits import rewritten
+from tests.support.logits import rewritten, without_witness
 from tests.support.models import tiny_model
 from tmac_py.base.errors import TmacError
 from tmac_py.codegen.kernel_set import kernels_for
@@ -61,7 +61,7 @@ def test_a_prompt_with_more_tokens_than_bytes(tiny, tmp_path):
     def without_spaces(fields):
         tokens = fields["tokenizer.ggml.tokens"]
         renamed = [token.replace("▁".encode(), b"~~") for token in tokens.value]
-        return fields | {"tokenizer.ggml.tokens": replace(tokens, value=renamed)}
+        return without_witness(fields) | {"tokenizer.ggml.tokens": replace(tokens, value=renamed)}
 
     model = rewritten(tiny, tmp_path / "model.gguf", metadata=without_spaces)
     arguments = [model, "--raw", "-p", "a" + " " * 200 + "b", "-n", 4]

@@ -40,7 +40,8 @@ def test_logits_agree_with_ggmls_kernels(int_n, tmp_path, isa_and_device, withou
     model = q2_0.write_model(int_n, tmp_path / "all.gguf", ["token_embd.weight", "output.weight"], without, factor)
     _, expected, stock_log = predictions(Host(), model, ENGLISH, flags=["--no-repack"])
     _, found, log = predictions(device, model, ENGLISH, isa=isa)
-    assert f"15 of 15 Q2_0 tensors are on the lookup-table kernels ({isa.name}," in log and "tmac:" not in stock_log
+    assert f"15 of 15 Q2_0 tensors are on the lookup-table kernels ({isa.name}," in log
+    assert "lookup-table" not in stock_log
     assert not np.array_equal(expected, found) and abs(mean_kl(expected, found)) <= 0.01
 
 
@@ -75,7 +76,7 @@ def test_the_other_commands_take_it_or_say_why_not(stock, tmp_path):
 def test_the_reference_of_validation_stays_off_the_kernels(stock, tmp_path):
     (tmp_path / "text").write_text("a")
     command = [llama_programs() / "tmac-score", stock, tmp_path / "text", tmp_path / "text", "1", "1"]
-    assert "tmac:" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    assert "lookup-table" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr
 
 
 def test_damage_is_named(stock, tmp_path):

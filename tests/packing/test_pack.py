@@ -60,6 +60,9 @@ def test_takes_a_kcfgs_tiling_drops_zero_biases_and_trusts_the_embedding(tiny, t
     np.testing.assert_equal(codes_of(model), codes_of(open_model(tiny)))
 
 
+INFINITE_SCALES = {"model.layers.1.mlp.up_proj.scales": np.full((2, 256), np.inf, "f2")}
+
+
 @pytest.mark.parametrize(
     ("config", "tensors", "flags", "words"),
     [
@@ -69,12 +72,8 @@ def test_takes_a_kcfgs_tiling_drops_zero_biases_and_trusts_the_embedding(tiny, t
         ({}, {"model.layers.1.mlp.up_proj.scales": None}, [], "lacks model.layers.1.mlp.up_proj.scales"),
         ({}, {"lm_head.weight": None}, [], "lacks lm_head.weight"),
         ({}, {}, ["--bits", "4"], "already quantized"),
-        (
-            {},
-            {"model.layers.1.mlp.up_proj.scales": np.full((2, 256), np.inf, "f2")},
-            [],
-            "up_proj: Some scales are not finite",
-        ),
+        ({}, INFINITE_SCALES, [], "up_proj.scales has values that are NaN or infinite"),
+        ({}, INFINITE_SCALES, ["--no-check"], "up_proj: Some scales are not finite"),
     ],
 )
 def test_a_refused_checkpoint_leaves_the_old_output(tiny_checkpoint, tmp_path, config, tensors, flags, words):

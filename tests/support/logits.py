@@ -50,6 +50,10 @@ def rewritten(path, output, *, layouts=None, metadata=None):
     return output
 
 
+def without_witness(fields):
+    return {key: value for key, value in fields.items() if key != "tmac.witness"}
+
+
 def as_t_mac_wrote_it(path, output):
     return rewritten(
         path, output, metadata=lambda fields: {k: v for k, v in fields.items() if not k.startswith("tmac.")}

@@ -14,6 +14,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import Progress, bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
+from tmac_py.packing.soundness import check_sound
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness import probes
 from tmac_py.witness.matrices import rounded_matrix, stored_matrix
@@ -119,8 +120,10 @@ class _LazyModel:
                 if isinstance(module, nn.Linear):
                     module.register_forward_pre_hook(self._disturb)
                 module.register_forward_hook(partial(self._empty, progress))
-            logits: torch.Tensor = self.model(torch.tensor([tokens, tokens]), use_cache=False).logits
+            with np.errstate(all="ignore"):
+                logits: torch.Tensor = self.model(torch.tensor([tokens, tokens]), use_cache=False).logits
         if not logits.isfinite().all():
+            check_sound(self.checkpoint)  # which names the tensor, if one is to blame
             raise InputError("The checkpoint's logits are NaN or infinite in transformers", "Use another release of it")
         return logits.log_softmax(-1)
 
