@@ -97,7 +97,7 @@ class Kcfg:
             raise KcfgError(f"The kcfg {path} has version {version}, and this tmac reads {VERSION}", fix)
         if (bits := kcfg.sections.get("tmac", {}).get("table_bits", "8")) not in ("8", "16"):
             raise KcfgError(f"The kcfg {path} gives table_bits as {bits[:20]!r}", "Make it 8 or 16")
-        if not kcfg.layouts() and not kcfg.sections.get("tmac"):
+        if not kcfg.layouts() and "tmac" not in kcfg.sections:
             raise KcfgError(f"{path} has no [qgemm_lut_...] or [tmac] section", "Give a kcfg.ini of T-MAC or of tmac")
         return kcfg
 
