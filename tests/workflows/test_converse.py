@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import gguf
 import numpy as np
@@ -66,6 +66,7 @@ def serving(folder, *arguments):
             stderr=log,
             text=True,
             env=os.environ | ENVIRONMENT,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
         ) as process,
     ):
         try:
@@ -77,6 +78,9 @@ def serving(folder, *arguments):
                 yield client
         finally:
             process.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(120)
+            process.kill()
     assert process.returncode == 130 and "Traceback" not in (folder / "log").read_text()
 
 
