@@ -44,7 +44,9 @@ def folder(tmp_path):
 
 def test_pack_load_and_run(benchmark, record, folder):
     model, cli = folder / "model.gguf", llama_programs() / "llama-cli"
-    private = benchmark.pedantic(peak_of, (tmac_command("pack", folder / "checkpoint", "-o", model), "RssAnon"))
+    pack, start = tmac_command("pack", folder / "checkpoint", "-o", model), time.perf_counter()
+    unchecked_private, unchecked_seconds = peak_of([*pack, "--no-check"], "RssAnon"), time.perf_counter() - start
+    private = benchmark.pedantic(peak_of, (pack, "RssAnon"))
     run, seconds = (
         [cli, "-m", model, "-c", str(CONTEXT), "-p", "a", "-st", "--chat-template", "{{ messages[0].content }}"],
         [],
@@ -61,6 +63,8 @@ def test_pack_load_and_run(benchmark, record, folder):
         {
             "pack, s": round(benchmark.stats["median"]),
             "pack, private GB": round(private / 1e9, 2),
+            "pack --no-check, s": round(unchecked_seconds),
+            "pack --no-check, private GB": round(unchecked_private / 1e9, 2),
             "file, GB": round(model.stat().st_size / 1e9, 2),
             "peak resident less KV, over file": round((resident - kv_cache) / model.stat().st_size, 2),
             "start to first token, s": round(float(np.median(seconds)), 1),
