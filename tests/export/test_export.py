@@ -10,6 +10,7 @@ import pytest
 from tests.support import require, tmac, tmac_error
 from tests.support.logits import mean_kl, predictions
 from tests.support.models import ENGLISH, tiny_bitnet, tiny_model
+from tests.support.packing import pack
 from tests.support.weights import trained_weight
 from tmac_py import QuantizedWeight, reference
 from tmac_py.devices.local import Host
@@ -70,8 +71,8 @@ def test_stock_llama_cpp_predicts_the_same(tmp_path, model, flags, types):
     if platform.machine() == "x86_64":  # CI has no conda-forge build for ARM, where our build's stock kernels stand in
         require("llama-perplexity")
     (tiny_bitnet if "maker" in model else tiny_model)(tmp_path / "checkpoint", **model)
-    ours, theirs, stock = tmp_path / "ours.gguf", tmp_path / "stock.gguf", shutil.which("llama-perplexity")
-    tmac("pack", tmp_path / "checkpoint", "-o", ours)
+    ours, theirs = pack(tmp_path / "checkpoint")[0].path, tmp_path / "stock.gguf"
+    stock = shutil.which("llama-perplexity")
     report = json.loads(tmac("export", ours, "-o", theirs, *flags, "--json").stdout)
     assert {row["type"] for row in report["types"]} == types
     assert not stock or subprocess.run([stock, "-m", ours, "-p", ENGLISH], capture_output=True).returncode

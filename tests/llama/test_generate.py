@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.support import tmac
 from tests.support.logits import rewritten, without_witness
 from tests.support.models import tiny_model
+from tests.support.packing import pack
 from tmac_py.base.errors import TmacError
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Command
@@ -50,7 +51,7 @@ def test_the_program_holds_only_the_kernels_of_its_models_formats(tiny, tmp_path
     program = build_program("tmac-generate", kernels_for(host_isa(), map(KernelFormat.of, open_model(tiny).specs)))
     assert [file.name for file in program.parent.iterdir()] == ["tmac-generate"]
     tiny_model(tmp_path / "other", bits=4)
-    tmac("pack", tmp_path / "other", "-o", tmp_path / "other.gguf")
+    pack(tmp_path / "other")
     outcome = Host().run(Command([str(program), str(tmp_path / "other.gguf"), __file__, "1", "4096", "1", "0"], 60))
     assert diagnose(outcome, "It").kind == "missing-kernel" and "other weights than 4 bits" in outcome.log
 

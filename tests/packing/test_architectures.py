@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from tests.support import tmac
 from tests.support.logits import mean_kl, predictions
 from tests.support.models import ENGLISH, MODELS, tiny_bitnet, tiny_model
 from tmac_py import TmacError, from_pretrained
+from tmac_py.cli import tmac
 from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import open_model
 
@@ -18,7 +19,8 @@ def test_logits_agree_with_transformers(name, tmp_path):
     import torch
 
     model = (tiny_bitnet if "BitNet" in name else tiny_model)(tmp_path / "checkpoint", **MODELS[name])
-    said = tmac("pack", tmp_path / "checkpoint", "-o", tmp_path / "model.gguf").stderr
+    arguments = ["pack", str(tmp_path / "checkpoint"), "-o", str(tmp_path / "model.gguf")]
+    said = CliRunner().invoke(tmac, arguments, catch_exceptions=False).stderr  # here torch is already imported
     packed = open_model(tmp_path / "model.gguf")
     is_marked = {info.type_id > 39 for info in packed.container.tensors if info.name in packed.layouts}
     assert is_marked == {name in NOT_FOR_T_MAC} == {"T-MAC's would misread it" in said}

@@ -15,6 +15,7 @@ import pytest
 from tests.support import ROOT, tmac, tmac_command, tmac_error
 from tests.support.logits import with_chat_template
 from tests.support.models import tiny_model
+from tests.support.packing import pack
 from tests.support.servers import wait_until
 
 SYSTEM = 'Be "brief" {{ x }} $HOME é'
@@ -139,7 +140,7 @@ def test_the_usual_flags_of_run(model, adapter):
 
 def test_a_draft_model_of_other_shapes_runs_on_defaults(model, tiny, tmp_path):
     tiny_model(tmp_path / "draft", bits=4, hidden_size=64, intermediate_size=128)
-    tmac("pack", tmp_path / "draft", "-o", tmp_path / "draft.gguf")
+    pack(tmp_path / "draft")
     flags = ["--kcfg", tiny.with_suffix(".kcfg.ini"), "--temp", 0]
     with serving(
         tmp_path, model, *flags, "--", "-md", tmp_path / "draft.gguf", "--spec-type", "draft-simple"
