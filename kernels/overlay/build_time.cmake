@@ -34,13 +34,13 @@ function(compile_together target name optimisation pattern)
 endfunction()
 
 # Of a template that several units instantiate, the linker keeps the first copy. So optimised units come first.
-compile_together(llama text -O2 "llama-(vocab|sampler|grammar|kv-cache-dsv4)|unicode")
 compile_together(llama decoding -O2 "llama|llama-(arch|batch|context|[ch]params|graph|impl|io|kv-|memory|mmap|moe-)[a-z-]*")
+compile_together(llama text -Os "llama-(vocab|sampler|grammar|kv-cache-dsv4)|unicode")
 # These run once, or never; and a model's graph is built once and then reused from token to token.
 compile_together(llama loading -O0 "llama-(model[a-z-]*|quant|adapter|chat)|unicode-data|models/(glm5-next|modern-bert)")
 compile_together(llama models -O0 "models/[^/]*")
 
-compile_together(ggml-base backend -O2 "ggml|ggml-(backend|threading)|gguf|file_reader")
+compile_together(ggml-base backend -Os "ggml|ggml-(backend|threading)|gguf|file_reader")
 compile_together(ggml-base unused -O0 "ggml-(opt|backend-meta)")
 compile_together(ggml registry -O0 "ggml-backend-(reg|dl)")
 compile_together(ggml-cpu buffers -O2 "ggml-cpu|traits|hbm|amx|mmq|buffer|loader|memory_watch|placed_threads")
