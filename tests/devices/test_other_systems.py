@@ -62,6 +62,11 @@ def test_the_kernels_and_the_runtime_link_for_macos(tiny, tmp_path):
     assert library.read_bytes()[:8] == kernels_program(kernels).read_bytes()[:8] == MACH_O_ARM64
 
 
+def test_only_a_program_gets_the_cpu_check_though_macos_has_one_target_for_both():
+    program, library = (objects.runtime_objects(NEON_I8MM.on(MACOS), for_program=x) for x in (True, False))
+    assert {x.name for x in program} - {x.name for x in library} == {"cpu_guard.o"}
+
+
 def test_our_part_of_llama_cpp_compiles_for_macos(tmp_path):
     overlay.lay_out(llama_source(), tmp_path)
     folders = [tmp_path / "llama.cpp" / name for name in ("include", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")]

@@ -74,5 +74,5 @@ def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:
             position = [] if for_program else ["-fPIC"]
             toolchain.run_cc(target, cpu, [*position, *INCLUDES, "-c", source, "-o", f"{source.stem}.o"], folder)
 
-    name = f"runtime/{target}-{digest(_runtime_digest(), digest_contents([guard]))}"
+    name = f"runtime/{target}-{digest(_runtime_digest(), digest_contents([guard]), for_program)}"
     return sorted(cache.entry(name, make, "Compiling the runtime").glob("*.o"))
