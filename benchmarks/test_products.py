@@ -9,12 +9,12 @@ from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.regression import record_ratio
 from tmac_py.devices.local import Host
-from tmac_py.model.presets import preset_specs
+from tmac_py.model.presets import Preset
 
 
 @pytest.mark.parametrize(("bits", "tokens"), [(1, 1), (2, 1), (3, 1), (4, 1), (2, 32), (4, 32)])
 def test_time_over_the_peers(benchmark, record, bits, tokens):
-    host, specs, rows = Host(), preset_specs("llama-2-7b-2bit", bits), []
+    host, specs, rows = Host(), Preset("llama-2-7b-2bit").specs(bits), []
     conditions = Conditions(device=host, cpus=host.description.cpu.cpus[-1:], rounds=7)
     program = push_program(conditions, specs)
 

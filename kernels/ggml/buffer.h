@@ -12,7 +12,7 @@ namespace tmac {
 // Defined by whoever links the buffer type in, for types that only it knows. The overlay's is INT_N.
 std::optional<tmac_tensor> describe_own_type(const ggml_tensor *weight);
 
-// Nothing if no source reads this tensor's type, or if it is no matrix.
+// Of a matrix, or of one of a stack of experts. Nothing if no source reads its type.
 std::optional<tmac_tensor> describe(const ggml_tensor *weight);
 
 // The one for all models of the process, with the kcfg of TMAC_KCFG_FILE. Null if it cannot be made.
@@ -20,11 +20,16 @@ tmac_runtime *shared_runtime(tmac_error *error);
 
 ggml_backend_buffer_type_t buffer_type();
 bool holds(const ggml_tensor *weight);
+bool is_tuned(const ggml_tensor *held);
+
+bool can_multiply(const ggml_tensor *weight, ggml_op op);
+// Whether the kernels read its type, and are expected to be faster on it than ggml's. Throws if the kcfg is unusable.
+bool wants(const ggml_tensor *weight);
 
 // Chooses and checks its kernels. Throws if there are none.
 void plan_for(const ggml_tensor *weight);
 
-// Prints how many of the file's tensors the buffer type has taken in this context.
-void report_loaded(ggml_context *context, const std::vector<const ggml_tensor *> &in_file);
+// Prints which of a model's matrices the buffer type has taken, and which it has left.
+void report_loaded(const std::vector<ggml_context *> &contexts, const std::vector<const ggml_tensor *> &in_file);
 
 }  // namespace tmac

@@ -80,7 +80,19 @@ bool tmac_runtime_has_schedules(const tmac_runtime *runtime);
 
 /* ---- Tensors ---- */
 
-typedef enum { TMAC_SOURCE_INT_N, TMAC_SOURCE_Q2_0, TMAC_SOURCE_COUNT } tmac_source;
+typedef enum {
+    TMAC_SOURCE_INT_N,
+    TMAC_SOURCE_Q2_0,
+    TMAC_SOURCE_Q1_0,
+    TMAC_SOURCE_TQ1_0,
+    TMAC_SOURCE_TQ2_0,
+    TMAC_SOURCE_Q4_0,
+    TMAC_SOURCE_Q4_1,
+    TMAC_SOURCE_Q2_K,
+    TMAC_SOURCE_Q3_K,
+    TMAC_SOURCE_Q4_K,
+    TMAC_SOURCE_COUNT
+} tmac_source;
 
 /* A matrix as it lies in a file. */
 typedef struct {
@@ -101,6 +113,9 @@ tmac_status tmac_tensor_complete(tmac_tensor *tensor, tmac_error *error);
 
 /* In the file. The description must be complete. */
 size_t tmac_tensor_bytes(const tmac_tensor *tensor);
+
+/* Whether the tensor is better here than on ggml's own kernels: as the kcfg says, or else as is usual for this CPU. */
+bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor);
 
 /* ---- Plans ---- */
 

@@ -11,9 +11,10 @@
 
 namespace {
 
-constexpr uint32_t format_version = 1, int_n_file_type = 38;
+constexpr uint32_t version_with_experts = 2, int_n_file_type = 38;
 constexpr int32_t type_i1 = 36, type_i4 = 39;
 constexpr int32_t ours_alone = 1000;  // added to a type id, it makes every other runtime refuse the file
+constexpr int64_t max_experts = 1 << 16;
 constexpr int max_layouts = GGML_TYPE_COUNT - GGML_TYPE_TMAC_FIRST;
 
 tmac_tensor layouts[max_layouts];
@@ -101,9 +102,9 @@ void file_reader::read_metadata() {
     has_read = true;
     describes_itself = gguf_find_key(file, "tmac.format_version") >= 0;
     if (!describes_itself) return;
-    if (uint32_t version = scalar(file, "tmac.format_version"); version != format_version)
+    if (uint32_t version = scalar(file, "tmac.format_version"); version < 1 || version > version_with_experts)
         refuse(TMAC_ERROR_MODEL, "the file has tmac format version " + std::to_string(version) +
-               ", and this build reads version 1", "Upgrade tmac and run `tmac build` again");
+               ", and this build reads versions 1 and 2", "Upgrade tmac and run `tmac build` again");
     int64_t names = array(file, "tmac.tensors", GGUF_TYPE_STRING);
     const std::pair<const char *, int32_t tmac_tensor::*> columns[] = {
         {"tmac.bits", &tmac_tensor::bits}, {"tmac.group_size", &tmac_tensor::group_size},
@@ -120,8 +121,8 @@ void file_reader::read_metadata() {
 
 tmac_tensor file_reader::layout_of(const char *name, const int64_t *ne, int32_t type) {
     if (seen.empty()) read_kcfg();
-    if (ne[2] != 1 || ne[3] != 1)
-        refuse(TMAC_ERROR_MODEL, std::string(name) + " is an INT_N tensor but no matrix", "Pack a model without experts");
+    if (ne[2] < 1 || ne[2] > max_experts || ne[3] != 1)
+        refuse(TMAC_ERROR_MODEL, std::string(name) + " is an INT_N tensor but neither a matrix nor a stack of experts", pack_again);
     tmac_tensor layout = described[name];
     if (describes_itself && layout.bits != type - type_i1 + 1) damaged(std::string("it does not describe ") + name);
     layout.bits = type - type_i1 + 1;

@@ -11,7 +11,7 @@
 namespace tmac {
 
 ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op) {
-    if (op != GGML_OP_MUL_MAT) {
+    if (!can_multiply(weight, op)) {
         tmac_error error;
         char line[TMAC_ERROR_LINE_BYTES];
         tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Pack the model again with `tmac pack`",
@@ -23,7 +23,7 @@ ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op
 }
 
 bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
-    return std::any_of(in_file.begin(), in_file.end(), [](const ggml_tensor *t) { return describe(t).has_value(); });
+    return std::any_of(in_file.begin(), in_file.end(), wants);
 }
 
 // Without this the file's pages would stay resident beside their repacked copy, doubling the memory in use.

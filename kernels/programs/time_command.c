@@ -1,4 +1,4 @@
-/* time ROWS COLS BITS GROUP_SIZE ZEROS  TOKENS COLD_BYTES READ_BYTES SAMPLE_NANOSECONDS
+/* time SOURCE ROWS COLS BITS GROUP_SIZE ZEROS  TOKENS COLD_BYTES READ_BYTES SAMPLE_NANOSECONDS
  *      MIN_ROUNDS MAX_ROUNDS MILLISECONDS CHECKED_COLS  NAME@CPUS...
  *
  * Checks each contender, and then times them all in interleaved rounds, one pinned thread to each of its CPUS. A NAME
@@ -21,8 +21,8 @@
 #include "timing.h"
 #include "verify.h"
 
-enum { ROWS, COLS, BITS, GROUP_SIZE, ZEROS, TOKENS, COLD_BYTES, READ_BYTES, SAMPLE_NANOSECONDS, MIN_ROUNDS, MAX_ROUNDS,
-       MILLISECONDS, CHECKED_COLS, NUMBERS };
+enum { SOURCE, ROWS, COLS, BITS, GROUP_SIZE, ZEROS, TOKENS, COLD_BYTES, READ_BYTES, SAMPLE_NANOSECONDS, MIN_ROUNDS,
+       MAX_ROUNDS, MILLISECONDS, CHECKED_COLS, NUMBERS };
 
 #define REST_MICROSECONDS 3000 /* lets the threads of another pool stop spinning */
 #define ATTEMPTS 4             /* at a sample during which a core was taken away */
@@ -209,8 +209,7 @@ int time_command(int argc, char **argv, peer_fn *make_peer) {
     int64_t n[NUMBERS];
     for (int i = 0; i < NUMBERS; i++) n[i] = atoll(argv[i]);
 
-    /* A product's time does not depend on the source, so any that has this format will do. */
-    tmac_tensor shape = {TMAC_SOURCE_INT_N, n[ROWS], n[COLS], n[BITS], n[GROUP_SIZE], n[ZEROS]};
+    tmac_tensor shape = {n[SOURCE], n[ROWS], n[COLS], n[BITS], n[GROUP_SIZE], n[ZEROS]};
     workload work = {.tokens = n[TOKENS], .cold_bytes = n[COLD_BYTES], .read_bytes = n[READ_BYTES]};
     tmac_error error;
     require(tmac_plan_init(&work.plan, start_runtime(), &shape, &error), &error);

@@ -5,6 +5,7 @@
 // positions the tokens whose log-probabilities are wanted. The answers are the lines "ends", "tokens" and "predicts".
 #include <cmath>
 
+#include "ggml-cpu.h"
 #include "llama_program.h"
 
 namespace {
@@ -30,11 +31,32 @@ void print_prediction(const float *logits, int vocabulary, const std::vector<lla
     puts("");
 }
 
+// ggml rounds the activations of a quantized layer, such as the output, to 8 bits. That would be a larger error than
+// the faults that are looked for, so each such product is done again in float32.
+bool multiply_exactly(ggml_tensor *y, bool is_asking, void *) {
+    const ggml_tensor *weight = y->src[0], *x = y->src[1];
+    if (is_asking)
+        return y->op == GGML_OP_MUL_MAT && ggml_is_quantized(weight->type) && ggml_backend_buffer_is_host(weight->buffer) &&
+               ggml_is_matrix(weight) && ggml_is_contiguous(x) && x->type == GGML_TYPE_F32;
+    const int cols = int(weight->ne[0]);
+    const ggml_vec_dot_t dot = ggml_get_type_traits_cpu(GGML_TYPE_F32)->vec_dot;
+    std::vector<float> values(cols);
+    for (int64_t row = 0, tokens = ggml_nrows(x); row < weight->ne[1]; row++) {
+        ggml_get_type_traits(weight->type)->to_float(static_cast<char *>(weight->data) + row * weight->nb[1], values.data(), cols);
+        for (int64_t token = 0; token < tokens; token++)
+            dot(cols, static_cast<float *>(y->data) + token * y->ne[0] + row, 0, values.data(), 0,
+                static_cast<float *>(x->data) + token * cols, 0, 1);
+    }
+    return true;
+}
+
 }  // namespace
 
 int main(int argc, char **argv) {
     if (argc != 3) return fputs("tmac-witness is run by `tmac pack` and `tmac validate`, not by hand\n", stderr), 2;
-    llama_model *model = load_model(argv[1], llama_model_default_params());
+    llama_model_params loading = llama_model_default_params();
+    loading.use_extra_bufts = false;  // stock tensors stay as they are in the file, for multiply_exactly
+    llama_model *model = load_model(argv[1], loading);
     const llama_vocab *vocab = llama_model_get_vocab(model);
     std::string questions = read_file(argv[2]);
     char *at = questions.data();
@@ -57,6 +79,7 @@ int main(int argc, char **argv) {
     // Attention in float16 would be a larger error than the faults that are looked for.
     parameters.type_k = parameters.type_v = GGML_TYPE_F32;
     parameters.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    parameters.cb_eval = multiply_exactly;
     llama_context *context = llama_init_from_model(model, parameters);
     if (!context) return 1;
 

@@ -30,19 +30,13 @@ struct tmac_kcfg {
 
 static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
 
-/* Not tolower, which follows the locale. */
-static char *lowered(char *text) {
-    for (char *letter = text; *letter; letter++) *letter += *letter >= 'A' && *letter <= 'Z' ? 'a' - 'A' : 0;
-    return text;
-}
-
 static bool is_ours(const char *section) { return !strcmp(section, "tmac") || starts_with(section, CORE_PREFIX); }
 
 /* A core's id may hold capitals, as in GenuineIntel. */
 static bool is_in_capitals(const char *section) {
     char start[16];
     snprintf(start, sizeof start, "%s", section);
-    if (starts_with(lowered(start), TILING_PREFIX)) return strpbrk(section, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    if (starts_with(tmac_lowered(start), TILING_PREFIX)) return strpbrk(section, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
     return is_ours(start) && !is_ours(section);
 }
 
@@ -67,7 +61,7 @@ static tmac_status read_entries(tmac_kcfg *kcfg, tmac_error *error) {
         if (kcfg->count == MAX_ENTRIES)
             return FAIL("Use one kcfg for each model", "the kcfg %s has over %d values", kcfg->origin, MAX_ENTRIES);
         line[key_length] = 0;
-        entry found = {section, lowered(tmac_trim(line)), tmac_trim(line + key_length + 1)};
+        entry found = {section, tmac_lowered(tmac_trim(line)), tmac_trim(line + key_length + 1)};
         const char *earlier = tmac_kcfg_get(kcfg, section, found.key);
         if (earlier && strcmp(earlier, found.value))
             return FAIL("Delete one of the two", "line %d of the kcfg %s gives %s a second, different value", number,
@@ -84,6 +78,9 @@ static tmac_status check_settings(const tmac_kcfg *kcfg, tmac_error *error) {
                     "version " VERSION, kcfg->origin, version);
     if (bits && strcmp(bits, "8") && strcmp(bits, "16"))
         return FAIL("Make it 8 or 16", "the kcfg %s gives table_bits as %.20s", kcfg->origin, bits);
+    for (const entry *e = kcfg->entries; e < kcfg->entries + kcfg->count; e++)
+        if (is_ours(e->section) && starts_with(e->key, "kernels") && strcmp(e->value, "tmac") && strcmp(e->value, "ggml"))
+            return FAIL("Make it tmac or ggml", "the kcfg %s gives %.40s as %.20s", kcfg->origin, e->key, e->value);
     return TMAC_OK;
 }
 

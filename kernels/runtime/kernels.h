@@ -13,8 +13,20 @@ typedef struct {
 
 static inline size_t tmac_size_of(tmac_size size, int64_t groups) { return size.fixed + size.per_group * groups; }
 
-/* What each group of a row stores. With none, the whole row has one scale and one offset. */
-typedef enum { TMAC_FACTORS_NONE, TMAC_FACTORS_SCALES, TMAC_FACTORS_ZEROS } tmac_factors;
+/* What each group of a row stores. tmac_py/values/specs.py explains them. */
+typedef enum {
+    TMAC_FACTORS_NONE,
+    TMAC_FACTORS_SCALES,
+    TMAC_FACTORS_ZEROS,
+    TMAC_FACTORS_CENTRED,
+    TMAC_FACTORS_SUPER_SCALES,
+    TMAC_FACTORS_SUPER_ZEROS,
+} tmac_factors;
+
+#define TMAC_SUPER_BLOCK_COLS 256
+
+static inline bool tmac_has_offsets(tmac_factors f) { return f == TMAC_FACTORS_ZEROS || f == TMAC_FACTORS_SUPER_ZEROS; }
+static inline bool tmac_has_super_blocks(tmac_factors f) { return f >= TMAC_FACTORS_SUPER_SCALES; }
 
 /* Weights as some kernels read them. */
 typedef struct {
@@ -70,6 +82,7 @@ typedef struct {
     const tmac_kernel *kernels;
     const tmac_default *defaults;
     int32_t kernel_count, max_prefetch_bytes;
+    uint32_t left_to_ggml; /* a bit for each source on which ggml's kernels are usually faster */
 } tmac_kernel_set;
 
 /* A line of tuning/cores.toml. */

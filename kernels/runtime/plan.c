@@ -6,6 +6,7 @@
 
 #include "families/layouts.h"
 #include "status.h"
+#include "text.h"
 #include "verify.h"
 
 #define VERIFIED_COLS 256
@@ -13,22 +14,43 @@
 
 static const char *const phase_names[TMAC_PHASES] = {"decode", "prefill"};
 
-/* The tensor's name in a kcfg's tuning sections and in reports, such as "m4096_k4096_b2_g128_z1". */
-static const char *shape_name(const tmac_tensor *t, char name[64]) {
-    snprintf(name, 64, "m%d_k%d_b%d_g%d_z%d", t->rows, t->cols, t->bits, t->group_size, t->zeros);
+const char *tmac_type_key(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]) {
+    snprintf(name, TMAC_SHAPE_NAME_BYTES, "%s", tmac_source_name(t->source));
+    return tmac_lowered(name);
+}
+
+static const char *int_n_shape_name(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]) {
+    snprintf(name, TMAC_SHAPE_NAME_BYTES, "m%d_k%d_b%d_g%d_z%d", t->rows, t->cols, t->bits, t->group_size, t->zeros);
     return name;
+}
+
+const char *tmac_shape_name(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]) {
+    if (t->source == TMAC_SOURCE_INT_N) return int_n_shape_name(t, name);
+    char type[TMAC_SHAPE_NAME_BYTES];
+    snprintf(name, TMAC_SHAPE_NAME_BYTES, "m%d_k%d_%.8s", t->rows, t->cols, tmac_type_key(t, type));
+    return name;
+}
+
+const char *tmac_tuned_value(const tmac_runtime *runtime, int type, const char *key) {
+    char section[96];
+    snprintf(section, sizeof section, "tmac.core.%s", runtime->cores.ids[type]);
+    const char *isa = tmac_kcfg_get(runtime->kcfg, section, "isa");
+    return isa && !strcmp(isa, runtime->set->isa) ? tmac_kcfg_get(runtime->kcfg, section, key) : NULL;
 }
 
 static bool can_hold(const tmac_weight_format *format, const tmac_tensor *t) {
     if (format->bits != t->bits || tmac_group_cols(t) % format->group_cols || !tmac_tile_writer(format)) return false;
     if (format->factors == TMAC_FACTORS_NONE) return tmac_group_cols(t) == t->cols;
-    return (format->factors == TMAC_FACTORS_ZEROS) == t->zeros;
+    return format->factors == tmac_factors_of(t);
 }
 
 static tmac_status choose_format(tmac_plan *plan, tmac_error *error) {
     const tmac_tensor *t = &plan->tensor;
     for (plan->format = plan->runtime->set->formats; plan->format->layout; plan->format++)
         if (can_hold(plan->format, t)) return TMAC_OK;
+    if (t->source != TMAC_SOURCE_INT_N)
+        return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Use the programs of `tmac build`, which have every format",
+                         "missing kernel: this build is for other weights than %s", tmac_source_name(t->source));
     if (tmac_group_cols(t) % 32)
         return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Quantize the model with a group size of 32, 64 or 128",
                          "missing kernel: groups of %d columns are not a multiple of 32", tmac_group_cols(t));
@@ -82,11 +104,13 @@ void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
 static const char *tuned_schedule(const tmac_plan *plan, int type, int phase) {
     const tmac_runtime *runtime = plan->runtime;
     if (runtime->table_bits == 16) return NULL; /* the tuner times 8-bit tables */
-    char section[96], shape[64], key[96];
-    snprintf(section, sizeof section, "tmac.core.%s", runtime->cores.ids[type]);
-    snprintf(key, sizeof key, "%s.%s", phase_names[phase], shape_name(&plan->tensor, shape));
-    const char *isa = tmac_kcfg_get(runtime->kcfg, section, "isa");
-    return isa && !strcmp(isa, runtime->set->isa) ? tmac_kcfg_get(runtime->kcfg, section, key) : NULL;
+    char shape[TMAC_SHAPE_NAME_BYTES], key[96];
+    snprintf(key, sizeof key, "%s.%s", phase_names[phase], tmac_shape_name(&plan->tensor, shape));
+    const char *own = tmac_tuned_value(runtime, type, key);
+    if (own || tmac_factors_of(&plan->tensor) > TMAC_FACTORS_ZEROS) return own;
+    /* The same kernels serve INT_N of this shape, under whose name older kcfgs have Q2_0. */
+    snprintf(key, sizeof key, "%s.%s", phase_names[phase], int_n_shape_name(&plan->tensor, shape));
+    return tmac_tuned_value(runtime, type, key);
 }
 
 static tmac_status choose_default(tmac_plan *plan, int type, int phase, tmac_error *error) {
@@ -140,7 +164,8 @@ static tmac_status verify_once(const tmac_plan *plan, tmac_choice choice, tmac_e
     atomic_bool *is_verified = &plan->runtime->is_verified[kernel - plan->runtime->set->kernels][plan->tensor.source];
     if (*is_verified) return TMAC_OK;
     if (kernel->edge != kernel) TMAC_TRY(verify_once(plan, (tmac_choice){.kernel = kernel->edge}, error));
-    TMAC_TRY(tmac_verify(plan, choice, VERIFIED_COLS, error));
+    int32_t cols = tmac_has_super_blocks(plan->format->factors) ? 2 * TMAC_SUPER_BLOCK_COLS : VERIFIED_COLS;
+    TMAC_TRY(tmac_verify(plan, choice, cols, error));
     *is_verified = true;
     return TMAC_OK;
 }
@@ -179,7 +204,7 @@ bool tmac_plan_is_tuned(const tmac_plan *plan) {
 
 void tmac_plan_report(const tmac_plan *plan, char *text, size_t size) {
     const tmac_runtime *runtime = plan->runtime;
-    char shape[64];
+    char shape[TMAC_SHAPE_NAME_BYTES];
     if (size) *text = 0;
     for (int type = 0; size && type < runtime->cores.type_count; type++) {
         for (int phase = 0; phase < TMAC_PHASES; phase++) {
@@ -187,7 +212,7 @@ void tmac_plan_report(const tmac_plan *plan, char *text, size_t size) {
             if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED)) continue;
             size_t used = strlen(text);
             snprintf(text + used, size - used, "tmac: core %s ran %s.%s with %s.p%d (%s)\n", runtime->cores.ids[type],
-                     phase_names[phase], shape_name(&plan->tensor, shape), choice->kernel->schedule,
+                     phase_names[phase], tmac_shape_name(&plan->tensor, shape), choice->kernel->schedule,
                      choice->prefetch_bytes,
                      choice->is_tuned ? "tuned" : runtime->table_bits == 16 ? "16-bit tables" : "default");
         }

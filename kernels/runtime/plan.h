@@ -21,6 +21,15 @@ struct tmac_plan {
     tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_PHASES];
 };
 
+/* As a kcfg and the reports have them: a type such as "q4_k", and a shape such as "m4096_k4096_b2_g128_z1" or
+ * "m4096_k4096_q4_k". */
+#define TMAC_SHAPE_NAME_BYTES 64
+const char *tmac_type_key(const tmac_tensor *tensor, char name[TMAC_SHAPE_NAME_BYTES]);
+const char *tmac_shape_name(const tmac_tensor *tensor, char name[TMAC_SHAPE_NAME_BYTES]);
+
+/* From the kcfg's section for a type of core, if that is for these kernels. NULL if there is none. */
+const char *tmac_tuned_value(const tmac_runtime *runtime, int type, const char *key);
+
 /* As tmac_plan_new, for a tensor that is complete, or of which only samples will be repacked. */
 tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_tensor *tensor, tmac_error *error);
 

@@ -32,3 +32,9 @@ char *tmac_trim(char *text) {
     *end = 0;
     return text;
 }
+
+/* Not tolower, which follows the locale. */
+char *tmac_lowered(char *text) {
+    for (char *letter = text; *letter; letter++) *letter += *letter >= 'A' && *letter <= 'Z' ? 'a' - 'A' : 0;
+    return text;
+}

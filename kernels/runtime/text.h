@@ -6,3 +6,6 @@ char *tmac_next_line(char **next);
 
 /* Without white space at either end, as Unicode defines it: text from a web page or a chat has no-break spaces. */
 char *tmac_trim(char *text);
+
+/* In place. */
+char *tmac_lowered(char *text);

@@ -10,7 +10,7 @@ from tests.support.logits import as_t_mac_wrote_it
 from tests.support.programs import llama_programs
 from tmac_py import TmacError
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.model.presets import preset_specs
+from tmac_py.model.presets import Preset
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 
@@ -20,7 +20,7 @@ def test_writes_t_macs_files_again_from_their_layouts(path):
     kcfg = Kcfg.read(path)
     assert Kcfg.of_layouts(kcfg.layouts()).text().strip() == path.read_text().strip()
     if path.stem.startswith("aarch64-"):
-        assert [layout.spec for layout in kcfg.layouts()] == preset_specs(path.stem.removeprefix("aarch64-"))
+        assert [layout.spec for layout in kcfg.layouts()] == Preset(path.stem.removeprefix("aarch64-")).specs()
 
 
 def load_in_c(model, kcfg):

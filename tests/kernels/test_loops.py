@@ -12,7 +12,8 @@ from tmac_py.codegen.defaults import default_schedule, defaults_by_designs
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.loops import group_trace, spill_share
 from tmac_py.values.isa import ISAS
-from tmac_py.values.kernel import Factors, KernelFormat
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.specs import Factors
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.variants import Family
 

@@ -13,7 +13,8 @@ from tmac_py.codegen.kernel_set import kernels_for_any_model
 from tmac_py.native.library import tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
-from tmac_py.values.kernel import Factors
+from tmac_py.values.kernel import 
+from tmac_py.values.specs import Factors
 from tmac_py.values.tuning import Tuning
 
 HERE = Path(__file__).parent

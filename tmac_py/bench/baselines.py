@@ -2,22 +2,27 @@
 
 from collections.abc import Sequence
 
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
-
 from tmac_py.base.errors import InputError
+from tmac_py.formats.stock import BLOCKS, TYPE_IDS
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import STOCK_SOURCES, StockSpec
 
 TORCH = "torch_int4"
 _USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0"}
-GGML_BASELINES = (*_USUAL.values(), "tq2_0")
+GGML_BASELINES = tuple(sorted(name.lower() for name in STOCK_SOURCES))
 
 
-def ggml_type(baseline: str) -> GGMLQuantizationType:
-    return GGMLQuantizationType[baseline.upper()]
+def ggml_type(baseline: str) -> int:
+    return TYPE_IDS[baseline.upper()]
 
 
 def _block(baseline: str) -> int:
-    return 32 if baseline == TORCH else GGML_QUANT_SIZES[ggml_type(baseline)][0]
+    return 32 if baseline == TORCH else BLOCKS[ggml_type(baseline)][0]
+
+
+def own_type(spec: WeightSpec) -> list[str]:
+    """A stock tensor's natural baseline is ggml's kernel for the same bytes."""
+    return [spec.source.name.lower()] if isinstance(spec, StockSpec) else []
 
 
 def baselines_for(specs: Sequence[WeightSpec], wanted: Sequence[str]) -> list[str]:
@@ -29,5 +34,5 @@ def baselines_for(specs: Sequence[WeightSpec], wanted: Sequence[str]) -> list[st
                     f"{baseline} needs a multiple of {_block(baseline)} columns, and the model has {spec.cols}",
                     "Choose another --baseline",
                 )
-    usual = _USUAL[max(specs, key=lambda spec: spec.rows * spec.cols).bits]
+    usual = _USUAL[max(specs, key=lambda spec: (not own_type(spec), spec.rows * spec.cols)).bits]
     return list(dict.fromkeys(wanted)) or ["q4_0" if any(spec.cols % _block(usual) for spec in specs) else usual]

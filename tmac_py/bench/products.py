@@ -35,7 +35,7 @@ def time_shape(
 ) -> list[Row]:
     """A row for each baseline. Where there are several ways to do the same work, the fastest counts."""
     ways = {"read": [f"read:{way}" for way in range(_WAYS_OF_READING)], "tmac": [PLANNED]}
-    ways |= {name: [f"ggml:{ggml_type(name).value}:{is_repacked}" for is_repacked in (0, 1)] for name in baselines}
+    ways |= {name: [f"ggml:{ggml_type(name)}:{is_repacked}" for is_repacked in (0, 1)] for name in baselines}
     contenders = {name: [contender(way, conditions.cpus) for way in own] for name, own in ways.items()}
     work = Workload(
         spec=spec,

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import product
-
-from gguf import GGMLQuantizationType
+from pathlib import Path
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
-from tmac_py.bench.baselines import TORCH, baselines_for
+from tmac_py.bench.baselines import TORCH, baselines_for, own_type
 from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.results import Row
@@ -15,9 +14,18 @@ from tmac_py.bench.synthetic import preset_model
 from tmac_py.bench.torch_peer import check_torch_applies, time_beside_torch
 from tmac_py.bench.whole_model import time_model
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.model.argument import Preset, identify_shapes
+from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
+from tmac_py.model.presets import Preset
 from tmac_py.model.resolve import model_shapes, runnable_model
 from tmac_py.packing.options import PackOptions
+
+
+def _identified(model: str, stock_type: str | None) -> GgufFile | CheckpointFiles | Preset:
+    if isinstance(found := identify_shapes(model), Preset):
+        return Preset(found.name, stock_type)
+    if stock_type:
+        raise InputError(f"{model} has types of its own", "Leave out --type, which is for presets")
+    return found
 
 
 def bench_shapes(
@@ -27,8 +35,9 @@ def bench_shapes(
     options: PackOptions,
     token_counts: Sequence[int],
     wanted: Sequence[str],
+    stock_type: str | None = None,
 ) -> list[Row]:
-    specs = list(dict.fromkeys(model_shapes(identify_shapes(model), kcfg, options).specs))
+    specs = list(dict.fromkeys(model_shapes(_identified(model, stock_type), kcfg, options).specs))
     baselines, rows = baselines_for(specs, wanted), []
     if TORCH in baselines:
         check_torch_applies(conditions, specs)
@@ -37,7 +46,7 @@ def bench_shapes(
     with bar("Timing", len(specs) * len(token_counts), unit="shape") as progress:
         for tokens, spec in product(token_counts, specs):
             if in_ggml:
-                rows += time_shape(conditions, program, spec, tokens, in_ggml)
+                rows += time_shape(conditions, program, spec, tokens, (not wanted and own_type(spec)) or in_ggml)
             if TORCH in baselines:
                 rows += conditions.noted_in([time_beside_torch(conditions, spec, tokens)])
             progress.update()
@@ -51,13 +60,12 @@ def bench_whole_model(
     options: PackOptions,
     token_counts: Sequence[int],
     wanted: Sequence[str],
+    stock_type: str | None = None,
+    peer_program: Path | None = None,
 ) -> list[Row]:
     if TORCH in wanted:
         raise InputError(f"{TORCH} is a kernel, and runs no whole model", "Leave out --whole-model, or this baseline")
-    specs = model_shapes(found := identify_shapes(model), kcfg, options).specs
-    baselines = baselines_for(specs, wanted)
-    if isinstance(found, Preset):
-        packed = preset_model(model, specs[0], GGMLQuantizationType[(options.output_type or "f16").upper()])
-    else:
-        packed = runnable_model(model, kcfg, options)
-    return [row for baseline in baselines for row in time_model(conditions, packed, kcfg, token_counts, baseline)]
+    baselines = baselines_for(model_shapes(found := _identified(model, stock_type), kcfg, options).specs, wanted)
+    file = preset_model(found, options) if isinstance(found, Preset) else runnable_model(model, kcfg, options)
+    peers: Sequence[str | None] = baselines if wanted or file.layouts else [None]
+    return [row for peer in peers for row in time_model(conditions, file, kcfg, token_counts, peer, peer_program)]

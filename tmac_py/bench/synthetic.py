@@ -1,102 +1,100 @@
-"""Models of random weights, for speed alone: a preset as a Llama, and any model in a peer's type."""
+"""Models of random weights, for speed alone: a preset, and any model in a peer's type."""
 
-from dataclasses import replace
+import math
+import zlib
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValue, GGUFValueType
+from gguf import GGUFValue, GGUFValueType
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_file
+from tmac_py.bench.blueprints import blueprint
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.dequantized import write_stock
-from tmac_py.formats.model_file import ModelFile, describing, open_model, type_id
-from tmac_py.formats.stock import stock_bytes
-from tmac_py.model.presets import presets
+from tmac_py.formats.model_file import ModelFile, describing, open_gguf, type_id
+from tmac_py.formats.stock import BLOCKS, TYPE_IDS, TYPE_NAMES, file_type_of, stock_bytes
+from tmac_py.model.presets import Preset, presets
+from tmac_py.packing.ends import default_type
+from tmac_py.packing.options import PackOptions
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import StockSpec
 from tmac_py.values.weights import Array
 
-# Where a block has its float16 factors. Any other bytes are valid, whatever they hold.
-_FACTOR_OFFSETS = {"Q2_K": (80, 82), "Q3_K": (108,), "TQ2_0": (64,)}
-_FACTOR = np.array([2.0**-10], "<f2").view(np.uint8)
+# Where a block has its float16 factors, each with its ratio to the first that puts the weights about 0. Any other bytes
+# are valid, whatever they hold.
+_FACTORS: dict[str, dict[int, float]] = {
+    **{"Q2_K": {80: 1, 82: 1.5}, "Q3_K": {108: 1}, "Q4_K": {0: 1, 2: 7.5}, "Q6_K": {208: 1}},
+    **{"Q4_1": {0: 1, 2: -7.5}, "TQ1_0": {52: 1}, "TQ2_0": {64: 1}},
+}
 
 
-def _random_bytes(count: int) -> Array:
-    return np.random.default_rng(count).integers(0, 2**64, count // 8 + 1, np.uint64).view(np.uint8)[:count]
+def _random_bytes(name: str, count: int) -> Array:
+    words = np.random.default_rng(zlib.crc32(name.encode())).integers(0, 2**64, count // 8 + 1, np.uint64)
+    return words.view(np.uint8)[:count]
 
 
-def _random_stock(name: str, shape: tuple[int, ...], kind: GGMLQuantizationType) -> PendingTensor:
+def _random_stock(name: str, shape: tuple[int, ...], kind: int) -> PendingTensor:
     def pieces() -> list[Array]:
-        blocks = _random_bytes(stock_bytes(shape, kind)).reshape(-1, GGML_QUANT_SIZES[kind][1])
-        if kind == GGMLQuantizationType.F16:
+        blocks = _random_bytes(name, stock_bytes(shape, kind)).reshape(-1, BLOCKS[kind][1])
+        if TYPE_NAMES[kind] == "F16":
             return [blocks.view("<u2") & 0x83FF | 0x2000]  # any sign and mantissa, at 2**-7
-        for offset in _FACTOR_OFFSETS.get(kind.name, (0,)):
-            blocks[:, offset : offset + 2] = _FACTOR
+        signs = _random_bytes(f"{name} signs", len(blocks)) & 0x80  # or all tokens would choose the same experts
+        for offset, ratio in _FACTORS.get(TYPE_NAMES[kind], {0: 1}).items():
+            blocks[:, offset : offset + 2] = np.array([ratio * 2.0**-10], "<f2").view(np.uint8)
+            blocks[:, offset + 1] ^= signs
         return [blocks]
 
     return stock_tensor(name, shape, kind, pieces)
 
 
-def _random_int_n(spec: WeightSpec) -> list[Array]:
+def _random_int_n(name: str, spec: WeightSpec, experts: int) -> list[Array]:
     scale = spec.cols**-0.5 / 2**spec.bits
-    floats = np.resize(np.repeat([scale, -scale / 2 if spec.zeros else scale], 8), spec.float_count)
-    return [_random_bytes(spec.code_bytes), floats.astype("<f4")]
+    floats = np.resize(np.repeat([scale, -scale / 2 if spec.zeros else scale], 8), spec.float_count).astype("<f4")
+    return [piece for x in range(experts) for piece in (_random_bytes(f"{name} {x}", spec.code_bytes), floats)]
 
 
-def _write_llama(sizes: dict[str, int], like: WeightSpec, output_type: GGMLQuantizationType, output: Path) -> None:
-    width, ffn, kv_width = sizes["width"], sizes["ffn"], sizes["width"] // sizes["heads"] * sizes["kv_heads"]
-    shapes = {"attn_q": (width, width), "attn_k": (kv_width, width), "attn_v": (kv_width, width)}
-    shapes |= {
-        "attn_output": (width, width),
-        "ffn_gate": (ffn, width),
-        "ffn_up": (ffn, width),
-        "ffn_down": (width, ffn),
-    }
-    layouts = {
-        f"blk.{block}.{name}.weight": Layout.default(replace(like, rows=rows, cols=cols))
-        for block in range(sizes["blocks"])
-        for name, (rows, cols) in shapes.items()
-    }
-    norms = ["output", *(f"blk.{block}.{name}" for block in range(sizes["blocks"]) for name in ("attn", "ffn"))]
-    tensors = [
-        _random_stock(f"{x}.weight", (sizes["vocabulary"], width), output_type) for x in ("token_embd", "output")
-    ]
-    tensors += [
-        stock_tensor(f"{name}_norm.weight", (width,), GGMLQuantizationType.F32, lambda: [np.ones(width, "<f4")])
-        for name in norms
-    ]
-    tensors += [
-        PendingTensor(name, (x.spec.rows, x.spec.cols), type_id(x), x.nbytes, partial(_random_int_n, x.spec))
-        for name, x in layouts.items()
-    ]
-    counts = {"block_count": sizes["blocks"], "embedding_length": width, "feed_forward_length": ffn}
-    counts |= {"attention.head_count": sizes["heads"], "attention.head_count_kv": sizes["kv_heads"]}
-    counts |= {"vocab_size": sizes["vocabulary"], "context_length": 4096}
-    metadata = {f"llama.{key}": GGUFValue(value, GGUFValueType.UINT32) for key, value in counts.items()} | {
-        "general.architecture": GGUFValue("llama", GGUFValueType.STRING),
-        "tokenizer.ggml.model": GGUFValue("none", GGUFValueType.STRING),
-        "llama.attention.layer_norm_rms_epsilon": GGUFValue(1e-5, GGUFValueType.FLOAT32),
-    }
-    write_model(output, describing(metadata, layouts), tensors, "Writing a random model")
+def _floats(name: str, shape: tuple[int, ...]) -> list[Array]:
+    if len(shape) == 1:
+        return [np.full(shape, -1 if name.endswith("ssm_a") else 1, "<f4")]
+    return [((_random_bytes(name, math.prod(shape)) - 127.5) / 2048).astype("<f4")]
 
 
-def preset_model(name: str, like: WeightSpec, output_type: GGMLQuantizationType) -> ModelFile:
-    sizes = presets()[name]["sizes"]
-    key = digest(sizes, like, output_type, digest_code(__name__, libraries=("gguf", "numpy")))
-    entry = cache.entry(f"models/random-{key}", lambda x: _write_llama(sizes, like, output_type, x / "model.gguf"))
-    return open_model(entry / "model.gguf")
+def _write_preset(preset: Preset, options: PackOptions, output: Path) -> None:
+    plan, layouts = blueprint(presets()[preset.name]["sizes"]), {}
+    tensors = [stock_tensor(name, x, TYPE_IDS["F32"], partial(_floats, name, x)) for name, x in plan.floats.items()]
+    for name, shape in plan.matrices.items():
+        if isinstance(spec := preset.spec(*shape[-2:], options.bits, options.group_size), StockSpec):
+            tensors.append(_random_stock(name, shape, TYPE_IDS[spec.source.name]))
+            continue
+        layouts[name], experts = (layout := Layout.default(spec)), math.prod(shape[:-2])
+        pieces = partial(_random_int_n, name, spec, experts)
+        tensors.append(PendingTensor(name, shape, type_id(layout), experts * layout.nbytes, pieces))
+    usual = default_type(spec.bits, plan.ends["token_embd.weight"][1]) if layouts else tensors[-1].type_id
+    kind = TYPE_IDS[options.output_type.upper()] if options.output_type else usual
+    tensors = [*(_random_stock(name, shape, kind) for name, shape in plan.ends.items()), *tensors]
+    stock_metadata = plan.metadata | {"general.file_type": GGUFValue(file_type_of(usual), GGUFValueType.UINT32)}
+    metadata = describing(plan.metadata, layouts, tensors) if layouts else stock_metadata
+    write_model(output, metadata, tensors, "Writing a random model")
 
 
-def peer_model(model: ModelFile, kind: GGMLQuantizationType) -> Path:
-    """Each of the kernels' matrices becomes `kind`. All else stays as it is."""
+def preset_model(preset: Preset, options: PackOptions) -> ModelFile:
+    key = digest(presets()[preset.name], preset, options, digest_code(__name__, libraries=("gguf", "numpy")))
+    entry = cache.entry(f"models/random-{key}", lambda x: _write_preset(preset, options, x / "model.gguf"))
+    return open_gguf(entry / "model.gguf")
+
+
+def peer_model(model: ModelFile, kind: int) -> ModelFile:
+    """Each INT_N matrix becomes `kind`, or in a stock file each that the kernels read. All else stays as it is."""
 
     def random(info: TensorInfo) -> PendingTensor:
         return _random_stock(info.name, info.shape, kind)
 
     def make(folder: Path) -> None:
-        write_stock(model, folder / "model.gguf", model.matrices, random, f"Writing a random {kind.name} model")
+        doing = f"Writing a random {TYPE_NAMES[kind]} model"
+        write_stock(model, folder / "model.gguf", model.layouts or model.matrices, random, doing)
 
     key = digest(digest_file(model.path), kind, digest_code(__name__, libraries=("gguf", "numpy")))
-    return cache.entry(f"models/peer-{key}", make) / "model.gguf"
+    return open_gguf(cache.entry(f"models/peer-{key}", make) / "model.gguf")

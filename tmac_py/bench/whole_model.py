@@ -1,11 +1,15 @@
-"""Times a whole model in llama-bench, in turns with the same model in a peer's type."""
+"""Times a whole model in llama-bench, in turns with ggml's own kernels on the same file or on one of a peer's type."""
 
 import json
+import statistics
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
-from tmac_py.bench.baselines import ggml_type
+from tmac_py.bench.baselines import ggml_type, own_type
 from tmac_py.bench.conditions import MAX_SECONDS, Conditions
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.bench.synthetic import peer_model
@@ -18,49 +22,75 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.build import build_program
 from tmac_py.llama.evidence import confirm_kernels
+from tmac_py.llama.preference import preferred_matrices
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.tuning import UNTUNED, Tuning
+from tmac_py.values.tuning import ALL_ON_GGML, Tuning
 
 _DECODED_TOKENS = 16
+# Read into memory, the weights get huge pages from glibc as ours do. Each kind of attention wins somewhere.
+_PEERS_FLAGS = ("-lm", "none", "-fa", "on,off")
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
-def _run(conditions: Conditions, arguments: Sequence[object], tuning: Tuning, tilings: Kcfg | None) -> Outcome:
-    with holding_tuning(conditions.device, tuning, tilings) as environment:
-        outcome = conditions.device.run(Command(list(map(str, arguments)), MAX_SECONDS, environment, conditions.cpus))
-    if outcome.status != 0:
-        raise diagnose(outcome, "llama-bench")
-    return outcome
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Side:
+    program: Path
+    model: ModelFile
+    tuning: Tuning
+    tilings: Kcfg | None = None
+    flags: Sequence[str] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    nanoseconds: dict[tuple[int, object], list[float]] = field(default_factory=lambda: defaultdict(list))
+    """By the tokens and the kind of attention."""
+
+    def take_turn(self, conditions: Conditions, token_counts: Sequence[int]) -> Outcome:
+        program, path, *_ = conditions.device.push([self.program, *self.model.files])
+        if "," in path:
+            raise InputError(f"llama-bench would split the path {path} at its comma", "Rename the file or its folder")
+        # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
+        prompts = ",".join(map(str, sorted({1, *token_counts})))
+        tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts)]
+        arguments = [program, "-m", path, "-t", len(conditions.cpus), "-r", 1, "-o", "json", *tests, *self.flags]
+        with holding_tuning(conditions.device, self.tuning, self.tilings) as environment:
+            command = Command(list(map(str, arguments)), MAX_SECONDS, {**environment, **self.environment}, conditions.cpus)
+            if (outcome := conditions.device.run(command)).status != 0:
+                raise diagnose(outcome, "llama-bench")
+        for test in (test for test in json.loads(outcome.text) if test["n_prompt"] != 1):
+            self.nanoseconds[test["n_prompt"] or 1, test["flash_attn"]].append(test["avg_ns"] / (test["n_gen"] or 1))
+        return outcome
+
+    def best(self, tokens: int) -> Samples:
+        ways = [times for (count, _), times in self.nanoseconds.items() if count == tokens]
+        return Samples(self.model.streamed_bytes(is_repacked=self.tuning != ALL_ON_GGML), min(ways, key=statistics.median))
 
 
 def time_model(
-    conditions: Conditions, model: ModelFile, tilings: Kcfg | None, token_counts: Sequence[int], baseline: str
+    conditions: Conditions,
+    model: ModelFile,
+    tilings: Kcfg | None,
+    token_counts: Sequence[int],
+    baseline: str | None,
+    peer_program: Path | None = None,
 ) -> list[Row]:
-    """One token is decoding, and more are a prompt."""
-    isa, threads, rounds = conditions.device.description.isa, len(conditions.cpus), conditions.round_count(3)
-    kernels = kernels_for(isa, map(KernelFormat.of, model.specs), conditions.tuning)
-    files = [build_program("llama-bench", kernels), model.path]
-    program, ours, theirs = conditions.device.push([*files, peer_model(model, ggml_type(baseline))])
-    # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
-    prompts = ",".join(map(str, sorted({1, *token_counts})))
-    tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts)]
-    if "," in ours:
-        raise InputError(f"llama-bench would split the path {ours} at its comma", "Rename the file or its folder")
-    sizes = {ours: model.streamed_bytes(), theirs: model.streamed_bytes(ggml_type(baseline))}
-    samples: dict[tuple[str, int], Samples] = {}
-    with bar("llama-bench", 2 * rounds, unit="run") as progress:
-        for path in [ours, theirs] * rounds:
-            arguments = [program, "-m", path, "-t", threads, "-r", 1, "-o", "json", *tests]
-            if path == ours:
-                confirm_kernels((outcome := _run(conditions, arguments, conditions.tuning, tilings)).log, model)
-            else:
-                outcome = _run(conditions, arguments, UNTUNED, None)
-            for test in json.loads(outcome.text)[1:]:
-                found = samples.setdefault((path, test["n_prompt"] or 1), Samples(sizes[path]))
-                found.nanoseconds.append(test["avg_ns"] / (test["n_gen"] or 1))
+    """One token is decoding, and more are a prompt. Without a baseline, the peer runs the same stock file."""
+    described, rounds = conditions.device.description, conditions.round_count(3)
+    kernels = kernels_for(described.isa, map(KernelFormat.of, model.specs), conditions.tuning)
+    ours = _Side(program=build_program("llama-bench", kernels), model=model, tuning=conditions.tuning, tilings=tilings)
+    theirs = _Side(
+        program=peer_program or ours.program,
+        model=peer_model(model, ggml_type(baseline)) if baseline else model,
+        tuning=ALL_ON_GGML,
+        flags=_PEERS_FLAGS,
+        environment=_HUGE_PAGES,
+    )
+    is_expected = bool(preferred_matrices(model, described, conditions.tuning))
+    with bar("llama-bench", rounds, unit="round") as progress:
+        for _ in range(rounds):
+            confirm_kernels(ours.take_turn(conditions, token_counts).log, model, is_expected)
+            theirs.take_turn(conditions, token_counts)
             progress.update()
-    specs = list(model.matrices.values())
-    rows = [
-        make_row(specs, n, threads, baseline, samples[ours, n], samples[theirs, n], None, conditions.is_emulated)
-        for n in token_counts
-    ]
-    return conditions.noted_in(rows)
+    specs, threads = model.products, len(conditions.cpus)
+    name = baseline or statistics.mode(name for spec in specs for name in own_type(spec))
+    return conditions.noted_in(
+        [make_row(specs, n, threads, name, ours.best(n), theirs.best(n), None, conditions.is_emulated) for n in token_counts]
+    )

@@ -6,8 +6,10 @@ import click
 from tmac_py.base.errors import InputError
 from tmac_py.cli import options
 from tmac_py.packing.options import PackOptions
+from tmac_py.values.stock import STOCK_SOURCES
 
-_BASELINES = click.Choice(["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0", "torch_int4"], case_sensitive=False)
+_TYPES = sorted(name.lower() for name in STOCK_SOURCES)
+_BASELINES = click.Choice([*_TYPES, "torch_int4"], case_sensitive=False)
 _PLOTS = (".png", ".svg", ".pdf")
 
 
@@ -22,9 +24,11 @@ _PLOTS = (".png", ".svg", ".pdf")
     help="1 is decoding, and more is prefill. Repeat it for several. The default is 1, and 256 for a whole model too.",
 )
 @click.option(
-    "--baseline", "baselines", type=_BASELINES, multiple=True, help="Repeat it for several. The default suits the bits."
+    "--baseline", "baselines", type=_BASELINES, multiple=True, help="Repeat it for several. The default is a stock tensor's own type, or else suits the bits."
 )
+@click.option("--type", "stock_type", type=click.Choice(_TYPES, case_sensitive=False), help="Give every matrix of a preset this stock type.")
 @click.option("--whole-model", is_flag=True, help="Run llama-bench instead. A preset gets random weights.")
+@click.option("--llama-bench", "peer_program", type=options.FILE, metavar="FILE", help="With --whole-model, the peer runs in this program.")
 @click.option("--rounds", type=click.IntRange(1, 1000), help="How often each side takes its turn.")
 @click.option("--plot", type=options.FILE, metavar="FILE", help="Also draw a roofline, as .png, .svg or .pdf.")
 @options.pack_options
@@ -37,7 +41,9 @@ def bench(
     threads: int | None,
     tokens: tuple[int, ...],
     baselines: tuple[str, ...],
+    stock_type: str | None,
     whole_model: bool,
+    peer_program: Path | None,
     rounds: int | None,
     plot: Path | None,
     packing: PackOptions,
@@ -60,10 +66,13 @@ def bench(
         files.check_apart([plot], [*files_of(identify_shapes(model)), kcfg_path(kcfg)])
         if plot.suffix.lower() not in _PLOTS:
             raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
+    if peer_program and not (whole_model and peer_program.is_file()):
+        raise InputError(f"{peer_program} is no file, or --whole-model is missing", "Give both, or leave out --llama-bench")
     tilings = Kcfg.chosen(kcfg)
     conditions = conditions_for(device, tilings, table_bits, threads, rounds)
     counts = list(dict.fromkeys(tokens)) or ([1, 256] if whole_model else [1])
-    rows = (bench_whole_model if whole_model else bench_shapes)(conditions, model, tilings, packing, counts, baselines)
+    work = conditions, model, tilings, packing, counts, baselines, stock_type and stock_type.upper()
+    rows = bench_whole_model(*work, peer_program) if whole_model else bench_shapes(*work)
     where = f"{conditions.device.description.model}, {conditions.device.description.isa.name} kernels"
     if as_json:
         options.print_json(list(map(asdict, rows)))

@@ -7,13 +7,17 @@ from tmac_py.cli import options
 
 @click.command()
 @click.argument("file")
+@options.device
 @options.kcfg
 @options.as_json
-def inspect(file: str, kcfg: Path | None, as_json: bool) -> None:
-    """Show and check a checkpoint, a GGUF or a kcfg."""
+def inspect(file: str, device: str, kcfg: Path | None, as_json: bool) -> None:
+    """Show and check a checkpoint, a GGUF or a kcfg.
+
+    For a GGUF, it also says whose kernels each matrix runs on, on the device.
+    """
     from tmac_py.workflows.summary import summarise
 
-    summary = summarise(file, kcfg)
+    summary = summarise(file, kcfg, device)
     if as_json:
         options.print_json(summary)
         return

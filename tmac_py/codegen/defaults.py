@@ -6,6 +6,7 @@ from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
 
 ANY_CORE = "any"
+_NARROW_GROUP = 16
 
 
 def _by_model(isa: Isa, format: KernelFormat, table_bits: int) -> dict[str, tuple[Schedule, ...]]:
@@ -13,6 +14,8 @@ def _by_model(isa: Isa, format: KernelFormat, table_bits: int) -> dict[str, tupl
     stated = read_toml(TUNING / "default-schedules.toml")[isa.name]
     if table_bits == 16:
         return {ANY_CORE: tuple(Schedule.parse(f"{name}.p{stated['prefetch']}") for name in stated["wide"])}
+    if format.group_cols == _NARROW_GROUP:
+        return {ANY_CORE: tuple(Schedule.parse(f"{name}.p{stated['prefetch']}") for name in stated["narrow"])}
     models = read_toml(TUNING / "modelled-schedules.toml").get(isa.name, {ANY_CORE: stated})
     return {
         model: tuple(Schedule.parse(f"{names[phase][format.bits - 1]}.p{stated['prefetch']}") for phase in PHASES)
@@ -40,6 +43,11 @@ def defaults_by_designs(
         if schedules != models[ANY_CORE]
     }
     return own | {(): models[ANY_CORE]}
+
+
+def left_to_ggml(isa: Isa) -> list[str]:
+    """The stock types on which ggml's own kernels are expected to be faster."""
+    return list(read_toml(TUNING / "left-to-ggml.toml")[isa.name])
 
 
 def edge_schedule(isa: Isa, table_bits: int = 8) -> Schedule:

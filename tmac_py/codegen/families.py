@@ -22,7 +22,7 @@ def exists_on(isa: Isa, schedule: Schedule) -> bool:
 def checked_kernel(isa: Isa, format: KernelFormat, schedule: Schedule, table_bits: int = 8) -> Kernel:
     if checked_table_bits(table_bits) != 8 and schedule.family is not Family.TABLES:
         raise InputError(f"The schedule {schedule} has no tables", "Use it at 8 bits, or choose another")
-    if not exists_on(isa, schedule):
+    if not (exists_on(isa, schedule) and FAMILIES[schedule.family].reads(format)):
         raise MissingKernelError(
             f"Missing kernel: there is no {isa.name} schedule {schedule}",
             "Run `tmac tune` again, or run without this kcfg",
@@ -31,5 +31,6 @@ def checked_kernel(isa: Isa, format: KernelFormat, schedule: Schedule, table_bit
 
 
 def search_space(isa: Isa, format: KernelFormat, phase: str, prefetch: int = 0) -> list[Schedule]:
-    schedules = [schedule for family in FAMILIES.values() for schedule in family.search_space(isa, format, phase)]
+    families = [family for family in FAMILIES.values() if family.reads(format)]
+    schedules = [schedule for family in families for schedule in family.search_space(isa, format, phase)]
     return [replace(schedule, prefetch=prefetch) for schedule in schedules]

@@ -56,6 +56,9 @@ class KernelFamily(ABC):
     def has(self, isa: Isa, schedule: Schedule) -> bool:
         """For a schedule whose variant is one of this family's on this instruction set."""
 
+    def reads(self, format: KernelFormat) -> bool:
+        return True
+
     @abstractmethod
     def search_space(self, isa: Isa, format: KernelFormat, phase: str) -> list[Schedule]:
         """One schedule for each kernel that is worth generating and timing."""

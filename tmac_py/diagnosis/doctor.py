@@ -103,7 +103,7 @@ class _Examination:
             self.found += found
             layouts += dict.fromkeys(model.layouts.values()) if model else ()
             available = self.target.available_memory if self.target else None
-            if model and available is not None and (needed := model.streamed_bytes() + RUNTIME_BYTES) > available:
+            if model and available is not None and (needed := model.memory_bytes(0) + RUNTIME_BYTES) > available:
                 summary = f"{path} needs over {needed >> 20} MiB of memory, and {available >> 20} are available"
                 self.found.append(finding("low-memory", path, summary, "Close other apps, or use a smaller model"))
         return layouts

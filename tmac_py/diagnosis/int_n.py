@@ -26,7 +26,7 @@ _SWAP_VERSION = (
 _DIALECTS: dict[str, Callable[[set[int], object], object]] = {
     "T-MAC before September 2024": lambda types, file_type: file_type == 32 and types & {31, 32, 33},
     "nctu6's merge of T-MAC": lambda types, _: types & {130, 131, 132, 133},
-    "BitNet's fork": lambda types, file_type: file_type in (39, 40) and types & {36, 37, 38, 39},
+    "BitNet's fork": lambda types, file_type: file_type in (39, 40) and types & {36, 37, 38},
 }
 _FLOAT_TYPES: dict[int, str] = {GGMLQuantizationType.F32: "<f4", GGMLQuantizationType.F16: "<f2"}
 _VALUES_AT_ONCE = 1 << 24
@@ -72,7 +72,7 @@ def _agreement(packed: Array, layout: Layout) -> float:
 
 
 def _check_weights(model: ModelFile, info: TensorInfo) -> Iterator[Finding]:
-    layout, packed = model.layouts[info.name], model.read(info)
+    layout, packed = model.layouts[info.name], next(model.read_matrices(info))
     if layout.spec.zeros and layout.spec.float_count >= 512 and not describes_itself(model.container):
         scores = {layout: _agreement(packed, layout)}
         for bm, kfactor in product(PREFERRED_BM, (8, 16)):
@@ -95,13 +95,12 @@ def _check_weights(model: ModelFile, info: TensorInfo) -> Iterator[Finding]:
 
 def _check_scales(model: ModelFile, info: TensorInfo) -> None:
     layout = model.layouts[info.name]
-    tail = np.fromfile(
-        model.path, np.uint8, layout.nbytes - layout.spec.code_bytes, offset=info.offset + layout.spec.code_bytes
-    )
-    if not np.isfinite(tail.view("<f4")[: layout.spec.float_count]).all():
-        raise InputError(f"Some scales of {info.name} are infinite or NaN", "Copy the file again, or pack it again")
-    if layout.inputs:
-        read_map(tail, layout)
+    for start in range(layout.spec.code_bytes, model.nbytes(info), layout.nbytes):
+        tail = model.container.read(info, layout.nbytes - layout.spec.code_bytes, start)
+        if not np.isfinite(tail.view("<f4")[: layout.spec.float_count]).all():
+            raise InputError(f"Some scales of {info.name} are infinite or NaN", "Copy the file again, or pack it again")
+        if layout.inputs:
+            read_map(tail, layout)
 
 
 def check_floats(model: ModelFile) -> None:
@@ -110,7 +109,7 @@ def check_floats(model: ModelFile) -> None:
         if info.name in model.layouts:
             _check_scales(model, info)
         elif kind := _FLOAT_TYPES.get(info.type_id):
-            values = np.memmap(model.path, kind, "r", info.offset, (math.prod(info.shape),))
+            values = np.memmap(info.file, kind, "r", info.offset, (math.prod(info.shape),))
             if not all(np.isfinite(x).all() for x in np.array_split(values, 1 + values.size // _VALUES_AT_ONCE)):
                 raise InputError(f"Some values of {info.name} are infinite or NaN", REPACK)
 

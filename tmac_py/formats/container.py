@@ -1,6 +1,8 @@
 """The GGUF container. The `gguf` package's reader refuses INT_N's type ids, so the header is parsed here."""
 
+import math
 import mmap
+import re
 import shutil
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -37,7 +39,18 @@ class TensorInfo:
     """Rows first, as in NumPy."""
     type_id: int
     offset: int
-    """From the start of the file."""
+    """From the start of its file."""
+    file: Path
+
+    @property
+    def role(self) -> str:
+        """As "ffn_down" of "blk.3.ffn_down.weight"."""
+        return re.sub(r"^blk\.\d+\.", "", self.name).partition(".")[0]
+
+    @property
+    def experts(self) -> int:
+        """The matrices in it."""
+        return math.prod(self.shape[:-2])
 
 
 @dataclass(frozen=True)
@@ -51,8 +64,8 @@ class Container:
     def get(self, key: str, default: Any = None) -> Any:
         return self.metadata[key].value if key in self.metadata else default
 
-    def read(self, info: TensorInfo, nbytes: int) -> NDArray[np.uint8]:
-        return np.fromfile(self.path, np.uint8, nbytes, offset=info.offset)
+    def read(self, info: TensorInfo, nbytes: int, start: int = 0) -> NDArray[np.uint8]:
+        return np.fromfile(info.file, np.uint8, nbytes, offset=info.offset + start)
 
 
 class _Cursor:
@@ -129,7 +142,7 @@ def _parse(path: Path, cursor: _Cursor) -> Container:
     if not isinstance(alignment, int) or alignment < 1:
         raise ValueError
     start = -(-cursor.at // alignment) * alignment
-    tensors = [TensorInfo(name, dims[::-1], type_id, start + offset) for name, dims, type_id, offset in entries]
+    tensors = [TensorInfo(name, dims[::-1], type_id, start + offset, path) for name, dims, type_id, offset in entries]
     return Container(path, metadata, tensors, alignment, len(cursor.data))
 
 
@@ -161,7 +174,7 @@ class PendingTensor:
 
 
 def stock_tensor(
-    name: str, shape: tuple[int, ...], kind: GGMLQuantizationType, pieces: Callable[[], Iterable[Array]]
+    name: str, shape: tuple[int, ...], kind: int, pieces: Callable[[], Iterable[Array]]
 ) -> PendingTensor:
     return PendingTensor(name, shape, kind, stock_bytes(shape, kind), pieces)
 
@@ -187,7 +200,8 @@ def write_model(
 def write_container(path: Path, metadata: Metadata, tensors: Sequence[PendingTensor], description: str) -> None:
     writer = GGUFWriter(path, metadata["general.architecture"].value)
     for key, field in metadata.items():
-        if key not in ("general.architecture", "general.alignment") and field.value != []:
+        is_of_the_old_file = key in ("general.architecture", "general.alignment") or key.startswith("split.")
+        if not is_of_the_old_file and field.value != []:
             writer.add_key_value(key, field.value, field.type, field.sub_type)
     for tensor in tensors:
         # Any dtype but uint8 makes the writer take the shape and the type id as they are.

@@ -1,13 +1,14 @@
 """The same model with its INT_N tensors expanded, for llama.cpp's stock kernels: the reference of whole models."""
 
-from collections import Counter
+import statistics
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, LlamaFileType, quantize
+from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, quantize
 
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.model_file import ModelFile
+from tmac_py.formats.stock import file_type_of
 from tmac_py.intn.tensor import dequantize
 
 
@@ -17,17 +18,13 @@ def write_stock(
     """The model with each of these tensors replaced by one of a stock type."""
     tensors = [replace(info) if info.name in names else model.unchanged(info) for info in model.container.tensors]
     metadata = {key: value for key, value in model.container.metadata.items() if not key.startswith("tmac.")}
-    kinds = Counter(GGMLQuantizationType(tensor.type_id).name for tensor in tensors if tensor.name in names)
-    spellings = [
-        f"{start}_{kinds.most_common(1)[0][0]}{end}" for start, end in (("MOSTLY", ""), ("MOSTLY", "_S"), ("ALL", ""))
-    ]
-    file_type = next(LlamaFileType[name] for name in spellings if name in LlamaFileType.__members__)
+    file_type = file_type_of(statistics.mode(tensor.type_id for tensor in tensors if tensor.name in names))
     write_model(output, metadata | {"general.file_type": GGUFValue(file_type, GGUFValueType.UINT32)}, tensors, doing)
 
 
 def write_dequantized(model: ModelFile, output: Path, kind: GGMLQuantizationType = GGMLQuantizationType.F16) -> None:
     def expanded(info: TensorInfo) -> PendingTensor:
         layout = model.layouts[info.name]
-        return stock_tensor(info.name, info.shape, kind, lambda: [quantize(dequantize(model.read(info), layout), kind)])
+        return stock_tensor(info.name, info.shape, kind, lambda: (quantize(dequantize(x, layout), kind) for x in model.read_matrices(info)))
 
     write_stock(model, output, model.layouts, expanded, "Dequantizing")

@@ -15,6 +15,7 @@ from tmac_py.base.files import read_text, write_text
 from tmac_py.base.progress import note
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.tuning import GGML, OURS, OWNER_KEY
 
 VERSION = "1"
 KCFG_VARIABLE = "TMAC_KCFG_FILE"
@@ -97,6 +98,10 @@ class Kcfg:
             raise KcfgError(f"The kcfg {path} has version {version}, and this tmac reads {VERSION}", fix)
         if (bits := kcfg.sections.get("tmac", {}).get("table_bits", "8")) not in ("8", "16"):
             raise KcfgError(f"The kcfg {path} gives table_bits as {bits[:20]!r}", "Make it 8 or 16")
+        for name, section in kcfg.sections.items():
+            for key, value in section.items() if name == "tmac" or name.startswith(CORE_PREFIX) else ():
+                if key.startswith(OWNER_KEY) and value not in (OURS, GGML):
+                    raise KcfgError(f"The kcfg {path} gives {key[:40]} as {value[:20]!r}", f"Make it {OURS} or {GGML}")
         if not kcfg.layouts() and "tmac" not in kcfg.sections:
             raise KcfgError(f"{path} has no [qgemm_lut_...] or [tmac] section", "Give a kcfg.ini of T-MAC or of tmac")
         return kcfg

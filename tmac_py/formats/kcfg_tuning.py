@@ -9,18 +9,26 @@ from tmac_py.values.cpu import format_cpus, parse_cpus
 from tmac_py.values.isa import ISAS
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.tuning import UNTUNED, CoreTuning, TunedSchedule, Tuning
+from tmac_py.values.stock import STOCK_SOURCES
+from tmac_py.values.tuning import OWNER_KEY, UNTUNED, CoreTuning, Owners, TunedSchedule, Tuning
 
-_SCHEDULE_KEY = re.compile(r"(decode|prefill)\.m(\d{1,9})_k(\d{1,9})_b(\d)_g(\d{1,9})_z([01])", re.ASCII)
+_SCHEDULE_KEY = re.compile(r"(decode|prefill)\.m(\d{1,9})_k(\d{1,9})_(?:b(\d)_g(\d{1,9})_z([01])|(\w+))", re.ASCII)
 _RETUNE = "Run `tmac tune` again"
 
 
 def _tuned_schedule(key: str, value: str, where: str) -> TunedSchedule:
-    if not (match := _SCHEDULE_KEY.fullmatch(key)):
+    if not (match := _SCHEDULE_KEY.fullmatch(key)) or (match[7] and match[7].upper() not in STOCK_SOURCES):
         raise KcfgError(f"{key} in {where} does not name a phase and a shape", _RETUNE)
-    rows, cols, bits, group_size, zeros = map(int, match.groups()[1:])
+    if match[7]:
+        stock = STOCK_SOURCES[match[7].upper()].spec(int(match[2]), int(match[3]))
+        return TunedSchedule(match[1], stock, Schedule.parse(value))
+    rows, cols, bits, group_size, zeros = map(int, match.groups()[1:6])
     spec = WeightSpec(rows=rows, cols=cols, bits=bits, group_size=group_size, zeros=bool(zeros))
     return TunedSchedule(match[1], spec, Schedule.parse(value))
+
+
+def _owners(section: dict[str, str]) -> Owners:
+    return tuple(pair for pair in section.items() if pair[0].startswith(OWNER_KEY))
 
 
 def _core_tuning(name: str, section: dict[str, str], origin: str) -> CoreTuning:
@@ -31,8 +39,9 @@ def _core_tuning(name: str, section: dict[str, str], origin: str) -> CoreTuning:
         core_id=name.removeprefix(CORE_PREFIX),
         isa=ISAS[section["isa"]],
         schedules=tuple(_tuned_schedule(*pair, where) for pair in section.items() if pair[0].startswith(PHASES)),
+        owners=_owners(section),
         is_measured=section.get("measured", "").lower() == "true",
-        notes=tuple(pair for pair in section.items() if not pair[0].startswith((*PHASES, "isa", "measured"))),
+        notes=tuple(pair for pair in section.items() if not pair[0].startswith((*PHASES, OWNER_KEY, "isa", "measured"))),
     )
 
 
@@ -48,7 +57,8 @@ def tuning_of(kcfg: Kcfg | None, table_bits: int | None = None) -> Tuning:
         cpus=None if cpus is None else tuple(parse_cpus(cpus) or ()),
         threads=int(threads) if threads and threads.isdecimal() and len(threads) < 10 else None,
         table_bits=int(stated_bits or 8),
-        notes=tuple(head.items()),
+        owners=_owners(head),
+        notes=tuple(pair for pair in head.items() if not pair[0].startswith(OWNER_KEY)),
         origin=kcfg.origin,
     ).with_table_bits(table_bits)
 
@@ -59,7 +69,7 @@ def _notes(notes: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def tuning_sections(tuning: Tuning) -> Sections:
-    head = {"version": VERSION, **_notes(tuning.notes)}
+    head = {"version": VERSION, **_notes(tuning.notes), **dict(tuning.owners)}
     if tuning.cpus:
         head["cpus"] = format_cpus(tuning.cpus)
     if tuning.threads:
@@ -73,6 +83,7 @@ def tuning_sections(tuning: Tuning) -> Sections:
             "isa": core.isa.name,
             "measured": str(core.is_measured).lower(),
             **{f"{tuned.phase}.{tuned.spec.name}": str(tuned.schedule) for tuned in core.schedules},
+            **dict(core.owners),
         }
     return sections
 

@@ -2,12 +2,14 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType
+from gguf import GGUFValue, GGUFValueType
 from numpy.typing import NDArray
 
 from tmac_py.base.errors import InputError, KcfgError, TruncatedModelError
@@ -18,15 +20,15 @@ from tmac_py.formats.container import (
     Metadata,
     PendingTensor,
     TensorInfo,
-    read_container,
     write_model,
 )
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.stock import BLOCKS, STOCK_SOURCES, stock_bytes
+from tmac_py.formats.split import read_whole
+from tmac_py.formats.stock import BLOCKS, SOURCE_OF_TYPE, TYPE_NAMES, stock_bytes
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, VERSION_WITH_EXPERTS = 1, 2  # a file has the lowest that can describe it
 FILE_TYPE = 38
 RUNTIME_BYTES = 64 << 20  # what llama.cpp needs beside the weights and the KV cache
 ACTIVATION_KEY = "bitnet.hidden_activation"
@@ -40,15 +42,16 @@ def type_id(layout: Layout) -> int:
     return _TYPE_OF_BITS[layout.spec.bits]
 
 
-def describing(metadata: Metadata, layouts: dict[str, Layout]) -> Metadata:
+def describing(metadata: Metadata, layouts: dict[str, Layout], tensors: Sequence[PendingTensor] = ()) -> Metadata:
     """`metadata`, marked as INT_N and with every tensor's layout."""
+    has_experts = any(len(tensor.shape) > 2 for tensor in tensors if tensor.name in layouts)
     rows = [
         (x.spec.bits, x.spec.group_size, int(x.spec.zeros), x.bm, x.kfactor, x.spec.cols * bool(x.inputs))
         for x in layouts.values()
     ]
     return metadata | {
         "general.file_type": GGUFValue(FILE_TYPE, GGUFValueType.UINT32),
-        "tmac.format_version": GGUFValue(FORMAT_VERSION, GGUFValueType.UINT32),
+        "tmac.format_version": GGUFValue(VERSION_WITH_EXPERTS if has_experts else FORMAT_VERSION, GGUFValueType.UINT32),
         "tmac.tensors": GGUFValue(list(layouts), GGUFValueType.ARRAY, GGUFValueType.STRING),
         **{
             f"tmac.{key}": GGUFValue([row[column] for row in rows], GGUFValueType.ARRAY, GGUFValueType.INT32)
@@ -60,6 +63,10 @@ def describing(metadata: Metadata, layouts: dict[str, Layout]) -> Metadata:
 def why_t_mac_would_misread(metadata: Metadata, layouts: dict[str, Layout]) -> str | None:
     if any(layout.inputs for layout in layouts.values()):
         return "it has scattered groups or 8-bit layers"
+    if any("_exps." in name for name in layouts):
+        return "it has experts"
+    if any(key.startswith("prism.hadamard.") for key in metadata):
+        return "its weights are rotated"
     if "output.weight" in layouts:
         return "its output layer is quantized"
     if len({(x.spec.rows, x.spec.cols, x.spec.bits) for x in layouts.values()}) < len(set(layouts.values())):
@@ -76,7 +83,7 @@ def write_int_n(
 ) -> None:
     mark = _OURS_ALONE if why_t_mac_would_misread(metadata, layouts) else 0
     marked = [replace(x, type_id=type_id(layouts[x.name]) + mark) if x.name in layouts else x for x in tensors]
-    write_model(output, describing(metadata, layouts), marked, "Packing", accept)
+    write_model(output, describing(metadata, layouts, tensors), marked, "Packing", accept)
 
 
 def describes_itself(container: Container) -> bool:
@@ -85,8 +92,10 @@ def describes_itself(container: Container) -> bool:
 
 def int_n_bits(container: Container, info: TensorInfo) -> int | None:
     """MXFP4 shares I4's type id and INT_N's file type, and is told apart by being a stack of experts."""
-    is_int_n = describes_itself(container) or container.get("general.file_type") == FILE_TYPE
-    return _BITS_OF_TYPE.get(info.type_id) if is_int_n and len(info.shape) == 2 else None
+    if describes_itself(container):
+        return _BITS_OF_TYPE.get(info.type_id) if len(info.shape) in (2, 3) else None
+    is_t_macs = container.get("general.file_type") == FILE_TYPE and len(info.shape) == 2
+    return _BITS_OF_TYPE.get(info.type_id) if is_t_macs else None
 
 
 @dataclass(frozen=True)
@@ -100,17 +109,37 @@ class ModelFile:
         return self.container.path
 
     @property
+    def files(self) -> list[Path]:
+        """Several if it is split."""
+        return list(dict.fromkeys([self.path, *(info.file for info in self.container.tensors)]))
+
+    @cached_property
     def _read_whole(self) -> list[TensorInfo]:
         """Of an embedding that is not the output layer too, each token reads only one row."""
         is_tied = all(info.name != "output.weight" for info in self.container.tensors)
-        return [info for info in self.container.tensors if is_tied or info.name != "token_embd.weight"]
+        return [x for x in self.container.tensors if "_embd." not in x.name or (is_tied and x.role == "token_embd")]
+
+    @cached_property
+    def multiplied(self) -> list[TensorInfo]:
+        """Its matrices of every type. kernels/ggml/report.cpp has the same rule."""
+        return [x for x in self._read_whole if len(x.shape) >= 2 and x.shape[-1] >= 32 and ".bias" not in x.name]
+
+    @cached_property
+    def matrices(self) -> dict[str, WeightSpec]:
+        """Every tensor that the kernels can multiply by: INT_N, and the stock types that they read. Of a stack of
+        experts, the spec is one expert's."""
+        stock = [x for x in self.multiplied if x.type_id in SOURCE_OF_TYPE and (x.experts == 1 or "exps." in x.name)]
+        found = {name: layout.spec for name, layout in self.layouts.items()}
+        return found | {info.name: SOURCE_OF_TYPE[info.type_id].spec(*info.shape[-2:]) for info in stock}
+
+    def _experts_used(self, info: TensorInfo) -> int:
+        return min(info.experts, self.setting("expert_used_count")) if "exps." in info.name else info.experts
 
     @property
-    def matrices(self) -> dict[str, WeightSpec]:
-        """Every tensor that the kernels can multiply by: INT_N, and the stock types that they read."""
-        stock = [info for info in self._read_whole if info.type_id in STOCK_SOURCES and len(info.shape) == 2]
-        found = {name: layout.spec for name, layout in self.layouts.items()}
-        return found | {info.name: STOCK_SOURCES[info.type_id].spec(*info.shape) for info in stock}
+    def products(self) -> list[WeightSpec]:
+        """One for each such matrix that a token is multiplied by."""
+        own = [info for info in self.container.tensors if info.name in self.matrices]
+        return [self.matrices[info.name] for info in own for _ in range(self._experts_used(info))]
 
     @property
     def specs(self) -> list[WeightSpec]:
@@ -121,9 +150,12 @@ class ModelFile:
         value = self.container.get(f"{self.container.get('general.architecture')}.{name}", default)
         return int(max(value) if isinstance(value, list) else value)
 
+    def type_name(self, info: TensorInfo) -> str:
+        return "INT_N" if int_n_bits(self.container, info) else TYPE_NAMES.get(info.type_id, str(info.type_id))
+
     def nbytes(self, info: TensorInfo) -> int:
         if info.name in self.layouts:
-            return self.layouts[info.name].nbytes
+            return info.experts * self.layouts[info.name].nbytes
         if bits := int_n_bits(self.container, info):
             return math.prod(info.shape) * bits // 8  # at least: without a layout, the floats are unknown
         if info.type_id not in BLOCKS:
@@ -133,35 +165,40 @@ class ModelFile:
             )
         return stock_bytes(info.shape, info.type_id)
 
-    def streamed_bytes(self, instead: GGMLQuantizationType | None = None) -> int:
-        """The weights that each token reads, as the runtime holds them; with its matrices as `instead`, if given."""
-        matrices = self.matrices
+    def _held_bytes(self, info: TensorInfo) -> int:
+        if not (spec := self.matrices.get(info.name)) or spec.factors.has_super_blocks:
+            return self.nbytes(info)
+        return info.experts * (spec.code_bytes + 2 * spec.float_count)
 
-        def held(info: TensorInfo) -> int:
-            if not (spec := matrices.get(info.name)):
-                return self.nbytes(info)
-            return spec.code_bytes + 2 * spec.float_count if instead is None else stock_bytes(info.shape, instead)
-
-        return sum(map(held, self._read_whole))
+    def streamed_bytes(self, is_repacked: bool = True) -> int:
+        """The weights that each token reads, as the runtime holds them or as the file does."""
+        size = self._held_bytes if is_repacked else self.nbytes
+        return sum(size(info) // info.experts * self._experts_used(info) for info in self._read_whole if info.experts)
 
     def memory_bytes(self, context: int) -> int:
         """The weights as the runtime holds them, and the float16 KV cache."""
         heads = max(1, self.setting("attention.head_count"))
         head_size = self.setting("attention.key_length", self.setting("embedding_length") // heads)
-        per_token = 2 * 2 * self.setting("block_count") * self.setting("attention.head_count_kv", heads) * head_size
-        return self.streamed_bytes() + per_token * context
+        blocks = sum(info.role == "attn_output" for info in self.container.tensors)  # a hybrid's others have no cache
+        per_token = 2 * 2 * blocks * self.setting("attention.head_count_kv", heads) * head_size
+        return sum(map(self._held_bytes, self._read_whole)) + per_token * context
 
     def read(self, info: TensorInfo) -> NDArray[np.uint8]:
         return self.container.read(info, self.nbytes(info))
+
+    def read_matrices(self, info: TensorInfo) -> Iterator[NDArray[np.uint8]]:
+        """The bytes of a matrix, or of each of a stack of experts."""
+        size = self.nbytes(info) // info.experts
+        return (self.container.read(info, size, expert * size) for expert in range(info.experts))
 
     def unchanged(self, info: TensorInfo) -> PendingTensor:
         return PendingTensor(info.name, info.shape, info.type_id, self.nbytes(info), lambda: [self.read(info)])
 
 
 def _described_layouts(container: Container, tensors: Sequence[TensorInfo]) -> dict[str, Layout]:
-    if (version := container.get("tmac.format_version")) != FORMAT_VERSION:
+    if (version := container.get("tmac.format_version")) not in (FORMAT_VERSION, VERSION_WITH_EXPERTS):
         raise InputError(
-            f"{container.path} has tmac format version {version}, and this tmac reads {FORMAT_VERSION}", "Upgrade tmac"
+            f"{container.path} has tmac format version {version}, and this tmac reads 1 and 2", "Upgrade tmac"
         )
     try:
         columns = [container.get(f"tmac.{key}") for key in _COLUMNS]
@@ -170,8 +207,8 @@ def _described_layouts(container: Container, tensors: Sequence[TensorInfo]) -> d
         layouts = {}
         for info in tensors:
             bits, group_size, zeros, bm, kfactor, mapped = map(operator.index, rows.pop(info.name))
-            sizes = {"rows": info.shape[0], "cols": mapped or info.shape[1], "bits": bits, "group_size": group_size}
-            layouts[info.name] = Layout(WeightSpec(**sizes, zeros=zeros == 1), bm, kfactor, mapped and info.shape[1])
+            sizes = {"rows": info.shape[-2], "cols": mapped or info.shape[-1], "bits": bits, "group_size": group_size}
+            layouts[info.name] = Layout(WeightSpec(**sizes, zeros=zeros == 1), bm, kfactor, mapped and info.shape[-1])
         if not rows and all(layouts[info.name].spec.bits == _BITS_OF_TYPE[info.type_id] for info in tensors):
             return layouts
     except (KeyError, ValueError, TypeError, AttributeError):
@@ -180,12 +217,17 @@ def _described_layouts(container: Container, tensors: Sequence[TensorInfo]) -> d
 
 
 def check_extents(model: ModelFile, kcfg: Kcfg | None) -> None:
-    container = model.container
-    tensors = sorted(container.tensors, key=lambda info: info.offset)
-    for info, following in zip(tensors, [*tensors[1:], None], strict=True):
+    for file in model.files:
+        _check_file(model, file, kcfg)
+
+
+def _check_file(model: ModelFile, file: Path, kcfg: Kcfg | None) -> None:
+    container, size = model.container, file.stat().st_size
+    tensors = sorted((info for info in container.tensors if info.file == file), key=lambda info: info.offset)
+    for info, following in zip_longest(tensors, tensors[1:]):
         end = info.offset + model.nbytes(info)
-        if following is None and end > container.size:
-            raise TruncatedModelError(f"{model.path} is truncated: it has {container.size:,} of {end:,} bytes", REPACK)
+        if following is None and end > size:
+            raise TruncatedModelError(f"{file} is truncated: it has {size:,} of {end:,} bytes", REPACK)
         is_known = info.name in model.layouts or not int_n_bits(container, info)
         if following and is_known and not 0 <= following.offset - end < container.alignment:
             mismatch = f"{info.name} has {following.offset - info.offset:,} bytes, not {model.nbytes(info):,}"
@@ -193,7 +235,7 @@ def check_extents(model: ModelFile, kcfg: Kcfg | None) -> None:
                 raise KcfgError(
                     f"The kcfg {kcfg.origin} is for another model: {mismatch}", "Use the one that it was converted with"
                 )
-            raise InputError(f"{model.path} is damaged: {mismatch}", REPACK)
+            raise InputError(f"{file} is damaged: {mismatch}", REPACK)
 
 
 def _layouts(container: Container, kcfg: Kcfg | None) -> dict[str, Layout]:
@@ -212,7 +254,7 @@ def _layouts(container: Container, kcfg: Kcfg | None) -> dict[str, Layout]:
 
 def open_gguf(path: Path, kcfg: Kcfg | None = None) -> ModelFile:
     """Checks that the file is whole, and that the kcfg's tilings, if any, are those of its INT_N tensors."""
-    container = read_container(path)
+    container = read_whole(path)
     model = ModelFile(container, _layouts(container, kcfg))
     check_extents(model, kcfg if model.layouts else None)
     if kcfg:
@@ -223,6 +265,6 @@ def open_gguf(path: Path, kcfg: Kcfg | None = None) -> ModelFile:
 def open_model(path: Path, kcfg: Kcfg | None = None) -> ModelFile:
     """The same, for work that only INT_N tensors allow."""
     if not (model := open_gguf(path, kcfg)).layouts:
-        fix = "`tmac run` takes it as it is; for this, give its checkpoint" if model.matrices else None
-        raise InputError(f"{path} holds no INT_N tensors", fix or "Pack the original checkpoint with `tmac pack`")
+        fix = "`tmac run` takes it as it is; for this, give its checkpoint"
+        raise InputError(f"{path} holds no INT_N tensors", fix)
     return model

@@ -45,16 +45,21 @@ class Evidence:
     words: str
 
 
-def confirm_kernels(log: str, model: ModelFile) -> Evidence:
-    """They must have taken every INT_N tensor. Which stock matrices a model multiplies by, only llama.cpp knows."""
+def confirm_kernels(log: str, model: ModelFile, is_expected: bool = True) -> Evidence:
+    """They must have taken every INT_N tensor. Which stock matrices a model multiplies by, only llama.cpp knows.
+    `is_expected` is whether any matrix should be on them."""
     lines = re.findall(r"tmac: (\d+) of \d+ (\w+) tensors are on the lookup-table kernels \((.*)\)", log)
     taken, ran = (
         {source: int(count) for count, source, _ in lines},
         re.search(r"lookup-table kernels ran (\d+) products", log),
     )
     counts = f"{sum(taken.values())} of {len(model.matrices)} tensors"
+    share = re.search(r"lookup-table kernels hold (\d+%)", log)
+    if not (taken or is_expected):
+        return Evidence(0, "none, as expected: every matrix stays on ggml's kernels")
     if taken and ran and taken.get("INT_N", 0) == len(model.layouts):
-        return Evidence(sum(taken.values()), f"{counts} ({lines[0][2]}), {ran[1]} products")
+        words = f"{counts} ({lines[0][2]}), {ran[1]} products" + (f", {share[1]} of the bytes" if share else "")
+        return Evidence(sum(taken.values()), words)
     if not taken and model.layouts and "ggml_tmac_init" in log:
         return Evidence(len(model.layouts), "T-MAC's runtime started; it does not count its calls")
     seen = f"took {counts} and ran {ran[1] if ran else 0} products" if taken else "left no trace"

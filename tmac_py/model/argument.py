@@ -1,18 +1,14 @@
 """What a MODEL argument means. Every command and function that takes one asks here."""
 
-import functools
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from tmac_py.base.errors import InputError
-from tmac_py.base.progress import working
 from tmac_py.checkpoints.weight_files import files_read_from, is_weight_file
 from tmac_py.formats.container import is_gguf
-from tmac_py.model.presets import presets
-
-_WANTED = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
-_UNWANTED = ["*/*", "consolidated*", "optimizer*"]  # other exports of the same weights, and training's state
+from tmac_py.formats.split import files_beside
+from tmac_py.model.hub import HubId, download
+from tmac_py.model.presets import Preset, presets
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,29 +22,6 @@ class CheckpointFiles:
     """A folder, or the file of weights that is meant in one."""
     name: str
     """As its users call the model."""
-
-
-@dataclass(frozen=True, slots=True)
-class Preset:
-    name: str
-
-
-@functools.cache
-def _download(hub_id: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        with working(f"Downloading {hub_id}"):
-            folder = Path(snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
-            if not any(folder.glob("*.safetensors")):
-                snapshot_download(hub_id, allow_patterns=["*.bin", "*.pt"], ignore_patterns=_UNWANTED)
-        return folder
-    except Exception as error:  # the client raises its HTTP library's errors too
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise InputError(
-            f"{hub_id} is no folder here, and the hub did not serve it ({reason})",
-            "Check the name and the network; a gated model needs `hf auth login`",
-        ) from None
 
 
 def identify(model: str | Path) -> GgufFile | CheckpointFiles:
@@ -66,24 +39,25 @@ def identify(model: str | Path) -> GgufFile | CheckpointFiles:
     if preset := presets().get(str(model)):
         example = f", such as {preset['hub']}" if "hub" in preset else ""
         raise InputError(f"{model} is a preset, which has shapes but no weights", f"Give a checkpoint{example}")
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model), re.ASCII) or path.suffix == ".gguf":
+    if not (hub_id := HubId.parse(str(model))):
         raise InputError(
             f"{model} does not exist", "Give a checkpoint folder, a GGUF file or a hub id such as OWNER/NAME"
         )
-    return CheckpointFiles(_download(str(model)), path.name)
+    found = download(hub_id)
+    return CheckpointFiles(found, hub_id.repository.partition("/")[2]) if found.is_dir() else GgufFile(found)
 
 
 def files_of(found: GgufFile | CheckpointFiles | Preset) -> list[Path]:
     """Those that no output may replace."""
     if isinstance(found, CheckpointFiles):
         return files_read_from(found.path if found.path.is_dir() else found.path.parent)
-    return [found.path] if isinstance(found, GgufFile) else []
+    return files_beside(found.path) if isinstance(found, GgufFile) else []
 
 
 def identify_shapes(model: str | Path) -> GgufFile | CheckpointFiles | Preset:
     """For work that needs no weights, and so takes a preset too."""
     name, path = str(model), Path(model).expanduser()
-    if path.exists() or "/" in name or path.suffix:
+    if path.exists() or (name not in presets() and ("/" in name or path.suffix)):
         return identify(model)
     if name not in presets():
         raise InputError(

@@ -1,20 +1,34 @@
-"""Named sets of layer shapes, for when only shapes matter."""
+"""The shapes of well-known models, for when only shapes matter."""
 
+from dataclasses import dataclass
 from typing import Any
 
+from tmac_py.base.errors import InputError
 from tmac_py.base.resources import MODELS, read_toml
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import STOCK_SOURCES
 
 
 def presets() -> dict[str, dict[str, Any]]:
     return read_toml(MODELS / "presets.toml")
 
 
-def preset_specs(name: str, bits: int | None = None, group_size: int | None = None) -> list[WeightSpec]:
-    preset = presets()[name]
-    common = {
-        "bits": bits or preset["bits"],
-        "group_size": group_size or preset["group_size"],
-        "zeros": preset["zeros"],
-    }
-    return [WeightSpec(rows=rows, cols=cols, **common) for rows, cols in preset["shapes"]]
+@dataclass(frozen=True, slots=True)
+class Preset:
+    name: str
+    stock_type: str | None = None
+    """In place of its own kind of weights."""
+
+    def spec(self, rows: int, cols: int, bits: int | None = None, group_size: int | None = None) -> WeightSpec:
+        facts = presets()[self.name]
+        if self.stock_type and (bits or group_size):
+            raise InputError(f"{self.stock_type} has bits and groups of its own", "Leave out --bits and --group-size")
+        if name := self.stock_type or (not (bits or group_size) and facts.get("type")):
+            if cols % (source := STOCK_SOURCES[name]).block_cols:
+                raise InputError(f"{name}'s blocks do not fit the {cols} columns of {self.name}", "Give another --type")
+            return source.spec(rows, cols)
+        sizes = {"bits": bits or facts["bits"], "group_size": group_size or facts["group_size"]}
+        return WeightSpec(rows=rows, cols=cols, zeros=facts["zeros"], **sizes)
+
+    def specs(self, bits: int | None = None, group_size: int | None = None) -> list[WeightSpec]:
+        return [self.spec(rows, cols, bits, group_size) for rows, cols in presets()[self.name]["shapes"]]

@@ -11,14 +11,15 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_gguf, open_model
 from tmac_py.llama.source import converter_digest
-from tmac_py.model.argument import CheckpointFiles, GgufFile, Preset, identify
-from tmac_py.model.presets import preset_specs
+from tmac_py.model.argument import CheckpointFiles, GgufFile, identify
+from tmac_py.model.presets import Preset
 from tmac_py.packing.layers import int_n_layers
 from tmac_py.packing.options import PackOptions
 from tmac_py.packing.pack import add_metadata, tiled
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import STOCK_SOURCES, StockSpec
 from tmac_py.witness.packing import pack_checkpoint
 
 _PACKING_CODE = ("tmac_py.packing.pack", "tmac_py.packing.converter_process", "tmac_py.witness.making")
@@ -34,20 +35,13 @@ class Shapes:
 
 
 def _checked(model: ModelFile, options: PackOptions) -> ModelFile:
-    if not model.specs:
+    specs = [layout.spec for layout in model.layouts.values()] or model.specs
+    differs = any(options.bits not in (None, x.bits) or options.group_size not in (None, x.group_size) for x in specs)
+    is_asked = options.rounding or options.output_type or options.embedding_type
+    if differs or is_asked or (not specs and (options.bits or options.group_size)):
         raise InputError(
-            f"{model.path} holds no INT_N or Q2_0 matrices, so the kernels would not run",
-            "Pack the original checkpoint with `tmac pack`",
-        )
-    if model.container.get("split.count", 1) > 1:
-        raise InputError(f"{model.path} is one part of a split model", "Join them with `llama-gguf-split --merge`")
-    differs = any(
-        options.bits not in (None, s.bits) or options.group_size not in (None, s.group_size) for s in model.specs
-    )
-    if differs or options.rounding or options.output_type or options.embedding_type:
-        raise InputError(
-            f"{model.path} is already packed ({model.specs[0]})",
-            "Leave out the options for packing, or give its checkpoint",
+            f"{model.path} is already packed" + (f" ({specs[0]})" if specs else ""),
+            "Leave out the options for packing, or give its checkpoint or a float16 GGUF",
         )
     for spec in model.specs:
         KernelFormat.of(spec)
@@ -87,9 +81,14 @@ def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, 
     """Without packing anything."""
     if isinstance(found, GgufFile):
         model = _checked(open_gguf(found.path, kcfg), options)
-        return Shapes(list(model.matrices.values()), list(dict.fromkeys(model.layouts.values())))
+        if not model.specs:
+            raise InputError(
+                f"No matrix of {model.path} has a type that the kernels read",
+                f"Use a file of {', '.join(sorted(STOCK_SOURCES))}, or a float one with --bits",
+            )
+        return Shapes(model.products, list(dict.fromkeys(model.layouts.values())))
     if isinstance(found, Preset):
-        specs = preset_specs(found.name, options.bits, options.group_size)
+        specs = found.specs(options.bits, options.group_size)
     else:
         specs = [layer.spec for layer in int_n_layers(Checkpoint(found.path), options).values()]
-    return Shapes(specs, list(tiled(specs, kcfg).values()))
+    return Shapes(specs, list(tiled((x for x in specs if not isinstance(x, StockSpec)), kcfg).values()))

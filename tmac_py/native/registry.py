@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from tmac_py.base.resources import TUNING, read_toml
+from tmac_py.codegen.defaults import left_to_ggml
 from tmac_py.codegen.dots.layout import BATCH_TOKENS
 from tmac_py.codegen.families import FAMILIES
 from tmac_py.codegen.family import Size
@@ -82,6 +83,7 @@ class _SetSource:
             **{array: self._name(array) for array in ("needs", "formats", "kernels", "defaults")},
             kernel_count=len(self.kernels),
             max_prefetch_bytes=MAX_PREFETCH_BYTES,
+            left_to_ggml=" | ".join(f"1u << TMAC_SOURCE_{name}" for name in left_to_ggml(self.isa)) or 0,
         )
         return "".join(
             [

@@ -81,7 +81,7 @@ AVX512 = Isa(
     simd="avx512",
     lanes=16,
     quads=2,
-    variants=(TableVariant(Summing.DOT), TableVariant(Summing.PAIRS)),
+    variants=(TableVariant(Summing.DOT), TableVariant(Summing.PAIRS), DotVariant()),
 )
 NEON = Isa(
     name="neon",

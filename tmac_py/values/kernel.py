@@ -2,24 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import product
 
 from tmac_py.base.errors import InputError, MissingKernelError
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.specs import WeightSpec
+from tmac_py.values.specs import Factors, WeightSpec
+from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.variants import Family
 
 GROUP_COLS = (128, 64, 32)
 TABLE_BITS = (8, 16)
-
-
-class Factors(IntEnum):
-    """What each group of a row stores, and so how many floats. C's `tmac_factors` has the same numbers."""
-
-    NONE = 0  # the whole row has one scale and one offset
-    SCALES = 1  # the offset is -scale / 2
-    ZEROS = 2  # a scale and an offset
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -34,7 +26,7 @@ class KernelFormat:
     def can_hold(self, spec: WeightSpec) -> bool:
         if self.bits != spec.bits or spec.group_cols % self.group_cols:
             return False
-        return spec.groups == 1 if self.factors is Factors.NONE else (self.factors is Factors.ZEROS) == spec.zeros
+        return spec.groups == 1 if self.factors is Factors.NONE else self.factors is spec.factors
 
     @staticmethod
     def of(spec: WeightSpec) -> "KernelFormat":
@@ -50,9 +42,13 @@ class KernelFormat:
         return f"b{self.bits}_g{self.group_cols}_{self.factors.name.lower()}"
 
 
-ALL_FORMATS = (
+INT_N_FORMATS = (
     *(KernelFormat(bits, 64, Factors.NONE) for bits in (1, 2, 3, 4)),
     *(KernelFormat(*values) for values in product((1, 2, 3, 4), GROUP_COLS, (Factors.SCALES, Factors.ZEROS))),
+)
+ALL_FORMATS = (
+    *INT_N_FORMATS,
+    *(KernelFormat(x.bits, x.group_size, x.factors) for x in STOCK_SOURCES.values() if x.factors > Factors.ZEROS),
 )
 """A matrix takes the first that can hold it, which is the fastest. The runtime is given them in this order."""
 

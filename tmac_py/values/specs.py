@@ -1,10 +1,39 @@
 """The shape and format of a quantized matrix, without its data."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 from tmac_py.base.errors import InputError
 
 MAX_DIMENSION = 1 << 20
+SUPER_BLOCK_COLS = 256
+
+
+class Factors(IntEnum):
+    """What each group of a row stores, where W = scale * (code - midpoint) + offset. C's `tmac_factors` is the same."""
+
+    NONE = 0  # the whole row has one scale and one offset
+    SCALES = 1  # the offset is -scale / 2
+    ZEROS = 2  # a scale and an offset
+    CENTRED = 3  # a scale, and the offset is 0
+    SUPER_SCALES = 4  # as SCALES, but the scale is a small integer times its super-block's
+    SUPER_ZEROS = 5  # W = scale * code - minimum, and both are such multiples
+
+    @property
+    def has_offsets(self) -> bool:
+        return self in (Factors.ZEROS, Factors.SUPER_ZEROS)
+
+    @property
+    def implies_half_a_step(self) -> bool:
+        return self in (Factors.SCALES, Factors.SUPER_SCALES)
+
+    @property
+    def has_super_blocks(self) -> bool:
+        return self in (Factors.SUPER_SCALES, Factors.SUPER_ZEROS)
+
+    @property
+    def count(self) -> int:
+        return 0 if self is Factors.NONE else 1 + self.has_offsets
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, order=True)
@@ -38,6 +67,10 @@ class WeightSpec:
     @property
     def groups(self) -> int:
         return self.cols // self.group_cols
+
+    @property
+    def factors(self) -> Factors:
+        return Factors.ZEROS if self.zeros else Factors.SCALES
 
     @property
     def code_bytes(self) -> int:

@@ -9,6 +9,10 @@ from tmac_py.values.kernel import checked_table_bits
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import WeightSpec
 
+OWNER_KEY, OURS, GGML = "kernels", "tmac", "ggml"
+Owners = tuple[tuple[str, str], ...]
+"""Whose kernels run stock tensors, by a kcfg's keys: "kernels" for all, or with a type or a shape after a dot."""
+
 
 @dataclass(frozen=True, slots=True)
 class TunedSchedule:
@@ -22,6 +26,7 @@ class CoreTuning:
     core_id: str
     isa: Isa
     schedules: tuple[TunedSchedule, ...] = ()
+    owners: Owners = ()
     is_measured: bool = False
     notes: tuple[tuple[str, str], ...] = ()
     """For people, by their keys in the file. Nothing depends on them."""
@@ -36,6 +41,7 @@ class Tuning:
     """The cores to run on. Empty if the file has a list that cannot be read, which matters only on its own device."""
     threads: int | None = None
     table_bits: int = 8
+    owners: Owners = ()
     notes: tuple[tuple[str, str], ...] = ()
     origin: str = field(default="", compare=False)
     """The file, for messages."""
@@ -51,3 +57,4 @@ class Tuning:
 
 
 UNTUNED = Tuning()
+ALL_ON_GGML = Tuning(owners=((OWNER_KEY, GGML),))

@@ -12,6 +12,7 @@ from tmac_py.base.files import check_apart
 from tmac_py.devices.local import Host
 from tmac_py.formats.kcfg import KCFG_VARIABLE, kcfg_path
 from tmac_py.formats.kcfg_tuning import kcfg_of
+from tmac_py.formats.split import files_beside
 from tmac_py.llama.flags import Word
 from tmac_py.llama.placement import is_tuned_for
 from tmac_py.model.argument import GgufFile, identify
@@ -70,8 +71,8 @@ def deploy(choices: Choices, folder: str | None) -> Deployment:
             "serve": [*flags.for_server(model, scratch), *flags.passed_words],
             "bench": ["-m", model.path, *(["-t", str(flags.threads)] if flags.threads else [])],
         }
-        needed = [word for words in modes.values() for word in words if isinstance(word, Path)]
-        names = _names(needed, model.path, f"{name}.gguf")
+        needed = [x for words in modes.values() for word in words if isinstance(word, Path) for x in files_beside(word)]
+        names = _names(needed, model.path, f"{name}.gguf" if len(model.files) == 1 else model.path.name)
         lines = {
             mode: " ".join(f'"$here"/{shlex.quote(names[x])}' if isinstance(x, Path) else shlex.quote(x) for x in words)
             for mode, words in modes.items()

@@ -71,7 +71,7 @@ def run_prompt(choices: Choices, prompt: str, on_text: Callable[[str], None], *,
     return Answer(
         text=result.checked_text("llama.cpp"),
         int_n_tensors=len(file.layouts),
-        kernel_tensors=confirm_kernels(result.outcome.log, file).tensors,
+        kernel_tensors=confirm_kernels(result.outcome.log, file, setup.uses_kernels).tensors,
         isa=described.isa.name,
         emulated=described.is_emulated,
         prompt_tokens_per_second=result.prompt_rate,

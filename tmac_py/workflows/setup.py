@@ -13,10 +13,12 @@ from tmac_py.formats.container import is_gguf, read_container
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, describes_itself, open_gguf
+from tmac_py.formats.split import files_beside
 from tmac_py.llama.build import build_program
 from tmac_py.llama.fallback import fitting_tilings, without_unknown_schedules
 from tmac_py.llama.flags import Flags, Word
 from tmac_py.llama.placement import preferred
+from tmac_py.llama.preference import preferred_matrices
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import runnable_model
 from tmac_py.packing.options import PackOptions
@@ -43,6 +45,7 @@ class Setup:
     tilings: Kcfg | None
     kernels: KernelSet
     checkout: Path | None
+    uses_kernels: bool
 
     def check_memory(self, context: int) -> None:
         if warning := memory_warning(self.device, self.model.memory_bytes(context) + RUNTIME_BYTES):
@@ -52,7 +55,7 @@ class Setup:
         return build_program(name, self.kernels, self.checkout)
 
     def pushed(self, words: Sequence[Word]) -> list[str]:
-        return [self.device.push([word])[0] if isinstance(word, Path) else word for word in words]
+        return [self.device.push(files_beside(word))[0] if isinstance(word, Path) else word for word in words]
 
 
 def set_up(choices: Choices) -> Setup:
@@ -64,6 +67,12 @@ def set_up(choices: Choices) -> Setup:
     model = runnable_model(choices.model, kcfg if needs_tilings else None, choices.packing, choices.llama_src)
     drafts = [open_gguf(word) for word in choices.flags.passed_words if isinstance(word, Path) and is_gguf(word)]
     formats = [KernelFormat.of(spec) for file in (model, *drafts) for spec in file.specs]
+    if not (uses_kernels := bool(preferred_matrices(model, device.description, tuning))):
+        warnings.warn(
+            "Every matrix of this model stays on ggml's kernels, so it runs at llama.cpp's own speed. `tmac inspect` "
+            "says why.",
+            stacklevel=2,
+        )
     return Setup(
         device=device,
         model=model,
@@ -71,4 +80,5 @@ def set_up(choices: Choices) -> Setup:
         tilings=fitting_tilings(kcfg, model),
         kernels=kernels_for(device.description.isa, formats, tuning),
         checkout=choices.llama_src,
+        uses_kernels=uses_kernels,
     )

@@ -1,13 +1,14 @@
 """What `tmac inspect` reports. Values are scalars, or tables as lists of rows."""
 
 from collections import Counter
-from dataclasses import asdict, astuple, replace
+from dataclasses import astuple, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.devices.select import open_device
 from tmac_py.diagnosis.int_n import check_floats
-from tmac_py.formats.container import is_gguf, read_container
+from tmac_py.formats.container import is_gguf
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import (
@@ -18,22 +19,44 @@ from tmac_py.formats.model_file import (
     open_model,
     why_t_mac_would_misread,
 )
-from tmac_py.model.argument import CheckpointFiles, GgufFile, Preset, identify_shapes
-from tmac_py.model.presets import preset_specs, presets
+from tmac_py.formats.split import read_whole
+from tmac_py.llama.preference import placement_rows
+from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
+from tmac_py.model.presets import Preset, presets
 from tmac_py.packing.soundness import check_sound
 from tmac_py.values.layout import Layout
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import StockSpec
+from tmac_py.values.tuning import OURS
 from tmac_py.witness.record import KEY as WITNESS
 
 Summary = dict[str, Any]
 
 
+def _spec_row(spec: WeightSpec) -> Summary:
+    kind = {"type": spec.source.name} if isinstance(spec, StockSpec) else {}
+    return kind | {field.name: getattr(spec, field.name) for field in fields(WeightSpec)}
+
+
+def _placement(model: ModelFile, kcfg: Kcfg | None, device: str) -> Summary:
+    described = open_device(device).description
+    rows = placement_rows(model, described, tuning_of(kcfg))
+    ours = [row for row in rows if row["kernels"] == OURS]
+    return {
+        "isa": described.isa.name,
+        "kernel_tensors": sum(row["tensors"] for row in ours),
+        "kernel_percent_of_bytes": round(sum(row["percent_of_bytes"] for row in ours)),
+        "placement": rows,
+    }
+
+
 def _layout_row(layout: Layout) -> Summary:
-    return {**asdict(layout.spec), "bm": layout.bm, "kfactor": layout.kfactor}
+    return {**_spec_row(layout.spec), "bm": layout.bm, "kfactor": layout.kfactor}
 
 
-def _of_gguf(path: Path, kcfg: Kcfg | None) -> Summary:
-    container = read_container(path)
-    shapes = Counter((*info.shape, bits) for info in container.tensors if (bits := int_n_bits(container, info)))
+def _of_gguf(path: Path, kcfg: Kcfg | None, device: str) -> Summary:
+    container = read_whole(path)
+    shapes = Counter((*info.shape[-2:], bits) for info in container.tensors if (bits := int_n_bits(container, info)))
     summary = {
         "kind": "INT_N GGUF" if shapes else "GGUF without INT_N tensors",
         "architecture": container.get("general.architecture"),
@@ -49,16 +72,15 @@ def _of_gguf(path: Path, kcfg: Kcfg | None) -> Summary:
         check_floats(model := open_model(path, kcfg))
         layouts = model.layouts
         rows = [_layout_row(x) | {"inputs": x.width, "count": count} for x, count in Counter(layouts.values()).items()]
+        summary |= _placement(model, kcfg, device)
         return summary | {"not_for_t_mac": why_t_mac_would_misread(container.metadata, layouts), "shapes": rows}
     check_extents(model := ModelFile(container, {}), None)
     check_floats(model)
-    if not shapes and (stock := Counter(model.matrices.values())):
-        return summary | {
-            "kernel_tensors": stock.total(),
-            "shapes": [asdict(x) | {"count": n} for x, n in stock.items()],
-        }
+    if not shapes:
+        rows = [_spec_row(spec) | {"count": count} for spec, count in Counter(model.matrices.values()).items()]
+        return summary | _placement(model, kcfg, device) | {"shapes": rows}
     rows = [{"rows": m, "cols": k, "bits": bits, "count": count} for (m, k, bits), count in shapes.items()]
-    return summary | {"note": "only T-MAC's kcfg knows the layouts; pass --kcfg" if shapes else None, "shapes": rows}
+    return summary | {"note": "only T-MAC's kcfg knows the layouts; pass --kcfg", "shapes": rows}
 
 
 def _of_kcfg(kcfg: Kcfg) -> Summary:
@@ -99,16 +121,16 @@ def _of_checkpoint(checkpoint: Checkpoint) -> Summary:
     }
 
 
-def summarise(name: str, kcfg: Path | None) -> Summary:
+def summarise(name: str, kcfg: Path | None, device: str = "host") -> Summary:
     """`name` is a MODEL, or any other file, which is then read as a kcfg."""
     match identify_shapes(name):
-        case Preset():
+        case Preset() as preset:
             return {
                 "kind": "preset",
                 "hub": presets()[name].get("hub"),
-                "shapes": list(map(asdict, preset_specs(name))),
+                "shapes": list(map(_spec_row, preset.specs())),
             }
         case CheckpointFiles(path):
             return _of_checkpoint(Checkpoint(path))
         case GgufFile(path):
-            return _of_gguf(path, Kcfg.chosen(kcfg)) if is_gguf(path) else _of_kcfg(Kcfg.read(path))
+            return _of_gguf(path, Kcfg.chosen(kcfg), device) if is_gguf(path) else _of_kcfg(Kcfg.read(path))

@@ -112,5 +112,5 @@ static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t ro
 }
 
 const tmac_source_reader tmac_int_n_reader = {
-    "INT_N", complete, bytes, read_codes, read_factors, fit_sample, mend_random, dequantize_row,
+    complete, bytes, read_codes, read_factors, NULL, fit_sample, mend_random, dequantize_row,
 };

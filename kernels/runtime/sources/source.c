@@ -1,18 +1,25 @@
 #include "source.h"
 
+#include "blocks.h"
 #include "status.h"
 
 #define MAX_DIMENSION (1 << 20)
 
-static const tmac_source_reader *const readers[TMAC_SOURCE_COUNT] = {
-    [TMAC_SOURCE_INT_N] = &tmac_int_n_reader,
-    [TMAC_SOURCE_Q2_0] = &tmac_q2_0_reader,
-};
-
 static bool is_known(tmac_source source) { return (unsigned) source < TMAC_SOURCE_COUNT; }
 
-const tmac_source_reader *tmac_reader_of(const tmac_tensor *tensor) { return readers[tensor->source]; }
-const char *tmac_source_name(tmac_source source) { return is_known(source) ? readers[source]->name : "unknown"; }
+const tmac_source_reader *tmac_reader_of(const tmac_tensor *t) {
+    return t->source == TMAC_SOURCE_INT_N ? &tmac_int_n_reader : &tmac_stock_reader;
+}
+
+tmac_factors tmac_factors_of(const tmac_tensor *t) {
+    if (t->source != TMAC_SOURCE_INT_N) return tmac_block_types[t->source].factors;
+    return t->zeros ? TMAC_FACTORS_ZEROS : TMAC_FACTORS_SCALES;
+}
+
+const char *tmac_source_name(tmac_source source) {
+    return source == TMAC_SOURCE_INT_N ? "INT_N" : is_known(source) ? tmac_block_types[source].name : "unknown";
+}
+
 size_t tmac_tensor_bytes(const tmac_tensor *tensor) { return tmac_reader_of(tensor)->bytes(tensor); }
 
 tmac_status tmac_tensor_complete(tmac_tensor *t, tmac_error *error) {

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from tmac_py.codegen.dots.layout import PairLayout
+from tmac_py.codegen.dots.layout import BLOCK_COLS, PairLayout
 from tmac_py.codegen.family import TOKENS_PER_TILE, InputFormat, KernelFamily, Size, WeightFormat
 from tmac_py.codegen.planes import PlaneLayout
 from tmac_py.values.isa import Isa
@@ -19,6 +19,9 @@ class DotFamily(KernelFamily):
 
     def has(self, isa: Isa, schedule: Schedule) -> bool:
         return schedule.rows == isa.tile_rows and schedule.tokens in _TOKEN_COUNTS and schedule.unroll == 1
+
+    def reads(self, format: KernelFormat) -> bool:
+        return format.group_cols >= BLOCK_COLS
 
     def search_space(self, isa: Isa, format: KernelFormat, phase: str) -> list[Schedule]:
         return [

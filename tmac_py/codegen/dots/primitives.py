@@ -70,6 +70,24 @@ class Avx2Dots(DotPrimitives):
         return ir.cast(ir.view(sums, "int16x16"), self.floats)
 
 
+class Avx512Dots(DotPrimitives):
+    def empty(self) -> Expr:
+        return ir.constant(0, "int32x16")
+
+    def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index) -> list[Expr]:
+        """`vpdpbusd`: sums[row] += sum(code[row, col] * q[col] for col in range(4))"""
+        sums = list(sums)
+        for slice, token in product((0, 1), (0, 1)):
+            q = ir.let(ir.view(ir.splat(inputs.load(offset + 8 * token + 4 * slice, "int32"), 16), self.bytes))
+            for half in HALVES:
+                operands = sums[2 * half + token], codes[2 * slice + half], q
+                sums[2 * half + token] = ir.let(ir.intrinsic("int32x16", "x86.avx512.vpdpbusd.512", *operands))
+        return sums
+
+    def as_floats(self, sums: Expr) -> Expr:
+        return ir.cast(sums, self.floats)
+
+
 class NeonDots(DotPrimitives):
     def empty(self) -> Expr:
         """Summing on top of the rounder makes the conversion to float a subtraction."""
@@ -105,6 +123,7 @@ class NeonMatrixDots(NeonDots):
 
 DOT_PRIMITIVES: dict[tuple[str, Variant], type[DotPrimitives]] = {
     ("avx2", DotVariant()): Avx2Dots,
+    ("avx512", DotVariant()): Avx512Dots,
     ("neon", DotVariant()): NeonDots,
     ("neon", DotVariant(uses_mmla=True)): NeonMatrixDots,
 }

@@ -16,11 +16,12 @@ from tmac_py.codegen import ir
 from tmac_py.codegen.dots.layout import BATCH_TOKENS, CODE_BIAS, PairLayout
 from tmac_py.codegen.dots.primitives import ACCUMULATORS, DOT_PRIMITIVES
 from tmac_py.codegen.dots.transpose import codes_of_planes
-from tmac_py.codegen.frame import Frame
+from tmac_py.codegen.frame import Frame, RowVectors
 from tmac_py.codegen.ir import Expr, Register, StackArray
 from tmac_py.codegen.planes import HALVES
 from tmac_py.values.isa import Isa
-from tmac_py.values.kernel import Factors, Kernel
+from tmac_py.values.kernel import Kernel
+from tmac_py.values.specs import Factors
 
 
 class DotProduct(Frame):
@@ -69,9 +70,9 @@ class DotProduct(Frame):
                 for index, vector in enumerate(self.ops.arrange(vectors)):
                     self.unpacked[16 * turn + 2 * slice + index] = vector
 
-    def _by_row(self, start: Expr, index: int, element: str) -> list[Expr]:
+    def _by_row(self, factors: RowVectors) -> list[Expr]:
         """A factor of each row, spread over the accumulators' lanes."""
-        halves = list(self.row_factors(start, index, element).values())
+        halves = list(factors.values())
         return [ir.let(ir.pick(halves, [row for row, _ in self.ops.places(i)])) for i in ACCUMULATORS]
 
     def _by_token(self, offset: Expr) -> list[Expr]:
@@ -111,7 +112,7 @@ class DotProduct(Frame):
         """What the midpoint takes off, and an offset of -scale / 2 where the group stores none."""
         midpoint = (2**self.format.bits - 1) / 2 - self.code_bias
         firsts = [x * -midpoint for x in self._by_token(record + self.layout.rounded_sum(group))]
-        if self.format.factors is Factors.SCALES:
+        if self.format.factors.implies_half_a_step:
             x_sums = self._by_token(record + self.layout.sum(group))
             firsts = [first + x_sum * -0.5 for first, x_sum in zip(firsts, x_sums, strict=True)]
         return list(map(Register, firsts))
@@ -119,7 +120,7 @@ class DotProduct(Frame):
     def add_group(self, start: Expr, group: Expr) -> None:
         self.prefetch(start, self.planes.group_bytes)
         self._unpack(start)
-        factors = [self._by_row(start + self.planes.code_bytes, i, "float16") for i in range(self.format.factors)]
+        factors = list(map(self._by_row, self.group_factors(start)))
         with ir.repeat(self.token_tiles) as token_tile:
             pairs = [ir.let(token_tile * self.tile_pairs + pair) for pair in range(self.tile_pairs)]
             records = [ir.let(2 * pair * self.token_stride) for pair in pairs]
@@ -136,13 +137,13 @@ class DotProduct(Frame):
                 for i, group_total in enumerate(of_pair):
                     total = self.totals[pair * len(ACCUMULATORS) + i]
                     total = ir.fma(group_total.get(), factors[0][i], total) if factors else total + group_total.get()
-                    if self.format.factors is Factors.ZEROS:
+                    if self.format.factors.has_offsets:
                         total = ir.fma(factors[1][i], x_sums[i], total)
                     self.totals[pair * len(ACCUMULATORS) + i] = total
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
-        units = self._by_row(tail, 0, "float32")
-        offsets = self._by_row(tail, 1, "float32") if self.format.factors is Factors.NONE else []
+        units = self._by_row(self.row_factors(tail, 0, "float32"))
+        offsets = [] if self.format.factors else self._by_row(self.row_factors(tail, 1, "float32"))
         places = [place for i in ACCUMULATORS for place in self.ops.places(i)]
         with ir.repeat((self.token_count + 1) // 2) as pair:
             record = ir.let(2 * pair * self.token_stride)

@@ -16,13 +16,14 @@ from itertools import product
 from operator import add
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.frame import Frame
+from tmac_py.codegen.frame import CACHE_LINE, Frame
 from tmac_py.codegen.ir import Expr, Register
 from tmac_py.codegen.planes import HALVES, PlaneValues
 from tmac_py.codegen.tables.layout import FINE_STEPS, TableLayout, block_cols
 from tmac_py.codegen.tables.primitives import TABLE_PRIMITIVES, TablePrimitives
 from tmac_py.values.isa import Isa
-from tmac_py.values.kernel import Factors, Kernel
+from tmac_py.values.kernel import Kernel
+from tmac_py.values.specs import Factors
 from tmac_py.values.variants import TableVariant
 
 _Place = tuple[int, int, int]  # tile, half, token
@@ -71,7 +72,7 @@ class TableProduct(Frame):
     def _group_totals(self, group: Expr) -> dict[_Place, Register]:
         if self.format.factors is Factors.NONE:  # nothing scales a group, so it adds to the row's own total
             return self.totals
-        if self.format.factors is Factors.ZEROS:  # adding to -0.0 changes nothing, so LLVM drops the first addition
+        if not self.format.factors.implies_half_a_step:  # adding to -0.0 changes nothing, so LLVM drops that
             return {place: Register(ir.constant(-0.0, self.ops.floats)) for place in self.places}
         # The offset is -scale / 2.
         half_sums = [ir.let(self._of_token(token, self.layout.sum(group)) * -0.5) for token in self.tokens]
@@ -89,11 +90,12 @@ class TableProduct(Frame):
             with ir.repeat(self.rolled(self.layout.blocks)) as block:
                 self._add_block(start, group, block, group_totals)
         code_bytes = self.planes.code_bytes
-        self.prefetch(start + code_bytes, self.planes.group_bytes - code_bytes)
-        factors = [self.row_factors(start + code_bytes, i, "float16") for i in range(self.format.factors)]
+        if self.planes.group_bytes > CACHE_LINE:
+            self.prefetch(start + code_bytes, self.planes.group_bytes - code_bytes)
+        factors = self.group_factors(start)
         for (tile, half, token), total in self.totals.items() if factors else ():
             total.set(ir.fma(group_totals[tile, half, token].get(), factors[0][tile, half], total.get()))
-            if self.format.factors is Factors.ZEROS:
+            if self.format.factors.has_offsets:
                 total.set(ir.fma(factors[1][tile, half], self._of_token(token, self.layout.sum(group)), total.get()))
 
     def _add_block(self, start: Expr, group: Expr, block: ir.Index, group_totals: dict[_Place, Register]) -> None:

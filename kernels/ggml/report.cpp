@@ -1,0 +1,89 @@
+// Says, once a model has loaded, which of its matrices went where.
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "buffer.h"
+#include "notices.h"
+#include "status.h"
+
+namespace tmac {
+namespace {
+
+constexpr size_t roles_named = 6;
+
+struct tally {
+    int tensors = 0, taken = 0, tuned = 0;
+    std::set<std::string> left;  // by their roles
+};
+
+// "blk.3.ffn_down.weight" is "ffn_down".
+std::string role_of(std::string name) {
+    if (name.rfind("blk.", 0) == 0) name.erase(0, name.find('.', 4) + 1);
+    return name.substr(0, name.find('.'));
+}
+
+// tmac_py/formats/model_file.py has the same rule. An embedding is only looked up, unless it is the output layer too.
+bool is_multiplied(const ggml_tensor *t, bool is_tied) {
+    if (ggml_n_dims(t) < 2 || t->ne[0] < 32 || strstr(t->name, ".bias")) return false;
+    return !strstr(t->name, "_embd.") || (is_tied && !strcmp(t->name, "token_embd.weight"));
+}
+
+std::string type_name_of(const ggml_tensor *t) {
+    if (auto tensor = describe(t)) return tmac_source_name(tensor->source);
+    std::string name = ggml_type_name(t->type);
+    for (char &letter : name) letter -= letter >= 'a' && letter <= 'z' ? 'a' - 'A' : 0;
+    return name;
+}
+
+void report_left(const std::string &type, const tally &own) {
+    std::string roles;
+    size_t named = 0;
+    for (const std::string &role : own.left)
+        if (named++ <= roles_named) roles += named == 1 ? role : named <= roles_named ? ", " + role : " and more";
+    int count = own.tensors - own.taken;
+    fprintf(stderr, "tmac: %d %s %s on ggml's kernels (%s)\n", count, type.c_str(), count == 1 ? "tensor stays" : "tensors stay",
+            roles.c_str());
+}
+
+void report_taken(const std::string &type, const tally &own, const tmac_runtime *runtime) {
+    bool is_wide = tmac_runtime_table_bits(runtime) == 16;
+    fprintf(stderr, "tmac: %d of %d %s tensors are on the lookup-table kernels (%s, %d with %s)\n", own.taken, own.tensors,
+            type.c_str(), tmac_runtime_isa(runtime), is_wide ? own.taken : own.tuned, is_wide ? "16-bit tables" : "tuned schedules");
+}
+
+}  // namespace
+
+void report_loaded(const std::vector<ggml_context *> &contexts, const std::vector<const ggml_tensor *> &in_file) {
+    std::map<std::string, const ggml_tensor *> loaded;
+    for (ggml_context *context : contexts)
+        for (ggml_tensor *t = ggml_get_first_tensor(context); t; t = ggml_get_next_tensor(context, t))
+            if (holds(t) || !loaded.count(t->name)) loaded[t->name] = t;
+
+    bool is_tied = std::none_of(in_file.begin(), in_file.end(), [](auto t) { return !strcmp(t->name, "output.weight"); });
+    std::map<std::string, tally> tallies;
+    double bytes = 0, taken_bytes = 0;
+    for (const auto &[name, t] : loaded) {
+        if (!holds(t) && !is_multiplied(t, is_tied)) continue;
+        tally &own = tallies[type_name_of(t)];
+        own.tensors++, bytes += ggml_nbytes(t);
+        if (holds(t)) own.taken++, own.tuned += is_tuned(t), taken_bytes += ggml_nbytes(t);
+        else own.left.insert(role_of(name));
+    }
+
+    tmac_error why;
+    const tmac_runtime *runtime = taken_bytes ? shared_runtime(&why) : nullptr;
+    for (const auto &[type, own] : tallies)
+        if (own.taken) report_taken(type, own, runtime);
+    for (const auto &[type, own] : tallies)
+        if (own.taken < own.tensors) report_left(type, own);
+    if (!runtime) return;
+    fprintf(stderr, "tmac: the lookup-table kernels hold %.0f%% of the matrices' bytes\n", 100 * taken_bytes / bytes);
+    bool is_any_tuned = std::any_of(tallies.begin(), tallies.end(), [](const auto &pair) { return pair.second.tuned; });
+    if (!tmac_runtime_has_schedules(runtime) || is_any_tuned || tmac_runtime_table_bits(runtime) == 16) return;
+    tmac_fail(&why, TMAC_ERROR_KCFG, "Run `tmac tune` for this model and device",
+              "the kcfg has no schedule that this build can use for these cores and shapes");
+    warn_of_fallback(why, "the defaults run");
+}
+
+}  // namespace tmac

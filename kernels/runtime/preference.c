@@ -1,0 +1,28 @@
+/* Whose kernels a stock tensor runs on. tmac_py/llama/preference.py makes the same choice, for `tmac inspect`. */
+#include <stdio.h>
+#include <string.h>
+
+#include "plan.h"
+
+static const char *stated(const tmac_runtime *runtime, const tmac_tensor *tensor) {
+    char key[96], name[TMAC_SHAPE_NAME_BYTES];
+    snprintf(key, sizeof key, "kernels.%s", tmac_type_key(tensor, name));
+    const char *found = tmac_kcfg_get(runtime->kcfg, "tmac", key);
+    return found ? found : tmac_kcfg_get(runtime->kcfg, "tmac", "kernels");
+}
+
+static const char *measured(const tmac_runtime *runtime, const tmac_tensor *tensor) {
+    char key[96], name[TMAC_SHAPE_NAME_BYTES];
+    snprintf(key, sizeof key, "kernels.%s", tmac_shape_name(tensor, name));
+    const char *found = NULL;
+    for (int type = 0; !found && type < runtime->cores.type_count; type++) found = tmac_tuned_value(runtime, type, key);
+    return found;
+}
+
+bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor) {
+    if (tensor->source == TMAC_SOURCE_INT_N) return true;
+    const char *owner = stated(runtime, tensor);
+    if (!owner && runtime->table_bits == 16) return true; /* asked for because they are exact, not fast */
+    if (!owner) owner = measured(runtime, tensor);
+    return owner ? !strcmp(owner, "tmac") : !(runtime->set->left_to_ggml >> tensor->source & 1);
+}

@@ -1,0 +1,110 @@
+"""Models on the Hugging Face hub: OWNER/NAME, then perhaps @REVISION, then perhaps :FILE or :TYPE for a GGUF."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from tmac_py.base.errors import InputError
+from tmac_py.base.progress import working
+from tmac_py.formats.split import part_names
+
+_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?(?::([^:@]+))?(?:@([\w./-]+))?", re.ASCII)
+_WANTED = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
+_UNWANTED = ["*/*", "consolidated*", "optimizer*"]  # other exports of the same weights, and training's state
+_NO_MODELS = re.compile(r"mmproj|imatrix", re.IGNORECASE)
+_FILES_NAMED = 40
+
+
+@dataclass(frozen=True, slots=True)
+class HubId:
+    repository: str
+    revision: str | None
+    choice: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        if not (match := _ID.fullmatch(text)) or match[1].endswith(".gguf") or (match[2] and match[4]):
+            return None
+        return cls(match[1], match[2] or match[4], match[3])
+
+
+def choose_gguf(hub_id: HubId, files: Sequence[str]) -> str:
+    """The first part of the one model that has this name, or this type at the end of its name or else in it."""
+    models = sorted({part_names(file)[0] for file in files if file.endswith(".gguf")})
+    if hub_id.choice:
+        wanted = part_names(hub_id.choice)[0]
+        if named := [x for x in models if x == wanted] or [x for x in models if PurePosixPath(x).name == wanted]:
+            return named[0]
+    models = [model for model in models if not _NO_MODELS.search(model)]
+    word, found = re.escape(hub_id.choice or ""), models
+    if word:
+        patterns = rf"(^|[-._/]){word}(-\d+-of-\d+)?\.gguf$", rf"(^|[-./]){word}[-./]"
+        matching = ([x for x in models if re.search(pattern, x, re.IGNORECASE)] for pattern in patterns)
+        found = next(filter(None, matching), [])
+    if len(found) == 1:
+        return found[0]
+    if not models:
+        raise InputError(f"{hub_id.repository} has no GGUF files", "Leave out the colon and what follows it")
+    what = "GGUFs" + f" that fit {hub_id.choice}" * bool(word)
+    raise InputError(
+        f"{hub_id.repository} has {len(found) or 'no'} {what}",
+        f"Write {hub_id.repository}:FILE or :TYPE, for one of {', '.join((found or models)[:_FILES_NAMED])}",
+    )
+
+
+def _snapshot(hub_id: HubId, patterns: list[str], ignored: list[str] | None = None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(
+        snapshot_download(hub_id.repository, revision=hub_id.revision, allow_patterns=patterns, ignore_patterns=ignored)
+    )
+
+
+def _listing(hub_id: HubId) -> list[str]:
+    """Without a network, the files that were downloaded before."""
+    from huggingface_hub import list_repo_files, snapshot_download
+
+    try:
+        return list_repo_files(hub_id.repository, revision=hub_id.revision)
+    except Exception as unserved:
+        try:
+            folder = Path(snapshot_download(hub_id.repository, revision=hub_id.revision, local_files_only=True))
+        except Exception:
+            raise unserved from None
+        return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+
+
+def _gguf(hub_id: HubId, files: Sequence[str]) -> Path:
+    first = choose_gguf(hub_id, files)
+    return _snapshot(hub_id, [re.sub(r"([*?[])", r"[\1]", name) for name in part_names(first)]) / first
+
+
+def _download(hub_id: HubId) -> Path:
+    if hub_id.choice:
+        return _gguf(hub_id, _listing(hub_id))
+    if any((folder := _snapshot(hub_id, _WANTED, _UNWANTED)).glob("*.safetensors")):
+        return folder
+    files = _listing(hub_id)
+    if any(x.endswith(".gguf") for x in files) and not any(x.startswith("pytorch_model") for x in files):
+        return _gguf(hub_id, files)
+    return _snapshot(hub_id, ["*.bin", "*.pt"], _UNWANTED)
+
+
+@functools.cache
+def download(hub_id: HubId) -> Path:
+    """A checkpoint's folder, or a GGUF."""
+    try:
+        with working(f"Downloading {hub_id.repository}"):
+            return _download(hub_id)
+    except InputError:
+        raise
+    except Exception as error:  # the client raises its HTTP library's errors too
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        at = f" at {hub_id.revision}" if hub_id.revision else ""
+        raise InputError(
+            f"{hub_id.repository} is no folder here, and the hub did not serve it{at} ({reason})",
+            "Check the name and the network; a gated model needs `hf auth login`",
+        ) from None
