@@ -21,8 +21,8 @@ from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.loops import spill_share
 from tmac_py.values.isa import NEON, NEON_DOTPROD, NEON_I8MM
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.specs import Factors
 from tmac_py.values.schedule import PHASES, Schedule
+from tmac_py.values.specs import Factors
 from tmac_py.values.variants import Family, Splitting
 
 # The first model of each stands for any core that is not listed.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "ggml-backend.h"
@@ -30,6 +31,6 @@ bool wants(const ggml_tensor *weight);
 void plan_for(const ggml_tensor *weight);
 
 // Prints which of a model's matrices the buffer type has taken, and which it has left.
-void report_loaded(const std::vector<ggml_context *> &contexts, const std::vector<const ggml_tensor *> &in_file);
+void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors);
 
 }  // namespace tmac

@@ -54,13 +54,12 @@ void report_taken(const std::string &type, const tally &own, const tmac_runtime 
 
 }  // namespace
 
-void report_loaded(const std::vector<ggml_context *> &contexts, const std::vector<const ggml_tensor *> &in_file) {
-    std::map<std::string, const ggml_tensor *> loaded;
-    for (ggml_context *context : contexts)
-        for (ggml_tensor *t = ggml_get_first_tensor(context); t; t = ggml_get_next_tensor(context, t))
-            if (holds(t) || !loaded.count(t->name)) loaded[t->name] = t;
+void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors) {
+    std::map<std::string, const ggml_tensor *> loaded;  // a tied embedding is there twice
+    for (const auto &[name, t] : tensors)
+        if (holds(t) || !loaded.count(name)) loaded[name] = t;
 
-    bool is_tied = std::none_of(in_file.begin(), in_file.end(), [](auto t) { return !strcmp(t->name, "output.weight"); });
+    bool is_tied = !loaded.count("output.weight");
     std::map<std::string, tally> tallies;
     double bytes = 0, taken_bytes = 0;
     for (const auto &[name, t] : loaded) {

@@ -68,12 +68,6 @@ template <typename Weights> std::vector<const ggml_tensor *> tensors_of(const We
     return found;
 }
 
-template <typename Contexts> std::vector<ggml_context *> contexts_of(const Contexts &by_buffer_type) {
-    std::vector<ggml_context *> found;
-    for (const auto &[key, context] : by_buffer_type) found.push_back(context.get());
-    return found;
-}
-
 bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file);
 
 }  // namespace tmac

@@ -2,11 +2,15 @@
 //
 // Says what llama.cpp makes of a model, and judges nothing. The questions are lists of numbers, each after its length:
 // (the number of texts, how many tokens to decode singly), each text's bytes, a passage's tokens, and for each of its
-// positions the tokens whose log-probabilities are wanted. The answers are the lines "ends", "tokens" and "predicts".
+// positions the tokens whose log-probabilities are wanted, or -N for the N likeliest. The answers are the lines "ends",
+// "tokens", "likeliest" and "predicts".
 #include <cmath>
+#include <numeric>
 
 #include "ggml-cpu.h"
 #include "llama_program.h"
+
+std::vector<ggml_backend_buffer_type_t> &ggml_backend_cpu_get_extra_buffer_types();
 
 namespace {
 
@@ -23,7 +27,14 @@ void print_tokens(const char *word, const std::vector<llama_token> &tokens) {
     fflush(stdout);  // they count even if the model then fails to run
 }
 
-void print_prediction(const float *logits, int vocabulary, const std::vector<llama_token> &wanted) {
+void print_prediction(const float *logits, int vocabulary, std::vector<llama_token> wanted) {
+    if (int count = std::min(-wanted[0], vocabulary); count > 0) {
+        wanted.resize(vocabulary);
+        std::iota(wanted.begin(), wanted.end(), 0);
+        std::partial_sort(wanted.begin(), wanted.begin() + count, wanted.end(), [&](int a, int b) { return logits[a] > logits[b]; });
+        wanted.resize(count);
+        print_tokens("likeliest", wanted);
+    }
     double best = *std::max_element(logits, logits + vocabulary), total = 0;
     for (int token = 0; token < vocabulary; token++) total += expf(float(logits[token] - best));
     fputs("predicts", stdout);
@@ -34,18 +45,26 @@ void print_prediction(const float *logits, int vocabulary, const std::vector<lla
 // ggml rounds the activations of a quantized layer, such as the output, to 8 bits. That would be a larger error than
 // the faults that are looked for, so each such product is done again in float32.
 bool multiply_exactly(ggml_tensor *y, bool is_asking, void *) {
-    const ggml_tensor *weight = y->src[0], *x = y->src[1];
+    const ggml_tensor *weight = y->src[0], *x = y->src[1], *ids = y->op == GGML_OP_MUL_MAT_ID ? y->src[2] : nullptr;
     if (is_asking)
-        return y->op == GGML_OP_MUL_MAT && ggml_is_quantized(weight->type) && ggml_backend_buffer_is_host(weight->buffer) &&
-               ggml_is_matrix(weight) && ggml_is_contiguous(x) && x->type == GGML_TYPE_F32;
-    const int cols = int(weight->ne[0]);
+        return (ids || (y->op == GGML_OP_MUL_MAT && ggml_is_matrix(weight))) && ggml_is_quantized(weight->type) &&
+               ggml_backend_buffer_is_host(weight->buffer) && ggml_is_contiguous_rows(x) && x->type == GGML_TYPE_F32;
+    auto at = [](const ggml_tensor *t, int64_t i1, int64_t i2, int64_t i3 = 0) {
+        return static_cast<char *>(t->data) + i1 * t->nb[1] + i2 * t->nb[2] + i3 * t->nb[3];
+    };
+    std::vector<std::vector<std::pair<float *, float *>>> work(weight->ne[2]);  // each expert's inputs and results
+    for (int64_t index = 0; index < ggml_nrows(y); index++) {
+        int64_t i1 = index % y->ne[1], i2 = index / y->ne[1] % y->ne[2], i3 = index / y->ne[1] / y->ne[2];
+        work.at(ids ? reinterpret_cast<int32_t *>(at(ids, i2, 0))[i1] : 0)
+            .emplace_back(reinterpret_cast<float *>(at(x, i1 % x->ne[1], i2, i3)), reinterpret_cast<float *>(at(y, i1, i2, i3)));
+    }
     const ggml_vec_dot_t dot = ggml_get_type_traits_cpu(GGML_TYPE_F32)->vec_dot;
-    std::vector<float> values(cols);
-    for (int64_t row = 0, tokens = ggml_nrows(x); row < weight->ne[1]; row++) {
-        ggml_get_type_traits(weight->type)->to_float(static_cast<char *>(weight->data) + row * weight->nb[1], values.data(), cols);
-        for (int64_t token = 0; token < tokens; token++)
-            dot(cols, static_cast<float *>(y->data) + token * y->ne[0] + row, 0, values.data(), 0,
-                static_cast<float *>(x->data) + token * cols, 0, 1);
+    std::vector<float> values(weight->ne[0]);
+    for (int64_t expert = 0; expert < weight->ne[2]; expert++) {
+        for (int64_t row = 0; row < weight->ne[1] && !work[expert].empty(); row++) {
+            ggml_get_type_traits(weight->type)->to_float(at(weight, row, expert), values.data(), weight->ne[0]);
+            for (auto [input, results] : work[expert]) dot(int(values.size()), results + row, 0, values.data(), 0, input, 0, 1);
+        }
     }
     return true;
 }
@@ -54,9 +73,9 @@ bool multiply_exactly(ggml_tensor *y, bool is_asking, void *) {
 
 int main(int argc, char **argv) {
     if (argc != 3) return fputs("tmac-witness is run by `tmac pack` and `tmac validate`, not by hand\n", stderr), 2;
-    llama_model_params loading = llama_model_default_params();
-    loading.use_extra_bufts = false;  // stock tensors stay as they are in the file, for multiply_exactly
-    llama_model *model = load_model(argv[1], loading);
+    // Only tmac's, which is the first. What that leaves must stay as it is in the file, for multiply_exactly.
+    ggml_backend_cpu_get_extra_buffer_types().resize(1);
+    llama_model *model = load_model(argv[1], llama_model_default_params());
     const llama_vocab *vocab = llama_model_get_vocab(model);
     std::string questions = read_file(argv[2]);
     char *at = questions.data();

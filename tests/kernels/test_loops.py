@@ -13,8 +13,8 @@ from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.loops import group_trace, spill_share
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.specs import Factors
 from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import Factors
 from tmac_py.values.variants import Family
 
 N1, V2, A55 = "41-d0c-3", "41-d4f-0", "41-d05-2"

@@ -18,10 +18,9 @@ from tmac_py.native.library import SOURCE_NUMBERS, tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
-from tmac_py.values.specs import Factors
 from tmac_py.values.layout import Layout
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.specs import WeightSpec
+from tmac_py.values.specs import Factors, WeightSpec
 from tmac_py.values.tuning import Tuning
 from tmac_py.values.variants import Family
 

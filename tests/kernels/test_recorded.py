@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.programs import multiply_on
 from tmac_py import QuantizedWeight, research
-from tmac_py.codegen.kernel_set import kernels_for_any_model
+from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.native.library import tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
-from tmac_py.values.kernel import 
+from tmac_py.values.kernel import INT_N_FORMATS
 from tmac_py.values.specs import Factors
 from tmac_py.values.tuning import Tuning
 
@@ -56,7 +56,8 @@ def differing_kernels(device, kernels):
 
 def test_every_kernel_that_ships_gives_the_recorded_bits(isa_and_device):
     isa, device = isa_and_device
-    assert differing_kernels(device, kernels_for_any_model(isa, Tuning(table_bits=16))) == []
+    for table_bits in (8, 16):
+        assert differing_kernels(device, kernels_for(isa, INT_N_FORMATS, Tuning(table_bits=table_bits))) == []
 
 
 @pytest.mark.parametrize("name", LISTINGS)

@@ -26,8 +26,8 @@ from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
 from tmac_py.values.isa import AVX2, AVX512, NEON, NEON_DOTPROD, NEON_I8MM
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
-from tmac_py.values.specs import Factors
 from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import Factors
 
 WEIGHT = random_weight(np.random.default_rng(0), 64, 256, 2, 128)
 X = np.random.default_rng(1).standard_normal((9, 256), np.float32)

@@ -66,7 +66,7 @@ def _write_preset(preset: Preset, options: PackOptions, output: Path) -> None:
     plan, layouts = blueprint(presets()[preset.name]["sizes"]), {}
     tensors = [stock_tensor(name, x, TYPE_IDS["F32"], partial(_floats, name, x)) for name, x in plan.floats.items()]
     for name, shape in plan.matrices.items():
-        if isinstance(spec := preset.spec(*shape[-2:], options.bits, options.group_size), StockSpec):
+        if isinstance(spec := preset.spec(shape[-2], shape[-1], options.bits, options.group_size), StockSpec):
             tensors.append(_random_stock(name, shape, TYPE_IDS[spec.source.name]))
             continue
         layouts[name], experts = (layout := Layout.default(spec)), math.prod(shape[:-2])

@@ -52,7 +52,9 @@ class _Side:
         tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts)]
         arguments = [program, "-m", path, "-t", len(conditions.cpus), "-r", 1, "-o", "json", *tests, *self.flags]
         with holding_tuning(conditions.device, self.tuning, self.tilings) as environment:
-            command = Command(list(map(str, arguments)), MAX_SECONDS, {**environment, **self.environment}, conditions.cpus)
+            command = Command(
+                list(map(str, arguments)), MAX_SECONDS, {**environment, **self.environment}, conditions.cpus
+            )
             if (outcome := conditions.device.run(command)).status != 0:
                 raise diagnose(outcome, "llama-bench")
         for test in (test for test in json.loads(outcome.text) if test["n_prompt"] != 1):
@@ -61,7 +63,9 @@ class _Side:
 
     def best(self, tokens: int) -> Samples:
         ways = [times for (count, _), times in self.nanoseconds.items() if count == tokens]
-        return Samples(self.model.streamed_bytes(is_repacked=self.tuning != ALL_ON_GGML), min(ways, key=statistics.median))
+        return Samples(
+            self.model.streamed_bytes(is_repacked=self.tuning != ALL_ON_GGML), min(ways, key=statistics.median)
+        )
 
 
 def time_model(
@@ -92,5 +96,8 @@ def time_model(
     specs, threads = model.products, len(conditions.cpus)
     name = baseline or statistics.mode(name for spec in specs for name in own_type(spec))
     return conditions.noted_in(
-        [make_row(specs, n, threads, name, ours.best(n), theirs.best(n), None, conditions.is_emulated) for n in token_counts]
+        [
+            make_row(specs, n, threads, name, ours.best(n), theirs.best(n), None, conditions.is_emulated)
+            for n in token_counts
+        ]
     )

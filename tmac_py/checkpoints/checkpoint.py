@@ -21,6 +21,7 @@ from tmac_py.checkpoints.mlx import Mlx
 from tmac_py.checkpoints.store import TensorStore
 from tmac_py.checkpoints.tokenizer import load_tokenizer
 from tmac_py.checkpoints.weight_files import is_weight_file, weight_files
+from tmac_py.checkpoints.wrapper import keep_text_model, text_config
 from tmac_py.values.weights import QuantizedWeight
 
 _OTHER_LAYOUTS = {"B": ("s", "Marlin"), "qweight": ("zeros", "BitBLAS")}  # by the names of two of their tensors
@@ -54,16 +55,19 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
     def __init__(self, path: Path) -> None:
         """`path` is a folder, or the file of weights that is meant in a folder."""
         self.folder = folder = path.parent if is_weight_file(path) else path
-        self.config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+        self.whole_config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+        self.config = text_config(self.whole_config)
         self.settings = settings = quantization_settings(folder, self.config)
         base_name = (settings or {}).get("model_file_base_name")
         self.store = TensorStore(weight_files(folder, base_name, path if is_weight_file(path) else None))
         _refuse_by_names(self.store)
         _check_adapter(folder)
+        self.stored_prefix = "model." if self.config is self.whole_config else keep_text_model(self.store)
         _give_usual_names(self.store, self.config)
         self.format = self._format(settings)
         check_known(settings or {})
         self._modules = dict.fromkeys(self.format.modules())
+        self._infos: dict[str, LayerInfo] = {}
 
     @property
     def architecture(self) -> str | None:
@@ -93,7 +97,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         if settings is not None and (mlx := Mlx(self.store, settings)).modules():
             return mlx
         if settings is not None:
-            return Gptq(self.store, GptqConfig.checked(settings))
+            return Gptq(self.store, GptqConfig.checked(settings, self.stored_prefix))
         transposed = BitDistiller(self.store)
         if any(map(transposed.fits, transposed.modules()[:1])):
             return transposed
@@ -131,7 +135,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         return digest_contents({*self.weight_files, *beside})
 
     def info(self, name: str) -> LayerInfo:
-        return self.format.info(name)
+        return self._infos.get(name) or self._infos.setdefault(name, self.format.info(name))
 
     def is_quantized_part(self, tensor: str) -> bool:
         module, _, part = tensor.rpartition(".")

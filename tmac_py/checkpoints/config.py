@@ -25,10 +25,12 @@ class ZeroRule(Enum):
 @dataclass(frozen=True)
 class GptqConfig:
     settings: dict[str, Any]
+    stored_prefix: str = "model."
+    """What the settings have in place of "model." in a module's name, which differs inside a multimodal wrapper."""
 
     @classmethod
-    def checked(cls, settings: dict[str, Any]) -> Self:
-        config = cls(settings)
+    def checked(cls, settings: dict[str, Any], stored_prefix: str = "model.") -> Self:
+        config = cls(settings, stored_prefix)
         if (method := settings.get("quant_method", "gptq")) != "gptq":
             raise InputError(f"Unsupported checkpoint: its quant_method is {method}", OTHER_RELEASE)
         layout = "marlin" if settings.get("is_marlin_format") else config.format
@@ -59,6 +61,7 @@ class GptqConfig:
 
     def of_module(self, name: str, key: str) -> Any:
         """A setting after the first override that matches the module."""
+        name = re.sub(r"^model\.", self.stored_prefix, name)
         if isinstance(own := self.settings.get("extra_config"), dict) and isinstance(own.get(name), dict):
             return own[name].get(key, self.settings.get(key))
         dynamic = self.settings.get("dynamic")

@@ -1,5 +1,6 @@
 """transformers' own model for a config."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,11 +10,31 @@ from torch import nn
 from tmac_py.base.errors import InputError
 
 
+class _WithOutputLayer(nn.Module):
+    """For the text model of a wrapper, which some families have only as a bare decoder."""
+
+    base_model_prefix = "model"
+
+    def __init__(self, decoder: Any) -> None:
+        super().__init__()
+        self.model, self.config = decoder, decoder.config
+        self.lm_head = nn.Linear(self.config.hidden_size, self.config.vocab_size, bias=False)
+
+    def get_output_embeddings(self) -> nn.Module:
+        return self.lm_head
+
+    def forward(self, tokens: torch.Tensor, **options: Any) -> Any:
+        return SimpleNamespace(logits=self.lm_head(self.model(tokens, **options).last_hidden_state))
+
+
 def model_of_config(settings: dict[str, Any]) -> Any:
-    models: Any = transformers.AutoModelForCausalLM
+    """Its attention is torch's fused one, where the model has that."""
+    classes: Any = transformers
     try:
-        config = transformers.AutoConfig.for_model(**settings)
-        return models.from_config(config, dtype=torch.float32, attn_implementation="sdpa", trust_remote_code=False)
+        config = classes.AutoConfig.for_model(**settings)
+        if type(config) in classes.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return classes.AutoModelForCausalLM.from_config(config, dtype=torch.float32, trust_remote_code=False)
+        return _WithOutputLayer(classes.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False))
     except Exception as error:  # each kind of model has its own checks
         reason = " ".join(f"{type(error).__name__} {error}".split())[:200]
         raise InputError(f"transformers rejects the model's config ({reason})", "Correct config.json") from None

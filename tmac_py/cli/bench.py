@@ -24,11 +24,26 @@ _PLOTS = (".png", ".svg", ".pdf")
     help="1 is decoding, and more is prefill. Repeat it for several. The default is 1, and 256 for a whole model too.",
 )
 @click.option(
-    "--baseline", "baselines", type=_BASELINES, multiple=True, help="Repeat it for several. The default is a stock tensor's own type, or else suits the bits."
+    "--baseline",
+    "baselines",
+    type=_BASELINES,
+    multiple=True,
+    help="Repeat it for several. The default is a stock tensor's own type, or else suits the bits.",
 )
-@click.option("--type", "stock_type", type=click.Choice(_TYPES, case_sensitive=False), help="Give every matrix of a preset this stock type.")
+@click.option(
+    "--type",
+    "stock_type",
+    type=click.Choice(_TYPES, case_sensitive=False),
+    help="Give every matrix of a preset this stock type.",
+)
 @click.option("--whole-model", is_flag=True, help="Run llama-bench instead. A preset gets random weights.")
-@click.option("--llama-bench", "peer_program", type=options.FILE, metavar="FILE", help="With --whole-model, the peer runs in this program.")
+@click.option(
+    "--llama-bench",
+    "peer_program",
+    type=options.FILE,
+    metavar="FILE",
+    help="With --whole-model, the peer runs in this program.",
+)
 @click.option("--rounds", type=click.IntRange(1, 1000), help="How often each side takes its turn.")
 @click.option("--plot", type=options.FILE, metavar="FILE", help="Also draw a roofline, as .png, .svg or .pdf.")
 @options.pack_options
@@ -67,7 +82,9 @@ def bench(
         if plot.suffix.lower() not in _PLOTS:
             raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
     if peer_program and not (whole_model and peer_program.is_file()):
-        raise InputError(f"{peer_program} is no file, or --whole-model is missing", "Give both, or leave out --llama-bench")
+        raise InputError(
+            f"{peer_program} is no file, or --whole-model is missing", "Give both, or leave out --llama-bench"
+        )
     tilings = Kcfg.chosen(kcfg)
     conditions = conditions_for(device, tilings, table_bits, threads, rounds)
     counts = list(dict.fromkeys(tokens)) or ([1, 256] if whole_model else [1])

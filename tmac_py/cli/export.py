@@ -25,7 +25,7 @@ def export(model: str, output: Path, exact: bool, packing: PackOptions, kcfg: Pa
     files.check_apart([output], [*files_of(identify(model)), kcfg_path(kcfg)])
     errors: dict[str, list[float]] = {}
     for choice in write(runnable_model(model, Kcfg.chosen(kcfg), packing), output, exact).values():
-        errors.setdefault(choice.kind.name, []).append(choice.nmse)
+        errors.setdefault(choice.type_name, []).append(choice.nmse)
     size = output.stat().st_size
     if as_json:
         types = [{"type": name, "tensors": len(found), "max_nmse": max(found)} for name, found in errors.items()]

@@ -30,7 +30,7 @@ FILE = click.Path(path_type=Path)
 DEVICE_HELP = "host, android[:SERIAL], ssh:HOST or qemu:CPU."
 
 device = click.option("--device", default="host", show_default=True, metavar="DEVICE", help=DEVICE_HELP)
-bits = click.option("--bits", type=click.IntRange(1, 4), help="Quantize a float checkpoint to this many bits.")
+bits = click.option("--bits", type=click.IntRange(1, 4), help="Quantize a float checkpoint or GGUF to this many bits.")
 group_size = click.option(
     "--group-size", type=click.Choice([32, 64, 128]), help="With --bits. The default is the largest that fits."
 )
@@ -43,8 +43,8 @@ _PACKING = (
         type=click.Choice(["search", "bitdistiller"], case_sensitive=False),
         help="With --bits. The default searches for the best clipping; a BitDistiller model needs its own.",
     ),
-    click.option("--output-type", type=_STORAGE, help="Store the output layer like this. The default is f16."),
-    click.option("--embedding-type", type=_STORAGE, help="Store the embedding like this. The default is f16."),
+    click.option("--output-type", type=_STORAGE, help="Store the output layer like this. The default suits the bits."),
+    click.option("--embedding-type", type=_STORAGE, help="Store the embedding like this. The default suits the bits."),
     click.option("--no-check", is_flag=True, help="Do not hold the packed model against its checkpoint."),
 )
 kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")

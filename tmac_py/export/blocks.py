@@ -24,6 +24,10 @@ def q1_0(levels: Array, d: Array) -> Array:
     return _join(d / 2, _fields(levels, 1, 1))
 
 
+def q2_0(levels: Array, d: Array) -> Array:
+    return _join(d, _fields(levels, 2, 1))
+
+
 def tq1_0(levels: Array, d: Array) -> Array:
     def base_3(part: Array, run: int) -> Array:
         digits = part.reshape(len(part), -1, run).astype(np.uint16)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType
 
 from tmac_py import reference
 from tmac_py.base.errors import InputError
@@ -13,8 +12,10 @@ from tmac_py.export.fitting import STOCK_TYPES, Fit, StockType, fit
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile
+from tmac_py.formats.stock import TYPE_IDS
 from tmac_py.intn.tensor import dequantize, read_map, unpack_layout
-from tmac_py.values.weights import QuantizedWeight
+from tmac_py.values.layout import Layout
+from tmac_py.values.weights import Array, QuantizedWeight
 
 _EXACT = 1e-6  # leaves room only for float16's rounding
 _MAX_NMSE = {1: 2e-3, 2: 2e-3, 3: 1e-3, 4: 5e-4, 8: _EXACT}  # up to 4 bits, under 5% of the error of quantizing
@@ -27,13 +28,12 @@ class Choice:
     nmse: float
 
     @property
-    def kind(self) -> GGMLQuantizationType:
-        return self.stock.kind if self.stock else GGMLQuantizationType.F16
+    def type_name(self) -> str:
+        return self.stock.name if self.stock else "F16"
 
 
-def _weight(model: ModelFile, info: TensorInfo) -> QuantizedWeight | None:
+def _matrix(packed: Array, layout: Layout) -> QuantizedWeight | None:
     """None if its groups are scattered."""
-    layout, packed = model.layouts[info.name], model.read(info)
     codes, scales, zeros = unpack_layout(packed, layout)
     scales = np.broadcast_to(scales, (layout.spec.rows, layout.spec.groups))
     with np.errstate(all="ignore"):  # a group without a scale is a constant, which only a minimum can hold
@@ -47,8 +47,18 @@ def _weight(model: ModelFile, info: TensorInfo) -> QuantizedWeight | None:
     return QuantizedWeight(high << 4 | low, np.hsplit(scales, 2)[1], 16 * high_points + low_points, 8)
 
 
+def _weight(model: ModelFile, info: TensorInfo) -> QuantizedWeight | None:
+    """Experts lie one under another."""
+    found = [_matrix(packed, model.layouts[info.name]) for packed in model.read_matrices(info)]
+    if len(found) == 1 or not all(found):
+        return found[0] if all(found) else None
+    parts = ([getattr(weight, part) for weight in found] for part in ("codes", "scales", "zero_points"))
+    codes, scales, zero_points = map(np.concatenate, parts)
+    return QuantizedWeight(codes, scales, zero_points, max(weight.bits for weight in found if weight))
+
+
 def _as_float16(model: ModelFile, info: TensorInfo) -> Fit:
-    exact = dequantize(model.read(info), model.layouts[info.name])
+    exact = np.concatenate([dequantize(packed, model.layouts[info.name]) for packed in model.read_matrices(info)])
     with np.errstate(over="ignore"):
         halves = exact.astype(np.float16)
     if not np.isfinite(halves).all():
@@ -84,7 +94,7 @@ def export(model: ModelFile, output: Path, is_exact: bool) -> dict[str, Choice]:
             weight, stock = _weight(model, info), choices[info.name].stock
             return (fit(weight, stock) if weight and stock else None) or _as_float16(model, info)
 
-        return stock_tensor(info.name, info.shape, choices[info.name].kind, lambda: [fitted().encode()])
+        return stock_tensor(info.name, info.shape, TYPE_IDS[choices[info.name].type_name], lambda: [fitted().encode()])
 
     write_stock(model, output, model.layouts, pending, "Exporting")
     return choices

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from tmac_py.export import blocks
+from tmac_py.formats.stock import BLOCKS, TYPE_IDS
 from tmac_py.values.weights import Array, QuantizedWeight
 
 _WHOLE = 0.02  # a zero point this near a whole number was one, before INT_N's float16 rounding
@@ -15,7 +15,7 @@ _WHOLE = 0.02  # a zero point this near a whole number was one, before INT_N's f
 
 @dataclass(frozen=True, slots=True)
 class StockType:
-    kind: GGMLQuantizationType
+    name: str
     encode: Callable[..., Array]
     top: int
     """The highest level."""
@@ -27,14 +27,15 @@ class StockType:
 
 
 STOCK_TYPES = (  # smallest first
-    StockType(GGMLQuantizationType.Q1_0, blocks.q1_0, 1, 0.5),
-    StockType(GGMLQuantizationType.TQ1_0, blocks.tq1_0, 2, 1),
-    StockType(GGMLQuantizationType.Q2_K, blocks.q2_k, 3, None, 16, 15),
-    StockType(GGMLQuantizationType.Q3_K, blocks.q3_k, 7, 4, 16, 31),
-    StockType(GGMLQuantizationType.Q4_0, blocks.q4_0, 15, 8),
-    StockType(GGMLQuantizationType.Q4_K, blocks.q4_k, 15, None, 32, 63),
-    StockType(GGMLQuantizationType.Q4_1, blocks.q4_1, 15, None),
-    StockType(GGMLQuantizationType.Q8_0, blocks.q8_0, 255, 128),
+    StockType("Q1_0", blocks.q1_0, 1, 0.5),
+    StockType("TQ1_0", blocks.tq1_0, 2, 1),
+    StockType("Q2_0", blocks.q2_0, 3, 1),
+    StockType("Q2_K", blocks.q2_k, 3, None, 16, 15),
+    StockType("Q3_K", blocks.q3_k, 7, 4, 16, 31),
+    StockType("Q4_0", blocks.q4_0, 15, 8),
+    StockType("Q4_K", blocks.q4_k, 15, None, 32, 63),
+    StockType("Q4_1", blocks.q4_1, 15, None),
+    StockType("Q8_0", blocks.q8_0, 255, 128),
 )
 
 
@@ -63,7 +64,7 @@ def _multiples(values: Array, top: int) -> tuple[Array, Array]:
 
 def fit(weight: QuantizedWeight, stock: StockType) -> Fit | None:
     """None if the type cannot keep the codes."""
-    block, rows = GGML_QUANT_SIZES[stock.kind][0], weight.shape[0]
+    block, rows = BLOCKS[TYPE_IDS[stock.name]][0], weight.shape[0]
     run = math.gcd(weight.group_size, block)  # columns that share all their factors
     if weight.shape[1] % block or run % (stock.sub_block or block):
         return None
@@ -78,8 +79,11 @@ def fit(weight: QuantizedWeight, stock: StockType) -> Fit | None:
     if stock.centre is None:  # a K type's scales are unsigned, so a negative one turns its codes around
         shift, signs = np.where(scales < 0, 2**weight.bits - 1, 0), np.where(scales < 0, -1, 1)
     else:
-        shift, signs = np.rint(stock.centre - points), np.ones(scales.shape)
-        if np.abs(stock.centre - points - shift).max() > _WHOLE * max(1, 2**weight.bits / 16):
+        # The levels lie unevenly about the centre, so codes that do not fit may do so when they are turned around.
+        shift = np.rint(stock.centre - points)
+        signs = np.where((codes.min(axis=-1) + shift < 0) | (codes.max(axis=-1) + shift > stock.top), -1, 1)
+        shift = np.rint(stock.centre - signs * points)
+        if np.abs(stock.centre - signs * points - shift).max() > _WHOLE * max(1, 2**weight.bits / 16):
             return None
     ends = [signs * codes.min(axis=-1) + shift, signs * codes.max(axis=-1) + shift]
     if np.min(ends) < 0 or np.max(ends) > stock.top:

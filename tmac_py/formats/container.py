@@ -173,9 +173,7 @@ class PendingTensor:
     """Called only when the tensor's turn comes, so that one tensor is in memory at a time."""
 
 
-def stock_tensor(
-    name: str, shape: tuple[int, ...], kind: int, pieces: Callable[[], Iterable[Array]]
-) -> PendingTensor:
+def stock_tensor(name: str, shape: tuple[int, ...], kind: int, pieces: Callable[[], Iterable[Array]]) -> PendingTensor:
     return PendingTensor(name, shape, kind, stock_bytes(shape, kind), pieces)
 
 

@@ -25,6 +25,11 @@ def write_stock(
 def write_dequantized(model: ModelFile, output: Path, kind: GGMLQuantizationType = GGMLQuantizationType.F16) -> None:
     def expanded(info: TensorInfo) -> PendingTensor:
         layout = model.layouts[info.name]
-        return stock_tensor(info.name, info.shape, kind, lambda: (quantize(dequantize(x, layout), kind) for x in model.read_matrices(info)))
+        return stock_tensor(
+            info.name,
+            info.shape,
+            kind,
+            lambda: (quantize(dequantize(x, layout), kind) for x in model.read_matrices(info)),
+        )
 
     write_stock(model, output, model.layouts, expanded, "Dequantizing")

@@ -41,7 +41,9 @@ def _core_tuning(name: str, section: dict[str, str], origin: str) -> CoreTuning:
         schedules=tuple(_tuned_schedule(*pair, where) for pair in section.items() if pair[0].startswith(PHASES)),
         owners=_owners(section),
         is_measured=section.get("measured", "").lower() == "true",
-        notes=tuple(pair for pair in section.items() if not pair[0].startswith((*PHASES, OWNER_KEY, "isa", "measured"))),
+        notes=tuple(
+            pair for pair in section.items() if not pair[0].startswith((*PHASES, OWNER_KEY, "isa", "measured"))
+        ),
     )
 
 

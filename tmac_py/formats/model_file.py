@@ -161,7 +161,7 @@ class ModelFile:
         if info.type_id not in BLOCKS:
             raise InputError(
                 f"{info.name} in {self.path} has type {info.type_id}, which belongs to another fork of llama.cpp",
-                "Pack the original checkpoint with `tmac pack`",
+                "If that is I2_S or PQ2_0, `tmac pack` converts this file; otherwise pack the original checkpoint",
             )
         return stock_bytes(info.shape, info.type_id)
 

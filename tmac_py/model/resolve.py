@@ -4,20 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tmac_py.base import cache
-from tmac_py.base.digests import digest, digest_code
+from tmac_py.base.digests import digest, digest_code, digest_file
 from tmac_py.base.errors import InputError
+from tmac_py.base.files import check_apart
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_gguf, open_model
+from tmac_py.formats.split import files_beside, read_whole
 from tmac_py.llama.source import converter_digest
-from tmac_py.model.argument import CheckpointFiles, GgufFile, identify
+from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of, identify
 from tmac_py.model.presets import Preset
+from tmac_py.packing.from_gguf import convert_gguf, needs_conversion
 from tmac_py.packing.layers import int_n_layers
 from tmac_py.packing.options import PackOptions
 from tmac_py.packing.pack import add_metadata, tiled
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.layout import Layout
+from tmac_py.values.layout import Layout, smallest_bm
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import STOCK_SOURCES, StockSpec
 from tmac_py.witness.packing import pack_checkpoint
@@ -50,7 +53,11 @@ def _checked(model: ModelFile, options: PackOptions) -> ModelFile:
 
 def pack_model(model: str, output: Path, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None) -> None:
     if isinstance(found := identify(model), GgufFile):
-        add_metadata(_checked(open_model(found.path, kcfg), options), output)
+        if needs_conversion(container := read_whole(found.path), options):
+            check_apart([output], files_of(found))
+            convert_gguf(container, output, options)
+        else:
+            add_metadata(_checked(open_model(found.path, kcfg), options), output)
         return
     pack_checkpoint(Checkpoint(found.path), output, found.name, options, kcfg, checkout)
 
@@ -69,18 +76,27 @@ def _packed_into_cache(found: CheckpointFiles, kcfg: Kcfg | None, options: PackO
     return cache.entry(f"models/{key}", make, f"Packing {found.name}") / "model.gguf"
 
 
+def _runnable_gguf(path: Path, kcfg: Kcfg | None, options: PackOptions) -> ModelFile:
+    if not needs_conversion(container := read_whole(path), options):
+        return _checked(open_gguf(path, kcfg), options)
+    code = digest_code(convert_gguf.__module__, libraries=("gguf", "numba", "numpy"))
+    key, doing = digest(list(map(digest_file, files_beside(path))), options, code), f"Converting {path.name}"
+    entry = cache.entry(f"models/{key}", lambda x: convert_gguf(container, x / "model.gguf", options), doing)
+    return open_model(entry / "model.gguf")
+
+
 def runnable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None = None) -> ModelFile:
-    """A GGUF with matrices for the kernels. They read any tiling, so a kcfg is only checked, and never causes another
-    packing."""
+    """A GGUF that tmac's llama.cpp loads. The kernels read any tiling, so a kcfg is only checked, and never causes
+    another packing."""
     if isinstance(found := identify(model), GgufFile):
-        return _checked(open_gguf(found.path, kcfg), options)
+        return _runnable_gguf(found.path, kcfg, options)
     return open_model(_packed_into_cache(found, kcfg, options, checkout), kcfg)
 
 
 def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, options: PackOptions) -> Shapes:
-    """Without packing anything."""
+    """Without packing a checkpoint."""
     if isinstance(found, GgufFile):
-        model = _checked(open_gguf(found.path, kcfg), options)
+        model = _runnable_gguf(found.path, kcfg, options)
         if not model.specs:
             raise InputError(
                 f"No matrix of {model.path} has a type that the kernels read",
@@ -91,4 +107,5 @@ def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, 
         specs = found.specs(options.bits, options.group_size)
     else:
         specs = [layer.spec for layer in int_n_layers(Checkpoint(found.path), options).values()]
+        specs = [spec for spec in specs if spec.rows * spec.bits % smallest_bm(spec.bits) == 0]
     return Shapes(specs, list(tiled((x for x in specs if not isinstance(x, StockSpec)), kcfg).values()))

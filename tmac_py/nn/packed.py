@@ -9,6 +9,7 @@ import torch
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.checkpoints.layer_format import LayerInfo
 from tmac_py.checkpoints.modelling import model_of_config
 from tmac_py.checkpoints.store import Stored, TensorStore
 from tmac_py.formats.container import TensorInfo
@@ -122,6 +123,12 @@ class Packed(Checkpoint):
         self.store = _Tensors(self.file, self.config)
         quantized = [name for name, info in self.store.infos.items() if info.name in self.file.layouts]
         self._modules = dict.fromkeys(name.removesuffix(".weight") for name in quantized)
+
+    def info(self, name: str) -> LayerInfo:
+        spec = (layout := self.file.layouts[self.store.infos[f"{name}.weight"].name]).spec
+        return LayerInfo(
+            rows=spec.rows, cols=layout.width, bits=spec.bits, group_size=spec.group_size, zeros=spec.zeros
+        )
 
     def __getitem__(self, name: str) -> QuantizedWeight:
         info = self.store.infos[f"{name}.weight"]

@@ -11,8 +11,8 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
-from tmac_py.packing.architectures import OUTPUT, has_own_output, vocabulary_size
-from tmac_py.packing.layers import float_tensors
+from tmac_py.packing.architectures import OUTPUT, has_own_output, projection_names, vocabulary_size
+from tmac_py.packing.matrices import float_tensors
 from tmac_py.values.weights import Array, QuantizedWeight
 
 MakeLinear = Callable[[QuantizedWeight, Tensor | None], nn.Module]
@@ -49,6 +49,7 @@ def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
             "transformers has no class for 1bitLLM's BitNet, and tmac never runs a checkpoint's own code",
             "Use `tmac run`, or Microsoft's BitNet",
         )
+    projection_names(checkpoint)
     rows = vocabulary_size(checkpoint)
     return settings | {"vocab_size": rows, "tie_word_embeddings": not has_own_output(checkpoint)}
 

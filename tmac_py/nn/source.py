@@ -5,6 +5,7 @@ from pathlib import Path
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.checkpoints.layer_format import LayerInfo
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.nn.packed import Packed
 from tmac_py.packing.layers import int_n_layers
@@ -23,6 +24,9 @@ class Rounded(Checkpoint):
 
     def __getitem__(self, name: str) -> QuantizedWeight:
         return self._layers[name].load()
+
+    def info(self, name: str) -> LayerInfo:
+        return self._layers[name].info
 
 
 def open_checkpoint(model: str | Path, bits: int | None = None, group_size: int | None = None) -> Checkpoint:

@@ -1,8 +1,10 @@
-"""The architectures that can be packed, and what a checkpoint of each must hold."""
+"""What a checkpoint must hold. Any architecture may be packed; of the plain dense ones, more is known beforehand."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
+from gguf import MODEL_TENSOR, TensorNameMap
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints import bitnet
@@ -19,24 +21,51 @@ _PROJECTIONS = {
 }
 
 
-def is_supported(checkpoint: Checkpoint) -> bool:
-    return checkpoint.architecture in _PROJECTIONS
-
-
 def architecture_of(checkpoint: Checkpoint) -> str:
     if not checkpoint.config:
         raise InputError(f"{checkpoint.folder} has no config.json", "Copy it and the tokenizer from the base model")
-    if (name := checkpoint.architecture or "not named in config.json") not in _PROJECTIONS:
-        raise InputError(
-            f"Unsupported checkpoint: its architecture is {name}",
-            "Use a Llama, Mistral, Qwen2, Qwen3, Phi-3 or BitNet model",
-        )
-    return name
+    if not checkpoint.architecture:
+        raise InputError("Unsupported checkpoint: its architecture is not named in config.json", "Add `architectures`")
+    return checkpoint.architecture
+
+
+def _holds(checkpoint: Checkpoint, module: str) -> bool:
+    return module in checkpoint or f"{module}.weight" in checkpoint.store.index
+
+
+def _module_for(checkpoint: Checkpoint, role: MODEL_TENSOR, usual: str) -> str:
+    return next((name for name in (usual, *TensorNameMap.mappings_cfg[role]) if _holds(checkpoint, name)), usual)
+
+
+def embedding_module(checkpoint: Checkpoint) -> str:
+    return _module_for(checkpoint, MODEL_TENSOR.TOKEN_EMBD, EMBEDDING)
+
+
+def output_module(checkpoint: Checkpoint) -> str:
+    return _module_for(checkpoint, MODEL_TENSOR.OUTPUT, OUTPUT)
+
+
+def _require(checkpoint: Checkpoint, modules: Iterable[str]) -> None:
+    for module in modules:
+        if not _holds(checkpoint, module):
+            raise InputError(f"The checkpoint lacks {module}.weight", "Download all of its files again")
+
+
+def _shape(checkpoint: Checkpoint, module: str) -> tuple[int, ...]:
+    if module in checkpoint:
+        return (info := checkpoint.info(module)).rows, info.cols
+    return checkpoint.store.index[f"{module}.weight"].shape
 
 
 def projection_names(checkpoint: Checkpoint) -> list[str]:
-    """Also checks that nothing that the model needs is missing."""
-    projections, blocks = _PROJECTIONS[architecture_of(checkpoint)], checkpoint.config.get("num_hidden_layers")
+    """Of a plain dense model, which is all that the tools in torch take. Also checks that nothing is missing."""
+    if not (projections := _PROJECTIONS.get(architecture_of(checkpoint))):
+        raise InputError(
+            f"Unsupported checkpoint: its architecture is {checkpoint.architecture}, which tmac packs and runs but "
+            "does not load in torch",
+            "For this, use a Llama, Mistral, Qwen2, Qwen3, Phi-3 or BitNet model",
+        )
+    blocks = checkpoint.config.get("num_hidden_layers")
     stored = {int(match[1]) for name in checkpoint.store.index if (match := re.match(r"model\.layers\.(\d+)\.", name))}
     if not isinstance(blocks, int) or len(stored) != blocks:
         raise InputError(
@@ -44,25 +73,36 @@ def projection_names(checkpoint: Checkpoint) -> list[str]:
             "Use this checkpoint's own config.json, or download the files that are missing",
         )
     names = [f"model.layers.{block}.{projection}" for block in range(blocks) for projection in projections]
-    needed = [*names, *(f"model.layers.{block}.{norm}" for block in range(blocks) for norm in _NORMS)]
-    needed += ["model.norm", EMBEDDING, *([] if checkpoint.config.get("tie_word_embeddings", True) else [OUTPUT])]
-    for name in needed:
-        if name not in checkpoint and f"{name}.weight" not in checkpoint.store.index:
-            raise InputError(f"The checkpoint lacks {name}.weight", "Download all of its files again")
+    norms = [f"model.layers.{block}.{norm}" for block in range(blocks) for norm in _NORMS]
+    _require(checkpoint, [*names, *norms, "model.norm", EMBEDDING])
+    _require(checkpoint, [] if checkpoint.config.get("tie_word_embeddings", True) else [OUTPUT])
     return names
+
+
+def check_complete(checkpoint: Checkpoint) -> None:
+    """As far as is known beforehand. What else is missing shows when the checkpoint is run in transformers."""
+    is_dense = architecture_of(checkpoint) in _PROJECTIONS
+    implied = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
+    for name in projection_names(checkpoint) if is_dense else ():
+        if name.endswith("down_proj") and (shape := _shape(checkpoint, name)) != implied:
+            raise InputError(
+                f"{name} is {' x '.join(map(str, shape))}, and config.json implies {implied[0]} x {implied[1]}",
+                "Use this checkpoint's own config.json",
+            )
+    is_tied = checkpoint.config.get("tie_word_embeddings") is not False
+    _require(checkpoint, [embedding_module(checkpoint), *([] if is_tied else [output_module(checkpoint)])])
 
 
 def vocabulary_size(checkpoint: Checkpoint) -> int:
     """config.json may not count tokens that were added, as in EfficientQAT's Llama-2."""
-    projection_names(checkpoint)
-    if EMBEDDING in checkpoint:
-        return checkpoint.info(EMBEDDING).rows
-    return checkpoint.store.index[f"{EMBEDDING}.weight"].shape[0]
+    _require(checkpoint, [module := embedding_module(checkpoint)])
+    return _shape(checkpoint, module)[0]
 
 
 def has_own_output(checkpoint: Checkpoint) -> bool:
     """A pickle stores a tied output layer under both of its names."""
-    store, names = checkpoint.store, (f"{OUTPUT}.weight", f"{EMBEDDING}.weight")
+    store, output = checkpoint.store, output_module(checkpoint)
+    names = f"{output}.weight", f"{embedding_module(checkpoint)}.weight"
     is_copy = (
         checkpoint.config.get("tie_word_embeddings") is not False or checkpoint.architecture in bitnet.ARCHITECTURES
     )
@@ -71,7 +111,7 @@ def has_own_output(checkpoint: Checkpoint) -> bool:
         and all(name in store.index for name in names)
         and np.array_equal(store.read(names[0]), store.read(names[1]))
     )
-    is_own = OUTPUT in checkpoint or (names[0] in store.index and not is_copy)
+    is_own = output in checkpoint or (names[0] in store.index and not is_copy)
     if is_own and checkpoint.architecture in bitnet.ARCHITECTURES:
         raise InputError(
             "Unsupported checkpoint: a BitNet with an output layer of its own, which llama.cpp's graph lacks",
@@ -81,7 +121,9 @@ def has_own_output(checkpoint: Checkpoint) -> bool:
 
 
 def unusual_activation(checkpoint: Checkpoint) -> str | None:
-    """None for SiLU, which llama.cpp's graphs have built in."""
+    """None for SiLU, which llama.cpp's graphs of the plain dense models have built in."""
+    if checkpoint.architecture not in _PROJECTIONS:
+        return None
     usual = "relu2" if checkpoint.architecture == "BitNetForCausalLM" else "silu"
     name = str(checkpoint.config.get("hidden_act") or usual).lower()
     if name not in ("silu", "swish") and not (name == "relu2" and checkpoint.architecture in bitnet.ARCHITECTURES):

@@ -1,65 +1,57 @@
-"""Which matrices of a checkpoint become INT_N, and how each is read."""
+"""Which matrices of a checkpoint are to become INT_N, and how each is read."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.checkpoints.store import FLOAT_TYPES
-from tmac_py.packing.architectures import OUTPUT, projection_names
+from tmac_py.checkpoints.layer_format import LayerInfo
+from tmac_py.packing.architectures import check_complete, output_module
+from tmac_py.packing.matrices import Matrix, matrices_of
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import QuantizedWeight
 
+_IN_A_BLOCK = re.compile(r"\.\d+\.")
+_ROUTER = re.compile(r"\.(gate|router)(\.\w+)?$")  # a small error here picks other experts
+
 
 @dataclass(frozen=True, slots=True)
 class Layer:
-    spec: WeightSpec
-    inputs: int
-    """As in a layout."""
+    info: LayerInfo
     load: Callable[[], QuantizedWeight]
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.spec.rows, self.inputs or self.spec.cols
+    def spec(self) -> WeightSpec:
+        return self.info.for_kernels()[0]
 
 
-def float_tensors(checkpoint: Checkpoint) -> list[str]:
-    """Every stored tensor that is not part of a quantized layer, but for the heads that only training uses."""
-    names = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
-    names = [name for name in names if not name.startswith(("v_head.", "score."))]
-    for name in names:
-        if (stored := checkpoint.store.index[name]).dtype not in FLOAT_TYPES or len(stored.shape) > 2:
-            raise InputError(
-                f"Unsupported checkpoint: {name} is {stored.dtype} {stored.shape}",
-                "Use a GPTQ, float16 or bfloat16 release",
-            )
-    return names
+def _rounded_layers(
+    checkpoint: Checkpoint, matrices: list[Matrix], bits: int, options: PackOptions
+) -> dict[str, Layer]:
+    from tmac_py.packing.nearest import group_size_for, rounding_of
 
+    rounding = rounding_of(options.rounding)
+    size = group_size_for([(x.shape[1], partial(x.floats, checkpoint)) for x in matrices], bits, options.group_size)
 
-def _rounded_layers(checkpoint: Checkpoint, names: list[str], bits: int, options: PackOptions) -> dict[str, Layer]:
-    from tmac_py.packing.bitdistiller import round_as_bitdistiller
-    from tmac_py.packing.nearest import fitting_group_size, round_to_nearest
-
-    shapes = {name: checkpoint.store.index[f"{name}.weight"].shape for name in names}
-    size = fitting_group_size((shape[-1] for shape in shapes.values()), options.group_size)
-    rounding = round_as_bitdistiller if options.rounding == "bitdistiller" else round_to_nearest
-
-    def load(name: str) -> QuantizedWeight:
+    def load(matrix: Matrix) -> QuantizedWeight:
         try:
-            return rounding(checkpoint.store.read(f"{name}.weight"), bits, size)
+            return rounding(matrix.floats(checkpoint), bits, size)
         except InputError as error:
-            raise InputError(f"In {name}: {error.cause}", error.fix) from None
+            raise InputError(f"In {matrix.key}: {error.cause}", error.fix) from None
 
     return {
-        name: Layer(WeightSpec(rows=x[0], cols=x[-1], bits=bits, group_size=size, zeros=True), 0, partial(load, name))
-        for name, x in shapes.items()
+        x.key: Layer(
+            LayerInfo(rows=x.shape[0], cols=x.shape[1], bits=bits, group_size=size, zeros=True), partial(load, x)
+        )
+        for x in matrices
     }
 
 
-def _stored_layers(checkpoint: Checkpoint, names: list[str], options: PackOptions) -> dict[str, Layer]:
+def _stored_layers(checkpoint: Checkpoint, names: Iterable[str], options: PackOptions) -> dict[str, Layer]:
     infos = {name: checkpoint.info(name) for name in names if name in checkpoint}
     if not infos:
         raise InputError(f"{checkpoint.folder} is a float checkpoint", "Say how to quantize it, as with --bits 4")
@@ -74,37 +66,28 @@ def _stored_layers(checkpoint: Checkpoint, names: list[str], options: PackOption
                 f"{info.group_size}), and tmac never requantizes",
                 "Leave out --bits, --group-size and --rounding",
             )
-    stored = {name: info.for_kernels() for name, info in infos.items()}
     # T-MAC's kcfg has one section per shape, so tensors of a shape all carry zeros if one does.
-    with_zeros = {replace(spec, zeros=False) for spec, _ in stored.values() if spec.zeros}
+    specs = {name: info.for_kernels()[0] for name, info in infos.items()}
+    with_zeros = {replace(spec, zeros=False) for spec in specs.values() if spec.zeros}
     return {
-        name: Layer(
-            replace(spec, zeros=True) if spec in with_zeros else spec, inputs, partial(checkpoint.__getitem__, name)
-        )
-        for name, (spec, inputs) in stored.items()
+        name: Layer(replace(info, zeros=info.zeros or specs[name] in with_zeros), partial(checkpoint.__getitem__, name))
+        for name, info in infos.items()
     }
 
 
-def _check_widths(checkpoint: Checkpoint, layers: dict[str, Layer]) -> None:
-    """A config.json of another model would otherwise show only when llama.cpp loads the result."""
-    rows, cols = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
-    for name, layer in layers.items():
-        if name.endswith("down_proj") and layer.shape != (rows, cols):
-            raise InputError(
-                f"{name} is {layer.shape[0]} x {layer.shape[1]}, and config.json implies {rows} x {cols}",
-                "Use this checkpoint's own config.json",
-            )
-
-
-def int_n_layers(checkpoint: Checkpoint, options: PackOptions) -> dict[str, Layer]:
-    """By module name. The embedding is never among them, and the output layer only if it comes quantized."""
-    names = projection_names(checkpoint)
-    float_tensors(checkpoint)
+def int_n_layers(
+    checkpoint: Checkpoint, options: PackOptions, matrices: dict[str, Matrix] | None = None
+) -> dict[str, Layer]:
+    """By the matrices' keys. No embedding is among them, and the output layer only if it comes quantized."""
+    check_complete(checkpoint)
+    matrices = matrices or matrices_of(checkpoint)
+    in_blocks = [x for x in matrices.values() if _IN_A_BLOCK.search(x.key)]
     if options.bits and not checkpoint:
-        layers = _rounded_layers(checkpoint, names, options.bits, options)
+        chosen = [x for x in in_blocks if not _ROUTER.search(x.key)]
+        layers = _rounded_layers(checkpoint, chosen, options.bits, options)
     else:
-        layers = _stored_layers(checkpoint, names + [OUTPUT] * (options.output_type is None), options)
-    _check_widths(checkpoint, layers)
+        output = [output_module(checkpoint)] * (options.output_type is None)
+        layers = _stored_layers(checkpoint, [*(x.key for x in in_blocks), *output], options)
     for layer in layers.values():
         KernelFormat.of(layer.spec)
     return layers

@@ -39,6 +39,8 @@ def _rope(checkpoint: Checkpoint) -> tuple[str, dict[str, Any]]:
 
 def check_positions(checkpoint: Checkpoint) -> None:
     family, (kind, rope) = _family(checkpoint), _rope(checkpoint)
+    if family not in _ROPES:  # nothing is known beforehand, and the check against transformers decides
+        return
     if kind not in _ROPES[family]:
         raise InputError(f"Unsupported checkpoint: llama.cpp has no rope_type {kind} for {family}", _OTHER_MODEL)
     for key, fixed in _FIXED_IN_YARN.items() if kind == "yarn" else ():
@@ -70,6 +72,10 @@ def _attention_factor(checkpoint: Checkpoint) -> float | None:
 def _sliding_window(checkpoint: Checkpoint) -> int | None:
     """If any layer has one in transformers."""
     config, family = checkpoint.config, _family(checkpoint)
+    if family not in _ROPES:
+        kinds, window = config.get("layer_types") or ["sliding_attention"], config.get("sliding_window")
+        is_used = config.get("use_sliding_window") is not False and "sliding_attention" in kinds
+        return window if is_used and isinstance(window, int) and window > 0 else None
     if family.startswith("Qwen"):
         by_depth = config.get("max_window_layers", 28) < config["num_hidden_layers"]
         has_sliding = "sliding_attention" in config["layer_types"] if config.get("layer_types") else by_depth
@@ -83,10 +89,11 @@ def _sliding_window(checkpoint: Checkpoint) -> int | None:
 def position_metadata(checkpoint: Checkpoint, converted: Container) -> Metadata:
     """Corrections to the converter's."""
     prefix, corrections = converted.get("general.architecture"), {}
-    if factor := _attention_factor(checkpoint):
+    if _family(checkpoint) in _ROPES and (factor := _attention_factor(checkpoint)):
         corrections[f"{prefix}.rope.scaling.attn_factor"] = GGUFValue(factor, GGUFValueType.FLOAT32)
     context = converted.get(f"{prefix}.context_length")
-    if (window := _sliding_window(checkpoint)) and window < context:
+    is_applied = _family(checkpoint) not in _ROPES and converted.get(f"{prefix}.attention.sliding_window")
+    if (window := _sliding_window(checkpoint)) and window < context and not is_applied:
         warnings.warn(
             f"The model has a sliding window of {window} tokens, which llama.cpp would ignore. So the file's context "
             f"is {window} tokens, not {context}; do not raise it with -c.",

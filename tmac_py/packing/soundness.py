@@ -9,7 +9,7 @@ from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.store import FLOAT_TYPES
 from tmac_py.checkpoints.tokenizer import vocabulary_file
-from tmac_py.packing.architectures import is_supported, vocabulary_size
+from tmac_py.packing.architectures import check_complete, vocabulary_size
 from tmac_py.packing.positions import check_positions
 from tmac_py.packing.vocabulary import check_fit
 
@@ -28,7 +28,8 @@ def check_finite(checkpoint: Checkpoint, name: str) -> None:
 
 
 def check_sound(checkpoint: Checkpoint) -> None:
-    if is_supported(checkpoint):
+    if str(checkpoint.architecture).endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")):
+        check_complete(checkpoint)
         rows = vocabulary_size(checkpoint)
         check_positions(checkpoint)
         if vocabulary_file(checkpoint.folder):

@@ -20,6 +20,7 @@ from tmac_py.llama.build import build_program
 from tmac_py.llama.evidence import confirm_kernels, is_own_build, own_warnings, places_its_threads, reported_cores
 from tmac_py.llama.llama_cli import LlamaCli, run_cli
 from tmac_py.llama.placement import Placement, is_tuned_for, place, preferred
+from tmac_py.llama.preference import preferred_matrices
 from tmac_py.llama.prompt import render_prompt
 from tmac_py.llama.request import Request
 from tmac_py.model.argument import GgufFile, identify
@@ -34,6 +35,7 @@ from tmac_py.values.tuning import Tuning
 from tmac_py.witness.hearing import hear
 from tmac_py.witness.packing import witness_for
 from tmac_py.witness.record import Witness
+from tmac_py.witness.stock import check_stock_file
 from tmac_py.witness.verdict import judge
 
 _OF_THE_PROMPT = ("gibberish", "hang")  # a verbose log repeats the prompt and the text, which `output` judges
@@ -76,6 +78,7 @@ class Llama(Checks):
         )
         self.kernel_set = kernels_for(self.described.isa, map(KernelFormat.of, packed.specs), tuning)
         self._check_tuning(tuning)
+        self.uses_kernels = self.needs_kernels and bool(preferred_matrices(packed, self.described, tuning))
         self.is_own = settings.program is None or is_own_build(settings.program)
         if not self.is_own and (reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts)):
             cause = f"Missing kernel: only tmac's own build runs {packed.path}, because {reason}"
@@ -115,10 +118,11 @@ class Llama(Checks):
         return self.request.model.memory_bytes(self.request.context)
 
     def push(self) -> str:
-        self.cli_path, *libraries, self.model_path = self.target.push([*self.files, self.request.model.path])
+        self.cli_path, *libraries = self.target.push(self.files)
+        self.model_path, *_ = parts = self.target.push(self.request.model.files)
         folders = ":".join(dict.fromkeys(map(posixpath.dirname, libraries)))
         self.environment = {"LD_LIBRARY_PATH": folders} if folders else {}
-        return f"{len(self.files) + 1} files in place"
+        return f"{len(self.files) + len(parts)} files in place"
 
     def run(self) -> str:
         cli, probe = LlamaCli.probe(self.target, self.cli_path, self.environment, self.settings.timeout)
@@ -148,7 +152,7 @@ class Llama(Checks):
                 raise found.as_fault()
         if not self.needs_kernels:
             return f"{self.settings.expect_backend} ran the model"
-        return confirm_kernels(self.generation.outcome.log, self.request.model).words
+        return confirm_kernels(self.generation.outcome.log, self.request.model, self.uses_kernels).words
 
     def output(self) -> str:
         request, text = self.request, self.generation.checked_text("llama-cli")
@@ -161,15 +165,20 @@ class Llama(Checks):
 
     def source(self) -> str:
         model, stated = self.request.model, self.settings.source
+        checkout = self.settings.llama_src
         witness = (
-            witness_for(model, Checkpoint(identify(stated).path)) if stated else Witness.stored_in(model.container)
+            witness_for(model, Checkpoint(identify(stated).path), checkout)
+            if stated
+            else Witness.stored_in(model.container)
         )
+        if not model.layouts and self.uses_kernels and not self.settings.program:
+            return check_stock_file(self.target, model, checkout)
         if witness is None:
             advice = "; pass --source CHECKPOINT" if model.layouts else ""
             return f"{NOT_CHECKED}: the file has no witness, so a fault of its conversion would pass{advice}"
         # For the user's own program only the file is in question, and this spares a build for the device.
         device = Host() if self.settings.program else self.target
-        answers = hear(device, model, witness, self.settings.llama_src)
+        answers = hear(device, model, witness, checkout)
         self.report.log += f"$ {answers.run.command}\n{answers.run.outcome.log}\n{answers.run.outcome.ending}\n"
         verdict = judge(model, witness, answers)
         self.report.warnings += verdict.warnings

@@ -14,7 +14,7 @@ from tmac_py.llama.placement import Placement
 from tmac_py.llama.prompt import without_bos
 from tmac_py.llama.request import Generation, Request, run_request
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.tuning import UNTUNED
+from tmac_py.values.tuning import UNTUNED, Tuning
 from tmac_py.witness.probes import CHAT
 from tmac_py.witness.record import Witness
 
@@ -45,6 +45,11 @@ class Answers:
         return next((set(map(int, line)) for line in self._lines("ends")), None)
 
     @property
+    def likeliest(self) -> list[list[int]]:
+        """For each prediction that named no tokens of its own."""
+        return [list(map(int, line)) for line in self._lines("likeliest")]
+
+    @property
     def log_probabilities(self) -> list[list[float]]:
         """For each prediction."""
         return [list(map(float, line)) for line in self._lines("predicts")]
@@ -58,12 +63,14 @@ def _questions(model: ModelFile, witness: Witness) -> bytes:
     return "".join(" ".join(map(str, [len(numbers), *numbers])) + "\n" for numbers in lists).encode()
 
 
-def hear(device: Device, model: ModelFile, witness: Witness, checkout: Path | None) -> Answers:
+def hear(device: Device, model: ModelFile, witness: Witness, checkout: Path | None, tuning: Tuning = _EXACT) -> Answers:
     kernels = kernels_for(device.description.isa, map(KernelFormat.of, model.specs), _EXACT)
-    program, model_path = device.push([build_program(PROGRAM, kernels, checkout), model.path])
-    tilings = None if describes_itself(model.container) else Kcfg.of_layouts(model.layouts.values())
+    program, model_path, *_ = device.push([build_program(PROGRAM, kernels, checkout), *model.files])
+    tilings = (
+        None if describes_itself(model.container) or not model.layouts else Kcfg.of_layouts(model.layouts.values())
+    )
     request = Request(
-        model=model, prompt="", tokens=0, tuning=_EXACT, tilings=tilings, placement=Placement(), timeout=_SECONDS
+        model=model, prompt="", tokens=0, tuning=tuning, tilings=tilings, placement=Placement(), timeout=_SECONDS
     )
     arguments = [program, model_path]
     with working(f"Running the witness on {device.name}"):

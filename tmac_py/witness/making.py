@@ -1,6 +1,6 @@
 """Runs a checkpoint in transformers, with one layer's weights in memory at a time, and records what it does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,14 +14,17 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import Progress, bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
+from tmac_py.packing.architectures import embedding_module, vocabulary_size
+from tmac_py.packing.matrices import key_of
 from tmac_py.packing.soundness import check_sound
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness import probes
+from tmac_py.witness.loading import parameter_makers
 from tmac_py.witness.matrices import rounded_matrix, stored_matrix
 from tmac_py.witness.record import Prediction, Witness, fingerprint
 
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 128, 32
-_EMBEDDING, _OUTPUT = "model.embed_tokens", "lm_head"
+_KEPT_WEIGHTS = 1 << 18  # a parameter this small is loaded for good, as some are read from outside their module
 _ROWS_AT_ONCE = 4096
 _FLOAT16_ERROR = 2**-12  # relative, and typical
 _BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # as 1bitLLM names them
@@ -33,10 +36,11 @@ class Intended:
 
     context: int
     rounded: Mapping[str, Callable[[], QuantizedWeight]] = field(default_factory=dict)
-    """By module, for a float checkpoint."""
-    embedding_type: int | None = None
-    output_type: int | None = None
-    """As ggml's type ids."""
+    """By the matrices' keys, for a float checkpoint."""
+    stock_types: Mapping[str, int] = field(default_factory=dict)
+    """ggml's type ids, by the checkpoint's names."""
+    transposed: Collection[str] = ()
+    """The tensors that transformers holds with a row for each input."""
 
 
 def _as_stock_type(matrix: Array, type_id: int | None) -> Array:
@@ -46,82 +50,126 @@ def _as_stock_type(matrix: Array, type_id: int | None) -> Array:
     return matrix
 
 
-class _LazyModel:
-    """Each module gets its weights just before it runs, and gives them up after."""
+def _check_shape(name: str, found: tuple[int, ...], implied: tuple[int, ...]) -> None:
+    if tuple(found) != tuple(implied):
+        raise InputError(
+            f"{name} has shape {tuple(found)}, and config.json implies {tuple(implied)}",
+            "Use this checkpoint's own config.json",
+        )
+
+
+class _Weights:
+    """A checkpoint's tensors as the file is meant to hold them, by the names that they had as floats."""
 
     def __init__(self, checkpoint: Checkpoint, intended: Intended) -> None:
         self.checkpoint, self.intended, self.fingerprints = checkpoint, intended, dict[str, list[float]]()
-        embedding = checkpoint.store.index[f"{_EMBEDDING}.weight"]
+        floats = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
+        self.names = {name: name for name in [*floats, *(f"{module}.weight" for module in checkpoint)]}
+        for usual, theirs in _BITNET_NORMS.items():
+            self.names = {name.replace(theirs, usual): stored for name, stored in self.names.items()}
+
+    def _rounded(self, key: str, floats: Array, is_transposed: bool) -> Array:
+        matrix = rounded_matrix(key, floats.T if is_transposed else floats, self.intended.rounded[key]())
+        self.fingerprints[key] = fingerprint(matrix)
+        return matrix.T if is_transposed else matrix
+
+    def _values(self, name: str, rows: list[int] | None) -> Array:
+        checkpoint, module, is_transposed = self.checkpoint, key_of(name), name in self.intended.transposed
+        if name.endswith(".weight") and module in checkpoint:
+            matrix = stored_matrix(checkpoint, module, (info := checkpoint.info(module)).rows, info.cols)
+            self.fingerprints[module] = fingerprint(matrix)
+            return matrix.T if is_transposed else matrix[rows or slice(None)]
+        if rows:
+            return np.concatenate([checkpoint.store.read(name, slice(x, x + 1)) for x in rows]).astype(np.float32)
+        values = checkpoint.store.read(name).astype(np.float32)
+        if module in self.intended.rounded:
+            return self._rounded(module, values, is_transposed)
+        for expert in range(len(values)) if key_of(name, 0) in self.intended.rounded else ():
+            values[expert] = self._rounded(key_of(name, expert), values[expert], is_transposed)
+        return values
+
+    def read(self, name: str, rows: list[int] | None = None) -> torch.Tensor:
+        stored = self.names[name]
+        return torch.from_numpy(_as_stock_type(self._values(stored, rows), self.intended.stock_types.get(stored)))
+
+
+class _LazyModel:
+    """Each large module gets its weights just before it runs, and gives them up after."""
+
+    def __init__(self, checkpoint: Checkpoint, intended: Intended) -> None:
+        self.checkpoint, self.weights = checkpoint, _Weights(checkpoint, intended)
         settings = {key: value for key, value in checkpoint.config.items() if not key.startswith("quantization")}
-        settings |= {"vocab_size": embedding.shape[0], "tie_word_embeddings": False, "pad_token_id": None}
+        settings |= {"vocab_size": vocabulary_size(checkpoint), "tie_word_embeddings": False, "pad_token_id": None}
         if checkpoint.architecture == "BitnetForCausalLM":  # Microsoft's class computes the same, given the activation
             settings = {"hidden_act": "silu", "rope_theta": 1e4} | settings | {"model_type": "bitnet"}
         self.model, self._generator = model_without_weights(settings), torch.Generator().manual_seed(0)
+        self._makers = parameter_makers(self.model, self.weights.names)
+        output = next(name for name, x in self.model.named_modules() if x is self.model.get_output_embeddings())
+        self._makers.setdefault(f"{output}.weight", f"{embedding_module(checkpoint)}.weight")
 
-    def _floats(self, name: str, shape: torch.Size) -> Array:
-        for ours, theirs in _BITNET_NORMS.items():
-            name = name if name in self.checkpoint.store.index else name.replace(ours, theirs)
-        if name not in self.checkpoint.store.index:
+    def _maker(self, name: str) -> Any:
+        if name not in self._makers:
             raise InputError(f"The checkpoint lacks {name}, which config.json implies", "Use its own config.json")
-        self._check_shape(name, self.checkpoint.store.index[name].shape, shape)
-        return self.checkpoint.store.read(name).astype(np.float32)
+        return self._makers[name]
 
-    @staticmethod
-    def _check_shape(name: str, found: tuple[int, ...], implied: torch.Size) -> None:
-        if found != tuple(implied):
-            raise InputError(
-                f"{name} has shape {found}, and config.json implies {tuple(implied)}",
-                "Use this checkpoint's own config.json",
-            )
-
-    def _weight(self, module: str, shape: torch.Size) -> Array:
-        checkpoint = self.checkpoint
-        if module == _OUTPUT and _OUTPUT not in checkpoint and f"{_OUTPUT}.weight" not in checkpoint.store.index:
-            module = _EMBEDDING
-        if module in checkpoint:
-            self._check_shape(module, ((info := checkpoint.info(module)).rows, info.cols), shape)
-            matrix = stored_matrix(checkpoint, module, *shape)
-        elif module in self.intended.rounded:
-            matrix = rounded_matrix(module, self._floats(f"{module}.weight", shape), self.intended.rounded[module]())
-        else:
-            return self._floats(f"{module}.weight", shape)
-        self.fingerprints[module] = fingerprint(matrix)
-        return matrix
-
-    def _fill(self, name: str, module: nn.Module, _: object) -> None:
-        types = {_EMBEDDING: self.intended.embedding_type, _OUTPUT: self.intended.output_type}
+    def _fill(self, prefix: str, module: nn.Module, *_: object) -> None:
         shapes = {part: empty.shape for part, empty in module.named_parameters(recurse=False)}
-        if isinstance(module, nn.Linear) and f"{name}.bias" in self.checkpoint.store.index:
+        if isinstance(module, nn.Linear) and f"{prefix}bias" in self._makers:
             shapes["bias"] = torch.Size([module.out_features])  # a quantized layer adds any bias that is stored
         for part, shape in shapes.items():
-            if part == "weight":
-                values = _as_stock_type(self._weight(name, shape), types.get(name))
-            else:
-                values = self._floats(f"{name}.{part}", shape)
-            setattr(module, part, nn.Parameter(torch.from_numpy(values), requires_grad=False))
+            maker = self._maker(prefix + part)
+            values = self.weights.read(maker) if isinstance(maker, str) else maker(self.weights.read)
+            _check_shape(key_of(prefix + part), values.shape, shape)
+            setattr(module, part, nn.Parameter(values, requires_grad=False))
 
-    def _disturb(self, _: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
-        x = inputs[0].clone()
-        x[1] *= 1 + _FLOAT16_ERROR * torch.randn(x.shape[1:], generator=self._generator)
-        return x
+    def _look_up(self, prefix: str, module: nn.Embedding, inputs: tuple[Any]) -> Any:
+        """An embedding may not fit in memory, so it gets only the rows that are asked for."""
+        rows, renumbered = inputs[0].unique(return_inverse=True)
+        values = self.weights.read(self._maker(f"{prefix}weight"), rows.tolist())
+        _check_shape(f"A row of {prefix}weight", values.shape[1:], module.weight.shape[1:])
+        module.weight, module.padding_idx = nn.Parameter(values, requires_grad=False), None
+        return renumbered
+
+    def _disturb(self, _: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        second = (x := inputs[0].clone())[len(inputs[0]) // 2 :]
+        second *= 1 + _FLOAT16_ERROR * torch.randn(second.shape, generator=self._generator)
+        return x, *inputs[1:]
 
     @staticmethod
-    def _empty(progress: Progress, module: nn.Module, *_: object) -> None:
+    def _empty(module: nn.Module, *_: object) -> None:
         module.to_empty(device="meta", recurse=False)
+
+    @staticmethod
+    def _count(progress: Progress, *_: object) -> None:
         progress.update()
+
+    def _prepare(self, prefix: str, module: nn.Module, progress: Progress) -> None:
+        sizes = [parameter.numel() for parameter in module.parameters(recurse=False)]
+        if max(sizes) <= _KEPT_WEIGHTS or list(module.children()):
+            self._fill(prefix, module)
+        elif isinstance(module, nn.Embedding):
+            module.register_forward_pre_hook(partial(self._look_up, prefix))
+        else:
+            module.register_forward_pre_hook(partial(self._fill, prefix))
+            module.register_forward_hook(self._empty)
+        if not isinstance(module, nn.Embedding) and max(x.ndim for x in module.parameters(recurse=False)) > 1:
+            module.register_forward_pre_hook(self._disturb)
+        module.register_forward_hook(partial(self._count, progress))
 
     @torch.no_grad()
     def log_probabilities(self, tokens: list[int]) -> torch.Tensor:
         """[2, position, token]: as it is, and with each layer's input disturbed as by rounding. It works only once."""
+        for name, buffer in self.model.named_buffers():
+            if isinstance(maker := self._makers.get(name), str) and name in self.model.state_dict():
+                buffer.copy_(self.weights.read(maker))
         weighted = {name: x for name, x in self.model.named_modules() if list(x.parameters(recurse=False))}
-        with bar("Running the checkpoint in transformers", len(weighted), unit="layer", leave=False) as progress:
+        with (
+            bar("Running the checkpoint in transformers", len(weighted), unit="layer", leave=False) as progress,
+            np.errstate(all="ignore"),
+        ):
             for name, module in weighted.items():
-                module.register_forward_pre_hook(partial(self._fill, name))
-                if isinstance(module, nn.Linear):
-                    module.register_forward_pre_hook(self._disturb)
-                module.register_forward_hook(partial(self._empty, progress))
-            with np.errstate(all="ignore"):
-                logits: torch.Tensor = self.model(torch.tensor([tokens, tokens]), use_cache=False).logits
+                self._prepare(f"{name}." if name else "", module, progress)
+            logits: torch.Tensor = self.model(torch.tensor([tokens, tokens]), use_cache=False).logits
         if not logits.isfinite().all():
             check_sound(self.checkpoint)  # which names the tensor, if one is to blame
             raise InputError("The checkpoint's logits are NaN or infinite in transformers", "Use another release of it")
@@ -159,5 +207,5 @@ def make_witness(checkpoint: Checkpoint, intended: Intended) -> Witness:
         ],
         loss=round(-float(found[range(len(passage) - 1), passage[1:]].mean()), 3),
         noise=float(f"{(found.exp() * (found - disturbed).square() / 2).sum(-1).mean():.2g}"),
-        fingerprints={name: [float(f"{x:.6g}") for x in values] for name, values in lazy.fingerprints.items()},
+        fingerprints={name: [float(f"{x:.6g}") for x in values] for name, values in lazy.weights.fingerprints.items()},
     )

@@ -52,7 +52,10 @@ def _even_groups(cols: int, groups: int) -> Array:
 
 def _gptq(checkpoint: Checkpoint, module: str, read: _Read, rows: int, cols: int) -> Array:
     qweight, qzeros, scales = map(read, ("qweight", "qzeros", "scales"))
-    config, size = GptqConfig(checkpoint.settings or {"checkpoint_format": "gptq_v2"}), 8 * qweight.itemsize
+    config, size = (
+        GptqConfig(checkpoint.settings or {"checkpoint_format": "gptq_v2"}, checkpoint.stored_prefix),
+        8 * qweight.itemsize,
+    )
     bits = size * len(qweight) // cols
     per_word = 0 if checkpoint.settings else 32 // bits  # EfficientQAT's native format has no config
     rule, one = config.zero_rule(bits), sum(1 << shift for shift in range(0, size, bits))

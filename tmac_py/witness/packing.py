@@ -1,6 +1,7 @@
 """Packing that proves its result, and a witness for a file that was packed without one."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,30 +9,32 @@ from tmac_py.base.errors import Fault, InputError
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
-from tmac_py.formats.container import PendingTensor, TensorInfo
+from tmac_py.formats.container import Metadata, PendingTensor, TensorInfo
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_model, write_int_n
 from tmac_py.intn.tensor import unpack_weight
-from tmac_py.packing.layers import int_n_layers
+from tmac_py.packing.matrices import matrices_of
 from tmac_py.packing.options import PackOptions
-from tmac_py.packing.pack import converted
+from tmac_py.packing.pack import Conversion, converted
 from tmac_py.witness.record import Witness
 
 _SKIP = "--no-check packs it all the same, unchecked"
 
 
 def _witness(
-    checkpoint: Checkpoint, options: PackOptions, tensors: list[PendingTensor] | list[TensorInfo], context: int
+    checkpoint: Checkpoint, conversion: Conversion, tensors: list[PendingTensor] | list[TensorInfo], metadata: Metadata
 ) -> Witness:
+    """`tensors` and `metadata` are those of the file that is in question."""
     from tmac_py.witness.making import Intended, make_witness  # with torch, which takes seconds to import
 
     types = {tensor.name: tensor.type_id for tensor in tensors}
-    layers = int_n_layers(checkpoint, options)
+    placed = [(name, part.matrix) for name, place in conversion.placements.items() for part in place.parts]
+    in_int_n = [matrix.key for name, matrix in placed if name in conversion.layouts]
     intended = Intended(
-        context=context,
-        rounded={} if checkpoint else {name: layer.load for name, layer in layers.items()},
-        embedding_type=types.get("token_embd.weight"),
-        output_type=None if "lm_head" in layers else types.get("output.weight", types.get("token_embd.weight")),
+        context=metadata[f"{metadata['general.architecture'].value}.context_length"].value,
+        rounded={} if checkpoint else {key: conversion.layers[key].load for key in in_int_n},
+        stock_types={x.tensor: types[name] for name, x in placed if name in types and name not in conversion.layouts},
+        transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},
     )
     return make_witness(checkpoint, intended)
 
@@ -61,24 +64,31 @@ def pack_checkpoint(
     with converted(checkpoint, name, options, kcfg, checkout) as conversion:
         metadata, accept = conversion.metadata, None
         if not options.no_check:
-            context = metadata[f"{metadata['general.architecture'].value}.context_length"].value
-            witness = _witness(checkpoint, options, conversion.tensors, context)
+            witness = _witness(checkpoint, conversion, conversion.tensors, metadata)
             metadata, accept = metadata | witness.as_metadata(), partial(_accept, witness, name, checkout)
         write_int_n(output, metadata, conversion.tensors, conversion.layouts, accept)
 
 
-def _rounding_of(model: ModelFile) -> PackOptions:
-    """The options that made this file from floats. Only BitDistiller's rounding gives whole zero points."""
+def _rounding_of(model: ModelFile, source: Checkpoint) -> PackOptions:
+    """The options that made this file from floats. Whole zero points come from BitDistiller's rounding, or from weights
+    that lay on a grid already."""
+    from tmac_py.packing.nearest import lies_on_grid
+
     info = next(info for info in model.container.tensors if info.name in model.layouts)
-    weight = unpack_weight(model.read(info), model.layouts[info.name])
+    weight = unpack_weight(next(model.read_matrices(info)), model.layouts[info.name])
     is_whole = abs(weight.zero_points - weight.zero_points.round()).max() < 0.02
-    return PackOptions(bits=weight.bits, group_size=weight.group_size, rounding="bitdistiller" if is_whole else None)
+    samples = (x.floats(source, slice(4)) for x in matrices_of(source).values() if x.shape[1] % weight.group_size == 0)
+    is_theirs = is_whole and not any(lies_on_grid(x, weight.bits, weight.group_size) and x.any() for x in samples)
+    return PackOptions(bits=weight.bits, group_size=weight.group_size, rounding="bitdistiller" if is_theirs else None)
 
 
-def witness_for(model: ModelFile, source: Checkpoint) -> Witness:
+def witness_for(model: ModelFile, source: Checkpoint, checkout: Path | None = None) -> Witness:
     if not model.layouts:
         raise InputError(
             f"{model.path} has no INT_N tensors, so no checkpoint gives its weights exactly", "Leave out --source"
         )
-    options = PackOptions() if source else _rounding_of(model)
-    return _witness(source, options, model.container.tensors, model.setting("context_length"))
+    options = PackOptions() if source else _rounding_of(model, source)
+    if "output.weight" not in model.layouts and any(x.name == "output.weight" for x in model.container.tensors):
+        options = replace(options, output_type="f16")  # whatever its type, a quantized one has not become INT_N
+    with converted(source, model.path.stem, options, None, checkout) as conversion:
+        return _witness(source, conversion, model.container.tensors, model.container.metadata)

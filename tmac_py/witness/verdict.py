@@ -8,7 +8,6 @@ import numpy as np
 
 from tmac_py.base.errors import Fault, InputError
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.formats.stock import BLOCKS
 from tmac_py.llama.evidence import confirm_kernels
 from tmac_py.llama.prompt import render_prompt, without_bos
 from tmac_py.witness.culprits import culprits
@@ -17,8 +16,6 @@ from tmac_py.witness.probes import CHAT
 from tmac_py.witness.record import Prediction, Probe, Witness
 
 KL_BOUND = 1e-4
-KL_BOUND_WITH_QUANTIZED_OUTPUT = 5e-3
-"""llama.cpp rounds the activations of such an output layer to 8 bits."""
 _TIMES_THE_NOISE = 30
 _REPACK = "Pack the checkpoint again with `tmac pack`"
 _SHOWN_TOKENS = 4
@@ -78,17 +75,16 @@ def _kl(prediction: Prediction, found: list[float]) -> float:
         return float(np.nan_to_num(np.sum(p * np.log((p + 1e-30) / (q + 1e-30)) - p + q), nan=math.inf))
 
 
-def _kl_bound(model: ModelFile, witness: Witness) -> float:
-    types = {info.name: info.type_id for info in model.container.tensors if info.name not in model.layouts}
-    is_tied = all(info.name != "output.weight" for info in model.container.tensors)
-    output = types.get("token_embd.weight" if is_tied else "output.weight")
-    is_quantized = output in BLOCKS and BLOCKS[output][0] > 1
-    return max(KL_BOUND_WITH_QUANTIZED_OUTPUT if is_quantized else KL_BOUND, _TIMES_THE_NOISE * witness.noise)
+def mean_kl(predictions: list[Prediction], answers: Answers) -> float:
+    return float(np.mean([_kl(*pair) for pair in zip(predictions, answers.log_probabilities, strict=True)]))
+
+
+def _kl_bound(witness: Witness) -> float:
+    return max(KL_BOUND, _TIMES_THE_NOISE * witness.noise)
 
 
 def _judge_logits(model: ModelFile, witness: Witness, answers: Answers) -> float:
-    pairs = zip(witness.predictions, answers.log_probabilities, strict=True)
-    if (kl := float(np.mean([_kl(*pair) for pair in pairs]))) <= (bound := _kl_bound(model, witness)):
+    if (kl := mean_kl(witness.predictions, answers)) <= (bound := _kl_bound(witness)):
         return kl
     cause = f"The logits are not the checkpoint's (KL {kl:.2g}, over the bound of {bound:.0e})"
     if difference := culprits(model, witness):
@@ -116,7 +112,7 @@ def judge(model: ModelFile, witness: Witness, answers: Answers) -> Verdict:
             "transformers). It is badly quantized, or its config does not describe its weights"
         )
     tokens = f"tokens (but for {', '.join(differences)})" if differences else "tokens"
-    logits = f"logits (KL {kl:.0e}, bound {_kl_bound(model, witness):.0e})"
+    logits = f"logits (KL {kl:.0e}, bound {_kl_bound(witness):.0e})"
     return Verdict(
         kl, f"{tokens}, {len(witness.end_tokens)} end of turn and {logits} agree with transformers", warnings
     )

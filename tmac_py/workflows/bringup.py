@@ -10,7 +10,7 @@ from tmac_py.bench.conditions import conditions_for
 from tmac_py.bench.session import bench_shapes
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.model.argument import GgufFile, files_of, identify
+from tmac_py.model.argument import files_of, identify
 from tmac_py.model.resolve import runnable_model
 from tmac_py.packing.options import PackOptions
 from tmac_py.validation.settings import Settings
@@ -57,17 +57,21 @@ def _measure(report: FieldReport, model: Path, kcfg: Path, budget: float, tiling
 def bring_up(
     model: str, device: str, folder: Path, budget: float, packing: PackOptions, kcfg: Path | None
 ) -> BroughtUp:
-    """The report is written whatever fails on the device. A GGUF stays where it is."""
+    """The report is written whatever fails on the device. A GGUF that runs as it is stays where it is."""
     target, found = open_device(device), identify(model)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder", "Give a folder for the model, the kcfg and the report")
-    path, tuned = found.path if isinstance(found, GgufFile) else folder / "model.gguf", folder / "kcfg.ini"
+    path, tuned = folder / "model.gguf", folder / "kcfg.ini"
     files.check_apart([tuned], files_of(found))  # but not from --kcfg: retuning keeps its tilings
     files.check_apart([folder / name for name in REPORT_FILES], [*files_of(found), kcfg])
     note(f"Step 1 of 4: preparing the model for {target.description.model} ({target.description.isa.name} kernels)")
     packed = runnable_model(model, Kcfg.read(kcfg) if kcfg else None, packing)
     folder.mkdir(parents=True, exist_ok=True)
-    files.copy_file(packed.path, path)
+    if packed.path in files_of(found):
+        path = packed.path
+    else:
+        files.check_apart([path], files_of(found))
+        files.copy_file(packed.path, path)
     report, failure = FieldReport(target, packed), None
     try:
         _measure(report, path, tuned, budget, kcfg)

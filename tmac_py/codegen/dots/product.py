@@ -21,7 +21,6 @@ from tmac_py.codegen.ir import Expr, Register, StackArray
 from tmac_py.codegen.planes import HALVES
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
-from tmac_py.values.specs import Factors
 
 
 class DotProduct(Frame):

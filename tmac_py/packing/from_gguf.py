@@ -1,0 +1,179 @@
+"""Makes INT_N of another GGUF's matrices: floats by rounding, and two forks' ternary types without loss."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, dequantize
+
+from tmac_py.base.errors import InputError, TruncatedModelError
+from tmac_py.formats.container import REPACK, Container, Metadata, PendingTensor, TensorInfo, stock_tensor
+from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile, describes_itself, type_id, write_int_n
+from tmac_py.formats.stock import TYPE_IDS, stock_bytes
+from tmac_py.intn.tensor import pack_weight
+from tmac_py.packing.ends import ROWS_AT_ONCE, as_stock_type, end_types
+from tmac_py.packing.options import PackOptions
+from tmac_py.values.layout import Layout, smallest_bm
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import Array, QuantizedWeight
+
+_I2_S, _I2_S_FILE_TYPE = 36, 40  # T-MAC's 1-bit type has the same id, in files of type 38
+_PQ2_0, _PQ2_0_BYTES, _TERNARY_BLOCK = 142, 34, 128
+_F32, _F16, _BF16, _Q2_0 = (TYPE_IDS[name] for name in ("F32", "F16", "BF16", "Q2_0"))
+_SQUARED_RELU_BITNETS = ("bitnet-b1.58", "bitnet-25")
+_LLAMA_3_TOKENS = 128256
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    spec: WeightSpec
+    load: Callable[[int], QuantizedWeight]
+    """A matrix, by its place in the tensor."""
+
+
+def _foreign_type(container: Container) -> int | None:
+    types = {info.type_id for info in container.tensors}
+    if _I2_S in types and container.get("general.file_type") == _I2_S_FILE_TYPE and not describes_itself(container):
+        return _I2_S
+    if _PQ2_0 in types:
+        return _PQ2_0
+    # Prism's older files gave it the id that Q2_0 has now, so only a tensor's size tells them apart.
+    for info, following in pairwise(sorted(container.tensors, key=lambda info: (info.file, info.offset))):
+        if info.type_id == _Q2_0 and following.file == info.file:
+            room, size = following.offset - info.offset, math.prod(info.shape) // _TERNARY_BLOCK * _PQ2_0_BYTES
+            return _Q2_0 if room < stock_bytes(info.shape, _Q2_0) and 0 <= room - size < container.alignment else None
+    return None
+
+
+def _is_in_a_block(info: TensorInfo) -> bool:
+    """Whether it is a matrix or a stack of experts there, which INT_N can hold at every width."""
+    is_matrix = len(info.shape) == 2 or (len(info.shape) == 3 and "exps." in info.name)
+    is_layer = info.name.startswith("blk.") and info.name.endswith(".weight") and "gate_inp" not in info.name
+    return is_matrix and is_layer and not info.shape[-2] % smallest_bm(1) and not info.shape[-1] % 32
+
+
+def _float_matrices(container: Container) -> list[TensorInfo]:
+    """None unless all are floats. Beside 16-bit ones, a float32 matrix is one that must stay exact."""
+    matrices = list(filter(_is_in_a_block, container.tensors))
+    if any(info.type_id not in (_F32, _F16, _BF16) for info in matrices):
+        return []
+    return [info for info in matrices if info.type_id != _F32] or matrices
+
+
+def needs_conversion(container: Container, options: PackOptions) -> bool:
+    return _foreign_type(container) is not None or bool(options.bits and _float_matrices(container))
+
+
+def _read(container: Container, info: TensorInfo, nbytes: int, start: int) -> Array:
+    if len(data := container.read(info, nbytes, start)) < nbytes:
+        raise TruncatedModelError(f"{info.file} is truncated: it ends inside {info.name}", REPACK)
+    return data
+
+
+def _floats(container: Container, info: TensorInfo, rows: slice) -> Array:
+    """Rows count on through a stack of experts."""
+    start, stop, _ = rows.indices(math.prod(info.shape[:-1]))
+    row_bytes = stock_bytes(info.shape[-1:], info.type_id)
+    data = _read(container, info, (stop - start) * row_bytes, start * row_bytes)
+    return np.asarray(dequantize(data.reshape(-1, row_bytes), GGMLQuantizationType(info.type_id)))
+
+
+def _i2_s(container: Container, info: TensorInfo, _: int) -> QuantizedWeight:
+    """W = scale * (c - 1). Of each 128 weights, the one at 32j + p is at bit 6 - 2j of byte p. The scale follows."""
+    data = _read(container, info, math.prod(info.shape) // 4 + 4, 0)
+    codes = data[:-4].reshape(-1, 1, 32) >> np.array([[6], [4], [2], [0]], np.uint8) & 3
+    scales = np.full((info.shape[0], 1), -data[-4:].view("<f4")[0])
+    return QuantizedWeight(3 - codes.reshape(info.shape), scales, None, 2)
+
+
+def _pq2_0_blocks(container: Container, info: TensorInfo, first_row: int, rows: int) -> Array:
+    """W = d * (c - 1). A block is a float16 d, and then four codes to a byte, as in Q2_0."""
+    row_bytes = info.shape[-1] // _TERNARY_BLOCK * _PQ2_0_BYTES
+    return _read(container, info, rows * row_bytes, first_row * row_bytes).reshape(rows, -1, _PQ2_0_BYTES)
+
+
+def _pq2_0(container: Container, info: TensorInfo, expert: int) -> QuantizedWeight:
+    blocks = _pq2_0_blocks(container, info, expert * info.shape[-2], info.shape[-2])
+    codes = blocks[..., 2:, None] >> np.array([0, 2, 4, 6], np.uint8) & 3
+    return QuantizedWeight(3 - codes.reshape(info.shape[-2:]), -blocks[..., :2].copy().view("<f2")[..., 0], None, 2)
+
+
+def _as_q2_0(container: Container, info: TensorInfo) -> Iterator[Array]:
+    for start in range(0, rows := math.prod(info.shape[:-1]), ROWS_AT_ONCE):
+        blocks = _pq2_0_blocks(container, info, start, min(ROWS_AT_ONCE, rows - start))
+        yield np.concatenate([blocks[..., :18], blocks[..., :2], blocks[..., 18:]], axis=-1)
+
+
+def _exact_sources(container: Container, foreign: int, options: PackOptions) -> dict[str, _Source]:
+    if options.bits not in (None, 2) or options.group_size or options.rounding:
+        raise InputError(f"{container.path} is already quantized", "Leave out --bits, --group-size and --rounding")
+    size, load = (0, _i2_s) if foreign == _I2_S else (_TERNARY_BLOCK, _pq2_0)
+    return {
+        info.name: _Source(
+            WeightSpec(rows=info.shape[-2], cols=info.shape[-1], bits=2, group_size=size, zeros=False),
+            partial(load, container, info),
+        )
+        for info in container.tensors
+        if info.type_id == foreign and (foreign == _I2_S or _is_in_a_block(info))
+    }
+
+
+def _rounded_sources(container: Container, bits: int, options: PackOptions) -> dict[str, _Source]:
+    from tmac_py.packing.nearest import group_size_for, rounding_of
+
+    matrices = _float_matrices(container)
+    size = group_size_for([(x.shape[-1], partial(_floats, container, x)) for x in matrices], bits, options.group_size)
+
+    def load(info: TensorInfo, expert: int) -> QuantizedWeight:
+        rows = slice(expert * info.shape[-2], (expert + 1) * info.shape[-2])
+        return rounding_of(options.rounding)(_floats(container, info, rows), bits, size)
+
+    return {
+        x.name: _Source(
+            WeightSpec(rows=x.shape[-2], cols=x.shape[-1], bits=bits, group_size=size, zeros=True), partial(load, x)
+        )
+        for x in matrices
+    }
+
+
+def _metadata(container: Container) -> Metadata:
+    """bitnet.cpp has names of its own for llama.cpp's `bitnet` with squared ReLU."""
+    if (theirs := container.get("general.architecture")) not in _SQUARED_RELU_BITNETS:
+        return container.metadata
+    texts = {"general.architecture": "bitnet", ACTIVATION_KEY: "relu2"}
+    if len(container.get("tokenizer.ggml.tokens", [])) == _LLAMA_3_TOKENS:  # Microsoft's file leaves this out
+        texts["tokenizer.ggml.pre"] = container.get("tokenizer.ggml.pre", "llama-bpe")
+    renamed = {key.replace(f"{theirs}.", "bitnet.", 1): value for key, value in container.metadata.items()}
+    return renamed | {key: GGUFValue(text, GGUFValueType.STRING) for key, text in texts.items()}
+
+
+def convert_gguf(container: Container, output: Path, options: PackOptions) -> None:
+    if (foreign := _foreign_type(container)) is None:
+        sources = _rounded_sources(container, options.bits or 4, options)
+    else:
+        sources = _exact_sources(container, foreign, options)
+    layouts = {name: Layout.default(source.spec) for name, source in sources.items()}
+    bits = statistics.mode(source.spec.bits for source in sources.values())
+    ends = end_types(options, bits, {info.name: info.shape for info in container.tensors})
+    if foreign is not None and not (options.embedding_type or options.output_type):
+        ends = {}  # without loss
+
+    def pending(info: TensorInfo) -> PendingTensor:
+        if layout := layouts.get(info.name):
+            matrices = (pack_weight(sources[info.name].load(expert), layout) for expert in range(info.experts))
+            return PendingTensor(info.name, info.shape, type_id(layout), info.experts * layout.nbytes, lambda: matrices)
+        if info.type_id == foreign:
+            return stock_tensor(info.name, info.shape, _Q2_0, partial(_as_q2_0, container, info))
+        if info.name in ends and info.type_id in (_F32, _F16, _BF16):
+            spans = (slice(start, start + ROWS_AT_ONCE) for start in range(0, info.shape[0], ROWS_AT_ONCE))
+            pieces = (as_stock_type(_floats(container, info, span), ends[info.name], info.name) for span in spans)
+            return stock_tensor(info.name, info.shape, ends[info.name], lambda: pieces)
+        unchanged = ModelFile(container, {}).unchanged(info)
+        return replace(unchanged, pieces=lambda: [_read(container, info, unchanged.nbytes, 0)])
+
+    write_int_n(output, _metadata(container), list(map(pending, container.tensors)), layouts)
