@@ -17,7 +17,7 @@ from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.native.library import SOURCE_NUMBERS, tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
-from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
+from tmac_py.values.kernel import INT_N_FORMATS, KernelFormat
 from tmac_py.values.layout import Layout
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import Factors, WeightSpec
@@ -36,7 +36,7 @@ WIDE_FORMATS = [
 def multiply_tensor(target, tensor, data, x, threads=2, schedules=(), table_bits=8, format=None):
     """[schedule, token, row]"""
     (isa, device), tuning = target, Tuning(table_bits=table_bits)
-    kernels = kernels_for(isa, ALL_FORMATS if table_bits == 8 else WIDE_FORMATS, tuning)
+    kernels = kernels_for(isa, INT_N_FORMATS if table_bits == 8 else WIDE_FORMATS, tuning)
     if schedules:
         named = [checked_kernel(isa, format, schedule) for schedule in schedules if schedule != "default"]
         kernels = kernels_for(isa, [format]).with_kernels(named)
@@ -76,7 +76,7 @@ def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, to
         assert reference.nmse(y, reference.fast_table_matmul(inputs, weight)) <= 2e-6
 
 
-@pytest.mark.parametrize("format", ALL_FORMATS, ids=str)
+@pytest.mark.parametrize("format", INT_N_FORMATS, ids=str)
 def test_extreme_inputs(isa_and_device, format):
     rng = np.random.default_rng(format.bits)
     group_size = 512 if format.factors is Factors.NONE else format.group_cols

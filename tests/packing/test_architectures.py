@@ -19,7 +19,8 @@ def test_logits_agree_with_transformers(name, tmp_path):
     import torch
 
     model = (tiny_bitnet if "BitNet" in name else tiny_model)(tmp_path / "checkpoint", **MODELS[name])
-    arguments = ["pack", str(tmp_path / "checkpoint"), "-o", str(tmp_path / "model.gguf")]
+    arguments = ["pack", str(tmp_path / "checkpoint"), "-o", str(tmp_path / "model.gguf"), "--embedding-type", "f16"]
+    arguments += [] if MODELS[name].get("head") else ["--output-type", "f16"]
     said = CliRunner().invoke(tmac, arguments, catch_exceptions=False).stderr  # here torch is already imported
     packed = open_model(tmp_path / "model.gguf")
     is_marked = {info.type_id > 39 for info in packed.container.tensors if info.name in packed.layouts}

@@ -16,8 +16,8 @@ from tmac_py.llama.prompt import render_prompt
 
 AGREEING = """control autoround_default autogptq_extras falcon3_ternary dynamic_ntk mistral_window student_of_phi3
 eos_list generation_tag tokenizer_json_only negative_pad_id phi4_mini phi4_resaved unknown_pretokenizer
-tied_under_lm_head mistral_two_sets compressed_tensors""".split()  # noqa: SIM905
-REFUSED = {"gptqmodel_rotation": "sets rotation to hadamard", "multimodal_wrapper": "Mistral3ForConditionalGeneration"}
+tied_under_lm_head mistral_two_sets compressed_tensors multimodal_wrapper""".split()  # noqa: SIM905
+REFUSED = {"gptqmodel_rotation": "sets rotation to hadamard"}
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_is_refused_by_name(cases, name, tmp_path):
 def test_agrees_with_transformers(cases, name, tmp_path, hub_model):
     folder, text = tmp_path / name, cases["ENGLISH"]
     source = cases["CASES"][name](folder)
-    model, warnings = pack(folder)
+    model, warnings = pack(folder, embedding_type="f16", output_type="f16")
     tokens, found, _ = predictions(Host(), model.path, text, window=32 if name == "mistral_window" else 128)
     with torch.no_grad():
         expected = source(torch.from_numpy(tokens).long()).logits.log_softmax(-1).numpy()[:, tokens.shape[1] // 2 : -1]

@@ -66,7 +66,7 @@ INFINITE_SCALES = {"model.layers.1.mlp.up_proj.scales": np.full((2, 256), np.inf
 @pytest.mark.parametrize(
     ("config", "tensors", "flags", "words"),
     [
-        ({"architectures": ["GPT2LMHeadModel"]}, {}, [], "its architecture is GPT2LMHeadModel"),
+        ({"architectures": ["NewForCausalLM"]}, {}, [], "its architecture is NewForCausalLM"),
         ({"num_hidden_layers": 3}, {}, [], "the checkpoint holds 2"),
         ({"intermediate_size": 512}, {}, [], "config.json implies"),
         ({}, {"model.layers.1.mlp.up_proj.scales": None}, [], "lacks model.layers.1.mlp.up_proj.scales"),

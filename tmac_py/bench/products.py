@@ -31,10 +31,16 @@ def _check(rounds: Rounds, conditions: Conditions) -> None:
 
 
 def time_shape(
-    conditions: Conditions, program: str, spec: WeightSpec, tokens: int, baselines: Sequence[str]
+    conditions: Conditions,
+    program: str,
+    spec: WeightSpec,
+    tokens: int,
+    baselines: Sequence[str],
+    with_reading: bool = True,
 ) -> list[Row]:
     """A row for each baseline. Where there are several ways to do the same work, the fastest counts."""
-    ways = {"read": [f"read:{way}" for way in range(_WAYS_OF_READING)], "tmac": [PLANNED]}
+    ways = {"read": [f"read:{way}" for way in range(_WAYS_OF_READING)]} if with_reading else {}
+    ways["tmac"] = [PLANNED]
     ways |= {name: [f"ggml:{ggml_type(name)}:{is_repacked}" for is_repacked in (0, 1)] for name in baselines}
     contenders = {name: [contender(way, conditions.cpus) for way in own] for name, own in ways.items()}
     work = Workload(
@@ -51,7 +57,9 @@ def time_shape(
     fastest = {name: min(own, key=lambda text: rounds.trials[text].median) for name, own in contenders.items()}
     best = {name: Samples(rounds.bytes[text], list(rounds.trials[text].nanoseconds)) for name, text in fastest.items()}
     rows = [
-        make_row([spec], tokens, len(conditions.cpus), name, best["tmac"], best[name], best["read"], rounds.is_emulated)
+        make_row(
+            [spec], tokens, len(conditions.cpus), name, best["tmac"], best[name], best.get("read"), rounds.is_emulated
+        )
         for name in baselines
     ]
     return conditions.noted_in(rows)

@@ -14,7 +14,7 @@ from tmac_py.native import cmake, objects, programs, toolchain
 
 _SOURCES = KERNELS / "bench"
 _OPTIONS = GGML_OPTIONS | {"GGML_LLAMAFILE": "ON"}
-_LIBRARIES = ("ggml", "ggml-cpu", "ggml-base")
+GGML_LIBRARIES = ("ggml", "ggml-cpu", "ggml-base")
 
 
 def _best_cpu(device: Device) -> str:
@@ -22,14 +22,14 @@ def _best_cpu(device: Device) -> str:
     return "native" if device.name == "host" else toolchain.zig_cpu(device.description.isa)
 
 
-def _ggml(device: Device) -> Path:
+def ggml_libraries(device: Device) -> Path:
     described, cpu = device.description, _best_cpu(device)
 
     def make(folder: Path) -> None:
         options = _OPTIONS | {"LLAMA_SOURCE": str(llama_source()), "TMAC_CPU": cpu}
         tree, target = folder / "work", toolchain.static_target(described.isa)
         with cache.locked(tree) as lock:
-            built = cmake.build(_SOURCES, tree, lock, target, options, _LIBRARIES, "Building ggml")
+            built = cmake.build(_SOURCES, tree, lock, target, options, GGML_LIBRARIES, "Building ggml")
             shutil.copytree(built / "lib", folder, dirs_exist_ok=True)
         shutil.rmtree(tree)
 
@@ -40,7 +40,7 @@ def _ggml(device: Device) -> Path:
 
 
 def bench_program(device: Device, kernels: KernelSet) -> Path:
-    isa, ggml = kernels.isa, _ggml(device)
+    isa, ggml = kernels.isa, ggml_libraries(device)
 
     def make(folder: Path) -> None:
         includes = [*objects.INCLUDES, f"-I{programs.SOURCES}", f"-I{llama_source() / 'ggml/include'}"]
@@ -50,7 +50,7 @@ def bench_program(device: Device, kernels: KernelSet) -> Path:
         inputs = [*folder.glob("*.o"), *objects.kernel_objects([kernels], folder)]
         inputs += [
             *objects.runtime_objects(isa, for_program=True),
-            *(ggml / f"lib{name}.a" for name in _LIBRARIES),
+            *(ggml / f"lib{name}.a" for name in GGML_LIBRARIES),
         ]
         toolchain.link(target, inputs, folder / "tmac-bench", "c++")
 

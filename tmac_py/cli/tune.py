@@ -20,6 +20,9 @@ def print_summary(summary: dict[str, Any]) -> None:
 
     headers = ["core", "shape", "phase", "schedule", "default µs/token", "tuned µs/token", "speedup", ""]
     options.print_table(headers, list(map(columns, summary["results"])))
+    for row in summary["over_ggml"]:
+        owner = "runs on tmac's" if row["speedup"] > 1 else "stays on them"
+        click.echo(f"{row['shape']}: {row['speedup']:.2f} times the speed of ggml's kernels, so it {owner}")
     if cpus := summary["cpus"]:
         click.echo(
             f"Cores {format_cpus(cpus)}, {len(cpus)} threads" + " (emulated, not measured)" * summary["emulated"]

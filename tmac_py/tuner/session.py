@@ -1,7 +1,7 @@
 """Tunes one device: every core type, shape and phase within a time budget, and then the cores to use."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
@@ -30,11 +30,14 @@ from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.tuning import UNTUNED, CoreTuning, TunedSchedule, Tuning
+from tmac_py.values.tuning import GGML, OURS, OWNER_KEY, UNTUNED, CoreTuning, TunedSchedule, Tuning
 
 _EMULATED_CANDIDATES = 6
 _AS_GOOD = 1.02  # fewer cores win unless more are faster than this: they run cooler
 _MAX_CORE_SETS = 16
+
+Contest = Callable[[Device, Sequence[int], Tuning, Sequence[WeightSpec]], dict[WeightSpec, float]]
+"""Times the stock specs on these cores, and gives the tuned kernels' speedups over ggml's."""
 
 
 class _OutOfTime(Exception):
@@ -59,6 +62,7 @@ class DeviceResult:
     results: dict[Task, Result] = field(default_factory=dict)
     cpus: Sequence[int] = ()
     """Empty if the choice could not be measured."""
+    over_ggml: dict[WeightSpec, float] = field(default_factory=dict)
     is_emulated: bool = False
     is_complete: bool = True
 
@@ -84,6 +88,7 @@ def _core_tuning(found: DeviceResult, core_id: str) -> CoreTuning:
         core_id=core_id,
         isa=described.isa,
         schedules=tuple(TunedSchedule(task.phase, task.spec, result.schedule) for task, result in results.items()),
+        owners=tuple((f"{OWNER_KEY}.{x.name}", OURS if ratio > 1 else GGML) for x, ratio in found.over_ggml.items()),
         is_measured=is_measured,
         notes=tuple(notes.items()),
     )
@@ -204,7 +209,9 @@ def log_path(output: Path) -> Path:
     return output.with_name(f"{output.name.removesuffix('.ini')}.trials.jsonl")
 
 
-def tune(device: Device, shapes: Shapes, output: Path, trial_log: Path, budget: float, stop: Event) -> DeviceResult:
+def tune(
+    device: Device, shapes: Shapes, output: Path, trial_log: Path, budget: float, stop: Event, contest: Contest
+) -> DeviceResult:
     result, described = DeviceResult(device, output), device.description
     code = program_digest([kernels_for(described.isa, ALL_FORMATS)])
     with open_log(trial_log, digest(device.identity, described.model, described.cpu.clusters, code)) as log:
@@ -212,6 +219,8 @@ def tune(device: Device, shapes: Shapes, output: Path, trial_log: Path, budget: 
         if not any(found.is_pinned for found in result.results.values()):
             cause = f"{device.name} took every core away as it was timed, so nothing was tuned or written"
             raise Fault("threads", cause, "Let it cool down, and turn its battery saver off")
+        if result.is_complete and result.cpus and not result.is_emulated:
+            result.over_ggml = contest(device, result.cpus, _tuning(result), shapes.specs)
         kcfg_of(_tuning(result), Kcfg.of_layouts(shapes.tilings)).write(output)
         if result.is_complete:
             log.finish()

@@ -1,6 +1,8 @@
 """Runs a checkpoint in transformers, with one layer's weights in memory at a time, and records what it does."""
 
-from collections.abc import Callable, Collection, Mapping
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -56,6 +58,18 @@ def _check_shape(name: str, found: tuple[int, ...], implied: tuple[int, ...]) ->
             f"{name} has shape {tuple(found)}, and config.json implies {tuple(implied)}",
             "Use this checkpoint's own config.json",
         )
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """transformers recommends GPU packages for some layers."""
+    logger = logging.getLogger("transformers")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class _Weights:
@@ -166,6 +180,7 @@ class _LazyModel:
         with (
             bar("Running the checkpoint in transformers", len(weighted), unit="layer", leave=False) as progress,
             np.errstate(all="ignore"),
+            _without_advice(),
         ):
             for name, module in weighted.items():
                 self._prepare(f"{name}." if name else "", module, progress)

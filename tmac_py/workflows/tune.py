@@ -11,6 +11,8 @@ from typing import Any
 from tmac_py.base import files
 from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.progress import note
+from tmac_py.bench.conditions import Conditions
+from tmac_py.bench.contest import speedups_over_ggml
 from tmac_py.devices.base import Device
 from tmac_py.devices.local import Host
 from tmac_py.devices.select import open_device
@@ -19,6 +21,10 @@ from tmac_py.model.argument import files_of, identify_shapes
 from tmac_py.model.resolve import Shapes, model_shapes
 from tmac_py.packing.options import PackOptions
 from tmac_py.tuner.session import DeviceResult, log_path, tune
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.tuning import Tuning
+
+_CONTEST_ROUNDS = 5
 
 
 def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -> Shapes:
@@ -29,6 +35,12 @@ def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -
         with suppress(InputError):  # retuning keeps the tiling that files were already packed with
             return model_shapes(found, Kcfg.read(output), packing)
     return model_shapes(found, Kcfg.read(stated) if stated else None, packing)
+
+
+def _contest(
+    device: Device, cpus: Sequence[int], tuning: Tuning, specs: Sequence[WeightSpec]
+) -> dict[WeightSpec, float]:
+    return speedups_over_ggml(Conditions(device=device, cpus=cpus, tuning=tuning, rounds=_CONTEST_ROUNDS), specs)
 
 
 def _outputs(names: Sequence[str], output: Path) -> list[Path]:
@@ -63,7 +75,8 @@ def summary_of(found: DeviceResult) -> dict[str, Any]:
     ]
     head = {"device": found.device.name, "kcfg": str(found.output), "emulated": found.is_emulated}
     cores = {"cpus": sorted(found.cpus), "granted_cpus": sorted(found.device.granted_cpus)}
-    return head | {"complete": found.is_complete, **cores, "results": rows}
+    contests = [{"shape": str(spec), "speedup": ratio} for spec, ratio in found.over_ggml.items()]
+    return head | {"complete": found.is_complete, **cores, "results": rows, "over_ggml": contests}
 
 
 def tune_devices(
@@ -83,7 +96,7 @@ def tune_devices(
     stop, results, failures = Event(), [], []
     with ThreadPoolExecutor(len(devices)) as pool:
         jobs = [
-            pool.submit(tune, device, shapes, path, log, budget, stop)
+            pool.submit(tune, device, shapes, path, log, budget, stop, _contest)
             for device, path, log in zip(devices, outputs, logs, strict=True)
         ]
         try:

@@ -1,0 +1,56 @@
+"""Stock GGUFs, from llama.cpp's own quantizer and splitter."""
+
+import subprocess
+
+import numpy as np
+
+from tests.support.logits import mean_kl, predictions
+from tests.support.models import ENGLISH
+from tmac_py.devices.local import Host
+from tmac_py.formats.dequantized import write_dequantized
+from tmac_py.llama.build import host_program
+
+
+def _tool(name, *arguments):
+    result = subprocess.run(
+        [host_program(name), *map(str, arguments)], capture_output=True, text=True, errors="replace"
+    )
+    assert result.returncode == 0, result.stderr[-2000:]
+
+
+def as_float16(model):
+    write_dequantized(model, path := model.path.with_suffix(".F16.gguf"))
+    return path
+
+
+def quantized(path, kind, *flags):
+    """With no flags, every matrix has the type."""
+    _tool("llama-quantize", *(flags or ["--pure"]), path, output := path.with_suffix(f".{kind}.gguf"), kind, 1)
+    return output
+
+
+def split(path, folder, tensors):
+    folder.mkdir()
+    _tool("llama-gguf-split", "--split-max-tensors", tensors, path, folder / "model")
+    return sorted(folder.iterdir())
+
+
+def all_on_tmac(folder):
+    """The environment in which the kernels take every type that they read, whoever is faster on this CPU."""
+    (folder / "all.ini").write_text("[tmac]\nkernels = tmac\n")
+    return {"TMAC_KCFG_FILE": str(folder / "all.ini")}
+
+
+def short_predictions(path, device=None, **options):
+    return predictions(device or Host(), path, ENGLISH[:2000], window=64, windows=1, **options)[1:]
+
+
+def on_ggml(path):
+    expected, log = short_predictions(path, flags=["--no-repack"])
+    assert "lookup-table" not in log
+    assert mean_kl(expected, np.roll(expected, 1, axis=1)) > 0.1  # sharp enough for agreement to mean something
+    return expected
+
+
+def assert_agrees(expected, found):
+    assert not np.array_equal(expected, found) and abs(mean_kl(expected, found)) <= 0.01
