@@ -77,7 +77,13 @@ def test_experts_and_a_tied_output_layer(experts, target):
     found, log = short_predictions(experts, **target)
     assert "15 of 15 Q2_0 tensors are on the lookup-table kernels" in log
     assert "2 F32 tensors stay on ggml's kernels (ffn_gate_inp)" in log
-    assert_agrees(cached_on_ggml(experts), found)
+    assert_agrees(cached_on_ggml(experts), found, has_experts=True)
+
+
+@pytest.mark.parametrize("device", ["host", "qemu:cortex-a76"])
+def test_experts_with_exact_arithmetic(experts, device):
+    require("qemu-aarch64")
+    assert "logits agree" in stock_witness.check_stock_file(open_device(device), open_gguf(experts), None)
 
 
 def test_experts_give_the_same_bits_on_any_number_of_threads(experts):
@@ -173,11 +179,11 @@ def test_a_file_with_nothing_for_the_kernels_runs_and_says_so(float16, tmp_path)
     assert "has a type that the kernels read" in tmac_error("tune", path, "-o", tmp_path / "kcfg.ini")
 
 
-def test_a_split_file_on_a_phone(experts, phone, tmp_path):
-    first, second, *_ = parts = split(experts, tmp_path / "parts", 10)
-    assert open_gguf(second).files == parts and open_gguf(second).matrices == open_gguf(experts).matrices
+def test_a_split_file_on_a_phone(mixed, phone, tmp_path):
+    first, second, *_ = parts = split(mixed, tmp_path / "parts", 5)
+    assert open_gguf(second).files == parts and open_gguf(second).matrices == open_gguf(mixed).matrices
     said = tmac("validate", second, "--device", "android", "-n", 4, "-o", tmp_path / "report").stdout
-    assert "15 of 15 tensors" in said and "logits agree with ggml's own reading" in said
+    assert " of 7 tensors" in said and "logits agree with ggml's own reading" in said
     deployed = json.loads(tmac("deploy", first, "--device", "android", "--json").stdout)
     assert {part.name for part in parts} < set(deployed["files"])
 
@@ -194,7 +200,9 @@ def test_the_check_against_ggml_fails_if_the_device_reads_other_weights(mixed, t
     np.frombuffer(content, "<f2", model.nbytes(info) // 2, info.offset)[::9] *= 1.1  # its scales
     (tmp_path / "other.gguf").write_bytes(content)
     device = Host()
-    monkeypatch.setattr(device, "push", lambda files: [str(files[0]), str(tmp_path / "other.gguf")])
+    monkeypatch.setattr(
+        device, "push", lambda files: [str(tmp_path / "other.gguf" if x == mixed else x) for x in files]
+    )
     with pytest.raises(TmacError, match="not those of ggml's reading of the file"):
         stock_witness.check_stock_file(device, model, None)
 

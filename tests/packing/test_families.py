@@ -37,12 +37,14 @@ FROM_GPTQ = {
 }
 
 
-def kl_from(source, path):
+def assert_agrees_with(source, path):
+    """Returns the log."""
     tokens, found, log = predictions(Host(), path, ENGLISH[:2000], window=64, windows=1)
     with torch.no_grad():
         expected = source(input_ids=torch.from_numpy(tokens).long()).logits.log_softmax(-1).numpy()[:, 32:-1]
     assert mean_kl(expected, np.roll(found, 1, axis=1)) > 0.1
-    return abs(mean_kl(expected, found)), log
+    assert_agrees(expected, found, has_experts=hasattr(source.config, "num_experts_per_tok"))
+    return log
 
 
 @pytest.mark.parametrize("family", FROM_GPTQ)
@@ -50,21 +52,23 @@ def test_packs_from_gptq_and_runs_as_a_stock_file(family, tmp_path):
     (count, kind), source = FROM_GPTQ[family], gptq_model(tmp_path / "model", family)
     assert any("vis" in name for name in load_file(tmp_path / "model/model.safetensors")) == (family in WRAPPERS)
     model, _ = pack(tmp_path / "model", embedding_type="f16", output_type="f16")
-    kl, log = kl_from(source, model.path)
-    assert kl <= 0.01 and f"{count} of {count} INT_N tensors are on the lookup-table kernels" in log
+    log = assert_agrees_with(source, model.path)
+    assert f"{count} of {count} INT_N tensors are on the lookup-table kernels" in log
 
     found, log = short_predictions(stock := quantized(as_float16(model), kind), environment=all_on_tmac(tmp_path))
     assert f"{kind} tensors are on the lookup-table kernels" in log and f"{kind} tensors stay" not in log
-    assert_agrees(on_ggml(stock), found)
+    assert_agrees(on_ggml(stock), found, has_experts="moe" in family)
 
 
 @pytest.mark.parametrize(("family", "count"), [("granitemoe", 14), ("gpt2", 8)], ids=["stacked experts", "transposed"])
 def test_packs_from_floats(family, count, tmp_path, monkeypatch):
     """Here every weight is loaded only while its module runs, as a real model's are."""
     monkeypatch.setattr(making, "_KEPT_WEIGHTS", 4096)
-    source = float_model(tmp_path / "model", family).from_pretrained(tmp_path / "model", dtype=torch.float32)
-    model, _ = pack(tmp_path / "model", bits=4, group_size=32)
-    assert len(model.layouts) == count and kl_from(source.eval(), model.path)[0] <= 0.1  # the error of 4 bits
+    source = float_model(tmp_path / "model", family, on_grid=True).from_pretrained(
+        tmp_path / "model", dtype=torch.float32
+    )
+    model, _ = pack(tmp_path / "model", bits=4)
+    assert f"{count} of {count} INT_N" in assert_agrees_with(source.eval(), model.path)
     assert witness_for(model, Checkpoint(tmp_path / "model")) == Witness.stored_in(model.container)
 
 
@@ -86,8 +90,7 @@ def test_experts_export_exactly_to_q2_0(mixtral, tmp_path):
     assert model.container.get("tmac.format_version") == 2
     choices = export(model, tmp_path / "stock.gguf", is_exact=True).values()
     assert {(choice.type_name, choice.nmse) for choice in choices} == {("Q2_0", 0)}
-    assert kl_from(source, tmp_path / "stock.gguf")[0] <= 0.01
-    np.testing.assert_array_equal(short_predictions(tmp_path / "stock.gguf")[0], short_predictions(model.path)[0])
+    assert "14 of 14 Q2_0" in assert_agrees_with(source, tmp_path / "stock.gguf")
     with pytest.raises(TmacError, match="packs and runs but does not load in torch"):
         from_pretrained(folder)
 

@@ -48,8 +48,8 @@ WRAPPERS = {
 _QUANTIZED = re.compile(r"(?!.*vis).*layers\.\d+\..*(_proj\w*|\.w[123])\.weight")
 
 
-def float_model(folder, family, **changes):
-    """Saves it in float16, and returns its class."""
+def float_model(folder, family, on_grid=False, **changes):
+    """Saves it in float16, and returns its class. With `on_grid`, 4 bits hold its matrices exactly."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
@@ -65,11 +65,15 @@ def float_model(folder, family, **changes):
         models = AutoModelForImageTextToText
     model = models.from_config(AutoConfig.for_model(family, **settings))
     for name, parameter in model.named_parameters():
-        if parameter.ndim == 1:
+        if name.endswith("A_log"):  # a state that forgets at once would leave its norm only noise to amplify
+            parameter.data.normal_(-4, 0.3)
+        elif parameter.ndim == 1:
             parameter.data += 0.1 * torch.randn_like(parameter)
         else:  # a large output layer makes the model sure of its tokens, as a trained one is
             is_end = re.search("lm_head|embed_tokens|wte", name)
             parameter.data.normal_(0, 0.2 if is_end else parameter.shape[-1] ** -0.5)
+            if on_grid:
+                parameter.data = (32 * parameter.data).round().clip(-7, 7) / 32
     model.half().save_pretrained(folder)
     (folder / "tokenizer.model").write_bytes(tokenizer())
     return type(model)

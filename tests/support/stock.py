@@ -52,5 +52,9 @@ def on_ggml(path):
     return expected
 
 
-def assert_agrees(expected, found):
-    assert not np.array_equal(expected, found) and abs(mean_kl(expected, found)) <= 0.01
+def assert_agrees(expected, found, has_experts=False):
+    """Any rounding, ggml's own too, sends a few tokens of a random model to other experts. There the median position
+    counts, and the tests also check with exact arithmetic."""
+    by_position = [mean_kl(*pair) for pair in zip(expected[0], found[0], strict=True)]
+    assert not np.array_equal(expected, found)
+    assert abs((np.median if has_experts else np.mean)(by_position)) <= 0.01
