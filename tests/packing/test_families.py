@@ -1,6 +1,7 @@
 """Architectures of which tmac has no knowledge of its own, against transformers' own loading of the same weights."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +13,18 @@ from tests.support.families import WRAPPERS, float_model, gptq_model
 from tests.support.logits import mean_kl, predictions
 from tests.support.models import ENGLISH
 from tests.support.packing import changed, pack
-from tests.support.stock import all_on_tmac, as_float16, assert_agrees, on_ggml, quantized, short_predictions
+from tests.support.stock import all_on_tmac, as_float16, assert_agrees, quantized, short_predictions
 from tests.support.weights import gptq_tensors, trained_weight
 from tmac_py import TmacError, from_pretrained
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.export.export import export
-from tmac_py.formats.model_file import open_model
+from tmac_py.formats.model_file import open_gguf, open_model
 from tmac_py.witness import making
 from tmac_py.witness.hearing import hear
 from tmac_py.witness.packing import witness_for
 from tmac_py.witness.record import Witness
+from tmac_py.witness.stock import check_stock_file
 from tmac_py.witness.verdict import judge
 
 # How many INT_N tensors each has, and the stock type that it is also tried in.
@@ -55,9 +57,9 @@ def test_packs_from_gptq_and_runs_as_a_stock_file(family, tmp_path):
     log = assert_agrees_with(source, model.path)
     assert f"{count} of {count} INT_N tensors are on the lookup-table kernels" in log
 
-    found, log = short_predictions(stock := quantized(as_float16(model), kind), environment=all_on_tmac(tmp_path))
+    _, log = short_predictions(stock := quantized(as_float16(model), kind), environment=all_on_tmac(tmp_path))
     assert f"{kind} tensors are on the lookup-table kernels" in log and f"{kind} tensors stay" not in log
-    assert_agrees(on_ggml(stock), found, has_experts="moe" in family)
+    assert "logits agree" in check_stock_file(Host(), open_gguf(stock), None)
 
 
 @pytest.mark.parametrize(("family", "count"), [("granitemoe", 14), ("gpt2", 8)], ids=["stacked experts", "transposed"])
@@ -114,6 +116,17 @@ def test_the_check_sees_two_experts_change_places(mixtral, tmp_path, monkeypatch
     monkeypatch.setattr(assembly, "_by_expert", lambda place: (x := list(in_order(place)))[1::-1] + x[2:])
     with pytest.raises(TmacError, match="did not convert faithfully"):
         pack(changed(mixtral[0], tmp_path / "model"))
+
+
+def test_a_few_tokens_that_change_experts_do_not_loosen_the_check_of_the_rest(mixtral, tmp_path):
+    model, _ = pack(changed(mixtral[0], tmp_path / "model"))
+    witness = replace(Witness.stored_in(model.container), noise=1.0)
+    content, info = bytearray(model.path.read_bytes()), next(x for x in model.container.tensors if x.role == "attn_v")
+    spec = model.layouts[info.name].spec
+    np.frombuffer(content, "<f4", spec.float_count, info.offset + spec.code_bytes)[:] *= 1.1
+    model.path.write_bytes(content)
+    with pytest.raises(TmacError, match="median KL"):
+        judge(model, witness, hear(Host(), model, witness, None))
 
 
 def test_version_2_files_still_agree_with_their_witness():

@@ -72,7 +72,7 @@ def _write_preset(preset: Preset, options: PackOptions, output: Path) -> None:
         layouts[name], experts = (layout := Layout.default(spec)), math.prod(shape[:-2])
         pieces = partial(_random_int_n, name, spec, experts)
         tensors.append(PendingTensor(name, shape, type_id(layout), experts * layout.nbytes, pieces))
-    usual = default_type(spec.bits, plan.ends["token_embd.weight"][1]) if layouts else tensors[-1].type_id
+    usual = default_type(plan.ends["token_embd.weight"][1]) if layouts else tensors[-1].type_id
     kind = TYPE_IDS[options.output_type.upper()] if options.output_type else usual
     tensors = [*(_random_stock(name, shape, kind) for name, shape in plan.ends.items()), *tensors]
     stock_metadata = plan.metadata | {"general.file_type": GGUFValue(file_type_of(usual), GGUFValueType.UINT32)}

@@ -34,7 +34,7 @@ bits = click.option("--bits", type=click.IntRange(1, 4), help="Quantize a float 
 group_size = click.option(
     "--group-size", type=click.Choice([32, 64, 128]), help="With --bits. The default is the largest that fits."
 )
-_STORAGE = click.Choice(["f16", "q8_0", "q5_0", "q4_0"], case_sensitive=False)
+_STORAGE = click.Choice(["f16", "q8_0", "q6_k", "q5_0", "q4_0"], case_sensitive=False)
 _PACKING = (
     bits,
     group_size,
@@ -43,8 +43,12 @@ _PACKING = (
         type=click.Choice(["search", "bitdistiller"], case_sensitive=False),
         help="With --bits. The default searches for the best clipping; a BitDistiller model needs its own.",
     ),
-    click.option("--output-type", type=_STORAGE, help="Store the output layer like this. The default suits the bits."),
-    click.option("--embedding-type", type=_STORAGE, help="Store the embedding like this. The default suits the bits."),
+    click.option(
+        "--output-type", type=_STORAGE, help="Store the output layer like this. The default is q6_k, or else q8_0."
+    ),
+    click.option(
+        "--embedding-type", type=_STORAGE, help="Store the embedding like this. The default is q6_k, or else q8_0."
+    ),
     click.option("--no-check", is_flag=True, help="Do not hold the packed model against its checkpoint."),
 )
 kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")

@@ -1,7 +1,6 @@
 """Makes INT_N of another GGUF's matrices: floats by rounding, and two forks' ternary types without loss."""
 
 import math
-import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -158,8 +157,7 @@ def convert_gguf(container: Container, output: Path, options: PackOptions) -> No
     else:
         sources = _exact_sources(container, foreign, options)
     layouts = {name: Layout.default(source.spec) for name, source in sources.items()}
-    bits = statistics.mode(source.spec.bits for source in sources.values())
-    ends = end_types(options, bits, {info.name: info.shape for info in container.tensors})
+    ends = end_types(options, {info.name: info.shape for info in container.tensors})
     if foreign is not None and not (options.embedding_type or options.output_type):
         ends = {}  # without loss
 

@@ -1,6 +1,5 @@
 """Converts a checkpoint to the parts of an INT_N GGUF, which are written one tensor at a time."""
 
-import statistics
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
@@ -94,8 +93,7 @@ def converted(
         if any(matrix.is_transposed for matrix in found.matrices.values()):
             layers = int_n_layers(checkpoint, options, found.matrices)
         layouts = _layouts(found.placements, layers, kcfg)
-        bits = statistics.mode(layout.spec.bits for layout in layouts.values())
-        ends = end_types(options, bits, {name: place.shape for name, place in found.placements.items()})
+        ends = end_types(options, {name: place.shape for name, place in found.placements.items()})
         tensors = [ModelFile(found.rest, {}).unchanged(info) for info in found.rest.tensors]
         tensors += [pending(name, place) for name, place in found.placements.items()]
         metadata = found.rest.metadata | vocabulary | position_metadata(checkpoint, found.rest)

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from tmac_py.base.errors import InputError
+from tmac_py.base.errors import Fault, InputError
 from tmac_py.base.progress import Progress, bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
 from tmac_py.packing.architectures import embedding_module, vocabulary_size
+from tmac_py.packing.ends import ROWS_AT_ONCE, as_stock_type
 from tmac_py.packing.matrices import key_of
 from tmac_py.packing.soundness import check_sound
 from tmac_py.values.weights import Array, QuantizedWeight
@@ -27,7 +28,6 @@ from tmac_py.witness.record import Prediction, Witness, fingerprint
 
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 128, 32
 _KEPT_WEIGHTS = 1 << 18  # a parameter this small is loaded for good, as some are read from outside their module
-_ROWS_AT_ONCE = 4096
 _FLOAT16_ERROR = 2**-12  # relative, and typical
 _BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # as 1bitLLM names them
 
@@ -37,6 +37,7 @@ class Intended:
     """How the file is meant to differ from its checkpoint."""
 
     context: int
+    has_experts: bool = False
     rounded: Mapping[str, Callable[[], QuantizedWeight]] = field(default_factory=dict)
     """By the matrices' keys, for a float checkpoint."""
     stock_types: Mapping[str, int] = field(default_factory=dict)
@@ -45,10 +46,16 @@ class Intended:
     """The tensors that transformers holds with a row for each input."""
 
 
-def _as_stock_type(matrix: Array, type_id: int | None) -> Array:
+def _as_stock_type(name: str, matrix: Array, type_id: int | None) -> Array:
+    """Packing's rounding is taken over, once the `gguf` package reads it as near the floats."""
     if type_id in gguf.GGML_QUANT_SIZES and gguf.GGML_QUANT_SIZES[kind := gguf.GGMLQuantizationType(type_id)][0] > 1:
-        for part in np.array_split(matrix, -(-len(matrix) // _ROWS_AT_ONCE)):
-            part[:] = gguf.dequantize(gguf.quantize(part.astype(np.float16), kind), kind)
+        for part in np.array_split(matrix, -(-len(matrix) // ROWS_AT_ONCE)):
+            rounded = gguf.dequantize(as_stock_type(part, kind, name), kind)
+            if np.abs(rounded - part).max() > np.abs(part).max() / 7 + 1e-5:  # a step of 4 bits, and a little more
+                raise Fault(
+                    "wrong-weights", f"{name} was rounded far from its floats", "Report this as a fault of tmac"
+                )
+            part[:] = rounded
     return matrix
 
 
@@ -104,7 +111,7 @@ class _Weights:
 
     def read(self, name: str, rows: list[int] | None = None) -> torch.Tensor:
         stored = self.names[name]
-        return torch.from_numpy(_as_stock_type(self._values(stored, rows), self.intended.stock_types.get(stored)))
+        return torch.from_numpy(_as_stock_type(name, self._values(stored, rows), self.intended.stock_types.get(stored)))
 
 
 class _LazyModel:
@@ -210,6 +217,7 @@ def make_witness(checkpoint: Checkpoint, intended: Intended) -> Witness:
     passage = (first + tokens)[: min(_PASSAGE_TOKENS, intended.context)]
     found, disturbed = lazy.log_probabilities(passage)
     best = found.topk(min(_TOKENS_PREDICTED, rows))
+    noise = (found.exp() * (found - disturbed).square() / 2).sum(-1)
     return Witness(
         probes=probes.probes_of(tokenizer, rows, chat),
         question=probes.QUESTION,
@@ -221,6 +229,7 @@ def make_witness(checkpoint: Checkpoint, intended: Intended) -> Witness:
             for at in range(1, len(passage), 2)
         ],
         loss=round(-float(found[range(len(passage) - 1), passage[1:]].mean()), 3),
-        noise=float(f"{(found.exp() * (found - disturbed).square() / 2).sum(-1).mean():.2g}"),
+        noise=float(f"{noise.mean():.2g}"),
+        median_noise=float(f"{noise.median():.2g}") if intended.has_experts else None,
         fingerprints={name: [float(f"{x:.6g}") for x in values] for name, values in lazy.weights.fingerprints.items()},
     )

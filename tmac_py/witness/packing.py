@@ -32,6 +32,7 @@ def _witness(
     in_int_n = [matrix.key for name, matrix in placed if name in conversion.layouts]
     intended = Intended(
         context=metadata[f"{metadata['general.architecture'].value}.context_length"].value,
+        has_experts=any("_exps." in name for name in types),
         rounded={} if checkpoint else {key: conversion.layers[key].load for key in in_int_n},
         stock_types={x.tensor: types[name] for name, x in placed if name in types and name not in conversion.layouts},
         transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},

@@ -54,11 +54,14 @@ class Witness:
     """The checkpoint's own on the passage, in nats a token."""
     noise: float
     """The KL divergence that rounding to float16 alone causes. A badly quantized model can be chaotic."""
+    median_noise: float | None = None
+    """For a model with experts, whose mean is mostly the few tokens that rounding sends to other ones."""
     fingerprints: dict[str, list[float]]
     """Of each quantized matrix, by its module's name."""
 
     def as_metadata(self) -> Metadata:
-        text = json.dumps({"version": VERSION, **asdict(self)}, separators=(",", ":"))
+        fields = {key: value for key, value in asdict(self).items() if key != "median_noise" or value is not None}
+        text = json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
         return {KEY: GGUFValue(text, GGUFValueType.STRING)}
 
     @classmethod

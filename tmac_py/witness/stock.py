@@ -1,5 +1,6 @@
 """A stock GGUF has no checkpoint. Its witness is ggml's own reading of each weight, multiplied in float32 here."""
 
+import statistics
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tmac_py.values.tuning import ALL_ON_GGML
 from tmac_py.witness.hearing import Answers, hear
 from tmac_py.witness.probes import PASSAGE
 from tmac_py.witness.record import Prediction, Probe, Witness
-from tmac_py.witness.verdict import mean_kl
+from tmac_py.witness.verdict import divergences
 
 KL_BOUND = 1e-3
 """Looser than against a checkpoint, as nothing says how chaotic the model is."""
@@ -40,7 +41,9 @@ def check_stock_file(device: Device, model: ModelFile, checkout: Path | None) ->
     answers = hear(device, model, replace(questions, predictions=predictions), checkout)
     answers.run.checked_text("llama.cpp")
     confirm_kernels(answers.run.outcome.log, model)
-    if not (kl := mean_kl(predictions, answers)) <= KL_BOUND:
+    # Even the slightest rounding may send a token to other experts.
+    average = statistics.median if model.setting("expert_count") else statistics.mean
+    if not (kl := average(divergences(predictions, answers))) <= KL_BOUND:
         raise Fault(
             "wrong-logits",
             f"The logits on tmac's kernels are not those of ggml's reading of the file (KL {kl:.2g}, over the bound of "

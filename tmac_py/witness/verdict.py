@@ -75,18 +75,24 @@ def _kl(prediction: Prediction, found: list[float]) -> float:
         return float(np.nan_to_num(np.sum(p * np.log((p + 1e-30) / (q + 1e-30)) - p + q), nan=math.inf))
 
 
-def mean_kl(predictions: list[Prediction], answers: Answers) -> float:
-    return float(np.mean([_kl(*pair) for pair in zip(predictions, answers.log_probabilities, strict=True)]))
+def divergences(predictions: list[Prediction], answers: Answers) -> list[float]:
+    return [_kl(*pair) for pair in zip(predictions, answers.log_probabilities, strict=True)]
 
 
-def _kl_bound(witness: Witness) -> float:
-    return max(KL_BOUND, _TIMES_THE_NOISE * witness.noise)
+def _measures(witness: Witness, answers: Answers) -> list[tuple[str, float, float]]:
+    """Each one's name, value and bound."""
+    found = divergences(witness.predictions, answers)
+    measures = [("KL", float(np.mean(found)), witness.noise)]
+    if witness.median_noise is not None:
+        measures.append(("median KL", float(np.median(found)), witness.median_noise))
+    return [(name, value, max(KL_BOUND, _TIMES_THE_NOISE * noise)) for name, value, noise in measures]
 
 
-def _judge_logits(model: ModelFile, witness: Witness, answers: Answers) -> float:
-    if (kl := mean_kl(witness.predictions, answers)) <= (bound := _kl_bound(witness)):
-        return kl
-    cause = f"The logits are not the checkpoint's (KL {kl:.2g}, over the bound of {bound:.0e})"
+def _judge_logits(model: ModelFile, witness: Witness, measures: list[tuple[str, float, float]]) -> None:
+    over = [f"{name} {kl:.2g}, over the bound of {bound:.0e}" for name, kl, bound in measures if not kl <= bound]
+    if not over:
+        return
+    cause = f"The logits are not the checkpoint's ({over[0]})"
     if difference := culprits(model, witness):
         raise Fault(difference.kind, f"{cause}: {difference.words}", _REPACK)
     raise Fault(
@@ -102,7 +108,8 @@ def judge(model: ModelFile, witness: Witness, answers: Answers) -> Verdict:
     answers.run.checked_text("llama.cpp")
     confirm_kernels(answers.run.outcome.log, model)
     _judge_template(model, witness)
-    kl, warnings = _judge_logits(model, witness, answers), []
+    _judge_logits(model, witness, measures := _measures(witness, answers))
+    kl, warnings = measures[0][1], []
     if CHAT in differences:
         warnings.append(f"llama.cpp's tokenizer cannot do quite as transformers' does: {differences[CHAT]}")
     if witness.loss > 0.8 * math.log(len(model.container.get("tokenizer.ggml.tokens"))):
@@ -112,7 +119,7 @@ def judge(model: ModelFile, witness: Witness, answers: Answers) -> Verdict:
             "transformers). It is badly quantized, or its config does not describe its weights"
         )
     tokens = f"tokens (but for {', '.join(differences)})" if differences else "tokens"
-    logits = f"logits (KL {kl:.0e}, bound {_kl_bound(witness):.0e})"
+    logits = f"logits ({'; '.join(f'{name} {value:.0e}, bound {bound:.0e}' for name, value, bound in measures)})"
     return Verdict(
         kl, f"{tokens}, {len(witness.end_tokens)} end of turn and {logits} agree with transformers", warnings
     )
