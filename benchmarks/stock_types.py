@@ -60,7 +60,8 @@ def trace(cpu, program, arguments):
         emulator = Qemu(cpu).launcher()
         if (
             subprocess.run(
-                [*emulator, "-d", "in_asm,exec,nochain", "-D", log.name, program, *map(str, arguments)]
+                [*emulator, "-d", "in_asm,exec,nochain", "-D", log.name, program, *map(str, arguments)],
+                capture_output=True,
             ).returncode
             == 3
         ):

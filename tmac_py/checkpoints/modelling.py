@@ -1,5 +1,6 @@
 """transformers' own model for a config."""
 
+import json
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,11 +28,16 @@ class _WithOutputLayer(nn.Module):
         return SimpleNamespace(logits=self.lm_head(self.model(tokens, **options).last_hidden_state))
 
 
+def _with_infinity(value: dict[str, Any]) -> Any:
+    """transformers saves it as {"__float__": "Infinity"}, which JSON has no number for."""
+    return float(value["__float__"]) if value.keys() == {"__float__"} else value
+
+
 def model_of_config(settings: dict[str, Any]) -> Any:
     """Its attention is torch's fused one, where the model has that."""
     classes: Any = transformers
     try:
-        config = classes.AutoConfig.for_model(**settings)
+        config = classes.AutoConfig.for_model(**json.loads(json.dumps(settings), object_hook=_with_infinity))
         if type(config) in classes.MODEL_FOR_CAUSAL_LM_MAPPING:
             return classes.AutoModelForCausalLM.from_config(config, dtype=torch.float32, trust_remote_code=False)
         return _WithOutputLayer(classes.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False))

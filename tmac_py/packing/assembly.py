@@ -44,10 +44,12 @@ def _joined_info(parts: list[Part], place: Placement, layers: dict[str, Layer]) 
     infos = [layers[part.matrix.key].info for part in parts]
     first = replace(infos[0], rows=place.shape[-2], zeros=any(info.zeros for info in infos))
     for info in infos[1:]:
-        has_same_groups = info.group_size == first.group_size > 0 and np.array_equal(
-            *map(np.asarray, (info.g_idx, first.g_idx))
-        )
-        if info.bits != first.bits or not has_same_groups:
+        groups = [None if x.g_idx is None else x.g_idx.tolist() for x in (info, first)]
+        if (
+            (info.bits, info.group_size) != (first.bits, first.group_size)
+            or not info.group_size
+            or groups[0] != groups[1]
+        ):
             return None
     if place.columns is None:
         return first

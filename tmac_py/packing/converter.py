@@ -52,6 +52,11 @@ class Placement:
     """The checkpoint's column for each of the file's, unless they are the same."""
     is_float32: bool
 
+    @property
+    def is_one_matrix(self) -> bool:
+        """Whole, with at most its rows moved."""
+        return len(self.parts) == 1 and self.columns is None and self.shape == self.parts[0].matrix.shape
+
 
 @dataclass(frozen=True, slots=True)
 class Converted:

@@ -55,7 +55,10 @@ def _converter(request: dict[str, Any], scratch: Path, tensors: dict[str, Callab
     from conversion.base import ModelBase, ModelType, get_model_architecture
 
     folder = Path(request["folder"])
-    hparams = ModelBase.load_hparams(folder, False)
+    # transformers fills in the defaults. It also drops old keys, and renames kinds of layer, that the converter reads.
+    stated = json.loads((folder / "config.json").read_text())
+    hparams = stated | ModelBase.load_hparams(folder, False)
+    hparams |= {"layer_types": stated["layer_types"]} if stated.get("layer_types") else {}
     hparams.get("text_config", hparams)["vocab_size"] = request["vocab_size"]
     hparams["quantization_config"] = {"quant_method": "tmac"}  # then it merges no layers, whose groups could differ
     base, names = get_model_class(get_model_architecture(hparams, ModelType.TEXT)), {}
@@ -130,18 +133,20 @@ class _Trace:
             runs = np.column_stack([rows[breaks], np.diff(breaks, append=len(rows))])
             forced = model.tensor_force_quant(model.names[taken[-1]], name, _block_of(name), result.ndim)
             is_float32 = forced is GGMLQuantizationType.F32 or model._tensor_requires_f32(name, _block_of(name), 2)
-            self.tensors[name] = {"shape": list(result.shape), "runs": runs.tolist(), "is_float32": bool(is_float32)}
+            self.tensors[name] = {
+                "shape": list(result.shape),
+                "runs": runs.tolist(),
+                "is_float32": bool(is_float32),
+                "columns": None,
+            }
         for _, taken, name, result in self._results(by_rows=False):
             if name not in self.tensors:
                 continue
-            if (
-                columns := _numbers_in(result[(0,) * (result.ndim - 1)], result[(-1,) * (result.ndim - 1)])
-            ) is None or (
-                not np.array_equal(np.sort(columns), np.arange(self._shapes[taken[-1]][-1])) and len(taken) == 1
-            ):
+            columns = _numbers_in(result[(0,) * (result.ndim - 1)], result[(-1,) * (result.ndim - 1)])
+            if columns is None or not any(sorted(columns) == list(range(self._shapes[x][-1])) for x in taken):
                 self.lost.update(taken)
-            else:
-                self.tensors[name]["columns"] = None if (np.diff(columns) == 1).all() else columns.tolist()
+            elif (np.diff(columns) != 1).any():
+                self.tensors[name]["columns"] = columns.tolist()
 
 
 def _convert(request: dict[str, Any], scratch: Path) -> dict[str, Any]:

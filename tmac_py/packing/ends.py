@@ -46,7 +46,7 @@ def end_types(options: PackOptions, shapes: Mapping[str, tuple[int, ...]]) -> di
 
 def _to_extreme(values: Array, level: int) -> Array:
     """The scale that gives `level` to the value farthest from 0 along the last axis."""
-    return np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1) / np.float32(level)
+    return np.asarray(np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1) / np.float32(level))
 
 
 def _levels(values: Array, scales: Array, lowest: int) -> Array:

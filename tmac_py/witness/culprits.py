@@ -47,11 +47,7 @@ def _expected(model: ModelFile, witness: Witness) -> list[tuple[TensorInfo, list
         return []
     names = gguf.get_tensor_name_map(architecture, model.setting("block_count"))
     known = {f"{names.get_name(module)}.weight": values for module, values in witness.fingerprints.items()}
-    return [
-        (info, known[info.name])
-        for info in model.container.tensors
-        if info.name in known.keys() & model.layouts and info.experts == 1
-    ]
+    return [(info, known[info.name]) for info in model.container.tensors if info.name in known.keys() & model.layouts]
 
 
 def culprits(model: ModelFile, witness: Witness) -> Difference | None:

@@ -37,7 +37,10 @@ def _witness(
         stock_types={x.tensor: types[name] for name, x in placed if name in types and name not in conversion.layouts},
         transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},
     )
-    return make_witness(checkpoint, intended)
+    witness = make_witness(checkpoint, intended)
+    # A fingerprint survives only a change in the order of rows.
+    whole = {place.parts[0].matrix.key for place in conversion.placements.values() if place.is_one_matrix}
+    return replace(witness, fingerprints={key: x for key, x in witness.fingerprints.items() if key in whole})
 
 
 def _accept(witness: Witness, name: str, checkout: Path | None, path: Path) -> None:

@@ -16,6 +16,7 @@ from tmac_py.witness.probes import CHAT
 from tmac_py.witness.record import Prediction, Probe, Witness
 
 KL_BOUND = 1e-4
+_MEAN_BOUND_WITH_EXPERTS = 1e-2  # one token that a near-tie sends to another expert must not fail a model
 _TIMES_THE_NOISE = 30
 _REPACK = "Pack the checkpoint again with `tmac pack`"
 _SHOWN_TOKENS = 4
@@ -82,10 +83,11 @@ def divergences(predictions: list[Prediction], answers: Answers) -> list[float]:
 def _measures(witness: Witness, answers: Answers) -> list[tuple[str, float, float]]:
     """Each one's name, value and bound."""
     found = divergences(witness.predictions, answers)
-    measures = [("KL", float(np.mean(found)), witness.noise)]
+    least = KL_BOUND if witness.median_noise is None else _MEAN_BOUND_WITH_EXPERTS
+    measures = [("KL", float(np.mean(found)), max(least, _TIMES_THE_NOISE * witness.noise))]
     if witness.median_noise is not None:
-        measures.append(("median KL", float(np.median(found)), witness.median_noise))
-    return [(name, value, max(KL_BOUND, _TIMES_THE_NOISE * noise)) for name, value, noise in measures]
+        measures.append(("median KL", float(np.median(found)), max(KL_BOUND, _TIMES_THE_NOISE * witness.median_noise)))
+    return measures
 
 
 def _judge_logits(model: ModelFile, witness: Witness, measures: list[tuple[str, float, float]]) -> None:
