@@ -28,6 +28,7 @@ from tmac_py.values.stock import STOCK_SOURCES
 CORES = {"cortex-a72": "cortex-a57", "cortex-a76": "neoverse-n1", "max": "neoverse-n2"}  # qemu's, and llvm-mca's
 WORK = {1: 1024, 32: 256}  # tokens, and the columns that they are traced on
 ROWS, MODELLED_ROWS = 32, 2048
+NO_SUCH_WAY = 3
 NOT_MODELLED = re.compile(r"(bl|blr|ret|svc|adrp?|mrs|dc|dmb|ldr\s+\w+, 0x)")  # llvm-mca gives a call 100 cycles
 
 
@@ -57,20 +58,13 @@ def trace(cpu, program, arguments):
     """None if there is no such way."""
     lines, mark = disassembly(program)
     with tempfile.NamedTemporaryFile("r") as log:
-        emulator = Qemu(cpu).launcher()
-        if (
-            subprocess.run(
-                [*emulator, "-d", "in_asm,exec,nochain", "-D", log.name, program, *map(str, arguments)],
-                capture_output=True,
-            ).returncode
-            == 3
-        ):
+        command = [*Qemu(cpu).launcher(), "-d", "in_asm,exec,nochain", "-D", log.name, program, *map(str, arguments)]
+        if (result := subprocess.run(command, capture_output=True)).returncode == NO_SUCH_WAY:
             return None
+        result.check_returncode()
         text = log.read()
-    blocks = (
-        re.findall(r"^0x([0-9a-f]+):", block, re.MULTILINE)
-        for block in re.findall(r"^IN:.*\n((?:0x.*\n)+)", text, re.MULTILINE)
-    )
+    listings = re.findall(r"^IN:.*\n((?:0x.*\n)+)", text, re.MULTILINE)
+    blocks = (re.findall(r"^0x([0-9a-f]+):", listing, re.MULTILINE) for listing in listings)
     addresses = {int(block[0], 16): [int(at, 16) for at in block] for block in blocks}
     run = [int(at, 16) for at in re.findall(r"^Trace.*?\[[0-9a-f]+/([0-9a-f]+)/", text, re.MULTILINE)]
     first = run.index(mark)

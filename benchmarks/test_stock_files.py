@@ -45,8 +45,6 @@ def test_no_slower_than_ggml(preset, kind):
     )
     cache_bytes = model.memory_bytes(CONTEXT) - model.memory_bytes(0)
     speeds = [f"{x.tokens_per_second:.1f} / {x.baseline_tokens_per_second:.1f} = {x.speedup:.2f}" for x in rows]
-    memory = (peak_bytes(model) - cache_bytes) / model.container.size
-    print(
-        f"\n{preset} {kind}: decode {speeds[0]}, prefill {speeds[1]}, memory {memory:.2f} of {model.container.size >> 20} MiB"
-    )
+    memory = (peak_bytes(model) - cache_bytes) / (size := model.container.size)
+    print(f"\n{preset} {kind}, {size >> 20} MiB: decode {speeds[0]}, prefill {speeds[1]}, memory {memory:.2f}")
     assert min(row.speedup for row in rows) >= 1
