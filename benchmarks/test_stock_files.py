@@ -25,8 +25,8 @@ MODELS += [("granite-3.1-1b-moe", "Q2_0"), ("qwen3.5-2b-ternary", "Q2_0")]
 PROMPT_TOKENS, CONTEXT = 128, 256  # llama.cpp rounds its context up
 
 
-def peak_bytes(model):
-    program = build_program("llama-bench", kernels_for(host_isa(), map(KernelFormat.of, model.specs)))
+def peak_bytes(model, program=None):
+    program = program or build_program("llama-bench", kernels_for(host_isa(), map(KernelFormat.of, model.specs)))
     command = [program, "-m", model.path, "-t", "1", "-r", "1", "-p", str(PROMPT_TOKENS), "-n", "16", "--no-warmup"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         peak = 0
@@ -45,6 +45,7 @@ def test_no_slower_than_ggml(preset, kind):
     )
     cache_bytes = model.memory_bytes(CONTEXT) - model.memory_bytes(0)
     speeds = [f"{x.tokens_per_second:.1f} / {x.baseline_tokens_per_second:.1f} = {x.speedup:.2f}" for x in rows]
-    memory = (peak_bytes(model) - cache_bytes) / (size := model.container.size)
-    print(f"\n{preset} {kind}, {size >> 20} MiB: decode {speeds[0]}, prefill {speeds[1]}, memory {memory:.2f}")
+    size, programs = model.container.size, [None, peer] if peer else [None]
+    memory = " / ".join(f"{(peak_bytes(model, program) - cache_bytes) / size:.2f}" for program in programs)
+    print(f"\n{preset} {kind}, {size >> 20} MiB: decode {speeds[0]}, prefill {speeds[1]}, memory {memory}")
     assert min(row.speedup for row in rows) >= 1

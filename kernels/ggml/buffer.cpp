@@ -19,6 +19,8 @@ namespace {
 
 using tmac::planned_product;
 
+constexpr size_t part_bytes = 2 << 20;
+
 constexpr std::pair<ggml_type, tmac_source> stock_sources[] = {
     {GGML_TYPE_Q1_0, TMAC_SOURCE_Q1_0},   {GGML_TYPE_Q2_0, TMAC_SOURCE_Q2_0}, {GGML_TYPE_TQ1_0, TMAC_SOURCE_TQ1_0},
     {GGML_TYPE_TQ2_0, TMAC_SOURCE_TQ2_0}, {GGML_TYPE_Q4_0, TMAC_SOURCE_Q4_0}, {GGML_TYPE_Q4_1, TMAC_SOURCE_Q4_1},
@@ -58,27 +60,22 @@ planned_product &product_of(const ggml_tensor *weight) {
     return products[shape];
 }
 
+[[noreturn]] void stop_at_raw_use(const ggml_tensor *held, const char *use) {
+    tmac_error error;
+    tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Put `kernels = ggml` in a kcfg's [tmac] section, or pass --no-repack",
+              "missing kernel: llama.cpp reads %s of %s, which the kernels hold only repacked", use, held->name);
+    tmac::stop(error);
+}
+
 ggml_status init_tensor(ggml_backend_buffer_t, ggml_tensor *tensor) {
-    if (tensor->view_src && !ggml_are_same_shape(tensor, tensor->view_src)) {
-        tmac_error error;
-        tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Run this model in llama.cpp with --no-repack", "missing kernel: the "
-                  "model reads a part of %s, which the kernels hold only as a whole", tensor->view_src->name);
-        tmac::stop(error);
-    }
+    if (tensor->view_src && !ggml_are_same_shape(tensor, tensor->view_src)) stop_at_raw_use(tensor->view_src, "a part");
     tensor->extra = &product_of(tensor);
     return GGML_STATUS_SUCCESS;
 }
 
 void set_tensor(ggml_backend_buffer_t, ggml_tensor *tensor, const void *data, size_t offset, size_t size) {
     GGML_ASSERT(offset == 0 && size == ggml_nbytes(tensor));
-    const planned_product &product = product_of(tensor);
-    for (int64_t expert = 0; expert < tensor->ne[2]; expert++) {
-        tmac_error error, named;
-        const char *from = static_cast<const char *>(data) + expert * (size / tensor->ne[2]);
-        if (!tmac_repack(product.plan, from, static_cast<char *>(tensor->data) + expert * product.matrix_bytes(), &error)) continue;
-        tmac_fail(&named, error.status, error.fix, "in %s, %s", tensor->name, error.cause);
-        refuse(named);
-    }
+    tmac::repack(tensor, data, [] {});
 }
 
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
@@ -89,21 +86,29 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
     methods.get_base = [](ggml_backend_buffer_t buffer) { return buffer->context; };
     methods.init_tensor = init_tensor;
     methods.set_tensor = set_tensor;
+    methods.get_tensor = [](ggml_backend_buffer_t, const ggml_tensor *t, void *, size_t, size_t) { stop_at_raw_use(t, "the bytes"); };
     methods.clear = [](ggml_backend_buffer_t buffer, uint8_t value) { memset(buffer->context, value, buffer->size); };
     return ggml_backend_buffer_init(type, methods, memory, size);
+}
+
+// Only a tensor that is here for its products is looked up too. Any other embedding is better left in the mapped file.
+bool is_lookup(const ggml_tensor *op) {
+    return op->op == GGML_OP_GET_ROWS && tmac::holds(op->src[0]) && op->src[0]->extra && ggml_is_vector(op->src[1]) &&
+           ggml_is_matrix(op->src[0]) && !tmac::describe_own_type(op->src[0]);
 }
 
 struct extra_type : ggml::cpu::extra_buffer_type {
     // The loader asks this first, and so learns of a missing kernel by an exception that it can report.
     bool supports_op(ggml_backend_dev_t, const ggml_tensor *op) override {
         const ggml_tensor *weight = op->src[0], *x = op->src[1];
+        if (is_lookup(op)) return true;
         if (!tmac::can_multiply(weight, op->op) || !tmac::holds(weight) || x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float))
             return false;
         return weight->extra || (tmac::wants(weight) && product_of(weight).plan);
     }
 
     ggml::cpu::tensor_traits *get_tensor_traits(const ggml_tensor *op) override {
-        bool is_ours = tmac::can_multiply(op->src[0], op->op) && tmac::holds(op->src[0]);
+        bool is_ours = is_lookup(op) || (tmac::can_multiply(op->src[0], op->op) && tmac::holds(op->src[0]));
         return is_ours ? static_cast<planned_product *>(op->src[0]->extra) : nullptr;
     }
 };
@@ -161,6 +166,24 @@ bool can_multiply(const ggml_tensor *weight, ggml_op op) {
 bool holds(const ggml_tensor *weight) { return weight->buffer && weight->buffer->buft == buffer_type(); }
 
 void plan_for(const ggml_tensor *weight) { product_of(weight); }
+
+void repack(ggml_tensor *held, const void *data, const std::function<void()> &after_part) {
+    const planned_product &product = product_of(held);
+    const size_t matrix_bytes = ggml_nbytes(held) / held->ne[2];
+    const int32_t rows = int32_t(held->ne[1]), part_rows = GGML_PAD(part_bytes * rows / matrix_bytes + 1, TMAC_REPACK_ROWS);
+    for (int64_t expert = 0; expert < held->ne[2]; expert++) {
+        const char *from = static_cast<const char *>(data) + expert * matrix_bytes;
+        char *to = static_cast<char *>(held->data) + expert * product.matrix_bytes();
+        for (int32_t row = 0; row < rows; row += part_rows) {
+            tmac_error error, named;
+            if (tmac_repack_rows(product.plan, from, to, row, part_rows, &error)) {
+                tmac_fail(&named, error.status, error.fix, "in %s, %s", held->name, error.cause);
+                refuse(named);
+            }
+            after_part();
+        }
+    }
+}
 
 bool is_tuned(const ggml_tensor *weight) { return tmac_plan_is_tuned(product_of(weight).plan); }
 

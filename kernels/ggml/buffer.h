@@ -1,6 +1,7 @@
 // The CPU buffer type that repacks weights as they load, and multiplies by them on ggml's threads.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,9 @@ tmac_runtime *shared_runtime(tmac_error *error);
 ggml_backend_buffer_type_t buffer_type();
 bool holds(const ggml_tensor *weight);
 bool is_tuned(const ggml_tensor *held);
+
+// Fills a tensor from its bytes in the file, a few MiB at a time. Throws if they are damaged.
+void repack(ggml_tensor *held, const void *data, const std::function<void()> &after_part);
 
 bool can_multiply(const ggml_tensor *weight, ggml_op op);
 // Whether the kernels read its type, and are expected to be faster on it than ggml's. Throws if the kcfg is unusable.

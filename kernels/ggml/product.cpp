@@ -83,14 +83,24 @@ void multiply_experts(product_series &series, size_t expert_bytes, ggml_tensor *
     }
 }
 
+void look_up_rows(const tmac_plan *plan, const ggml_compute_params *params, ggml_tensor *y) {
+    const ggml_tensor *table = y->src[0], *ids = y->src[1];
+    for (int64_t index = params->ith; index < ids->ne[0]; index += params->nth) {
+        int32_t row = *reinterpret_cast<int32_t *>(static_cast<char *>(ids->data) + index * ids->nb[0]);
+        GGML_ASSERT(row >= 0 && row < table->ne[1]);
+        tmac_read_row(plan, table->data, row, row_of(y, index));
+    }
+}
+
 }  // namespace
 
 bool planned_product::work_size(int, const ggml_tensor *op, size_t &size) {
-    size = tmac_workspace_bytes(plan, ggml_nrows(op));
+    size = op->op == GGML_OP_GET_ROWS ? 0 : tmac_workspace_bytes(plan, ggml_nrows(op));
     return true;
 }
 
 bool planned_product::compute_forward(ggml_compute_params *params, ggml_tensor *y) {
+    if (y->op == GGML_OP_GET_ROWS) return look_up_rows(plan, params, y), true;
     product_series series(plan, params);
     if (y->op == GGML_OP_MUL_MAT_ID) multiply_experts(series, matrix_bytes(), y);
     else multiply_matrix(series, y);

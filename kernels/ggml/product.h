@@ -1,4 +1,4 @@
-// ggml's two matrix products, by weights that the buffer type has repacked.
+// ggml's two matrix products and its lookup of rows, on weights that the buffer type has repacked.
 #pragma once
 
 #include "tmac.h"

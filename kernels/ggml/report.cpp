@@ -55,7 +55,7 @@ void report_taken(const std::string &type, const tally &own, const tmac_runtime 
 }  // namespace
 
 void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors) {
-    std::map<std::string, const ggml_tensor *> loaded;  // a tied embedding is there twice
+    std::map<std::string, const ggml_tensor *> loaded;  // a tied embedding may be there twice
     for (const auto &[name, t] : tensors)
         if (holds(t) || !loaded.count(name)) loaded[name] = t;
 

@@ -140,6 +140,15 @@ size_t tmac_plan_weight_bytes(const tmac_plan *plan);
 /* Only reads `data`, which may be a read-only mapping. */
 tmac_status tmac_repack(const tmac_plan *plan, const void *data, void *weights, tmac_error *error);
 
+/* The same in parts, between which a caller may drop the pages that were read. `first_row` is a multiple of
+ * TMAC_REPACK_ROWS, and so is `rows`, which may pass the end. */
+#define TMAC_REPACK_ROWS 32
+tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weights, int32_t first_row, int32_t rows,
+                             tmac_error *error);
+
+/* One row of W, for an embedding that is an output layer too. The tensor must have no column map. */
+void tmac_read_row(const tmac_plan *plan, const void *weights, int32_t row, float *values);
+
 /* ---- Products ---- */
 
 /* One of `count` threads that make the same call together. NULL stands for a thread that works alone. */

@@ -26,10 +26,11 @@ bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
     return std::any_of(in_file.begin(), in_file.end(), wants);
 }
 
-// Without this the file's pages would stay resident beside their repacked copy, doubling the memory in use.
-void drop_mapped_pages(const void *data, size_t size) {
-    uintptr_t page = sysconf(_SC_PAGESIZE), first = reinterpret_cast<uintptr_t>(data) / page * page;
-    madvise(reinterpret_cast<void *>(first), reinterpret_cast<uintptr_t>(data) + size - first, MADV_DONTNEED);
+// The file's pages would otherwise stay resident beside their repacked copy. An output layer can be a fifth of a model,
+// so they go as they are read.
+void repack_from_mapping(ggml_tensor *held, const void *data) {
+    uintptr_t page = sysconf(_SC_PAGESIZE), start = reinterpret_cast<uintptr_t>(data), first = start / page * page;
+    repack(held, data, [&] { madvise(reinterpret_cast<void *>(first), start + ggml_nbytes(held) - first, MADV_DONTNEED); });
 }
 
 }  // namespace tmac

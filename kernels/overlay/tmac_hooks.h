@@ -59,7 +59,14 @@ int count_int_n_tensors(const gguf_context *file);
 // Throws if the kernels cannot take this tensor: no other code can read it.
 ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op);
 
-void drop_mapped_pages(const void *data, size_t size);
+// Whether it is an embedding whose copy for the output layer will be ours. That one copy then serves both.
+template <typename Weights, typename BufferTypes>
+bool is_tied_and_wanted(const ggml_tensor *weight, const Weights &in_file, const BufferTypes &for_output) {
+    return std::string(weight->name) == "token_embd.weight" && !in_file.count("output.weight") &&
+           for_output.front().second == buffer_type() && wants(weight);
+}
+
+void repack_from_mapping(ggml_tensor *held, const void *data);
 
 // From the loader's map of weights, which spans all parts of a split file.
 template <typename Weights> std::vector<const ggml_tensor *> tensors_of(const Weights &weights) {

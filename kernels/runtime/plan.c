@@ -39,7 +39,7 @@ const char *tmac_tuned_value(const tmac_runtime *runtime, int type, const char *
 }
 
 static bool can_hold(const tmac_weight_format *format, const tmac_tensor *t) {
-    if (format->bits != t->bits || tmac_group_cols(t) % format->group_cols || !tmac_tile_writer(format)) return false;
+    if (format->bits != t->bits || tmac_group_cols(t) % format->group_cols || !tmac_layout_of(format)) return false;
     if (format->factors == TMAC_FACTORS_NONE) return tmac_group_cols(t) == t->cols;
     return format->factors == tmac_factors_of(t);
 }

@@ -6,6 +6,7 @@
 #include "status.h"
 
 #define MAX_ERROR_OVER_RMS 0.08 /* catches one wrong row, which a mean could hide */
+#define MAX_NMSE_OF_ROWS 1e-6   /* leaves room for float16 factors */
 
 tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols) {
     tmac_tensor t = plan->tensor;
@@ -42,6 +43,18 @@ static bool agrees(const tmac_tensor *t, const uint8_t *data, const float *x, co
     return *nmse <= max_nmse && worst <= MAX_ERROR_OVER_RMS * sqrt(signal / t->rows / tokens);
 }
 
+/* Whether tmac_read_row gives the source's own rows. `rows` has room for two. */
+static bool reads_back(const tmac_plan *plan, const uint8_t *weights, const uint8_t *data, float *rows) {
+    const tmac_tensor *t = &plan->tensor;
+    double signal = 0, noise = 0;
+    for (int row = 0; row < 2 * TMAC_MAX_TILE_ROWS; row += 3) {
+        tmac_reader_of(t)->dequantize_row(t, data, row, rows);
+        tmac_read_row(plan, weights, row, rows + t->cols);
+        for (int col = 0; col < t->cols; col++) signal += pow(rows[col], 2), noise += pow(rows[col] - rows[t->cols + col], 2);
+    }
+    return noise <= MAX_NMSE_OF_ROWS * signal;
+}
+
 tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tmac_error *error) {
     /* At least two passes of rows. A kernel that takes a batch gets two tiles of tokens, and part of a third. */
     const tmac_kernel *kernel = choice.kernel;
@@ -52,11 +65,11 @@ tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_c
 
     const tmac_tensor *t = &sample.tensor;
     size_t weight_bytes = tmac_plan_weight_bytes(&sample), workspace_bytes = tmac_workspace_bytes(&sample, tokens);
-    size_t floats = (size_t) (tokens + 1) * t->cols + tokens * rows;
+    size_t floats = (size_t) (tokens + 2) * t->cols + tokens * rows;
     size_t bytes = weight_bytes + floats * sizeof(float) + workspace_bytes + tmac_tensor_bytes(t);
     uint8_t *weights = tmac_allocate(bytes);
     if (!weights) return tmac_out_of_memory(error);
-    float *x = (float *) (weights + weight_bytes), *one_row = x + (size_t) tokens * t->cols, *y = one_row + t->cols;
+    float *x = (float *) (weights + weight_bytes), *one_row = x + (size_t) tokens * t->cols, *y = one_row + 2 * t->cols;
     uint8_t *workspace = (uint8_t *) (x + floats), *data = workspace + workspace_bytes;
     tmac_random_tensor(t, data, 1);
     tmac_random_activations(x, (size_t) tokens * t->cols, 2);
@@ -71,6 +84,9 @@ tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_c
         status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Run `tmac cache prune --all` and try again; if it persists, "
                            "report it", "wrong kernel: the %d-bit %s schedule %s misses the reference on this CPU (NMSE "
                            "%.1e)", t->bits, plan->runtime->set->isa, kernel->schedule, nmse);
+    if (!status && !reads_back(&sample, weights, data, one_row))
+        status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Report it", "wrong kernel: %s weights do not read back from the "
+                           "%s layout", tmac_source_name(t->source), plan->runtime->set->isa);
     tmac_release(weights, bytes);
     return status;
 }

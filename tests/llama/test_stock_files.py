@@ -86,6 +86,14 @@ def test_experts_with_exact_arithmetic(experts, device):
     assert "logits agree" in stock_witness.check_stock_file(open_device(device), open_gguf(experts), None)
 
 
+def test_a_tied_embedding_is_held_once(experts):
+    """Without mapping, llama.cpp says how much each kind of buffer holds."""
+    _, log = short_predictions(experts, flags=["-v", "--load-mode", "none"])
+    model = open_gguf(experts)
+    others = sum(model.nbytes(info) for info in model.container.tensors if info.name not in model.matrices)
+    assert float(re.search(r"CPU model buffer size = +([\d.]+) MiB", log)[1]) == round(others / 2**20, 2)
+
+
 def test_experts_give_the_same_bits_on_any_number_of_threads(experts):
     one, two = (short_predictions(experts, flags=["-t", threads, "-fa", "off"])[0] for threads in (1, 2))
     np.testing.assert_array_equal(one, two)

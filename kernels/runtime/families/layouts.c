@@ -2,15 +2,12 @@
 
 #include <string.h>
 
-static const struct {
-    const char *name;
-    tmac_write_tile_fn *write_tile;
-} layouts[] = {
-    {"planes", tmac_write_planes_tile},
+static const tmac_layout layouts[] = {
+    {"planes", tmac_write_planes_tile, tmac_read_planes_row},
 };
 
-tmac_write_tile_fn *tmac_tile_writer(const tmac_weight_format *format) {
+const tmac_layout *tmac_layout_of(const tmac_weight_format *format) {
     for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++)
-        if (!strcmp(layouts[i].name, format->layout)) return layouts[i].write_tile;
+        if (!strcmp(layouts[i].name, format->layout)) return &layouts[i];
     return NULL;
 }

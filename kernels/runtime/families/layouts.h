@@ -7,7 +7,17 @@
 typedef bool tmac_write_tile_fn(const tmac_weight_format *format, const tmac_tensor *tensor, const uint8_t *data,
                                 int32_t first_row, uint8_t *tile);
 
+/* The weights of one of a tile's rows. */
+typedef void tmac_read_row_fn(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row, float *values);
+
+typedef struct {
+    const char *name;
+    tmac_write_tile_fn *write_tile;
+    tmac_read_row_fn *read_row;
+} tmac_layout;
+
 tmac_write_tile_fn tmac_write_planes_tile;
+tmac_read_row_fn tmac_read_planes_row;
 
 /* NULL if the format names no known layout. */
-tmac_write_tile_fn *tmac_tile_writer(const tmac_weight_format *format);
+const tmac_layout *tmac_layout_of(const tmac_weight_format *format);
