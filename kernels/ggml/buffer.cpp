@@ -91,17 +91,21 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
     return ggml_backend_buffer_init(type, methods, memory, size);
 }
 
-// Only a tensor that is here for its products is looked up too. Any other embedding is better left in the mapped file.
 bool is_lookup(const ggml_tensor *op) {
-    return op->op == GGML_OP_GET_ROWS && tmac::holds(op->src[0]) && op->src[0]->extra && ggml_is_vector(op->src[1]) &&
-           ggml_is_matrix(op->src[0]) && !tmac::describe_own_type(op->src[0]);
+    return op->op == GGML_OP_GET_ROWS && tmac::holds(op->src[0]) && ggml_is_vector(op->src[1]);
+}
+
+bool serves_lookups(const ggml_tensor *table) {
+    std::lock_guard<std::mutex> guard(planning);
+    auto known = products.find({table->type, table->ne[0], table->ne[1]});
+    return known != products.end() && known->second.serves_lookups && ggml_is_matrix(table);
 }
 
 struct extra_type : ggml::cpu::extra_buffer_type {
     // The loader asks this first, and so learns of a missing kernel by an exception that it can report.
     bool supports_op(ggml_backend_dev_t, const ggml_tensor *op) override {
         const ggml_tensor *weight = op->src[0], *x = op->src[1];
-        if (is_lookup(op)) return true;
+        if (is_lookup(op)) return serves_lookups(weight);
         if (!tmac::can_multiply(weight, op->op) || !tmac::holds(weight) || x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float))
             return false;
         return weight->extra || (tmac::wants(weight) && product_of(weight).plan);
@@ -166,6 +170,12 @@ bool can_multiply(const ggml_tensor *weight, ggml_op op) {
 bool holds(const ggml_tensor *weight) { return weight->buffer && weight->buffer->buft == buffer_type(); }
 
 void plan_for(const ggml_tensor *weight) { product_of(weight); }
+
+void allow_lookups(const ggml_tensor *weight) {
+    planned_product &product = product_of(weight);
+    std::lock_guard<std::mutex> guard(planning);
+    product.serves_lookups = true;
+}
 
 void repack(ggml_tensor *held, const void *data, const std::function<void()> &after_part) {
     const planned_product &product = product_of(held);

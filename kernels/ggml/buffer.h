@@ -34,6 +34,9 @@ bool wants(const ggml_tensor *weight);
 // Chooses and checks its kernels. Throws if there are none.
 void plan_for(const ggml_tensor *weight);
 
+// For an embedding that is multiplied by too. Any other is better left in the mapped file, and is declined.
+void allow_lookups(const ggml_tensor *weight);
+
 // Prints which of a model's matrices the buffer type has taken, and which it has left.
 void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors);
 

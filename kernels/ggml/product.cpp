@@ -35,7 +35,8 @@ int64_t stride_of(const ggml_tensor *t) { return t->nb[1] / sizeof(float); }
 
 float *row_of(const ggml_tensor *t, int64_t index) {
     int64_t matrix = index / t->ne[1];
-    return reinterpret_cast<float *>(static_cast<char *>(t->data) + matrix % t->ne[2] * t->nb[2] + matrix / t->ne[2] * t->nb[3]);
+    size_t offset = index % t->ne[1] * t->nb[1] + matrix % t->ne[2] * t->nb[2] + matrix / t->ne[2] * t->nb[3];
+    return reinterpret_cast<float *>(static_cast<char *>(t->data) + offset);
 }
 
 void multiply_matrix(product_series &series, ggml_tensor *y) {

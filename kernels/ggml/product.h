@@ -9,6 +9,7 @@ namespace tmac {
 // Tensors of one type and shape share one.
 struct planned_product : ggml::cpu::tensor_traits {
     tmac_plan *plan = nullptr;
+    bool serves_lookups = false;
 
     // Experts lie one after another, each repacked by itself.
     size_t matrix_bytes() const { return GGML_PAD(tmac_plan_weight_bytes(plan), TMAC_ALIGNMENT); }

@@ -33,18 +33,30 @@ WIDE = {"hidden_size": 256, "intermediate_size": 512}
     ],
 )
 def test_ggufs_own_reader_finds_the_error_that_is_reported(name, bits, group_size, sym, limit):
-    rng, (stock,) = np.random.default_rng(0), [x for x in STOCK_TYPES if x.kind.name == name]
+    rng, (stock,) = np.random.default_rng(0), [x for x in STOCK_TYPES if x.name == name]
     base = trained_weight(rng, 64, 512, bits, group_size, sym)
     codes = base.codes.clip(1, 3) if name == "TQ1_0" else base.codes
     weight = QuantizedWeight(codes, base.scales * rng.choice([-1, 1], base.scales.shape), base.zero_points, bits)
     found = fit(weight, stock)
-    error = reference.nmse(gguf.dequantize(found.encode(), stock.kind), weight.dequantize())
+    error = reference.nmse(gguf.dequantize(found.encode(), gguf.GGMLQuantizationType[name]), weight.dequantize())
     assert error <= limit and error == pytest.approx(found.nmse, rel=0.02, abs=1e-9)
 
 
 def test_a_type_that_would_change_a_code_is_never_offered():
     weight = trained_weight(np.random.default_rng(0), 8, 256, 4, 128)
-    assert [stock.kind.name for stock in STOCK_TYPES if fit(weight, stock)] == ["Q4_K", "Q4_1", "Q8_0"]
+    assert [stock.name for stock in STOCK_TYPES if fit(weight, stock)] == ["Q4_K", "Q4_1", "Q8_0"]
+
+
+@pytest.mark.parametrize("zero_point", [0, 1, 2, 3])
+def test_q2_0_holds_two_bits_about_either_middle_code(zero_point):
+    rng, (stock,) = np.random.default_rng(0), [x for x in STOCK_TYPES if x.name == "Q2_0"]
+    weight = QuantizedWeight(rng.integers(0, 4, (4, 128)), rng.normal(0, 1, (4, 1)).astype("f2"), [[zero_point]] * 4, 2)
+    found = fit(weight, stock)
+    assert bool(found) == (zero_point in (1, 2))
+    if found:
+        blocks = found.encode().reshape(-1, 18)
+        levels = (blocks[:, 2:, None] >> np.array([0, 2, 4, 6]) & 3).reshape(-1, 64) - 1
+        np.testing.assert_array_equal((blocks[:, :2].copy().view("<f2") * levels).reshape(4, 128), weight.dequantize())
 
 
 def test_signs_become_q1_0():
@@ -73,7 +85,7 @@ def test_stock_llama_cpp_predicts_the_same(tmp_path, model, flags, types):
     (tiny_bitnet if "maker" in model else tiny_model)(tmp_path / "checkpoint", **model)
     ours, theirs = pack(tmp_path / "checkpoint")[0].path, tmp_path / "stock.gguf"
     stock = shutil.which("llama-perplexity")
-    report = json.loads(tmac("export", ours, "-o", theirs, *flags, "--json").stdout)
+    report = json.loads(tmac("export", ours, "-o", theirs, *flags, "--without", "q2_0", "--json").stdout)
     assert {row["type"] for row in report["types"]} == types
     assert not stock or subprocess.run([stock, "-m", ours, "-p", ENGLISH], capture_output=True).returncode
     _, found, log = predictions(Host(), theirs, ENGLISH, program=stock)

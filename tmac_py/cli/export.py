@@ -10,10 +10,24 @@ from tmac_py.packing.options import PackOptions
 @click.argument("model")
 @click.option("-o", "--output", type=options.FILE, required=True, metavar="OUT.gguf", help="The file to write.")
 @click.option("--exact", is_flag=True, help="Take a larger type rather than round the scales beyond float16.")
+@click.option(
+    "--without",
+    type=click.Choice(["q1_0", "q2_0", "tq1_0"], case_sensitive=False),
+    multiple=True,
+    help="Do not use this type, which an older llama.cpp lacks. Repeat it for several.",
+)
 @options.pack_options
 @options.kcfg
 @options.as_json
-def export(model: str, output: Path, exact: bool, packing: PackOptions, kcfg: Path | None, as_json: bool) -> None:
+def export(
+    model: str,
+    output: Path,
+    exact: bool,
+    without: tuple[str, ...],
+    packing: PackOptions,
+    kcfg: Path | None,
+    as_json: bool,
+) -> None:
     """Write a GGUF for stock llama.cpp, in the smallest types that keep the codes."""
     from tmac_py.base import files
     from tmac_py.export.export import export as write
@@ -24,7 +38,9 @@ def export(model: str, output: Path, exact: bool, packing: PackOptions, kcfg: Pa
     files.check_writable(output)
     files.check_apart([output], [*files_of(identify(model)), kcfg_path(kcfg)])
     errors: dict[str, list[float]] = {}
-    for choice in write(runnable_model(model, Kcfg.chosen(kcfg), packing), output, exact).values():
+    for choice in write(
+        runnable_model(model, Kcfg.chosen(kcfg), packing), output, exact, [name.upper() for name in without]
+    ).values():
         errors.setdefault(choice.type_name, []).append(choice.nmse)
     size = output.stat().st_size
     if as_json:

@@ -1,5 +1,6 @@
 """Writes a GGUF that stock llama.cpp runs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,16 +67,16 @@ def _as_float16(model: ModelFile, info: TensorInfo) -> Fit:
     return Fit(lambda: halves, reference.nmse(halves[:256], exact[:256]))
 
 
-def _choose(model: ModelFile, info: TensorInfo, is_exact: bool) -> Choice:
+def _choose(model: ModelFile, info: TensorInfo, is_exact: bool, without: Collection[str]) -> Choice:
     if weight := _weight(model, info):
         limit = _EXACT if is_exact else _MAX_NMSE[weight.bits]
-        for stock in STOCK_TYPES:
+        for stock in (stock for stock in STOCK_TYPES if stock.name not in without):
             if (found := fit(weight, stock)) and found.nmse <= limit:
                 return Choice(stock, found.nmse)
     return Choice(None, _as_float16(model, info).nmse)
 
 
-def export(model: ModelFile, output: Path, is_exact: bool) -> dict[str, Choice]:
+def export(model: ModelFile, output: Path, is_exact: bool, without: Collection[str] = ()) -> dict[str, Choice]:
     """The header needs every type first, so each tensor is fitted once to choose and once to write."""
     if not model.layouts:
         raise InputError(f"{model.path} holds no INT_N tensors", "Stock llama.cpp runs it as it is")
@@ -86,7 +87,7 @@ def export(model: ModelFile, output: Path, is_exact: bool) -> dict[str, Choice]:
     choices = {}
     with bar("Choosing types", len(model.layouts), unit="tensor") as progress:
         for info in (info for info in model.container.tensors if info.name in model.layouts):
-            choices[info.name] = _choose(model, info, is_exact)
+            choices[info.name] = _choose(model, info, is_exact, without)
             progress.update()
 
     def pending(info: TensorInfo) -> PendingTensor:

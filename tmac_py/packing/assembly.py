@@ -44,11 +44,11 @@ def _joined_info(parts: list[Part], place: Placement, layers: dict[str, Layer]) 
     infos = [layers[part.matrix.key].info for part in parts]
     first = replace(infos[0], rows=place.shape[-2], zeros=any(info.zeros for info in infos))
     for info in infos[1:]:
-        groups = [None if x.g_idx is None else x.g_idx.tolist() for x in (info, first)]
+        g_idx = [None if x.g_idx is None else x.g_idx.tolist() for x in (info, first)]
         if (
             (info.bits, info.group_size) != (first.bits, first.group_size)
             or not info.group_size
-            or groups[0] != groups[1]
+            or g_idx[0] != g_idx[1]
         ):
             return None
     if place.columns is None:
