@@ -40,17 +40,15 @@ def _moved(weight: QuantizedWeight, info: LayerInfo, columns: Array) -> Quantize
     return QuantizedWeight(weight.codes[:, columns], weight.scales[:, order], weight.zero_points[:, order], weight.bits)
 
 
+def _grouping(info: LayerInfo) -> tuple[int, int, bytes | None]:
+    return info.bits, info.group_size, None if info.g_idx is None else info.g_idx.astype(np.int32).tobytes()
+
+
 def _joined_info(parts: list[Part], place: Placement, layers: dict[str, Layer]) -> LayerInfo | None:
     infos = [layers[part.matrix.key].info for part in parts]
     first = replace(infos[0], rows=place.shape[-2], zeros=any(info.zeros for info in infos))
-    for info in infos[1:]:
-        g_idx = [None if x.g_idx is None else x.g_idx.tolist() for x in (info, first)]
-        if (
-            (info.bits, info.group_size) != (first.bits, first.group_size)
-            or not info.group_size
-            or g_idx[0] != g_idx[1]
-        ):
-            return None
+    if len(set(map(_grouping, infos))) > 1 or (len(infos) > 1 and not first.group_size):  # each has its one scale
+        return None
     if place.columns is None:
         return first
     groups, is_even = _groups_after(first, place.columns)

@@ -17,6 +17,7 @@ from tmac_py.values.weights import QuantizedWeight
 
 _IN_A_BLOCK = re.compile(r"\.\d+\.")
 _ROUTER = re.compile(r"\.(gate|router)(\.\w+)?$")  # a small error here picks other experts
+_NARROW = 100  # columns; such a matrix, as in a state space, stays in floats if no group fits it
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ def int_n_layers(
     matrices = matrices or matrices_of(checkpoint)
     in_blocks = [x for x in matrices.values() if _IN_A_BLOCK.search(x.key)]
     if options.bits and not checkpoint:
-        chosen = [x for x in in_blocks if not _ROUTER.search(x.key)]
+        chosen = [x for x in in_blocks if not _ROUTER.search(x.key) and not (x.shape[1] % 32 and x.shape[1] < _NARROW)]
         layers = _rounded_layers(checkpoint, chosen, options.bits, options)
     else:
         output = [output_module(checkpoint)] * (options.output_type is None)
