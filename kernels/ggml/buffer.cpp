@@ -86,7 +86,9 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
     methods.get_base = [](ggml_backend_buffer_t buffer) { return buffer->context; };
     methods.init_tensor = init_tensor;
     methods.set_tensor = set_tensor;
-    methods.get_tensor = [](ggml_backend_buffer_t, const ggml_tensor *t, void *, size_t, size_t) { stop_at_raw_use(t, "the bytes"); };
+    methods.get_tensor = [](ggml_backend_buffer_t, const ggml_tensor *t, void *, size_t, size_t) {
+        stop_at_raw_use(t, "the bytes");
+    };
     methods.clear = [](ggml_backend_buffer_t buffer, uint8_t value) { memset(buffer->context, value, buffer->size); };
     return ggml_backend_buffer_init(type, methods, memory, size);
 }
@@ -106,7 +108,8 @@ struct extra_type : ggml::cpu::extra_buffer_type {
     bool supports_op(ggml_backend_dev_t, const ggml_tensor *op) override {
         const ggml_tensor *weight = op->src[0], *x = op->src[1];
         if (is_lookup(op)) return serves_lookups(weight);
-        if (!tmac::can_multiply(weight, op->op) || !tmac::holds(weight) || x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float))
+        if (!tmac::can_multiply(weight, op->op) || !tmac::holds(weight) || x->type != GGML_TYPE_F32 ||
+            x->nb[0] != sizeof(float))
             return false;
         return weight->extra || (tmac::wants(weight) && product_of(weight).plan);
     }

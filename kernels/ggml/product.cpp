@@ -43,13 +43,16 @@ void multiply_matrix(product_series &series, ggml_tensor *y) {
     const ggml_tensor *x = y->src[1];
     int64_t tokens = ggml_is_contiguous(x) && ggml_is_contiguous(y) ? ggml_nrows(x) : x->ne[1];
     for (int64_t first = 0; first < ggml_nrows(x); first += tokens)
-        series.multiply(y->src[0]->data, {row_of(x, first), stride_of(x), nullptr}, {row_of(y, first), stride_of(y), nullptr}, tokens);
+        series.multiply(y->src[0]->data, {row_of(x, first), stride_of(x), nullptr},
+                        {row_of(y, first), stride_of(y), nullptr}, tokens);
 }
 
 // Numbers the rows of a [token][slot] array, which need not be contiguous, in one stride.
 struct slot_rows {
     explicit slot_rows(const ggml_tensor *t) : t(t), stride_bytes(std::gcd(t->nb[1], t->nb[2])) {}
-    int32_t operator()(int64_t token, int64_t slot) const { return int32_t((token * t->nb[2] + slot % t->ne[1] * t->nb[1]) / stride_bytes); }
+    int32_t operator()(int64_t token, int64_t slot) const {
+        return int32_t((token * t->nb[2] + slot % t->ne[1] * t->nb[1]) / stride_bytes);
+    }
     float *data() const { return static_cast<float *>(t->data); }
     int64_t stride() const { return stride_bytes / sizeof(float); }
 
@@ -65,7 +68,8 @@ void multiply_experts(product_series &series, size_t expert_bytes, ggml_tensor *
     auto for_each_choice = [&](auto visit) {
         for (int64_t token = 0; token < ids->ne[1]; token++) {
             for (int64_t slot = 0; slot < ids->ne[0]; slot++) {
-                auto expert = *reinterpret_cast<int32_t *>(static_cast<char *>(ids->data) + token * ids->nb[1] + slot * ids->nb[0]);
+                auto expert =
+                    *reinterpret_cast<int32_t *>(static_cast<char *>(ids->data) + token * ids->nb[1] + slot * ids->nb[0]);
                 GGML_ASSERT(expert >= 0 && expert < experts->ne[2]);
                 visit(expert, token, slot);
             }
@@ -79,8 +83,9 @@ void multiply_experts(product_series &series, size_t expert_bytes, ggml_tensor *
     });
     for (int32_t expert = 0, start = 0; expert < experts->ne[2]; start = ends[expert++]) {
         if (ends[expert] == start) continue;
-        series.multiply(static_cast<char *>(experts->data) + expert * expert_bytes, {inputs.data(), inputs.stride(), &from[start]},
-                        {outputs.data(), outputs.stride(), &to[start]}, ends[expert] - start);
+        series.multiply(static_cast<char *>(experts->data) + expert * expert_bytes,
+                        {inputs.data(), inputs.stride(), &from[start]}, {outputs.data(), outputs.stride(), &to[start]},
+                        ends[expert] - start);
     }
 }
 

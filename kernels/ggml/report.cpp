@@ -42,14 +42,15 @@ void report_left(const std::string &type, const tally &own) {
     for (const std::string &role : own.left)
         if (named++ <= roles_named) roles += named == 1 ? role : named <= roles_named ? ", " + role : " and more";
     int count = own.tensors - own.taken;
-    fprintf(stderr, "tmac: %d %s %s on ggml's kernels (%s)\n", count, type.c_str(), count == 1 ? "tensor stays" : "tensors stay",
-            roles.c_str());
+    fprintf(stderr, "tmac: %d %s %s on ggml's kernels (%s)\n", count, type.c_str(),
+            count == 1 ? "tensor stays" : "tensors stay", roles.c_str());
 }
 
 void report_taken(const std::string &type, const tally &own, const tmac_runtime *runtime) {
     bool is_wide = tmac_runtime_table_bits(runtime) == 16;
     fprintf(stderr, "tmac: %d of %d %s tensors are on the lookup-table kernels (%s, %d with %s)\n", own.taken, own.tensors,
-            type.c_str(), tmac_runtime_isa(runtime), is_wide ? own.taken : own.tuned, is_wide ? "16-bit tables" : "tuned schedules");
+            type.c_str(), tmac_runtime_isa(runtime), is_wide ? own.taken : own.tuned,
+            is_wide ? "16-bit tables" : "tuned schedules");
 }
 
 }  // namespace

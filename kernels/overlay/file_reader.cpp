@@ -115,14 +115,16 @@ void file_reader::read_metadata() {
         int64_t id = array(file, key, GGUF_TYPE_INT32);
         if (gguf_get_arr_n(file, id) != gguf_get_arr_n(file, names)) damaged(std::string(key) + " has a wrong length");
         for (size_t i = 0; i < gguf_get_arr_n(file, id); i++)
-            described[gguf_get_arr_str(file, names, i)].*field = static_cast<const int32_t *>(gguf_get_arr_data(file, id))[i];
+            described[gguf_get_arr_str(file, names, i)].*field =
+                static_cast<const int32_t *>(gguf_get_arr_data(file, id))[i];
     }
 }
 
 tmac_tensor file_reader::layout_of(const char *name, const int64_t *ne, int32_t type) {
     if (seen.empty()) read_kcfg();
     if (ne[2] < 1 || ne[2] > max_experts || ne[3] != 1)
-        refuse(TMAC_ERROR_MODEL, std::string(name) + " is an INT_N tensor but neither a matrix nor a stack of experts", pack_again);
+        refuse(TMAC_ERROR_MODEL, std::string(name) + " is an INT_N tensor but neither a matrix nor a stack of experts",
+               pack_again);
     tmac_tensor layout = described[name];
     if (describes_itself && layout.bits != type - type_i1 + 1) damaged(std::string("it does not describe ") + name);
     layout.bits = type - type_i1 + 1;
@@ -184,7 +186,8 @@ void file_reader::finish() const {
 void file_reader::explain_bad_offset() const {
     if (seen.empty()) return;
     logged([&] {
-        if (describes_itself) refuse(TMAC_ERROR_MODEL, "the tensors' sizes do not match the file's tmac metadata", pack_again);
+        if (describes_itself)
+            refuse(TMAC_ERROR_MODEL, "the tensors' sizes do not match the file's tmac metadata", pack_again);
         refuse(TMAC_ERROR_KCFG, "the kcfg is for another model: its group_size or scales_size does not match this file",
                "Use the kcfg that the file was converted with");
     });

@@ -13,7 +13,8 @@ constexpr long harmless_swap_kib = 32 << 10;
 
 // adbd shields its children from the killer, so a model that is too large would take the user's apps down first.
 __attribute__((constructor)) void be_first_to_be_killed() {
-    if (FILE *file = tmac_os_is_android() ? fopen("/proc/self/oom_score_adj", "w") : nullptr) fputs("1000", file), fclose(file);
+    if (FILE *file = tmac_os_is_android() ? fopen("/proc/self/oom_score_adj", "w") : nullptr)
+        fputs("1000", file), fclose(file);
 }
 
 long swapped_kib() {

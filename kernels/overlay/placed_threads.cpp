@@ -104,7 +104,8 @@ std::atomic<int64_t> lost_until[TMAC_MAX_CPUS];
 // Where all cores are alike, pinning could only pick the two halves of one physical core, or fight another program.
 bool is_worth_pinning(const core_supply &supply, int threads) {
     if (has_preferences()) return true;
-    return supply.mask.empty() ? placement().chosen && threads <= supply.preferred_count : threads == supply.preferred_count;
+    return supply.mask.empty() ? placement().chosen && threads <= supply.preferred_count
+                               : threads == supply.preferred_count;
 }
 
 }  // namespace
@@ -132,7 +133,8 @@ int tmac_place_threads(int wanted, const bool *mask, int mask_size) {
     int threads = std::min(wanted, int(cores.size()));
     usable = int(std::copy(cores.begin(), cores.end(), cpu_of_thread) - cpu_of_thread);
     if (is_worth_pinning(supply, threads)) cores.resize(pinned = threads), has_ever_pinned = true;
-    if (cpu_list missing = supply.missing(std::max(wanted, placement().threads)); pinned && masked.empty() && !missing.empty())
+    if (cpu_list missing = supply.missing(std::max(wanted, placement().threads));
+        pinned && masked.empty() && !missing.empty())
         report_missing(missing);
     if (threads < wanted && masked.empty())
         tmac::say_once("tmac: warning: " + std::to_string(wanted) + " threads would have to share cores, which is very "

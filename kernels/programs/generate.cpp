@@ -10,7 +10,8 @@ namespace {
 
 float sampling_value(const llama_model *model, llama_model_meta_key key, float usual) {
     char text[64];
-    return llama_model_meta_val_str(model, llama_model_meta_key_str(key), text, sizeof text) > 0 ? float(atof(text)) : usual;
+    return llama_model_meta_val_str(model, llama_model_meta_key_str(key), text, sizeof text) > 0 ? float(atof(text))
+                                                                                                 : usual;
 }
 
 llama_sampler *sampler_for(const llama_model *model, float temperature, uint32_t seed) {
@@ -20,7 +21,8 @@ llama_sampler *sampler_for(const llama_model *model, float temperature, uint32_t
     const llama_token *suppressed = llama_vocab_get_suppress_tokens(vocab, &count);
     std::vector<llama_logit_bias> biases;
     for (int i = 0; i < count; i++) biases.push_back({suppressed[i], -__builtin_inff()});
-    if (count) llama_sampler_chain_add(chain, llama_sampler_init_logit_bias(llama_vocab_n_tokens(vocab), count, biases.data()));
+    if (count)
+        llama_sampler_chain_add(chain, llama_sampler_init_logit_bias(llama_vocab_n_tokens(vocab), count, biases.data()));
     if (temperature == 0) return llama_sampler_chain_add(chain, llama_sampler_init_greedy()), chain;
     for (llama_sampler *step : {
              llama_sampler_init_top_k(int(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_K, 40))),
@@ -66,7 +68,8 @@ int main(int argc, char **argv) {
     // Without a pool, ggml would start its threads again for every token.
     ggml_threadpool_params pool = ggml_threadpool_params_default(parameters.n_threads);
     llama_attach_threadpool(context, ggml_threadpool_new(&pool), nullptr);
-    llama_sampler *sampler = sampler_for(model, float(atof(argv[6])), argc > 7 ? uint32_t(atoll(argv[7])) : LLAMA_DEFAULT_SEED);
+    llama_sampler *sampler =
+        sampler_for(model, float(atof(argv[6])), argc > 7 ? uint32_t(atoll(argv[7])) : LLAMA_DEFAULT_SEED);
     apply_adapters(model, context, argv + std::min(argc, 8));
 
     // A first token brings the mapped weights into memory, which would otherwise count against the prompt.

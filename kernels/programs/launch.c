@@ -49,7 +49,8 @@ static void pin(const char *wanted) {
     for (int cpu = count = 0; cpu < TMAC_MAX_CPUS; cpu++)
         if (CPU_ISSET(cpu, &granted)) cpus[count++] = cpu;
     char text[TMAC_CPU_TEXT_BYTES];
-    fprintf(stderr, "tmac: warning: the system granted cores %s in place of %s.\n", tmac_format_cpus(cpus, count, text), wanted);
+    fprintf(stderr, "tmac: warning: the system granted cores %s in place of %s.\n", tmac_format_cpus(cpus, count, text),
+            wanted);
 }
 
 static void become(char **argv, int out, int err) {

@@ -30,7 +30,11 @@ inline std::string read_file(const std::string &path) {
 
 // Ends the program if it cannot, and the log then says why.
 inline llama_model *load_model(const char *path, llama_model_params parameters) {
-    llama_log_set([](ggml_log_level level, const char *text, void *) { if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr); }, nullptr);
+    llama_log_set(
+        [](ggml_log_level level, const char *text, void *) {
+            if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
+        },
+        nullptr);
     llama_backend_init();
     llama_model *model = llama_model_load_from_file(path, parameters);
     if (!model) exit(1);
@@ -40,7 +44,9 @@ inline llama_model *load_model(const char *path, llama_model_params parameters) 
 // Text can give more tokens than it has bytes, so the tokenizer is asked how many if the first guess is too few.
 inline std::vector<llama_token> tokenize(const llama_vocab *vocab, const std::string &text, bool add_special) {
     std::vector<llama_token> tokens(text.size() + 2);
-    auto attempt = [&] { return llama_tokenize(vocab, text.data(), int(text.size()), tokens.data(), int(tokens.size()), add_special, true); };
+    auto attempt = [&] {
+        return llama_tokenize(vocab, text.data(), int(text.size()), tokens.data(), int(tokens.size()), add_special, true);
+    };
     int count = attempt();
     if (count < 0) tokens.resize(-int64_t(count)), count = attempt();
     tokens.resize(count);

@@ -103,9 +103,11 @@ int main(int argc, char **argv) {
     llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = parameters.n_batch = count + max_tokens + 1;
     parameters.n_threads = parameters.n_threads_batch = std::min(thread_count(0), 8);
-    walker walk{llama_init_from_model(model, parameters), vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}};
+    walker walk{
+        llama_init_from_model(model, parameters), vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}};
     if (!walk.context) return 1;
-    for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++) walk.pieces.push_back(piece_of(vocab, token, false));
+    for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++)
+        walk.pieces.push_back(piece_of(vocab, token, false));
 
     walk.decode(tokens.data(), count, 0);
     if (!walk.search(0, float(atof(argv[5])))) {
@@ -113,6 +115,7 @@ int main(int argc, char **argv) {
         walk.follow();
     }
     for (const step &s : walk.path)
-        printf("token %f %s %s\n", s.gap, hex(piece_of(vocab, s.token, true)).c_str(), hex(piece_of(vocab, s.best, true)).c_str());
+        printf("token %f %s %s\n", s.gap, hex(piece_of(vocab, s.token, true)).c_str(),
+               hex(piece_of(vocab, s.best, true)).c_str());
     printf("unread %zu\n", walk.text.size() - (walk.path.empty() ? 0 : walk.path.back().consumed));
 }

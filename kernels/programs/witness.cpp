@@ -31,7 +31,8 @@ void print_prediction(const float *logits, int vocabulary, std::vector<llama_tok
     if (int count = std::min(-wanted[0], vocabulary); count > 0) {
         wanted.resize(vocabulary);
         std::iota(wanted.begin(), wanted.end(), 0);
-        std::partial_sort(wanted.begin(), wanted.begin() + count, wanted.end(), [&](int a, int b) { return logits[a] > logits[b]; });
+        std::partial_sort(wanted.begin(), wanted.begin() + count, wanted.end(),
+                          [&](int a, int b) { return logits[a] > logits[b]; });
         wanted.resize(count);
         print_tokens("likeliest", wanted);
     }
@@ -56,14 +57,16 @@ bool multiply_exactly(ggml_tensor *y, bool is_asking, void *) {
     for (int64_t index = 0; index < ggml_nrows(y); index++) {
         int64_t i1 = index % y->ne[1], i2 = index / y->ne[1] % y->ne[2], i3 = index / y->ne[1] / y->ne[2];
         work.at(ids ? reinterpret_cast<int32_t *>(at(ids, i2, 0))[i1] : 0)
-            .emplace_back(reinterpret_cast<float *>(at(x, i1 % x->ne[1], i2, i3)), reinterpret_cast<float *>(at(y, i1, i2, i3)));
+            .emplace_back(reinterpret_cast<float *>(at(x, i1 % x->ne[1], i2, i3)),
+                          reinterpret_cast<float *>(at(y, i1, i2, i3)));
     }
     const ggml_vec_dot_t dot = ggml_get_type_traits_cpu(GGML_TYPE_F32)->vec_dot;
     std::vector<float> values(weight->ne[0]);
     for (int64_t expert = 0; expert < weight->ne[2]; expert++) {
         for (int64_t row = 0; row < weight->ne[1] && !work[expert].empty(); row++) {
             ggml_get_type_traits(weight->type)->to_float(at(weight, row, expert), values.data(), weight->ne[0]);
-            for (auto [input, results] : work[expert]) dot(int(values.size()), results + row, 0, values.data(), 0, input, 0, 1);
+            for (auto [input, results] : work[expert])
+                dot(int(values.size()), results + row, 0, values.data(), 0, input, 0, 1);
         }
     }
     return true;

@@ -103,7 +103,8 @@ tmac_status tmac_kcfg_load(const char *path, tmac_kcfg **kcfg, tmac_error *error
     if (!text) return FAIL("Correct TMAC_KCFG_FILE, or unset it", "cannot read the kcfg %s: %s", path, strerror(errno));
     if (size <= MAX_BYTES && strlen(text) == size) return from_text(text, path, kcfg, error);
     free(text);
-    return FAIL("Point TMAC_KCFG_FILE at a kcfg.ini saved as UTF-8", "the kcfg %s is not UTF-8 text of at most 1 MiB", path);
+    return FAIL("Point TMAC_KCFG_FILE at a kcfg.ini saved as UTF-8", "the kcfg %s is not UTF-8 text of at most 1 MiB",
+                path);
 }
 
 tmac_status tmac_kcfg_parse(const char *text, tmac_kcfg **kcfg, tmac_error *error) {

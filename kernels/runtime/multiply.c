@@ -108,7 +108,8 @@ static void claim_tiles(const batch *b, atomic_int *next_tile, int threads) {
         if (first >= plan->tiles) return;
         for (int64_t token = 0; token < b->tokens;) {
             tmac_choice *choice = &b->choices[phase_of(b->choices, b->tokens - token)];
-            if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED)) __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
+            if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED))
+                __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
             tmac_choice own = {.kernel = choice->kernel, .prefetch_bytes = choice->prefetch_bytes};
             multiply_tiles(b, own, first, least(first + size, plan->tiles), token);
             token += tokens_at_once(b, own.kernel);

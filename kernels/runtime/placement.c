@@ -63,7 +63,8 @@ static bool is_meant(const tmac_runtime *runtime, int cpu) {
 }
 
 static tmac_status choose_by_kcfg(const tmac_runtime *runtime, core *cores, tmac_placement *p, tmac_error *error) {
-    const char *cpus = tmac_kcfg_get(runtime->kcfg, "tmac", "cpus"), *threads = tmac_kcfg_get(runtime->kcfg, "tmac", "threads");
+    const char *cpus = tmac_kcfg_get(runtime->kcfg, "tmac", "cpus"),
+               *threads = tmac_kcfg_get(runtime->kcfg, "tmac", "threads");
     if (!cpus || !p->count) return TMAC_OK;
     int count = tmac_parse_cpus(cpus, p->cpus, TMAC_MAX_CPUS);
     bool is_number = threads && strlen(threads) < 10 && !threads[strspn(threads, "0123456789")];

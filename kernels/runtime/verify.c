@@ -50,7 +50,8 @@ static bool reads_back(const tmac_plan *plan, const uint8_t *weights, const uint
     for (int row = 0; row < 2 * TMAC_MAX_TILE_ROWS; row += 3) {
         tmac_reader_of(t)->dequantize_row(t, data, row, rows);
         tmac_read_row(plan, weights, row, rows + t->cols);
-        for (int col = 0; col < t->cols; col++) signal += pow(rows[col], 2), noise += pow(rows[col] - rows[t->cols + col], 2);
+        for (int col = 0; col < t->cols; col++)
+            signal += pow(rows[col], 2), noise += pow(rows[col] - rows[t->cols + col], 2);
     }
     return noise <= MAX_NMSE_OF_ROWS * signal;
 }
@@ -85,8 +86,9 @@ tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_c
                            "report it", "wrong kernel: the %d-bit %s schedule %s misses the reference on this CPU (NMSE "
                            "%.1e)", t->bits, plan->runtime->set->isa, kernel->schedule, nmse);
     if (!status && !reads_back(&sample, weights, data, one_row))
-        status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Report it", "wrong kernel: %s weights do not read back from the "
-                           "%s layout", tmac_source_name(t->source), plan->runtime->set->isa);
+        status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Report it",
+                           "wrong kernel: %s weights do not read back from the %s layout",
+                           tmac_source_name(t->source), plan->runtime->set->isa);
     tmac_release(weights, bytes);
     return status;
 }

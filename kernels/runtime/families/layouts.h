@@ -8,7 +8,8 @@ typedef bool tmac_write_tile_fn(const tmac_weight_format *format, const tmac_ten
                                 int32_t first_row, uint8_t *tile);
 
 /* The weights of one of a tile's rows. */
-typedef void tmac_read_row_fn(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row, float *values);
+typedef void tmac_read_row_fn(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row,
+                              float *values);
 
 typedef struct {
     const char *name;

@@ -42,7 +42,8 @@ void tmac_read_planes_row(const tmac_weight_format *f, const uint8_t *tile, int3
             at += rows * (1 + has_offsets - shares_a_byte);
         } else if (f->factors) {
             scale *= half_at(at, row);
-            offset = has_offsets ? tail[row] * half_at(at, rows + row) : f->factors == TMAC_FACTORS_SCALES ? -0.5f * scale : 0;
+            offset = f->factors == TMAC_FACTORS_SCALES ? -0.5f * scale : 0;
+            if (has_offsets) offset = tail[row] * half_at(at, rows + row);
             at += 2 * rows * (1 + has_offsets);
         } else {
             offset = tail[rows + row];

@@ -57,9 +57,13 @@ static void unpack_tq2_0(const uint8_t *restrict block, uint8_t *restrict codes)
     turn_round(codes, 256);
 }
 
-static int two_bits_in_runs(const uint8_t *runs, int col) { return runs[col / 128 * 32 + col % 32] >> col / 32 % 4 * 2 & 3; }
+static int two_bits_in_runs(const uint8_t *runs, int col) {
+    return runs[col / 128 * 32 + col % 32] >> col / 32 % 4 * 2 & 3;
+}
 
-static float weight_tq2_0(const uint8_t *block, int col) { return half_at(block + 64) * (two_bits_in_runs(block, col) - 1); }
+static float weight_tq2_0(const uint8_t *block, int col) {
+    return half_at(block + 64) * (two_bits_in_runs(block, col) - 1);
+}
 
 /* ---- TQ1_0: runs of 32, 16 and 4 bytes, then d. A byte is a fraction of 256 with 5, 5 or 4 digits in base 3 ---- */
 
@@ -85,7 +89,9 @@ static float weight_tq1_0(const uint8_t *block, int col) {
 
 /* ---- Q4_0: d, then a run of 16 bytes. W = d * (c - 8) ---- */
 
-static void unpack_q4_0(const uint8_t *restrict block, uint8_t *restrict codes) { unpack_runs(block + 2, codes, 32, 4, 16); }
+static void unpack_q4_0(const uint8_t *restrict block, uint8_t *restrict codes) {
+    unpack_runs(block + 2, codes, 32, 4, 16);
+}
 
 static float weight_q4_0(const uint8_t *block, int col) {
     return half_at(block) * ((col < 16 ? block[2 + col] % 16 : block[2 + col - 16] / 16) - 8);
@@ -93,7 +99,9 @@ static float weight_q4_0(const uint8_t *block, int col) {
 
 /* ---- Q4_1: d and m, then a run of 16 bytes. W = d * c + m ---- */
 
-static void unpack_q4_1(const uint8_t *restrict block, uint8_t *restrict codes) { unpack_runs(block + 4, codes, 32, 4, 16); }
+static void unpack_q4_1(const uint8_t *restrict block, uint8_t *restrict codes) {
+    unpack_runs(block + 4, codes, 32, 4, 16);
+}
 
 static float weight_q4_1(const uint8_t *block, int col) {
     return half_at(block) * (col < 16 ? block[4 + col] % 16 : block[4 + col - 16] / 16) + half_at(block + 2);
@@ -101,7 +109,9 @@ static float weight_q4_1(const uint8_t *block, int col) {
 
 /* ---- Q2_K: a byte for each 16 columns, two runs of 32 bytes, d and m. W = d * low nibble * c - m * high nibble ---- */
 
-static void unpack_q2_k(const uint8_t *restrict block, uint8_t *restrict codes) { unpack_runs(block + 16, codes, 256, 2, 32); }
+static void unpack_q2_k(const uint8_t *restrict block, uint8_t *restrict codes) {
+    unpack_runs(block + 16, codes, 256, 2, 32);
+}
 
 static void multipliers_q2_k(const uint8_t *block, int group, int *scale, int *min) {
     *scale = block[group] & 15, *min = block[group] >> 4;
@@ -135,7 +145,9 @@ static float weight_q3_k(const uint8_t *block, int col) {
 
 /* ---- Q4_K: d, m, 6-bit multipliers s and t of 32 columns, four runs of 32 bytes. W = d * s * c - m * t ---- */
 
-static void unpack_q4_k(const uint8_t *restrict block, uint8_t *restrict codes) { unpack_runs(block + 16, codes, 256, 4, 32); }
+static void unpack_q4_k(const uint8_t *restrict block, uint8_t *restrict codes) {
+    unpack_runs(block + 16, codes, 256, 4, 32);
+}
 
 static void multipliers_q4_k(const uint8_t *block, int group, int *scale, int *min) {
     const uint8_t *at = block + 4 + (group & 3);

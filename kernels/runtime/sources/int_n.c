@@ -19,10 +19,14 @@ static const char *complete(tmac_tensor *t) {
     return NULL;
 }
 
-static size_t bytes(const tmac_tensor *t) { return tmac_int_n_code_bytes(t) + 4 * tmac_int_n_floats(t) + tmac_map_bytes(t); }
+static size_t bytes(const tmac_tensor *t) {
+    return tmac_int_n_code_bytes(t) + 4 * tmac_int_n_floats(t) + tmac_map_bytes(t);
+}
 
 /* A nibble lies at byte `plane_offset + quad_offset`, `plane_shift` bits up. */
-static int32_t plane_row_of(const tmac_tensor *t, int32_t row, int plane) { return row / 8 * 8 * t->bits + 8 * plane + row % 8; }
+static int32_t plane_row_of(const tmac_tensor *t, int32_t row, int plane) {
+    return row / 8 * 8 * t->bits + 8 * plane + row % 8;
+}
 
 static size_t plane_offset(const tmac_tensor *t, int32_t plane_row) {
     return plane_row / t->bm * ((size_t) t->bm * t->cols / 8) + (size_t) (plane_row % t->bm / 32) * 16 * t->kfactor +

@@ -33,7 +33,8 @@ typedef struct {
     void (*read_factors)(const tmac_tensor *tensor, const uint8_t *data, int32_t row, int32_t group, float scales[8],
                          float offsets[8]);
     /* In place of that, where the factors have super-blocks. */
-    void (*read_super_block)(const tmac_tensor *tensor, const uint8_t *data, int32_t row, int32_t col, tmac_super_block *out);
+    void (*read_super_block)(const tmac_tensor *tensor, const uint8_t *data, int32_t row, int32_t col,
+                             tmac_super_block *out);
 
     /* The rest serves the check of the kernels. */
 

@@ -59,7 +59,8 @@ static void read_factors(const tmac_tensor *t, const uint8_t *data, int32_t row,
     float midpoint = ((1 << type->bits) - 1) / 2.0f;
     for (int r = 0; r < 8; r++) {
         scales[r] = type->scale_per_d * (float) half_at(blocks[r] + type->d_at);
-        if (type->factors == TMAC_FACTORS_ZEROS) offsets[r] = midpoint * scales[r] + (float) half_at(blocks[r] + type->min_at);
+        if (type->factors == TMAC_FACTORS_ZEROS)
+            offsets[r] = midpoint * scales[r] + (float) half_at(blocks[r] + type->min_at);
         else offsets[r] = type->factors == TMAC_FACTORS_CENTRED ? 0 : -0.5f * scales[r];
     }
 }
