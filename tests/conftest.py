@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import HUB_MODEL, require, shared, tmac, unavailable
+from tests.support import HUB_MODEL, fork_server, require, shared, tmac, unavailable
 from tests.support.machine import Machine
 from tests.support.models import tiny_model, trained_model
 from tests.support.real_adbd import RealAdbd
@@ -27,6 +27,13 @@ for name in ("TMAC_KCFG_FILE", "ANDROID_SERIAL", "ADB_SERVER_SOCKET", "ANDROID_A
 os.environ["TMAC_CACHE_DIR"] = str(cache.root())  # pytester moves HOME, and everything would be built again
 if "PYTEST_XDIST_WORKER" in os.environ:  # with the other workers on the cores, torch's spinning threads would crawl
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=sys.platform == "linux")  # macOS's libraries do not survive a fork
+def forks():
+    with fork_server.serving() as os.environ[fork_server.ADDRESS]:
+        fork_server.fork_the_converter()
+        yield
 
 
 @pytest.fixture(scope="session")

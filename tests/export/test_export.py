@@ -2,6 +2,7 @@ import json
 import platform
 import shutil
 import subprocess
+from dataclasses import replace
 
 import gguf
 import numpy as np
@@ -44,7 +45,7 @@ def test_ggufs_own_reader_finds_the_error_that_is_reported(name, bits, group_siz
 
 def test_a_type_that_would_change_a_code_is_never_offered():
     weight = trained_weight(np.random.default_rng(0), 8, 256, 4, 128)
-    weight.zero_points[0, 0] = 5  # Q4_0 reaches 8 levels to one side of zero, and 7 to the other
+    weight = replace(weight, zero_points=weight.zero_points - 2)  # Q4_0's levels reach at most 8 from zero
     assert [stock.name for stock in STOCK_TYPES if fit(weight, stock)] == ["Q4_K", "Q4_1", "Q8_0"]
 
 

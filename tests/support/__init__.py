@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import fork_server
+
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_IMPORT_TORCH = {"pack", "quantize", "eval"}
 
 
 def unavailable(reason):
@@ -41,8 +44,12 @@ def tmac_command(*arguments):
 
 
 def tmac(*arguments, status=0, env=None, cwd=None):
+    """With `env`, even an empty one, the command always starts afresh as a user's does."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **{key: str(value) for key, value in (env or {}).items()}}
-    result = subprocess.run(tmac_command(*arguments), capture_output=True, text=True, env=environment, cwd=cwd)
+    if env is None and _IMPORT_TORCH.intersection(arguments[:1]) and fork_server.ADDRESS in os.environ:
+        result = fork_server.run("tmac_py", *arguments, env=environment, cwd=cwd)
+    else:
+        result = subprocess.run(tmac_command(*arguments), capture_output=True, text=True, env=environment, cwd=cwd)
     assert "Traceback" not in result.stderr, result.stderr
     assert result.returncode == status, result.stdout + result.stderr
     return result

@@ -98,14 +98,17 @@ def _plain_copy(checkpoint: Checkpoint, copy: Path) -> Path:
     return copy
 
 
+def _run_script(script: Path, scratch: Path) -> subprocess.CompletedProcess[str]:
+    # -P keeps the script's folder off the import path, and -B keeps bytecode out of a user's checkout.
+    command = [sys.executable, "-P", "-B", "-X", "utf8", str(script), str(scratch)]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+
+
 def _ask(request: dict[str, Any], small: dict[str, Array], scratch: Path, folder: Path) -> dict[str, Any]:
     (scratch / "request.json").write_text(json.dumps(request | {"small": list(small)}))
     for number, values in enumerate(small.values()):
         np.save(scratch / f"{number}.npy", values, allow_pickle=False)
-    script = Path(__file__).with_name("converter_process.py")
-    # -P keeps the script's folder off the import path, and -B keeps bytecode out of a user's checkout.
-    command = [sys.executable, "-P", "-B", "-X", "utf8", str(script), str(scratch)]
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    result = _run_script(Path(__file__).with_name("converter_process.py"), scratch)
     if result.returncode:
         raise ToolError(
             f"llama.cpp's converter ended with status {result.returncode}: {result.stderr.strip()[-400:]}",
