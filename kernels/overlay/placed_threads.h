@@ -7,9 +7,6 @@
 extern "C" {
 #endif
 
-/* Some microseconds, which is as long as a thread waits for another that is running. */
-enum { TMAC_SPINS_BEFORE_YIELDING = 512 };
-
 /* The thread count where the user gives none. `otherwise` is the program's own choice. */
 int tmac_usual_threads(int otherwise);
 

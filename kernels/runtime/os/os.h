@@ -1,4 +1,4 @@
-/* All that the runtime asks of the operating system, besides tmac_allocate, tmac_release, team.h and affinity.h. */
+/* All that the runtime asks of the operating system, besides tmac_allocate, tmac_release and the other headers here. */
 #pragma once
 
 #include "tmac.h"

@@ -2,11 +2,11 @@
 #include "team.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 
 #include "status.h"
+#include "waiting.h"
 
 #define SPINS 20000 /* some hundred microseconds: longer than the gap between two products of a model */
 
@@ -24,25 +24,15 @@ static struct {
     int count;
 } task;
 static _Alignas(TMAC_ALIGNMENT) atomic_int arrived;
-static _Alignas(TMAC_ALIGNMENT) atomic_uint generation;
-
-static void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#else
-    __asm__ volatile("yield");
-#endif
-}
+static _Alignas(TMAC_ALIGNMENT) atomic_int generation;
 
 static void barrier(void *context) {
-    unsigned mine = atomic_load(&generation);
-    if (atomic_fetch_add(&arrived, 1) + 1 == (intptr_t) context) {
-        atomic_store(&arrived, 0);
-        atomic_fetch_add(&generation, 1);
-    }
-    for (int spins = 0; atomic_load(&generation) == mine;) {
-        if (spins < SPINS / 10) spins++, relax();
-        else sched_yield();
+    int mine = generation;
+    if (++arrived < (intptr_t) context) {
+        tmac_os_wait_for_change(&generation, mine);
+    } else {
+        arrived = 0;
+        tmac_os_advance(&generation);
     }
 }
 
@@ -55,7 +45,7 @@ static void take_part(int index) {
 static void *work(void *argument) {
     int index = (int) (intptr_t) argument;
     for (struct call *call = &calls[index];;) {
-        for (int spins = 0; spins < SPINS && !call->is_wanted; spins++) relax();
+        for (int spins = 0; spins < SPINS && !call->is_wanted; spins++) tmac_os_relax();
         if (!call->is_wanted) {
             pthread_mutex_lock(&call->mutex);
             while (!call->is_wanted) pthread_cond_wait(&call->changed, &call->mutex);
