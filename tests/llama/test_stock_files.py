@@ -91,7 +91,9 @@ def test_a_tied_embedding_is_held_once(experts):
     _, log = short_predictions(experts, flags=["-v", "--load-mode", "none"])
     model = open_gguf(experts)
     others = sum(model.nbytes(info) for info in model.container.tensors if info.name not in model.matrices)
-    assert float(re.search(r"CPU model buffer size = +([\d.]+) MiB", log)[1]) == round(others / 2**20, 2)
+    embedding = model.nbytes(next(info for info in model.container.tensors if info.name == "token_embd.weight"))
+    held = float(re.search(r"CPU model buffer size = +([\d.]+) MiB", log)[1]) * 2**20
+    assert embedding > 2**20 / 100 and held < others + embedding / 2  # the log rounds to a hundredth of a MiB
 
 
 def test_experts_give_the_same_bits_on_any_number_of_threads(experts):

@@ -39,12 +39,8 @@ def test_codes_arrive_exactly_with_q_and_k_reordered(tiny, tiny_checkpoint):
             expected = expected.reshape(heads, 2, -1, 128).swapaxes(1, 2).reshape(-1, 128)
         np.testing.assert_array_equal(codes[f"blk.1.{tensor}.weight"], expected)
     types = {info.name: info.type_id for info in model.container.tensors}
-    assert [types[f"{name}.weight"] for name in ("token_embd", "output", "output_norm", "blk.0.ffn_up")] == [
-        1,
-        1,
-        0,
-        37,
-    ]
+    names = "token_embd", "output", "output_norm", "blk.0.ffn_up"
+    assert [types[f"{name}.weight"] for name in names] == [8, 8, 0, 37]  # Q8_0, F32 and INT_N's 2 bits
     assert set(Kcfg.read(tiny.with_suffix(".kcfg.ini")).layouts()) == set(model.layouts.values())
 
 

@@ -168,6 +168,6 @@ def test_inspect_finds_nan_in_a_gguf(tiny, tmp_path):
 
     info = next(info for info in open_model(tiny).container.tensors if info.name == "token_embd.weight")
     content = bytearray(tiny.read_bytes())
-    content[info.offset + 512 : info.offset + 768] = NAN.tobytes()
+    content[info.offset + 34 : info.offset + 36] = NAN[:1].tobytes()  # the scale of the second Q8_0 block
     (tmp_path / "nan.gguf").write_bytes(content)
     assert "token_embd.weight are infinite or NaN" in tmac_error("inspect", tmp_path / "nan.gguf")

@@ -1,6 +1,5 @@
 """How an INT_N file and its kcfg disagree, with each other and with what T-MAC's runtime takes on trust."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,13 +7,13 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType
 
 from tmac_py.base.errors import InputError
 from tmac_py.diagnosis.findings import Finding, finding
 from tmac_py.formats.container import REPACK, Container, TensorInfo, read_container
 from tmac_py.formats.kcfg import THREAD_TAGS, Kcfg
 from tmac_py.formats.model_file import ModelFile, describes_itself, open_gguf
+from tmac_py.formats.stock import BLOCKS, is_finite
 from tmac_py.intn.tensor import read_map, unpack_layout
 from tmac_py.values.layout import PREFERRED_BM, Layout
 from tmac_py.values.weights import Array
@@ -28,8 +27,7 @@ _DIALECTS: dict[str, Callable[[set[int], object], object]] = {
     "nctu6's merge of T-MAC": lambda types, _: types & {130, 131, 132, 133},
     "BitNet's fork": lambda types, file_type: file_type in (39, 40) and types & {36, 37, 38},
 }
-_FLOAT_TYPES: dict[int, str] = {GGMLQuantizationType.F32: "<f4", GGMLQuantizationType.F16: "<f2"}
-_VALUES_AT_ONCE = 1 << 24
+_BYTES_AT_ONCE = 1 << 24
 _CLEARLY_BETTER = 0.15  # in correlation
 
 
@@ -103,15 +101,20 @@ def _check_scales(model: ModelFile, info: TensorInfo) -> None:
             read_map(tail, layout)
 
 
+def _check_stock_values(model: ModelFile, info: TensorInfo) -> None:
+    size, block_bytes = model.nbytes(info), BLOCKS[info.type_id][1]
+    step = _BYTES_AT_ONCE // block_bytes * block_bytes
+    for start in range(0, size, step):
+        if not is_finite(model.container.read(info, min(step, size - start), start), info.type_id):
+            raise InputError(f"Some values of {info.name} are infinite or NaN", REPACK)
+
+
 def check_floats(model: ModelFile) -> None:
-    """Of INT_N and float tensors."""
     for info in model.container.tensors:
         if info.name in model.layouts:
             _check_scales(model, info)
-        elif kind := _FLOAT_TYPES.get(info.type_id):
-            values = np.memmap(info.file, kind, "r", info.offset, (math.prod(info.shape),))
-            if not all(np.isfinite(x).all() for x in np.array_split(values, 1 + values.size // _VALUES_AT_ONCE)):
-                raise InputError(f"Some values of {info.name} are infinite or NaN", REPACK)
+        elif info.type_id in BLOCKS:
+            _check_stock_values(model, info)
 
 
 def _dialect(container: Container) -> str | None:
