@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import q2_0
 from tests.support.programs import multiply_on
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
@@ -200,5 +199,9 @@ def test_q2_0_as_it_lies_in_a_file(isa_and_device, rows, cols, tokens):
     sizes = 2.0 ** rng.integers(-14, 15, (rows, 1))
     d[:, 0], tensor = 1, (SOURCE_NUMBERS["Q2_0"], rows, cols, *[0] * 6)
     inputs = rng.standard_normal((-(-16 // (rows * tokens)), tokens, cols), np.float32)
-    y = [multiply_tensor(isa_and_device, tensor, q2_0.encode(codes, d * sizes), x)[0] for x in inputs]
-    assert reference.nmse(y / sizes.T, inputs @ q2_0.decode(codes, d * sizes).T / sizes.T) <= MAX_NMSE
+    halves = (d * sizes).astype("<f2")
+    quads = (codes.reshape(*d.shape, 16, 4) << np.array([0, 2, 4, 6])).sum(axis=-1).astype(np.uint8)
+    blocks = np.concatenate([halves[..., None].view(np.uint8), quads], axis=-1).ravel()
+    y = [multiply_tensor(isa_and_device, tensor, blocks, x)[0] for x in inputs]
+    weights = np.repeat(halves.astype("f4"), 64, axis=1) * (codes - 1)
+    assert reference.nmse(y / sizes.T, inputs @ weights.T / sizes.T) <= MAX_NMSE
