@@ -14,7 +14,7 @@ from tmac_py.bench.blueprints import blueprint
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import ModelFile, describing, open_gguf, type_id
-from tmac_py.formats.stock import BLOCKS, TYPE_IDS, TYPE_NAMES, file_type_of, stock_bytes
+from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS, TYPE_NAMES, file_type_of, stock_bytes
 from tmac_py.model.presets import Preset, presets
 from tmac_py.packing.ends import default_type
 from tmac_py.packing.options import PackOptions
@@ -23,12 +23,8 @@ from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import StockSpec
 from tmac_py.values.weights import Array
 
-# Where a block has its float16 factors, each with its ratio to the first that puts the weights about 0. Any other bytes
-# are valid, whatever they hold.
-_FACTORS: dict[str, dict[int, float]] = {
-    **{"Q2_K": {80: 1, 82: 1.5}, "Q3_K": {108: 1}, "Q4_K": {0: 1, 2: 7.5}, "Q6_K": {208: 1}},
-    **{"Q4_1": {0: 1, 2: -7.5}, "TQ1_0": {52: 1}, "TQ2_0": {64: 1}},
-}
+# The ratio of a block's second factor to its first that puts the weights about 0. Any other bytes are valid.
+_SECOND_FACTORS = {"Q2_K": 1.5, "Q4_K": 7.5, "Q4_1": -7.5}
 
 
 def _random_bytes(name: str, count: int) -> Array:
@@ -42,7 +38,8 @@ def _random_stock(name: str, shape: tuple[int, ...], kind: int) -> PendingTensor
         if TYPE_NAMES[kind] == "F16":
             return [blocks.view("<u2") & 0x83FF | 0x2000]  # any sign and mantissa, at 2**-7
         signs = _random_bytes(f"{name} signs", len(blocks)) & 0x80  # or all tokens would choose the same experts
-        for offset, ratio in _FACTORS.get(TYPE_NAMES[kind], {0: 1}).items():
+        for index, offset in enumerate(FACTORS_AT[TYPE_NAMES[kind]]):
+            ratio = _SECOND_FACTORS[TYPE_NAMES[kind]] if index else 1
             blocks[:, offset : offset + 2] = np.array([ratio * 2.0**-10], "<f2").view(np.uint8)
             blocks[:, offset + 1] ^= signs
         return [blocks]

@@ -18,13 +18,13 @@ SOURCE_OF_TYPE = {TYPE_IDS[name]: source for name, source in STOCK_SOURCES.items
 _FILE_TYPES = {kind.name: int(kind) for kind in LlamaFileType} | {"MOSTLY_Q2_0": 41}
 
 # Where a block has its float16 factors, in bytes. IQ1_M and the FP4 types have none that lies in one piece.
-_FACTORS_AT = (
+FACTORS_AT = (
     dict.fromkeys(("F16", "Q1_0", "Q2_0", "Q4_0", "Q5_0", "Q8_0"), (0,))
     | dict.fromkeys(("IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"), (0,))
     | dict.fromkeys(("Q4_1", "Q5_1", "Q4_K", "Q5_K"), (0, 2))
     | {"Q2_K": (80, 82), "Q3_K": (108,), "Q6_K": (208,), "TQ1_0": (52,), "TQ2_0": (64,)}
 )
-_EXPONENTS = {name: (offsets, 0x7C00) for name, offsets in _FACTORS_AT.items()}
+_EXPONENTS = {name: (offsets, 0x7C00) for name, offsets in FACTORS_AT.items()}
 _EXPONENTS |= {"BF16": ((0,), 0x7F80), "F32": ((2,), 0x7F80)}
 
 
