@@ -6,9 +6,9 @@
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <stdexcept>
 #include <tuple>
 
+#include "attention.h"
 #include "ggml-backend-impl.h"
 #include "ggml-cpu.h"
 #include "notices.h"
@@ -18,6 +18,7 @@
 namespace {
 
 using tmac::planned_product;
+using tmac::refuse;
 
 constexpr size_t part_bytes = 2 << 20;
 
@@ -26,11 +27,6 @@ constexpr std::pair<ggml_type, tmac_source> stock_sources[] = {
     {GGML_TYPE_TQ2_0, TMAC_SOURCE_TQ2_0}, {GGML_TYPE_Q4_0, TMAC_SOURCE_Q4_0}, {GGML_TYPE_Q4_1, TMAC_SOURCE_Q4_1},
     {GGML_TYPE_Q2_K, TMAC_SOURCE_Q2_K},   {GGML_TYPE_Q3_K, TMAC_SOURCE_Q3_K}, {GGML_TYPE_Q4_K, TMAC_SOURCE_Q4_K},
 };
-
-[[noreturn]] void refuse(const tmac_error &error) {
-    char line[TMAC_ERROR_LINE_BYTES];
-    throw std::runtime_error(tmac_error_line(&error, line));
-}
 
 // All of this lasts until the program ends.
 std::mutex planning;
@@ -116,7 +112,7 @@ struct extra_type : ggml::cpu::extra_buffer_type {
 
     ggml::cpu::tensor_traits *get_tensor_traits(const ggml_tensor *op) override {
         bool is_ours = is_lookup(op) || (tmac::can_multiply(op->src[0], op->op) && tmac::holds(op->src[0]));
-        return is_ours ? static_cast<planned_product *>(op->src[0]->extra) : nullptr;
+        return is_ours ? static_cast<planned_product *>(op->src[0]->extra) : tmac::attention_for(op);
     }
 };
 

@@ -37,6 +37,9 @@ void plan_for(const ggml_tensor *weight);
 // For an embedding that is multiplied by too. Any other is better left in the mapped file, and is declined.
 void allow_lookups(const ggml_tensor *weight);
 
+// As GGUF tools call it, such as "Q6_K".
+std::string type_name_of(const ggml_tensor *weight);
+
 // Prints which of a model's matrices the buffer type has taken, and which it has left.
 void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors);
 

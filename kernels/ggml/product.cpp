@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
+#include <stdexcept>
 #include <vector>
 
 namespace tmac {
@@ -17,9 +18,8 @@ class product_series {
     product_series(tmac_plan *plan, ggml_compute_params *params) : plan(plan), params(params) {}
 
     void multiply(const void *weights, tmac_input x, tmac_output y, int64_t tokens) {
-        auto barrier = [](void *pool) { ggml_barrier(static_cast<ggml_threadpool *>(pool)); };
-        tmac_thread thread{params->ith, params->nth, barrier, params->threadpool};
-        if (has_begun) barrier(params->threadpool);
+        tmac_thread thread = thread_of(params);
+        if (has_begun) ggml_barrier(params->threadpool);
         has_begun = true;
         tmac_error error;
         if (tmac_multiply(plan, weights, x, y, tokens, params->wdata, &thread, &error)) stop(error);
@@ -115,6 +115,16 @@ bool planned_product::compute_forward(ggml_compute_params *params, ggml_tensor *
 }
 
 long long products_run() { return product_count; }
+
+tmac_thread thread_of(const ggml_compute_params *params) {
+    auto barrier = [](void *pool) { ggml_barrier(static_cast<ggml_threadpool *>(pool)); };
+    return {params->ith, params->nth, barrier, params->threadpool};
+}
+
+void refuse(const tmac_error &error) {
+    char line[TMAC_ERROR_LINE_BYTES];
+    throw std::runtime_error(tmac_error_line(&error, line));
+}
 
 void stop(const tmac_error &error) {
     char line[TMAC_ERROR_LINE_BYTES];

@@ -20,6 +20,11 @@ struct planned_product : ggml::cpu::tensor_traits {
 
 long long products_run();
 
+tmac_thread thread_of(const ggml_compute_params *params);
+
+// Throws, for llama.cpp's loader to report.
+[[noreturn]] void refuse(const tmac_error &error);
+
 // Where ggml has no way to pass a failure on.
 [[noreturn]] void stop(const tmac_error &error);
 

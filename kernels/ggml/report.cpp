@@ -29,13 +29,6 @@ bool is_multiplied(const ggml_tensor *t, bool is_tied) {
     return !strstr(t->name, "_embd.") || (is_tied && !strcmp(t->name, "token_embd.weight"));
 }
 
-std::string type_name_of(const ggml_tensor *t) {
-    if (auto tensor = describe(t)) return tmac_source_name(tensor->source);
-    std::string name = ggml_type_name(t->type);
-    for (char &letter : name) letter -= letter >= 'a' && letter <= 'z' ? 'a' - 'A' : 0;
-    return name;
-}
-
 void report_left(const std::string &type, const tally &own) {
     std::string roles;
     size_t named = 0;
@@ -54,6 +47,13 @@ void report_taken(const std::string &type, const tally &own, const tmac_runtime 
 }
 
 }  // namespace
+
+std::string type_name_of(const ggml_tensor *t) {
+    if (auto tensor = describe(t)) return tmac_source_name(tensor->source);
+    std::string name = ggml_type_name(t->type);
+    for (char &letter : name) letter -= letter >= 'a' && letter <= 'z' ? 'a' - 'A' : 0;
+    return name;
+}
 
 void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors) {
     std::map<std::string, const ggml_tensor *> loaded;  // a tied embedding may be there twice

@@ -43,4 +43,5 @@ compile_together(llama models -O0 "models/[^/]*")
 compile_together(ggml-base backend -Os "ggml|ggml-(backend|threading)|gguf|file_reader")
 compile_together(ggml-base unused -O0 "ggml-(opt|backend-meta)")
 compile_together(ggml registry -O0 "ggml-backend-(reg|dl)")
-compile_together(ggml-cpu buffers -O2 "ggml-cpu|traits|hbm|amx|mmq|buffer|product|report|loader|memory_watch|placed_threads")
+compile_together(ggml-cpu buffers -O2
+                 "ggml-cpu|traits|hbm|amx|mmq|attention|buffer|product|report|loader|memory_watch|placed_threads|profile")

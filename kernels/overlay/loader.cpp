@@ -3,8 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <stdexcept>
 
+#include "attention.h"
+#include "product.h"
 #include "status.h"
 #include "tmac_hooks.h"
 
@@ -13,10 +14,9 @@ namespace tmac {
 ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op) {
     if (!can_multiply(weight, op)) {
         tmac_error error;
-        char line[TMAC_ERROR_LINE_BYTES];
         tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Pack the model again with `tmac pack`",
                   "missing kernel: %s is stored as INT_N, which only matrix products can read", weight->name);
-        throw std::runtime_error(tmac_error_line(&error, line));
+        refuse(error);
     }
     plan_for(weight);
     return buffer_type();
@@ -24,6 +24,13 @@ ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op
 
 bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
     return std::any_of(in_file.begin(), in_file.end(), wants);
+}
+
+// Other models are left alone, so that one of floats is a reference that shares nothing with the kernels.
+void finish_loading(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors, bool may_repack) {
+    report_loaded(tensors);
+    auto is_low_bit = [](const auto &named) { return describe(named.second).has_value(); };
+    if (may_repack && std::any_of(tensors.begin(), tensors.end(), is_low_bit)) take_over_attention();
 }
 
 // The file's pages would otherwise stay resident beside their repacked copy. An output layer can be a fifth of a model,

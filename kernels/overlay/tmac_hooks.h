@@ -77,5 +77,7 @@ template <typename Weights> std::vector<const ggml_tensor *> tensors_of(const We
 
 bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file);
 
+void finish_loading(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors, bool may_repack);
+
 }  // namespace tmac
 #endif

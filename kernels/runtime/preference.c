@@ -1,12 +1,13 @@
-/* Whose kernels a stock tensor runs on. tmac_py/llama/preference.py makes the same choice, for `tmac inspect`. */
+/* Whose kernels a stock tensor, or attention, runs on. tmac_py/llama/preference.py makes the same choice, for `tmac inspect`. */
 #include <stdio.h>
 #include <string.h>
 
+#include "attention/attention.h"
 #include "plan.h"
 
-static const char *stated(const tmac_runtime *runtime, const tmac_tensor *tensor) {
-    char key[96], name[TMAC_SHAPE_NAME_BYTES];
-    snprintf(key, sizeof key, "kernels.%s", tmac_type_key(tensor, name));
+static const char *stated(const tmac_runtime *runtime, const char *subject) {
+    char key[96];
+    snprintf(key, sizeof key, "kernels.%s", subject);
     const char *found = tmac_kcfg_get(runtime->kcfg, "tmac", key);
     return found ? found : tmac_kcfg_get(runtime->kcfg, "tmac", "kernels");
 }
@@ -21,8 +22,14 @@ static const char *measured(const tmac_runtime *runtime, const tmac_tensor *tens
 
 bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor) {
     if (tensor->source == TMAC_SOURCE_INT_N) return true;
-    const char *owner = stated(runtime, tensor);
+    char type[TMAC_SHAPE_NAME_BYTES];
+    const char *owner = stated(runtime, tmac_type_key(tensor, type));
     if (!owner && runtime->table_bits == 16) return true; /* asked for because they are exact, not fast */
     if (!owner) owner = measured(runtime, tensor);
     return owner ? !strcmp(owner, "tmac") : !(runtime->set->left_to_ggml >> tensor->source & 1);
+}
+
+bool tmac_runtime_prefers_attention(const tmac_runtime *runtime) {
+    const char *owner = stated(runtime, "attention");
+    return !owner || !strcmp(owner, "tmac");
 }

@@ -8,8 +8,11 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from tmac_py.base.system import MACOS
+from tmac_py.codegen.attention.rows import emit_mix, emit_score
+from tmac_py.codegen.attention.softmax import emit_cap, emit_weigh
 from tmac_py.codegen.families import FAMILIES
-from tmac_py.codegen.symbols import home_isa, symbol_of
+from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
+from tmac_py.values.attention import Stage
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
 from tmac_py.values.variants import TableVariant
@@ -17,18 +20,22 @@ from tmac_py.values.variants import TableVariant
 _C_CALLING_CONVENTION = 1
 
 
-def tvm_function(isa: Isa, what: Kernel | Preparation) -> Any:
+def tvm_function(isa: Isa, what: Generated) -> Any:
     """A PrimFunc: `script()` gives its text."""
     with IRBuilder() as builder, T.prim_func():
         T.func_attr({"global_symbol": symbol_of(isa, what), "calling_conv": _C_CALLING_CONVENTION})
         if isinstance(what, Kernel):
             FAMILIES[what.schedule.family].emit_product(isa, what)
-        else:
+        elif isinstance(what, Preparation):
             FAMILIES[what.family].emit_preparation(isa, what)
+        elif what.cache:
+            (emit_score if what.stage is Stage.SCORE else emit_mix)(isa, what)
+        else:
+            (emit_cap if what.stage is Stage.CAP else emit_weigh)()
     return builder.get()
 
 
-def compile_function(isa: Isa, what: Kernel | Preparation) -> Any:
+def compile_function(isa: Isa, what: Generated) -> Any:
     """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
     isa, variant = home_isa(isa, what), what.schedule.variant if isinstance(what, Kernel) else None
     features = list(isa.extensions)

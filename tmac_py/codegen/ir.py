@@ -106,6 +106,10 @@ def int_argument(name: str) -> Expr:
     return T.arg(name, tirx.Var(name, "int64"))
 
 
+def float_argument(name: str) -> Expr:
+    return T.arg(name, tirx.Var(name, "float32"))
+
+
 class Memory:
     """A pointer argument, addressed in bytes."""
 

@@ -9,11 +9,10 @@ from tmac_py.base.digests import digest, digest_code, digest_contents
 from tmac_py.base.progress import bar
 from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.kernel_set import KernelSet
-from tmac_py.codegen.symbols import home_isa, symbol_of
+from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
 from tmac_py.native import toolchain
 from tmac_py.native.registry import registry_source
 from tmac_py.values.isa import Isa, isas_of
-from tmac_py.values.kernel import Kernel, Preparation
 
 RUNTIME = KERNELS / "runtime"
 INCLUDES = (f"-I{KERNELS / 'include'}", f"-I{RUNTIME}")
@@ -36,7 +35,7 @@ def linked_digest(kernel_sets: Sequence[KernelSet]) -> str:
     return digest(registry_source(kernel_sets), kernel_sets[0].isa.system, _generator_digest(), _runtime_digest())
 
 
-def generated_object(isa: Isa, what: Kernel | Preparation) -> Path:
+def generated_object(isa: Isa, what: Generated) -> Path:
     def make(folder: Path) -> None:
         from tmac_py.codegen.compile import compile_function
 

@@ -1,0 +1,53 @@
+/* Attention of a few tokens over a long KV cache, as ggml's flash attention defines it. For each token and head:
+ *
+ *   logits = scale * (keys . query), or with a soft cap, cap * tanh(that / cap)
+ *   out = softmax(logits + slope * mask, and the head's sink if there is one) . values
+ *
+ * The bits of the result do not depend on the threads. */
+#pragma once
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "contracts.h"
+
+/* An array [sequence][head][row], where a row is a token's or a position's. Strides count bytes, and may be 0. */
+typedef struct {
+    const void *data;
+    int64_t row_stride, head_stride, sequence_stride;
+} tmac_rows;
+
+typedef struct {
+    tmac_rows rows;
+    tmac_cache_type type;
+    int32_t head_size;
+} tmac_cache;
+
+typedef struct {
+    int32_t sequences, tokens, positions;
+    int32_t heads, cache_heads; /* consecutive heads share one of the cache's */
+    tmac_rows queries;          /* float32 */
+    tmac_cache keys, values;
+    tmac_rows mask;     /* a float16 for each position, the same for all heads, or no data. -inf hides a position. */
+    const float *sinks; /* or NULL */
+    float scale, cap;   /* a cap of 0 is none */
+    float max_bias;     /* gives ALiBi's slopes; with 0 they are 1 */
+    float *out;         /* [sequence][token][head][values.head_size]; 0 where nothing is visible */
+} tmac_attention;
+
+/* Whether the kcfg leaves attention to these kernels. */
+bool tmac_runtime_prefers_attention(const tmac_runtime *runtime);
+
+/* Compares every kernel, on this CPU, with plain C. */
+tmac_status tmac_verify_attention(const tmac_attention_kernels *kernels, tmac_error *error);
+
+bool tmac_can_attend(const tmac_attention_kernels *kernels, const tmac_attention *work);
+size_t tmac_attention_workspace_bytes(const tmac_attention *work);
+/* The threads share the workspace. */
+void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention *work, void *workspace,
+                 const tmac_thread *thread);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,115 @@
+"""The two products with the cache. Each row is read, and made floats, once for all the heads that share it."""
+
+from itertools import product
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.attention.softmax import FADE, SCORE_BYTES, STATE_BYTES
+from tmac_py.codegen.frame import CACHE_LINE
+from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.values.attention import AttentionKernel, CacheType
+from tmac_py.values.isa import Isa
+
+_STRIP_COLS = 16
+_LANES_AND_REGISTERS = {"avx2": (8, 16), "neon": (4, 32)}
+_OPERAND_REGISTERS = 4  # that the sums must leave free
+_MIXED_POSITIONS = 4  # in one turn
+
+
+class _Rows:
+    """The arguments of a `tmac_rows_fn`, and the reading of its rows."""
+
+    def __init__(self, isa: Isa, kernel: AttentionKernel) -> None:
+        pointers = [Memory.argument(name) for name in ("rows", "offsets", "ahead", "scores", "vectors", "states")]
+        self.count, self.head_size, self.stride = map(ir.int_argument, ("count", "head_size", "vector_stride"))
+        self._rows, self._offsets, self._ahead, self.scores, self.vectors, self.states = map(Memory.at, pointers)
+        assert kernel.cache
+        self.cache, self.heads = kernel.cache, range(kernel.heads)
+        self.lanes, self.registers = _LANES_AND_REGISTERS[isa.simd]
+        self.floats, self.parts = f"float32x{self.lanes}", range(_STRIP_COLS // self.lanes)
+        self.blocks, self.strips = ir.let(self.head_size // self.cache.block_cols), self.cache.block_cols // _STRIP_COLS
+
+    def offset(self, position: ir.Index) -> Expr:
+        return self._offsets.load(8 * position, "int64")
+
+    def strip(self, offset: Expr, block: Expr, strip: int) -> list[Expr]:
+        """16 columns of a row, as vectors. A block of Q8_0 is a float16 scale and 32 int8."""
+        start, floats = offset + block * self.cache.block_bytes, f"float32x{_STRIP_COLS}"
+        if self.cache is CacheType.F16:
+            values = ir.cast(self._rows.load(start, f"float16x{_STRIP_COLS}"), floats)
+        else:
+            scale = ir.cast(ir.splat(self._rows.load(start, "float16"), self.lanes), self.floats)
+            codes = self._rows.load(start + 2 + strip * _STRIP_COLS, f"int8x{_STRIP_COLS}")
+            values = ir.cast(codes, floats) * ir.pick([ir.let(scale)], [0] * _STRIP_COLS)
+        values = ir.let(values)
+        return [ir.let(ir.pick([values], range(part * self.lanes, (part + 1) * self.lanes))) for part in self.parts]
+
+    def vector_at(self, head: int, block: Expr, strip: int, part: int) -> Expr:
+        return head * self.stride + 4 * (block * self.cache.block_cols + strip * _STRIP_COLS + part * self.lanes)
+
+    def prefetch(self, turn: Expr, turn_bytes: int) -> None:
+        """A head's rows lie far apart, so each turn fetches as much as it reads from the next block, in order."""
+        for line in range(0, turn_bytes, CACHE_LINE):
+            self._ahead.prefetch(turn * turn_bytes + line)
+
+
+def _pair_sums(a: Expr, b: Expr) -> Expr:
+    """Within each four lanes: a[0] + a[1], a[2] + a[3], b[0] + b[1], b[2] + b[3]"""
+    lanes = ir.lanes_of(a)
+    evens = [side + quad + lane for quad in range(0, lanes, 4) for side in (0, lanes) for lane in (0, 2)]
+    return ir.let(ir.pick([a, b], evens) + ir.pick([a, b], [lane + 1 for lane in evens]))
+
+
+def _four_sums(vectors: list[Expr]) -> Expr:
+    """sums[i] = sum(vectors[i])"""
+    sums = _pair_sums(_pair_sums(*vectors[:2]), _pair_sums(*vectors[2:]))
+    return sums if ir.lanes_of(sums) == 4 else ir.let(ir.pick([sums], range(4)) + ir.pick([sums], range(4, 8)))
+
+
+def emit_score(isa: Isa, kernel: AttentionKernel) -> None:
+    """scores[head][position] = vectors[head] @ rows[position]"""
+    rows = _Rows(isa, kernel)
+    at_once = 4 if 4 * kernel.heads + _OPERAND_REGISTERS <= rows.registers else 2
+    with ir.repeat(rows.count // at_once) as tile:
+        offsets = [rows.offset(tile * at_once + position) for position in range(at_once)]
+        sums = {place: Register(ir.constant(0, rows.floats)) for place in product(rows.heads, range(at_once))}
+        with ir.repeat(rows.blocks) as block:
+            rows.prefetch(tile * rows.blocks + block, at_once * rows.cache.block_bytes)
+            for strip in range(rows.strips):
+                keys = [rows.strip(offset, block, strip) for offset in offsets]
+                for part, head in product(rows.parts, rows.heads):
+                    query = rows.vectors.load(rows.vector_at(head, block, strip, part), rows.floats)
+                    for position, key in enumerate(keys):
+                        sums[head, position].set(ir.fma(key[part], query, sums[head, position].get()))
+        vectors = [ir.let(register.get()) for register in sums.values()]
+        totals = [_four_sums(vectors[first : first + 4]) for first in range(0, len(vectors), 4)]
+        for head in rows.heads:
+            own = ir.pick(totals, range(head * at_once, (head + 1) * at_once))
+            rows.scores.store(head * SCORE_BYTES + tile * 4 * at_once, own)
+
+
+def emit_mix(isa: Isa, kernel: AttentionKernel) -> None:
+    """vectors[head] = fade[head] * vectors[head] + scores[head] @ rows"""
+    rows = _Rows(isa, kernel)
+    turns = ir.let(rows.count // _MIXED_POSITIONS)
+    with ir.repeat(rows.blocks) as block:
+        for strip in range(rows.strips):
+            places = {
+                place: rows.vector_at(place[0], block, strip, place[1]) for place in product(rows.heads, rows.parts)
+            }
+            fades = [
+                ir.splat(rows.states.load(head * STATE_BYTES + FADE, "float32"), rows.lanes) for head in rows.heads
+            ]
+            sums = {
+                place: Register(rows.vectors.load(at, rows.floats) * fades[place[0]]) for place, at in places.items()
+            }
+            with ir.repeat(turns) as turn:
+                turn_bytes = _MIXED_POSITIONS * rows.cache.block_bytes // rows.strips
+                rows.prefetch((block * rows.strips + strip) * turns + turn, turn_bytes)
+                for position in (turn * _MIXED_POSITIONS + within for within in range(_MIXED_POSITIONS)):
+                    values = rows.strip(rows.offset(position), block, strip)
+                    for head in rows.heads:
+                        weight = ir.splat(rows.scores.load(head * SCORE_BYTES + 4 * position, "float32"), rows.lanes)
+                        for part, value in enumerate(values):
+                            sums[head, part].set(ir.fma(value, weight, sums[head, part].get()))
+            for place, at in places.items():
+                rows.vectors.store(at, sums[place].get())

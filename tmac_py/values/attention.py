@@ -1,0 +1,50 @@
+"""What a generated function of attention computes."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import product
+
+BLOCK_POSITIONS = 64  # that one call takes at most
+POSITION_MULTIPLE = 8
+MAX_HEADS = 4  # that share one reading of a row; more would not fit AVX2's registers
+
+
+class CacheType(StrEnum):
+    """In the order of C's `tmac_cache_type`."""
+
+    F16 = "f16"
+    Q8_0 = "q8_0"
+
+    @property
+    def block_cols(self) -> int:
+        """A head's size is a multiple of this."""
+        return 32 if self is CacheType.Q8_0 else 16
+
+    @property
+    def block_bytes(self) -> int:
+        return 34 if self is CacheType.Q8_0 else 32
+
+
+class Stage(StrEnum):
+    SCORE = "score"
+    CAP = "cap"
+    WEIGH = "weigh"
+    MIX = "mix"
+
+
+@dataclass(frozen=True, slots=True)
+class AttentionKernel:
+    stage: Stage
+    cache: CacheType | None = None
+    """For the stages that read the cache, as `heads` is."""
+    heads: int = 0
+
+    def __str__(self) -> str:
+        return f"attention_{self.stage}" + (f"_{self.cache}_h{self.heads}" if self.cache else "")
+
+
+ATTENTION_KERNELS = (
+    *(AttentionKernel(*x) for x in product((Stage.SCORE, Stage.MIX), CacheType, range(1, MAX_HEADS + 1))),
+    AttentionKernel(Stage.CAP),
+    AttentionKernel(Stage.WEIGH),
+)
