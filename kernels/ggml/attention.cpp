@@ -82,10 +82,8 @@ void report_attention() {
 void take_over_attention() {
     static std::mutex mutex;
     std::lock_guard<std::mutex> guard(mutex);
+    if (is_taken_over || is_left_to_ggml("attention")) return;
     tmac_error error;
-    const tmac_runtime *runtime = shared_runtime(&error);
-    if (!runtime) refuse(error);
-    if (is_taken_over || !tmac_runtime_prefers_attention(runtime)) return;
     if (tmac_verify_attention(&tmac_linked_attention, &error)) refuse(error);
     atexit(report_attention);
     is_taken_over = true;
@@ -93,7 +91,7 @@ void take_over_attention() {
 
 ggml::cpu::tensor_traits *attention_for(const ggml_tensor *op) {
     static auto *traits = new generated_attention;
-    if (op->op != GGML_OP_FLASH_ATTN_EXT || !is_taken_over) return nullptr;
+    if (!is_taken_over) return nullptr;
     const ggml_tensor *q = op->src[0], *k = op->src[1], *v = op->src[2];
     if (q->ne[1] >= tiled_tokens && k->type == GGML_TYPE_F16 && v->type == GGML_TYPE_F16) return nullptr;
     if (attention_of(op)) return traits;

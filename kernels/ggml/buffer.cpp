@@ -11,7 +11,9 @@
 #include "attention.h"
 #include "ggml-backend-impl.h"
 #include "ggml-cpu.h"
+#include "in_place.h"
 #include "notices.h"
+#include "preference.h"
 #include "product.h"
 #include "status.h"
 
@@ -112,7 +114,8 @@ struct extra_type : ggml::cpu::extra_buffer_type {
 
     ggml::cpu::tensor_traits *get_tensor_traits(const ggml_tensor *op) override {
         bool is_ours = is_lookup(op) || (tmac::can_multiply(op->src[0], op->op) && tmac::holds(op->src[0]));
-        return is_ours ? static_cast<planned_product *>(op->src[0]->extra) : tmac::attention_for(op);
+        if (is_ours) return static_cast<planned_product *>(op->src[0]->extra);
+        return op->op == GGML_OP_FLASH_ATTN_EXT ? tmac::attention_for(op) : tmac::in_place_product_for(op);
     }
 };
 
@@ -202,6 +205,13 @@ bool wants(const ggml_tensor *weight) {
     tmac_error error;
     if (!shared_runtime(&error)) refuse(error);
     return tmac_runtime_prefers(runtime, &*tensor);
+}
+
+bool is_left_to_ggml(std::string subject) {
+    tmac_error error;
+    if (!shared_runtime(&error)) refuse(error);
+    for (char &letter : subject) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+    return tmac_kcfg_leaves_to_ggml(runtime, subject.c_str());
 }
 
 }  // namespace tmac

@@ -31,6 +31,9 @@ bool can_multiply(const ggml_tensor *weight, ggml_op op);
 // Whether the kernels read its type, and are expected to be faster on it than ggml's. Throws if the kcfg is unusable.
 bool wants(const ggml_tensor *weight);
 
+// Whether the kcfg says so of "attention", or of a type. Throws if it is unusable.
+bool is_left_to_ggml(std::string subject);
+
 // Chooses and checks its kernels. Throws if there are none.
 void plan_for(const ggml_tensor *weight);
 

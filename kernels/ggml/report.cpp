@@ -4,6 +4,7 @@
 #include <map>
 
 #include "buffer.h"
+#include "in_place.h"
 #include "notices.h"
 #include "status.h"
 
@@ -13,7 +14,7 @@ namespace {
 constexpr size_t roles_named = 6;
 
 struct tally {
-    int tensors = 0, taken = 0, tuned = 0;
+    int tensors = 0, taken = 0, tuned = 0, in_place = 0;
     std::set<std::string> left;  // by their roles
 };
 
@@ -35,8 +36,11 @@ void report_left(const std::string &type, const tally &own) {
     for (const std::string &role : own.left)
         if (named++ <= roles_named) roles += named == 1 ? role : named <= roles_named ? ", " + role : " and more";
     int count = own.tensors - own.taken;
-    fprintf(stderr, "tmac: %d %s %s on ggml's kernels (%s)\n", count, type.c_str(),
+    fprintf(stderr, "tmac: %d %s %s on ggml's kernels (%s)", count, type.c_str(),
             count == 1 ? "tensor stays" : "tensors stay", roles.c_str());
+    if (own.in_place == count) fputs(", except in decoding", stderr);
+    else if (own.in_place) fprintf(stderr, ", except for %d in decoding", own.in_place);
+    fputs("\n", stderr);
 }
 
 void report_taken(const std::string &type, const tally &own, const tmac_runtime *runtime) {
@@ -68,7 +72,7 @@ void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &ten
         tally &own = tallies[type_name_of(t)];
         own.tensors++, bytes += ggml_nbytes(t);
         if (holds(t)) own.taken++, own.tuned += is_tuned(t), taken_bytes += ggml_nbytes(t);
-        else own.left.insert(role_of(name));
+        else own.left.insert(role_of(name)), own.in_place += decodes_in_place(t);
     }
 
     tmac_error why;

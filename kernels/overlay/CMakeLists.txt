@@ -18,8 +18,9 @@ foreach(target ggml-base ggml-cpu llama)
     target_include_directories(${target} PRIVATE . ${ROOT}/include ${ROOT}/runtime ${ROOT}/ggml)
 endforeach()
 target_sources(ggml-base PRIVATE file_reader.cpp)
-target_sources(ggml-cpu PRIVATE ${ROOT}/ggml/attention.cpp ${ROOT}/ggml/buffer.cpp ${ROOT}/ggml/product.cpp
-                                ${ROOT}/ggml/report.cpp loader.cpp memory_watch.cpp placed_threads.cpp profile.cpp)
+target_sources(ggml-cpu PRIVATE ${ROOT}/ggml/attention.cpp ${ROOT}/ggml/buffer.cpp ${ROOT}/ggml/in_place.cpp
+                                ${ROOT}/ggml/product.cpp ${ROOT}/ggml/report.cpp
+                                loader.cpp memory_watch.cpp placed_threads.cpp profile.cpp)
 target_link_libraries(ggml-base PRIVATE ${ROOT}/libtmac.a)
 
 # Only ggml-cpu depends on the feature level, so another level recompiles nothing else.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "attention.h"
+#include "in_place.h"
 #include "product.h"
 #include "status.h"
 #include "tmac_hooks.h"
@@ -28,9 +29,12 @@ bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
 
 // Other models are left alone, so that one of floats is a reference that shares nothing with the kernels.
 void finish_loading(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors, bool may_repack) {
-    report_loaded(tensors);
     auto is_low_bit = [](const auto &named) { return describe(named.second).has_value(); };
-    if (may_repack && std::any_of(tensors.begin(), tensors.end(), is_low_bit)) take_over_attention();
+    if (may_repack && std::any_of(tensors.begin(), tensors.end(), is_low_bit)) {
+        take_over_attention();
+        for (const auto &[name, tensor] : tensors) take_over_in_place(tensor);
+    }
+    report_loaded(tensors);
 }
 
 // The file's pages would otherwise stay resident beside their repacked copy. An output layer can be a fifth of a model,

@@ -8,6 +8,7 @@
 typedef struct {
     tmac_prepare_fn *prepared_by; /* NULL if nothing is kept */
     int32_t cols;
+    tmac_outliers outliers;
     _Alignas(TMAC_ALIGNMENT) float floats[];
 } scratch;
 
@@ -35,7 +36,7 @@ static bool update(float *restrict kept, const float *restrict x, int cols) {
 }
 
 const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
-                                 const float *x) {
+                                 const float *x, tmac_outliers *outliers) {
     scratch *own = own_scratch(plan, preparation);
     if (!own) return NULL;
     int32_t cols = plan->tensor.cols;
@@ -43,14 +44,14 @@ const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *
     uint8_t *prepared = (uint8_t *) (kept + cols);
     x = gathered(plan, weights, x, own->floats);
     if (own->prepared_by != preparation->run || own->cols != cols) memcpy(kept, x, cols * sizeof(float));
-    else if (!update(kept, x, cols)) return prepared;
-    preparation->run(kept, NULL, prepared, plan->groups);
-    own->prepared_by = preparation->run, own->cols = cols;
+    else if (!update(kept, x, cols)) return *outliers = own->outliers, prepared;
+    preparation->run(tmac_take_outliers(kept, cols, own->floats, outliers), NULL, prepared, plan->groups);
+    own->prepared_by = preparation->run, own->cols = cols, own->outliers = *outliers;
     return prepared;
 }
 
 bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
-                        tmac_input x, int64_t tokens, uint8_t *out, const tmac_thread *thread) {
+                        tmac_input x, int64_t tokens, uint8_t *out, tmac_outliers *outliers, const tmac_thread *thread) {
     scratch *own = own_scratch(plan, preparation);
     if (!own) return false;
     own->prepared_by = NULL;
@@ -59,7 +60,8 @@ bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparati
         const float *rows[2] = {NULL, NULL};
         for (int64_t i = 0; i < at_once; i++) {
             const float *token = tmac_token_of(x, first + i < tokens ? first + i : tokens - 1);
-            rows[i] = gathered(plan, weights, token, own->floats + i * plan->tensor.cols);
+            float *room = own->floats + i * plan->tensor.cols;
+            rows[i] = tmac_take_outliers(gathered(plan, weights, token, room), plan->tensor.cols, room, &outliers[first + i]);
         }
         preparation->run(rows[0], rows[1], out + first * tmac_token_stride(preparation, plan->groups), plan->groups);
     }

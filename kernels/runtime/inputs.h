@@ -1,7 +1,7 @@
 /* Turns activations into what the products read. The functions fail only when memory has run out. */
 #pragma once
 
-#include "plan.h"
+#include "outliers.h"
 
 /* An odd number of cache lines, so that the tokens of a tile fall into different cache sets. */
 static inline size_t tmac_token_stride(const tmac_preparation *preparation, int32_t groups) {
@@ -19,8 +19,8 @@ static inline const float *tmac_token_of(tmac_input x, int64_t token) {
 /* One token, in this thread's own memory. It is kept, so that Q, K and V share one preparation, as do gate and up; and
  * no thread waits for another's part of it. */
 const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
-                                 const float *x);
+                                 const float *x, tmac_outliers *outliers);
 
 /* This thread's part of a batch. */
 bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
-                        tmac_input x, int64_t tokens, uint8_t *out, const tmac_thread *thread);
+                        tmac_input x, int64_t tokens, uint8_t *out, tmac_outliers *outliers, const tmac_thread *thread);

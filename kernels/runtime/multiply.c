@@ -14,6 +14,7 @@ typedef struct {
     _Alignas(TMAC_ALIGNMENT) const tmac_preparation *preparation;
     const void *mapped_for; /* the weights, if they read their inputs through a column map of their own */
     int32_t cols, tokens;
+    tmac_outliers outliers[TMAC_BATCH_TOKENS];
     _Alignas(TMAC_ALIGNMENT) uint8_t inputs[];
 } workspace;
 
@@ -21,6 +22,7 @@ typedef struct {
     const tmac_plan *plan;
     tmac_choice *choices; /* of this thread's core */
     const uint8_t *weights, *inputs;
+    const tmac_outliers *outliers;
     int64_t tokens, token_stride;
     tmac_output y;
 } batch;
@@ -60,10 +62,6 @@ static int64_t tokens_at_once(const batch *b, const tmac_kernel *kernel) {
     return kernel->takes_batch ? b->tokens : kernel->tokens;
 }
 
-static float *results_of(const batch *b, int64_t token) {
-    return b->y.data + (b->y.list ? b->y.list[token] : token) * b->y.stride;
-}
-
 static void call(const batch *b, tmac_choice choice, int64_t tile, int64_t passes, int64_t token, float *y,
                  int64_t y_stride) {
     const tmac_plan *plan = b->plan;
@@ -78,7 +76,7 @@ static void call_and_copy(const batch *b, tmac_choice choice, int64_t tile, int6
     int64_t rows = passes * choice.kernel->rows, first_row = tile * b->plan->format->tile_rows;
     call(b, choice, tile, passes, token, results, rows);
     for (int64_t i = 0; i < tokens_at_once(b, choice.kernel); i++)
-        memcpy(results_of(b, token + i) + first_row, results + i * rows,
+        memcpy(tmac_results_of(b->y, token + i) + first_row, results + i * rows,
                least(rows, b->plan->tensor.rows - first_row) * sizeof(float));
 }
 
@@ -88,7 +86,7 @@ static void multiply_tiles(const batch *b, tmac_choice choice, int64_t first, in
     int64_t passes = (least(last, b->plan->tensor.rows / tile_rows) - first) / pass_tiles;
     int64_t tokens = tokens_at_once(b, choice.kernel);
     if (passes && b->y.list && tokens > 1) call_and_copy(b, choice, first, passes, token);
-    else if (passes) call(b, choice, first, passes, token, results_of(b, token) + first * tile_rows, b->y.stride);
+    else if (passes) call(b, choice, first, passes, token, tmac_results_of(b->y, token) + first * tile_rows, b->y.stride);
     choice.kernel = choice.kernel->edge;
     for (int64_t tile = first + passes * pass_tiles; tile < last; tile++)
         for (int64_t done = 0; done < tokens; done += tokens_at_once(b, choice.kernel))
@@ -106,14 +104,17 @@ static void claim_tiles(const batch *b, atomic_int *next_tile, int threads) {
         size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
         int64_t first = atomic_fetch_add_explicit(next_tile, (int) size, memory_order_relaxed);
         if (first >= plan->tiles) return;
+        int64_t last = least(first + size, plan->tiles);
         for (int64_t token = 0; token < b->tokens;) {
             tmac_choice *choice = &b->choices[phase_of(b->choices, b->tokens - token)];
             if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED))
                 __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
             tmac_choice own = {.kernel = choice->kernel, .prefetch_bytes = choice->prefetch_bytes};
-            multiply_tiles(b, own, first, least(first + size, plan->tiles), token);
+            multiply_tiles(b, own, first, last, token);
             token += tokens_at_once(b, own.kernel);
         }
+        int64_t tile_rows = plan->format->tile_rows, end_row = least(last * tile_rows, plan->tensor.rows);
+        tmac_add_outliers(plan, b->weights, b->outliers, b->tokens, first * tile_rows, end_row, b->y);
     }
 }
 
@@ -123,11 +124,12 @@ static void begin_product(workspace *shared, const tmac_thread *thread) {
     meet(thread);
 }
 
-static void take_part(tmac_plan *plan, const void *weights, const uint8_t *inputs, int64_t tokens, tmac_output y,
-                      workspace *shared, const tmac_thread *thread) {
+static void take_part(tmac_plan *plan, const void *weights, const uint8_t *inputs, const tmac_outliers *outliers,
+                      int64_t tokens, tmac_output y, workspace *shared, const tmac_thread *thread) {
     tmac_choice *choices = plan->choices[tmac_core_type(&plan->runtime->cores, tmac_os_current_cpu())];
     int64_t token_stride = tmac_token_stride(preparation_for(plan, tokens), plan->groups);
-    claim_tiles(&(batch){plan, choices, weights, inputs, tokens, token_stride, y}, &shared->next_tile, thread->count);
+    batch work = {plan, choices, weights, inputs, outliers, tokens, token_stride, y};
+    claim_tiles(&work, &shared->next_tile, thread->count);
 }
 
 tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *memory,
@@ -142,7 +144,7 @@ tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input 
         shared->preparation = preparation, shared->mapped_for = plan->tensor.inputs ? weights : NULL;
         shared->cols = plan->tensor.cols, shared->tokens = (int32_t) tokens;
     }
-    bool ok = tmac_prepare_batch(plan, preparation, weights, x, tokens, shared->inputs, thread);
+    bool ok = tmac_prepare_batch(plan, preparation, weights, x, tokens, shared->inputs, shared->outliers, thread);
     return ok ? TMAC_OK : tmac_out_of_memory(error);
 }
 
@@ -155,7 +157,7 @@ tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_ou
         shared->mapped_for != (plan->tensor.inputs ? weights : NULL))
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Call tmac_prepare with this plan and these weights",
                          "the activations were prepared for other kernels");
-    take_part(plan, weights, shared->inputs, shared->tokens, y, shared, thread);
+    take_part(plan, weights, shared->inputs, shared->outliers, shared->tokens, y, shared, thread);
     return TMAC_OK;
 }
 
@@ -163,9 +165,10 @@ static tmac_status multiply_token(tmac_plan *plan, const void *weights, const fl
                                   const tmac_thread *thread, tmac_error *error) {
     if (thread->index == 0) shared->preparation = NULL;
     begin_product(shared, thread);
-    const uint8_t *inputs = tmac_prepare_kept(plan, preparation_for(plan, 1), weights, x);
+    tmac_outliers outliers;
+    const uint8_t *inputs = tmac_prepare_kept(plan, preparation_for(plan, 1), weights, x, &outliers);
     if (!inputs) return tmac_out_of_memory(error);
-    take_part(plan, weights, inputs, 1, y, shared, thread);
+    take_part(plan, weights, inputs, &outliers, 1, y, shared, thread);
     return TMAC_OK;
 }
 

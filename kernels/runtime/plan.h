@@ -43,3 +43,7 @@ void tmac_plan_force(tmac_plan *plan, tmac_choice choice);
 
 /* The column map, if any, follows the tiles. */
 static inline size_t tmac_all_tiles_bytes(const tmac_plan *plan) { return plan->tile_bytes * plan->tiles; }
+
+static inline float *tmac_results_of(tmac_output y, int64_t token) {
+    return y.data + (y.list ? y.list[token] : token) * y.stride;
+}

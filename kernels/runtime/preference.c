@@ -1,8 +1,9 @@
-/* Whose kernels a stock tensor, or attention, runs on. tmac_py/llama/preference.py makes the same choice, for `tmac inspect`. */
+/* Whose kernels do the work. tmac_py/llama/preference.py makes the same choice, for `tmac inspect`. */
+#include "preference.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "attention/attention.h"
 #include "plan.h"
 
 static const char *stated(const tmac_runtime *runtime, const char *subject) {
@@ -29,7 +30,7 @@ bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor
     return owner ? !strcmp(owner, "tmac") : !(runtime->set->left_to_ggml >> tensor->source & 1);
 }
 
-bool tmac_runtime_prefers_attention(const tmac_runtime *runtime) {
-    const char *owner = stated(runtime, "attention");
-    return !owner || !strcmp(owner, "tmac");
+bool tmac_kcfg_leaves_to_ggml(const tmac_runtime *runtime, const char *subject) {
+    const char *owner = stated(runtime, subject);
+    return owner && strcmp(owner, "tmac");
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "families/layouts.h"
 #include "random.h"
 #include "status.h"
 
@@ -43,7 +44,7 @@ static bool agrees(const tmac_tensor *t, const uint8_t *data, const float *x, co
     return *nmse <= max_nmse && worst <= MAX_ERROR_OVER_RMS * sqrt(signal / t->rows / tokens);
 }
 
-/* Whether tmac_read_row gives the source's own rows. `rows` has room for two. */
+/* Whether rows and columns read back as the source has them. `rows` has room for two. */
 static bool reads_back(const tmac_plan *plan, const uint8_t *weights, const uint8_t *data, float *rows) {
     const tmac_tensor *t = &plan->tensor;
     double signal = 0, noise = 0;
@@ -52,6 +53,12 @@ static bool reads_back(const tmac_plan *plan, const uint8_t *weights, const uint
         tmac_read_row(plan, weights, row, rows + t->cols);
         for (int col = 0; col < t->cols; col++)
             signal += pow(rows[col], 2), noise += pow(rows[col] - rows[t->cols + col], 2);
+        const uint8_t *tile = weights + row / plan->format->tile_rows * plan->tile_bytes;
+        for (int col = row % 7; col < t->cols; col += 7) {
+            float column[TMAC_MAX_TILE_ROWS];
+            tmac_layout_of(plan->format)->read_column(plan->format, tile, plan->groups, col, column);
+            noise += pow(rows[col] - column[row % plan->format->tile_rows], 2);
+        }
     }
     return noise <= MAX_NMSE_OF_ROWS * signal;
 }

@@ -7,7 +7,8 @@ import click
 from tmac_py.base.errors import InputError
 from tmac_py.cli import options
 
-_OF_QUALITY = ("base", "bits", "table_bits", "block_cols", "fast_aggregation")
+_OF_TABLES = ("block_cols", "fast_aggregation", "round_outliers")
+_OF_QUALITY = ("base", "bits", "table_bits", *_OF_TABLES)
 _OF_PLANS = ("average_bits", "size")
 
 
@@ -22,7 +23,7 @@ def _quality(model: str, text: Path, choices: dict[str, Any], as_json: bool) -> 
     from tmac_py.reference import Tables
 
     table_bits = 8 if choices["table_bits"] is None else choices["table_bits"]
-    tables = Tables(bits=table_bits, block_cols=choices["block_cols"], fast_aggregation=choices["fast_aggregation"])
+    tables = Tables(bits=table_bits, **{name: choices[name] for name in _OF_TABLES})
     names = ("base", "bits", "group_size", "windows", "context")
     result = evaluate(model, text, tables=tables, **{x: choices[x] for x in names if choices[x] is not None})
     if as_json:
@@ -65,6 +66,7 @@ def _layers(model: str, text: Path, output: Path | None, choices: dict[str, Any]
 @click.option("--table-bits", type=int, help="8, the default, and 16 run on the kernels; others on the reference.")
 @click.option("--block-cols", type=int, help="The activations that share a table step. Runs on the reference.")
 @click.option("--fast-aggregation", is_flag=True, help="Average the entries as T-MAC can. Runs on the reference.")
+@click.option("--round-outliers", is_flag=True, help="Round huge activations like the rest. Runs on the reference.")
 @click.option("--sensitivity", is_flag=True, help="Instead, show what each layer of a float model costs at each width.")
 @click.option("--method", type=click.Choice(["rtn", "gptq"], case_sensitive=False), help="For it; gptq by default.")
 @click.option("--plan", type=options.FILE, metavar="OUT.json", help="From it, write mixed widths for `tmac quantize`.")

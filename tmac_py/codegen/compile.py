@@ -11,8 +11,10 @@ from tmac_py.base.system import MACOS
 from tmac_py.codegen.attention.rows import emit_mix, emit_score
 from tmac_py.codegen.attention.softmax import emit_cap, emit_weigh
 from tmac_py.codegen.families import FAMILIES
+from tmac_py.codegen.in_place import emit_in_place
 from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
 from tmac_py.values.attention import Stage
+from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
 from tmac_py.values.variants import TableVariant
@@ -28,6 +30,8 @@ def tvm_function(isa: Isa, what: Generated) -> Any:
             FAMILIES[what.schedule.family].emit_product(isa, what)
         elif isinstance(what, Preparation):
             FAMILIES[what.family].emit_preparation(isa, what)
+        elif isinstance(what, InPlaceKernel):
+            emit_in_place(isa, what)
         elif what.cache:
             (emit_score if what.stage is Stage.SCORE else emit_mix)(isa, what)
         else:

@@ -16,7 +16,7 @@ from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.llama import overlay
 from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import cmake, objects, toolchain
-from tmac_py.native.attention import attention_objects
+from tmac_py.native.graph_kernels import graph_objects
 from tmac_py.native.host import host_isa
 
 PROGRAMS = (
@@ -40,7 +40,7 @@ _OPTIONS = (
 def _archive(kernels: KernelSet) -> bytes:
     with tempfile.TemporaryDirectory() as name:
         scratch, runtime = Path(name), objects.runtime_objects(kernels.isa, for_program=True)
-        generated = *objects.kernel_objects([kernels], scratch), *attention_objects(kernels.isa, scratch)
+        generated = *objects.kernel_objects([kernels], scratch), *graph_objects(kernels.isa, scratch)
         toolchain.run_zig(["ar", "qcsD", "all.a", *generated, *runtime], scratch)
         return (scratch / "all.a").read_bytes()
 

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.base.jit import jit
+from tmac_py.reference.outliers import take_outliers
 from tmac_py.reference.plain import build_tables, widths_of
 from tmac_py.reference.tables import Tables
 from tmac_py.values.columns import plain_operands
@@ -79,6 +80,7 @@ def fast_dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np
 
 def fast_table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = None) -> NDArray[np.float64]:
     (x, weight), tables = plain_operands(x, weight), tables or Tables()
+    x, exact_part = (x, 0.0) if tables.round_outliers else take_outliers(x, weight)
     (tokens, arrays, y), (block_cols, run_cols) = _operands(x, weight), widths_of(weight, tables)
     for start in range(0, len(tokens), _TOKENS_AT_ONCE):
         part = tokens[start : start + _TOKENS_AT_ONCE].reshape(-1, weight.shape[1] // run_cols, run_cols)
@@ -88,4 +90,4 @@ def fast_table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | No
         result = np.empty((weight.shape[0], len(part)))
         _by_tables(inputs[0], inputs[1], inputs[2], arrays, weight.bits, tables.fast_aggregation, result)
         y.reshape(-1, weight.shape[0])[start : start + len(part)] = result.T
-    return y
+    return y + exact_part

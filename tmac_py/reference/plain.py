@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.base.errors import InputError
+from tmac_py.reference.outliers import take_outliers
 from tmac_py.reference.tables import Tables
 from tmac_py.values.columns import plain_operands
 from tmac_py.values.weights import Array, QuantizedWeight, checked_activations
@@ -65,6 +66,7 @@ def table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = 
     """x @ W.T by tables, since code - midpoint = sum_plane 2**(plane - 1) * sign[plane]."""
     (x, weight), tables = plain_operands(x, weight), tables or Tables()
     (rows, cols), (block_cols, run_cols) = weight.shape, widths_of(weight, tables)
+    x, exact_part = (x, 0.0) if tables.round_outliers else take_outliers(x, weight)
     runs, quads, planes = cols // run_cols, run_cols // 4, np.arange(weight.bits)
     plane_bits = weight.codes.reshape(rows, runs, quads, 4) >> planes[:, None, None, None, None] & 1
     indices = plane_bits @ (1 << np.arange(4))  # [plane, row, run, quad]
@@ -82,4 +84,4 @@ def table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = 
         centred_dots = steps.repeat(block_cols // run_cols) * np.tensordot(2.0 ** (planes - 1), totals, 1)  # [row, run]
         sums = activations.reshape(runs, -1).sum(axis=-1)
         y[token] = (scales * (centred_dots + (midpoint - zero_points) * sums)).sum(axis=-1)
-    return y.reshape(*x.shape[:-1], rows)
+    return y.reshape(*x.shape[:-1], rows) + exact_part

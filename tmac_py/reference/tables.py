@@ -15,6 +15,8 @@ class Tables:
     """The activations that share one step. None is 64, or 32 where the weights' groups need it."""
     fast_aggregation: bool = False
     """T-MAC's: entries are averaged in pairs, rounding up, instead of being summed in wider integers."""
+    round_outliers: bool = False
+    """A huge activation goes into the tables like any other, instead of being multiplied exactly."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.bits, int) or not 2 <= self.bits <= 16:
@@ -24,4 +26,6 @@ class Tables:
 
     def __str__(self) -> str:
         blocks = f", blocks of {self.block_cols}" if self.block_cols else ""
-        return f"{self.bits}-bit tables{blocks}" + ", fast aggregation" * self.fast_aggregation
+        aggregation = ", fast aggregation" if self.fast_aggregation else ""
+        outliers = ", rounded outliers" if self.round_outliers else ""
+        return f"{self.bits}-bit tables{blocks}{aggregation}{outliers}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import product
 
-BLOCK_POSITIONS = 64  # that one call takes at most
+BLOCK_POSITIONS = 32  # that one call takes at most
 POSITION_MULTIPLE = 8
 MAX_HEADS = 4  # that share one reading of a row; more would not fit AVX2's registers
 

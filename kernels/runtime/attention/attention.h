@@ -36,9 +36,6 @@ typedef struct {
     float *out;         /* [sequence][token][head][values.head_size]; 0 where nothing is visible */
 } tmac_attention;
 
-/* Whether the kcfg leaves attention to these kernels. */
-bool tmac_runtime_prefers_attention(const tmac_runtime *runtime);
-
 /* Compares every kernel, on this CPU, with plain C. */
 tmac_status tmac_verify_attention(const tmac_attention_kernels *kernels, tmac_error *error);
 

@@ -3,7 +3,7 @@
 
 #include "tmac.h"
 
-#define TMAC_BLOCK_POSITIONS 64
+#define TMAC_BLOCK_POSITIONS 32
 #define TMAC_POSITION_MULTIPLE 8 /* of every `count` */
 #define TMAC_MAX_HEADS 4         /* of one tmac_rows_fn */
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 static const tmac_layout layouts[] = {
-    {"planes", tmac_write_planes_tile, tmac_read_planes_row},
+    {"planes", tmac_write_planes_tile, tmac_read_planes_row, tmac_read_planes_column},
 };
 
 const tmac_layout *tmac_layout_of(const tmac_weight_format *format) {

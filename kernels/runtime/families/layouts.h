@@ -11,14 +11,20 @@ typedef bool tmac_write_tile_fn(const tmac_weight_format *format, const tmac_ten
 typedef void tmac_read_row_fn(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row,
                               float *values);
 
+/* One weight of each of a tile's rows. */
+typedef void tmac_read_column_fn(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int col,
+                                 float *values);
+
 typedef struct {
     const char *name;
     tmac_write_tile_fn *write_tile;
     tmac_read_row_fn *read_row;
+    tmac_read_column_fn *read_column;
 } tmac_layout;
 
 tmac_write_tile_fn tmac_write_planes_tile;
 tmac_read_row_fn tmac_read_planes_row;
+tmac_read_column_fn tmac_read_planes_column;
 
 /* NULL if the format names no known layout. */
 const tmac_layout *tmac_layout_of(const tmac_weight_format *format);

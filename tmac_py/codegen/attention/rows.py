@@ -6,12 +6,12 @@ from tmac_py.codegen import ir
 from tmac_py.codegen.attention.softmax import FADE, SCORE_BYTES, STATE_BYTES
 from tmac_py.codegen.frame import CACHE_LINE
 from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.floats import FLOAT_LANES, lane_sums
 from tmac_py.values.attention import AttentionKernel, CacheType
 from tmac_py.values.isa import Isa
 
 _STRIP_COLS = 16
-_LANES_AND_REGISTERS = {"avx2": (8, 16), "neon": (4, 32)}
-_OPERAND_REGISTERS = 4  # that the sums must leave free
+_REGISTERS = {"avx2": 16, "neon": 32}
 _MIXED_POSITIONS = 4  # in one turn
 
 
@@ -24,7 +24,7 @@ class _Rows:
         self._rows, self._offsets, self._ahead, self.scores, self.vectors, self.states = map(Memory.at, pointers)
         assert kernel.cache
         self.cache, self.heads = kernel.cache, range(kernel.heads)
-        self.lanes, self.registers = _LANES_AND_REGISTERS[isa.simd]
+        self.lanes, self.registers = FLOAT_LANES[isa.simd], _REGISTERS[isa.simd]
         self.floats, self.parts = f"float32x{self.lanes}", range(_STRIP_COLS // self.lanes)
         self.blocks, self.strips = ir.let(self.head_size // self.cache.block_cols), self.cache.block_cols // _STRIP_COLS
 
@@ -52,23 +52,10 @@ class _Rows:
             self._ahead.prefetch(turn * turn_bytes + line)
 
 
-def _pair_sums(a: Expr, b: Expr) -> Expr:
-    """Within each four lanes: a[0] + a[1], a[2] + a[3], b[0] + b[1], b[2] + b[3]"""
-    lanes = ir.lanes_of(a)
-    evens = [side + quad + lane for quad in range(0, lanes, 4) for side in (0, lanes) for lane in (0, 2)]
-    return ir.let(ir.pick([a, b], evens) + ir.pick([a, b], [lane + 1 for lane in evens]))
-
-
-def _four_sums(vectors: list[Expr]) -> Expr:
-    """sums[i] = sum(vectors[i])"""
-    sums = _pair_sums(_pair_sums(*vectors[:2]), _pair_sums(*vectors[2:]))
-    return sums if ir.lanes_of(sums) == 4 else ir.let(ir.pick([sums], range(4)) + ir.pick([sums], range(4, 8)))
-
-
 def emit_score(isa: Isa, kernel: AttentionKernel) -> None:
     """scores[head][position] = vectors[head] @ rows[position]"""
     rows = _Rows(isa, kernel)
-    at_once = 4 if 4 * kernel.heads + _OPERAND_REGISTERS <= rows.registers else 2
+    at_once = 4 if 4 * (kernel.heads + len(rows.parts)) < rows.registers else 2  # the sums, and a strip of each key
     with ir.repeat(rows.count // at_once) as tile:
         offsets = [rows.offset(tile * at_once + position) for position in range(at_once)]
         sums = {place: Register(ir.constant(0, rows.floats)) for place in product(rows.heads, range(at_once))}
@@ -80,8 +67,7 @@ def emit_score(isa: Isa, kernel: AttentionKernel) -> None:
                     query = rows.vectors.load(rows.vector_at(head, block, strip, part), rows.floats)
                     for position, key in enumerate(keys):
                         sums[head, position].set(ir.fma(key[part], query, sums[head, position].get()))
-        vectors = [ir.let(register.get()) for register in sums.values()]
-        totals = [_four_sums(vectors[first : first + 4]) for first in range(0, len(vectors), 4)]
+        totals = lane_sums([ir.let(register.get()) for register in sums.values()])
         for head in rows.heads:
             own = ir.pick(totals, range(head * at_once, (head + 1) * at_once))
             rows.scores.store(head * SCORE_BYTES + tile * 4 * at_once, own)

@@ -26,7 +26,6 @@ def _exp(x: Expr) -> Expr:
         return ir.constant(value, floats)
 
     is_negligible = x < number(_NEGLIGIBLE)
-    x = ir.let(ir.select(is_negligible, number(_NEGLIGIBLE), x))
     rounded = ir.let(ir.fma(x, number(1 / math.log(2)), number(ir.ROUNDER)))
     rest = ir.let(ir.fma(rounded - number(ir.ROUNDER), number(-math.log(2)), x))
     series = number(1 / math.factorial(6))

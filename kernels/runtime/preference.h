@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tmac.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* For work that has no plan, and is ours unless the kcfg says otherwise: "attention", or a type such as "q6_k". */
+bool tmac_kcfg_leaves_to_ggml(const tmac_runtime *runtime, const char *subject);
+
+#ifdef __cplusplus
+}
+#endif

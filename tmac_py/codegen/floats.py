@@ -1,0 +1,26 @@
+"""Vectors of floats, for the kernels that every CPU of an architecture shares."""
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.ir import Expr
+
+FLOAT_LANES = {"avx2": 8, "neon": 4}
+
+
+def _halved(a: Expr, b: Expr, distance: int) -> Expr:
+    """Adds the lanes that lie `distance` apart. Of each such pair, the lower gets a's sum and the upper b's."""
+    lanes = range(ir.lanes_of(a))
+    stayed = [lane + len(lanes) * bool(lane & distance) for lane in lanes]
+    return ir.let(ir.pick([a, b], stayed) + ir.pick([a, b], [lane ^ distance for lane in stayed]))
+
+
+def lane_sums(vectors: list[Expr]) -> list[Expr]:
+    """Lane i of the results, counted through all of them, is sum(vectors[i])."""
+    lanes = ir.lanes_of(vectors[0])
+    vectors = vectors + vectors[-1:] * (-len(vectors) % lanes)
+    results = []
+    for first in range(0, len(vectors), lanes):
+        left = vectors[first : first + lanes]
+        while distance := len(left) // 2:
+            left = [_halved(left[i], left[i + distance], distance) for i in range(distance)]
+        results += left
+    return results
