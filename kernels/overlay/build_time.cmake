@@ -7,7 +7,8 @@ foreach(target llama-common server-context llama-server-impl llama-cli-impl llam
     endif()
 endforeach()
 target_compile_options(mtmd PRIVATE -O0)
-set_source_files_properties(${ROOT}/llama.cpp/common/arg.cpp TARGET_DIRECTORY llama-common PROPERTIES COMPILE_OPTIONS -O0)
+get_target_property(common llama-common SOURCE_DIR)
+set_source_files_properties(${common}/arg.cpp TARGET_DIRECTORY llama-common PROPERTIES COMPILE_OPTIONS -O0)
 
 # The rest relies on which of the pinned source's files can share a translation unit.
 if(NOT TMAC_IS_PINNED)
@@ -40,6 +41,9 @@ compile_together(llama text -Os "llama-(vocab|sampler|grammar|kv-cache-dsv4)|uni
 compile_together(llama loading -O0 "llama-(model[a-z-]*|quant|adapter|chat)|unicode-data|models/(glm5-next|modern-bert)")
 compile_together(llama models -O0 "models/[^/]*")
 
+if(NOT TARGET ggml-base) # the peer of `tmac bench` brings its ggml ready built, and fully optimised
+    return()
+endif()
 compile_together(ggml-base backend -Os "ggml|ggml-(backend|threading)|gguf|file_reader")
 compile_together(ggml-base unused -O0 "ggml-(opt|backend-meta)")
 compile_together(ggml registry -O0 "ggml-backend-(reg|dl)")

@@ -12,6 +12,7 @@ from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.llama.placement import place
 from tmac_py.native.library import MAX_THREADS
 from tmac_py.values.cpu import format_cpus
+from tmac_py.values.schedule import Schedule
 from tmac_py.values.tuning import UNTUNED, Tuning
 
 _MIN_COLD_BYTES = 256 << 20  # phones do not report their system-level cache
@@ -26,6 +27,10 @@ class Conditions:
     tuning: Tuning = UNTUNED
     rounds: int | None = None
     """None leaves it to each kind of benchmark."""
+    schedule: Schedule | None = None
+    """In place of each core's own, for the kernels alone."""
+    depth: int = 0
+    """The tokens of context with which a whole model starts."""
 
     @property
     def is_emulated(self) -> bool:

@@ -1,23 +1,27 @@
 """Times one shape beside ggml's kernels and beside plain reading, with `tmac-bench`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tmac_py.base.errors import Fault, ToolError
 from tmac_py.bench.baselines import ggml_type
 from tmac_py.bench.conditions import MAX_SECONDS, Conditions
 from tmac_py.bench.program import bench_program
 from tmac_py.bench.results import Row, Samples, make_row
+from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.timing.harness import PLANNED, Effort, Rounds, Workload, contender, run_rounds
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.specs import WeightSpec
 
-_WAYS_OF_READING = 4
+_WAYS_OF_READING = [f"read:{way}" for way in range(4)]
 
 
 def push_program(conditions: Conditions, specs: Sequence[WeightSpec]) -> str:
-    kernels = kernels_for(conditions.device.description.isa, map(KernelFormat.of, specs), conditions.tuning)
+    isa, formats, tuning = conditions.device.description.isa, set(map(KernelFormat.of, specs)), conditions.tuning
+    kernels = kernels_for(isa, formats, tuning)
+    if schedule := conditions.schedule:
+        kernels = kernels.with_kernels(checked_kernel(isa, x, schedule, tuning.table_bits) for x in formats)
     return conditions.device.push([bench_program(conditions.device, kernels)])[0]
 
 
@@ -27,7 +31,33 @@ def _check(rounds: Rounds, conditions: Conditions) -> None:
             cause = f"{conditions.device.name} keeps taking away some of cores {format_cpus(conditions.cpus)}"
             raise Fault("threads", cause, "Let it cool down, and turn its battery saver off")
         if trial.status in ("wrong", "crashed"):
-            raise ToolError(f"ggml's product is {trial.status} on this CPU ({text})", "Choose another --baseline")
+            option = "--baseline" if text.startswith("ggml") else "--schedule"
+            raise ToolError(f"The product is {trial.status} on this CPU ({text})", f"Choose another {option}")
+
+
+def _fastest(
+    conditions: Conditions, program: str, spec: WeightSpec, tokens: int, ways: Mapping[str, Sequence[str]], count: int
+) -> tuple[dict[str, Samples], bool]:
+    """The best way to do each piece of work, and whether the device turned out to be emulated."""
+    contenders = {name: [contender(way, conditions.cpus) for way in own] for name, own in ways.items()}
+    work = Workload(
+        spec=spec,
+        tokens=tokens,
+        cold_bytes=conditions.cold_bytes(tokens) if "tmac" in ways else 0,
+        read_bytes=conditions.cold_bytes(1),
+        tuning=conditions.tuning,
+    )
+    everyone = [text for own in contenders.values() for text in own]
+    rounds = run_rounds(conditions.device, program, work, everyone, Effort(count, count, patience=MAX_SECONDS))
+    _check(rounds, conditions)
+    fastest = {name: min(own, key=lambda text: rounds.trials[text].median) for name, own in contenders.items()}
+    best = {name: Samples(rounds.bytes[text], list(rounds.trials[text].nanoseconds)) for name, text in fastest.items()}
+    return best, rounds.is_emulated
+
+
+def time_reading(conditions: Conditions, program: str, spec: WeightSpec) -> Samples:
+    """`spec` is any that the program has kernels for."""
+    return _fastest(conditions, program, spec, 1, {"read": _WAYS_OF_READING}, 5)[0]["read"]
 
 
 def time_shape(
@@ -39,27 +69,11 @@ def time_shape(
     with_reading: bool = True,
 ) -> list[Row]:
     """A row for each baseline. Where there are several ways to do the same work, the fastest counts."""
-    ways = {"read": [f"read:{way}" for way in range(_WAYS_OF_READING)]} if with_reading else {}
-    ways["tmac"] = [PLANNED]
+    ways = {"read": _WAYS_OF_READING} if with_reading else {}
+    ways["tmac"] = [str(conditions.schedule or PLANNED)]
     ways |= {name: [f"ggml:{ggml_type(name)}:{is_repacked}" for is_repacked in (0, 1)] for name in baselines}
-    contenders = {name: [contender(way, conditions.cpus) for way in own] for name, own in ways.items()}
-    work = Workload(
-        spec=spec,
-        tokens=tokens,
-        cold_bytes=conditions.cold_bytes(tokens),
-        read_bytes=conditions.cold_bytes(1),
-        tuning=conditions.tuning,
+    count, threads = conditions.round_count(31 if tokens == 1 else 9), len(conditions.cpus)
+    best, is_emulated = _fastest(conditions, program, spec, tokens, ways, count)
+    return conditions.noted_in(
+        [make_row([spec], tokens, threads, x, best["tmac"], best[x], best.get("read"), is_emulated) for x in baselines]
     )
-    count = conditions.round_count(31 if tokens == 1 else 9)
-    everyone = [text for own in contenders.values() for text in own]
-    rounds = run_rounds(conditions.device, program, work, everyone, Effort(count, count, patience=MAX_SECONDS))
-    _check(rounds, conditions)
-    fastest = {name: min(own, key=lambda text: rounds.trials[text].median) for name, own in contenders.items()}
-    best = {name: Samples(rounds.bytes[text], list(rounds.trials[text].nanoseconds)) for name, text in fastest.items()}
-    rows = [
-        make_row(
-            [spec], tokens, len(conditions.cpus), name, best["tmac"], best[name], best.get("read"), rounds.is_emulated
-        )
-        for name in baselines
-    ]
-    return conditions.noted_in(rows)

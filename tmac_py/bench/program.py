@@ -1,6 +1,8 @@
-"""Builds `tmac-bench`: our kernels and unmodified ggml in one static program."""
+"""Builds the peers: unmodified ggml, beside our kernels in `tmac-bench`, and in an unmodified llama-bench."""
 
 import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tmac_py.base import cache
@@ -8,7 +10,7 @@ from tmac_py.base.digests import digest, digest_code, digest_contents
 from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.devices.base import Device
-from tmac_py.llama.build import GGML_OPTIONS
+from tmac_py.llama.build import GGML_OPTIONS, LLAMA_OPTIONS
 from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import cmake, objects, programs, toolchain
 
@@ -22,21 +24,41 @@ def _best_cpu(device: Device) -> str:
     return "native" if device.name == "host" else toolchain.zig_cpu(device.description.isa)
 
 
+@contextmanager
+def _built(
+    project: Path, device: Device, options: Mapping[str, str], goals: Sequence[str], tree: Path, doing: str
+) -> Iterator[Path]:
+    """CMake's build folder, which is deleted afterwards."""
+    target = toolchain.static_target(device.description.isa)
+    with cache.locked(tree) as lock:
+        yield cmake.build(project, tree, lock, target, {**options, "LLAMA_SOURCE": str(llama_source())}, goals, doing)
+    shutil.rmtree(tree)
+
+
 def ggml_libraries(device: Device) -> Path:
     described, cpu = device.description, _best_cpu(device)
 
     def make(folder: Path) -> None:
-        options = _OPTIONS | {"LLAMA_SOURCE": str(llama_source()), "TMAC_CPU": cpu}
-        tree, target = folder / "work", toolchain.static_target(described.isa)
-        with cache.locked(tree) as lock:
-            built = cmake.build(_SOURCES, tree, lock, target, options, GGML_LIBRARIES, "Building ggml")
+        options = _OPTIONS | {"TMAC_CPU": cpu}
+        with _built(_SOURCES, device, options, GGML_LIBRARIES, folder / "work", "Building ggml") as built:
             shutil.copytree(built / "lib", folder, dirs_exist_ok=True)
-        shutil.rmtree(tree)
 
     machine = (sorted(described.cpu.features), list(described.cpu.core_types)) if cpu == "native" else None
     code = digest_contents([_SOURCES / "CMakeLists.txt"]), digest_code("tmac_py.native.cmake", libraries=("ziglang",))
     key = digest(COMMIT, described.system, cpu, machine, _OPTIONS, code)
     return cache.entry(f"libraries/ggml-{described.arch}-{key}", make, "Building ggml")
+
+
+def stock_llama_bench(device: Device) -> Path:
+    ggml, project, doing = ggml_libraries(device), _SOURCES / "stock", "Building stock llama.cpp, the peer"
+
+    def make(folder: Path) -> None:
+        options = LLAMA_OPTIONS | {"GGML_FOLDER": str(ggml), "TMAC_IS_PINNED": "ON", "LLAMA_BUILD_COMMIT": COMMIT}
+        with _built(project, device, options, ["llama-bench"], folder / "work", doing) as built:
+            shutil.copy(built / "bin/llama-bench", folder / "stock-llama-bench")
+
+    key = digest(ggml.name, LLAMA_OPTIONS, digest_contents([*project.iterdir(), KERNELS / "overlay/build_time.cmake"]))
+    return cache.entry(f"programs/stock-{device.description.arch}-{key}", make, doing) / "stock-llama-bench"
 
 
 def bench_program(device: Device, kernels: KernelSet) -> Path:
@@ -54,7 +76,7 @@ def bench_program(device: Device, kernels: KernelSet) -> Path:
         ]
         toolchain.link(target, inputs, folder / "tmac-bench", "c++")
 
-    code = programs.program_digest([kernels]), digest_contents(_SOURCES.iterdir()), digest_code(__name__)
+    code = programs.program_digest([kernels]), digest_contents(_SOURCES.glob("*.*")), digest_code(__name__)
     return (
         cache.entry(f"programs/bench-{isa.name}-{digest(ggml.name, code)}", make, "Building the benchmark")
         / "tmac-bench"

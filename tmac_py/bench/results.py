@@ -43,6 +43,10 @@ class Row:
     read_gb_per_second: float | None
     bandwidth_fraction: float | None
     emulated: bool
+    depth: int = 0
+    """The tokens of context before a whole model's."""
+    profile_us: dict[str, float] | None = None
+    """Where a whole model's time goes, by kind of operation, the largest first."""
     cpus: str = ""
     vitals: Vitals | None = None
     """Just after the measurement."""
@@ -57,7 +61,11 @@ class Row:
             "peer": self.baseline,
         }
         if self.shape == "whole model":
-            columns |= {"tokens/s": f"{self.tokens_per_second:.2f}", "peer's": f"{self.baseline_tokens_per_second:.2f}"}
+            columns |= {
+                "depth": self.depth,
+                "tokens/s": f"{self.tokens_per_second:.2f}",
+                "peer's": f"{self.baseline_tokens_per_second:.2f}",
+            }
         else:
             columns |= {"µs": f"{self.time_us:.1f}", "peer's": f"{self.baseline_time_us:.1f}"}
         return columns | {

@@ -13,11 +13,15 @@ from tmac_py.bench.results import Row
 from tmac_py.bench.synthetic import preset_model
 from tmac_py.bench.torch_peer import check_torch_applies, time_beside_torch
 from tmac_py.bench.whole_model import time_model
+from tmac_py.codegen.families import FAMILIES, exists_on, search_space
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
 from tmac_py.model.presets import Preset
 from tmac_py.model.resolve import model_shapes, runnable_model
 from tmac_py.packing.options import PackOptions
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.schedule import Schedule
+from tmac_py.values.specs import WeightSpec
 
 
 def _identified(model: str, stock_type: str | None) -> GgufFile | CheckpointFiles | Preset:
@@ -26,6 +30,21 @@ def _identified(model: str, stock_type: str | None) -> GgufFile | CheckpointFile
     if stock_type:
         raise InputError(f"{model} has types of its own", "Leave out --type, which is for presets")
     return found
+
+
+def _check_schedule(
+    schedule: Schedule, conditions: Conditions, specs: Sequence[WeightSpec], tokens: int, baselines: Sequence[str]
+) -> None:
+    """It must be the loop that is timed, and not only be linked."""
+    if TORCH in baselines:
+        raise InputError(f"{TORCH} is timed from Python, beside the usual schedules", "Choose another --baseline")
+    isa = conditions.device.description.isa
+    for format in map(KernelFormat.of, specs):
+        if not (exists_on(isa, schedule) and FAMILIES[schedule.family].reads(format)):
+            example = search_space(isa, format, "decode", schedule.prefetch)[0]
+            raise InputError(f"There is no {isa.name} schedule {schedule} for this model", f"Try one like {example}")
+    if tokens < (least := FAMILIES[schedule.family].min_tokens(schedule)):
+        raise InputError(f"{schedule} takes at least {least} tokens, and would not run", f"Give --tokens {least}")
 
 
 def bench_shapes(
@@ -39,6 +58,8 @@ def bench_shapes(
 ) -> list[Row]:
     specs = list(dict.fromkeys(model_shapes(_identified(model, stock_type), kcfg, options).specs))
     baselines, rows = baselines_for(specs, wanted), []
+    if conditions.schedule:
+        _check_schedule(conditions.schedule, conditions, specs, min(token_counts), baselines)
     if TORCH in baselines:
         check_torch_applies(conditions, specs)
     in_ggml = [name for name in baselines if name != TORCH]

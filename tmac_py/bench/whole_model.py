@@ -1,16 +1,19 @@
-"""Times a whole model in llama-bench, in turns with ggml's own kernels on the same file or on one of a peer's type."""
+"""Times a whole model in llama-bench, in turns with stock llama.cpp on the same file or on one of a peer's type."""
 
 import json
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import ggml_type, own_type
 from tmac_py.bench.conditions import MAX_SECONDS, Conditions
+from tmac_py.bench.products import push_program, time_reading
+from tmac_py.bench.program import stock_llama_bench
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.bench.synthetic import peer_model
 from tmac_py.codegen.kernel_set import kernels_for
@@ -27,9 +30,11 @@ from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import ALL_ON_GGML, Tuning
 
 _DECODED_TOKENS = 16
-# Read into memory, the weights get huge pages from glibc as ours do. Each kind of attention wins somewhere.
+# Read into memory, the weights get huge pages as ours do. Each kind of attention wins somewhere.
 _PEERS_FLAGS = ("-lm", "none", "-fa", "on,off")
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # for a peer that the user has built
+_PROFILE_LINE = re.compile(r"tmac: profile: a batch of (\d+) takes ([\d.]+) us in (.+)")
+_LEAST_SHARE = 0.01  # of the time, for an operation to be named
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,6 +47,8 @@ class _Side:
     environment: dict[str, str] = field(default_factory=dict)
     nanoseconds: dict[tuple[int, object], list[float]] = field(default_factory=lambda: defaultdict(list))
     """By the tokens and the kind of attention."""
+    microseconds: dict[tuple[int, str], list[float]] = field(default_factory=lambda: defaultdict(list))
+    """By the tokens of a batch and the kind of operation."""
 
     def take_turn(self, conditions: Conditions, token_counts: Sequence[int]) -> Outcome:
         program, path, *_ = conditions.device.push([self.program, *self.model.files])
@@ -49,7 +56,7 @@ class _Side:
             raise InputError(f"llama-bench would split the path {path} at its comma", "Rename the file or its folder")
         # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
         prompts = ",".join(map(str, sorted({1, *token_counts})))
-        tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts)]
+        tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts), "-d", conditions.depth]
         arguments = [program, "-m", path, "-t", len(conditions.cpus), "-r", 1, "-o", "json", *tests, *self.flags]
         with holding_tuning(conditions.device, self.tuning, self.tilings) as environment:
             command = Command(
@@ -59,13 +66,22 @@ class _Side:
                 raise diagnose(outcome, "llama-bench")
         for test in (test for test in json.loads(outcome.text) if test["n_prompt"] != 1):
             self.nanoseconds[test["n_prompt"] or 1, test["flash_attn"]].append(test["avg_ns"] / (test["n_gen"] or 1))
+        for tokens, time, kind in _PROFILE_LINE.findall(outcome.log):
+            self.microseconds[int(tokens), kind].append(float(time))
         return outcome
 
-    def best(self, tokens: int) -> Samples:
+    def profile(self, tokens: int) -> dict[str, float] | None:
+        """None for a prompt that llama.cpp splits into batches."""
+        times = {kind: statistics.median(own) for (count, kind), own in self.microseconds.items() if count == tokens}
+        total = sum(times.values())
+        named = {x: times[x] for x in sorted(times, key=lambda x: -times[x]) if times[x] >= _LEAST_SHARE * total}
+        return named | {"the rest": total - sum(named.values())} if times else None
+
+    def best(self, tokens: int, depth: int) -> Samples:
         ways = [times for (count, _), times in self.nanoseconds.items() if count == tokens]
-        return Samples(
-            self.model.streamed_bytes(is_repacked=self.tuning != ALL_ON_GGML), min(ways, key=statistics.median)
-        )
+        cache_bytes = self.model.memory_bytes(depth) - self.model.memory_bytes(0)
+        weight_bytes = self.model.streamed_bytes(is_repacked=self.tuning != ALL_ON_GGML)
+        return Samples(weight_bytes + cache_bytes, min(ways, key=statistics.median))
 
 
 def time_model(
@@ -79,25 +95,36 @@ def time_model(
     """One token is decoding, and more are a prompt. Without a baseline, the peer runs the same stock file."""
     described, rounds = conditions.device.description, conditions.round_count(3)
     kernels = kernels_for(described.isa, map(KernelFormat.of, model.specs), conditions.tuning)
-    ours = _Side(program=build_program("llama-bench", kernels), model=model, tuning=conditions.tuning, tilings=tilings)
+    ours = _Side(
+        program=build_program("llama-bench", kernels),
+        model=model,
+        tuning=conditions.tuning,
+        tilings=tilings,
+        environment={"TMAC_PROFILE": "1"},
+    )
     theirs = _Side(
-        program=peer_program or ours.program,
+        program=peer_program or stock_llama_bench(conditions.device),
         model=peer_model(model, ggml_type(baseline)) if baseline else model,
         tuning=ALL_ON_GGML,
         flags=_PEERS_FLAGS,
         environment=_HUGE_PAGES,
     )
     is_expected = bool(preferred_matrices(model, described, conditions.tuning))
+    specs, threads, depth = model.products, len(conditions.cpus), conditions.depth
+    reader, readings = push_program(conditions, specs[:1]), []
     with bar("llama-bench", rounds, unit="round") as progress:
         for _ in range(rounds):
             confirm_kernels(ours.take_turn(conditions, token_counts).log, model, is_expected)
+            readings.append(time_reading(conditions, reader, specs[0]))
             theirs.take_turn(conditions, token_counts)
             progress.update()
-    specs, threads = model.products, len(conditions.cpus)
     name = baseline or statistics.mode(name for spec in specs for name in own_type(spec))
-    return conditions.noted_in(
-        [
-            make_row(specs, n, threads, name, ours.best(n), theirs.best(n), None, conditions.is_emulated)
-            for n in token_counts
-        ]
-    )
+    read = Samples(readings[0].nbytes, [reading.median for reading in readings])
+
+    def row_of(tokens: int) -> Row:
+        sides = ours.best(tokens, depth), theirs.best(tokens, depth)
+        row = make_row(specs, tokens, threads, name, *sides, read, conditions.is_emulated)
+        # The batches that fill the context could be taken for a prompt's.
+        return replace(row, depth=depth, profile_us=ours.profile(tokens) if tokens == 1 or not depth else None)
+
+    return conditions.noted_in([row_of(tokens) for tokens in token_counts])

@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -11,6 +11,15 @@ from tmac_py.values.stock import STOCK_SOURCES
 _TYPES = sorted(name.lower() for name in STOCK_SOURCES)
 _BASELINES = click.Choice([*_TYPES, "torch_int4"], case_sensitive=False)
 _PLOTS = (".png", ".svg", ".pdf")
+
+
+def _print_profile(tokens: int, microseconds: dict[str, float]) -> None:
+    total = sum(microseconds.values())
+    click.echo()
+    options.print_table(
+        ["a decoded token's time" if tokens == 1 else f"the time of {tokens} tokens", "ms", "share"],
+        [[kind, f"{time / 1000:.2f}", f"{time / total:.0%}"] for kind, time in microseconds.items()],
+    )
 
 
 @click.command()
@@ -38,12 +47,19 @@ _PLOTS = (".png", ".svg", ".pdf")
 )
 @click.option("--whole-model", is_flag=True, help="Run llama-bench instead. A preset gets random weights.")
 @click.option(
+    "--depth",
+    type=click.IntRange(0, 131072),
+    default=0,
+    help="With --whole-model, start after this many tokens of context.",
+)
+@click.option(
     "--llama-bench",
     "peer_program",
     type=options.FILE,
     metavar="FILE",
     help="With --whole-model, the peer runs in this program.",
 )
+@click.option("--schedule", help="Time this one loop, such as dot.r32.t1.u4.p512, in place of each core's own.")
 @click.option("--rounds", type=click.IntRange(1, 1000), help="How often each side takes its turn.")
 @click.option("--plot", type=options.FILE, metavar="FILE", help="Also draw a roofline, as .png, .svg or .pdf.")
 @options.pack_options
@@ -58,7 +74,9 @@ def bench(
     baselines: tuple[str, ...],
     stock_type: str | None,
     whole_model: bool,
+    depth: int,
     peer_program: Path | None,
+    schedule: str | None,
     rounds: int | None,
     plot: Path | None,
     packing: PackOptions,
@@ -75,6 +93,7 @@ def bench(
     from tmac_py.bench.session import bench_shapes, bench_whole_model
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
     from tmac_py.model.argument import files_of, identify_shapes
+    from tmac_py.values.schedule import Schedule
 
     if plot:
         files.check_writable(plot)
@@ -85,8 +104,13 @@ def bench(
         raise InputError(
             f"{peer_program} is no file, or --whole-model is missing", "Give both, or leave out --llama-bench"
         )
+    if depth and not whole_model:
+        raise InputError("The kernels alone have no context", "Add --whole-model, or leave out --depth")
+    if schedule is not None and whole_model:
+        raise InputError("A whole model takes its schedules from a kcfg", "Leave out --schedule, or --whole-model")
+    loop = None if schedule is None else Schedule.parse(schedule, "Correct --schedule")
     tilings = Kcfg.chosen(kcfg)
-    conditions = conditions_for(device, tilings, table_bits, threads, rounds)
+    conditions = replace(conditions_for(device, tilings, table_bits, threads, rounds), schedule=loop, depth=depth)
     counts = list(dict.fromkeys(tokens)) or ([1, 256] if whole_model else [1])
     work = conditions, model, tilings, packing, counts, baselines, stock_type and stock_type.upper()
     rows = bench_whole_model(*work, peer_program) if whole_model else bench_shapes(*work)
@@ -95,6 +119,8 @@ def bench(
         options.print_json(list(map(asdict, rows)))
     else:
         options.print_table(list(rows[0].columns()), [list(row.columns().values()) for row in rows])
+        for tokens_of_batch, profile in {row.tokens: row.profile_us for row in rows if row.profile_us}.items():
+            _print_profile(tokens_of_batch, profile)
         click.echo(f"Emulated {where}: no measure of speed" if rows[0].emulated else f"Measured on {where}")
         click.echo("; ".join(filter(None, [f"Cores {rows[-1].cpus}", str(rows[-1].vitals)])))
     if plot:

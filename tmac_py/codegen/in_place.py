@@ -82,7 +82,7 @@ def _add_q6_k(total: Expr, w: _Block, x: _Block) -> Expr:
 
 
 def _six_bit_factors(words: Expr) -> Expr:
-    """Eight scales and eight minimums from 12 bytes. Each of the last four has a nibble, and two spare bits of another."""
+    """Eight scales and eight minimums from 12 bytes. The last four each have a nibble, and two bits spare elsewhere."""
     lows = ir.pick([words], [0, 2, 1, 2]) >> ir.pattern([0, 0, 0, 4], "uint32x4")
     highs = ir.pick([words], [0, 0, 1, 1]) >> ir.constant(2, "uint32x4")
     masks = ir.pattern([0x3F3F3F3F, 0x0F0F0F0F], "uint32x4"), ir.pattern([0, 0x30303030], "uint32x4")

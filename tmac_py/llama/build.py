@@ -30,7 +30,7 @@ GGML_OPTIONS = dict.fromkeys(
     + [f"GGML_{name}" for name in ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")],
     "OFF",
 )
-_OPTIONS = (
+LLAMA_OPTIONS = (
     GGML_OPTIONS
     | dict.fromkeys(["LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI", "LLAMA_BUILD_UI"], "OFF")
     | dict.fromkeys(["LLAMA_BUILD_COMMON", "LLAMA_BUILD_TOOLS", "LLAMA_BUILD_SERVER"], "ON")
@@ -56,7 +56,7 @@ def _build(kernels: KernelSet, programs: Sequence[str], checkout: Path | None, f
         overlay.lay_out(source, tree)
         cache.mark_used(tree)
         write_if_changed(tree / "libtmac.a", archive)
-        options = _OPTIONS | {
+        options = LLAMA_OPTIONS | {
             "TMAC_CPU": toolchain.zig_cpu(isa),
             "TMAC_IS_PINNED": "OFF" if checkout else "ON",
             "LLAMA_BUILD_COMMIT": "own" if checkout else COMMIT,

@@ -23,14 +23,14 @@ class Schedule:
     prefetch: int
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, fix: str = "Run `tmac tune` again") -> Self:
         match = re.fullmatch(r"([a-z-]+)\.r([1-9]\d{0,2})\.t([1-9])\.u([1-9])\.p(\d{1,5})", text, re.ASCII)
         if not match:
-            raise InputError(f"{text!r} is not a schedule such as dot.r32.t1.u4.p512", "Run `tmac tune` again")
+            raise InputError(f"{text!r} is not a schedule such as dot.r32.t1.u4.p512", fix)
         if match[1] not in VARIANTS:
             raise MissingKernelError(
                 f"Missing kernel: there is no schedule {text}",
-                f"Run `tmac tune` again, or use one of {', '.join(VARIANTS)}",
+                f"{fix}, or use one of {', '.join(VARIANTS)}",
             )
         rows, tokens, unroll, prefetch = map(int, match.groups()[1:])
         return cls(variant=VARIANTS[match[1]], rows=rows, tokens=tokens, unroll=unroll, prefetch=prefetch)

@@ -1,1 +1,1 @@
-"""Attention for a few tokens, over a block of the KV cache. kernels/runtime/attention/contracts.h says what each does."""
+"""Attention for a few tokens, over a block of the KV cache. kernels/runtime/attention/contracts.h has each stage."""

@@ -4,9 +4,9 @@ from itertools import product
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.attention.softmax import FADE, SCORE_BYTES, STATE_BYTES
+from tmac_py.codegen.floats import FLOAT_LANES, lane_sums
 from tmac_py.codegen.frame import CACHE_LINE
 from tmac_py.codegen.ir import Expr, Memory, Register
-from tmac_py.codegen.floats import FLOAT_LANES, lane_sums
 from tmac_py.values.attention import AttentionKernel, CacheType
 from tmac_py.values.isa import Isa
 
