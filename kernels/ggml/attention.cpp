@@ -66,6 +66,7 @@ struct generated_attention : ggml::cpu::tensor_traits {
 
     bool compute_forward(ggml_compute_params *params, ggml_tensor *op) override {
         tmac_attention work = *attention_of(op);
+        if (params->wsize < tmac_attention_workspace_bytes(&work)) return false;  // planned before the takeover
         tmac_thread thread = thread_of(params);
         tmac_attend(&tmac_linked_attention, &work, params->wdata, &thread);
         if (params->ith == 0) attention_count.fetch_add(1, std::memory_order_relaxed);

@@ -53,6 +53,7 @@ struct in_place_product : ggml::cpu::tensor_traits {
     bool compute_forward(ggml_compute_params *params, ggml_tensor *y) override {
         const ggml_tensor *weight = y->src[0];
         const int64_t cols = weight->ne[0], rows = weight->ne[1];
+        if (params->wsize < params->nth * input_bytes(cols)) return false;  // planned before the takeover
         void *x = static_cast<char *>(params->wdata) + params->ith * input_bytes(cols);
         ggml_get_type_traits_cpu(input_type)->from_float(static_cast<const float *>(y->src[1]->data), x, cols);
         if (params->ith == 0) ggml_threadpool_chunk_set(params->threadpool, 0), in_place_count++;

@@ -1,13 +1,24 @@
 """`tmac bench` reports what it should. How fast anything is, is never asserted."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from tests.support import tmac
+from tests.support import tmac, tmac_error
 from tests.support.models import tiny_model
+from tmac_py.bench import products
+from tmac_py.bench.conditions import conditions_for
+from tmac_py.bench.program import stock_llama_bench
 from tmac_py.bench.results import Samples, make_row
-from tmac_py.values.specs import WeightSpec
+from tmac_py.bench.session import bench_shapes
+from tmac_py.codegen.families import search_space
+from tmac_py.devices.local import Host
+from tmac_py.native.host import host_isa
+from tmac_py.packing.options import PackOptions
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.schedule import PHASES
+from tmac_py.values.specs import Factors, WeightSpec
 
 GGML_PEERS = ["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0"]
 
@@ -53,6 +64,44 @@ def test_a_whole_model(wide, peer):
     rows = bench(wide, "--whole-model", "--baseline", peer, "--tokens=1", "--tokens=8", "-t", 1)
     assert [(row["shape"], row["tokens"]) for row in rows] == [("whole model", 1), ("whole model", 8)]
     assert all(row["tokens_per_second"] > 0 < row["baseline_tokens_per_second"] for row in rows)
+
+
+def test_a_depth_and_where_the_time_goes(wide):
+    empty, deep = (bench(wide, "--whole-model", "--tokens=1", "--depth", n, "-t", 1)[0] for n in (0, 300))
+    assert (empty["depth"], deep["depth"]) == (0, 300) and deep["bandwidth_fraction"] > 0
+    cache_bytes = 300 * 2 * 2 * 256 * 2  # blocks, keys and values, columns, bytes
+    assert deep["bytes"] - empty["bytes"] == deep["baseline_bytes"] - empty["baseline_bytes"] == cache_bytes
+    assert {"products, INT_N", "attention", "the rest"} <= set(deep["profile_us"])
+    table = tmac("bench", wide, "--whole-model", "--tokens=1", "--tokens=8", "--rounds", 1).stdout
+    assert "a decoded token's time" in table and "the time of 8 tokens" in table
+
+
+def test_the_whole_models_peer_has_nothing_of_ours():
+    assert b"tmac:" not in stock_llama_bench(Host()).read_bytes()
+
+
+def test_one_schedule(wide, monkeypatch):
+    decode, prefill = (search_space(host_isa(), KernelFormat(4, 64, Factors.ZEROS), x)[-1] for x in PHASES)
+    timed, run_rounds = [], products.run_rounds
+    monkeypatch.setattr(products, "run_rounds", lambda *given: timed.extend(given[3]) or run_rounds(*given))
+    conditions = replace(conditions_for("host", None, None, 1, 1), schedule=decode)
+    (row,) = bench_shapes(conditions, str(wide), None, PackOptions(), [1], [])
+    assert row.speedup > 0 and [text.split("@")[0] for text in timed if ":" not in text] == [str(decode)]
+    assert bench(wide, "--schedule", prefill, "--tokens", 16)[0]["speedup"] > 0
+    assert "and would not run" in tmac_error("bench", wide, "--schedule", prefill)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--schedule", "fast"], "is not a schedule"),
+        (["--schedule", "pairs.r7.t1.u1.p0"], "Try one like"),
+        (["--schedule", "pairs.r32.t1.u1.p0", "--whole-model"], "takes its schedules from a kcfg"),
+        (["--depth", 5], "Add --whole-model"),
+    ],
+)
+def test_options_that_cannot_apply_are_refused(wide, options, words):
+    assert words in tmac_error("bench", wide, *options)
 
 
 def test_on_a_phone_it_says_that_it_is_emulated(phone, wide):

@@ -118,6 +118,32 @@ def test_16_bit_tables_resolve_what_an_outlier_hides_from_8(isa_and_device, form
     assert np.isnan(wide[5]).all() and not wide[6].any()
 
 
+@pytest.mark.parametrize("format", INT_N_FORMATS, ids=str)
+def test_up_to_four_huge_activations_leave_the_others_exact(isa_and_device, format):
+    """What is left after their exact part is taken off is as near as if they were not there."""
+    rng = np.random.default_rng(format.bits)
+    group_size = 512 if format.factors is Factors.NONE else format.group_cols
+    weight = random_weight(rng, 300, 512, format.bits, group_size, format.factors is not Factors.SCALES)
+    weight = replace(weight, scales=2.0 ** rng.integers(-3, 3, weight.scales.shape))  # exact in float16, offsets too
+    ordinary, outliers = rng.standard_normal((70, 512), np.float32), np.zeros((70, 512), np.float32)
+    for token, row in enumerate(outliers):
+        cols = rng.choice([0, 13, 26, 511, *rng.choice(np.arange(27, 511), 2, replace=False)], 4, replace=False)
+        row[cols] = np.array([1000, -700, 400, 200]) * (np.arange(4) <= (token + 3) % 5)
+    for tokens in (1, 70):
+        found = multiply(isa_and_device, (ordinary + outliers)[:tokens], weight)
+        rest = found - reference.dequantized_matmul(outliers[:tokens], weight)
+        assert reference.nmse(rest, reference.dequantized_matmul(ordinary[:tokens], weight)) <= MAX_NMSE
+
+
+@pytest.mark.parametrize("isa_and_device", ["avx2", "neon"], indirect=True)
+def test_the_kernels_choose_the_same_outliers_as_the_reference(isa_and_device):
+    rng = np.random.default_rng(0)
+    weight, x = random_weight(rng, 64, 256, 2, 64), rng.standard_t(1.5, (8, 3, 256)).astype("f4")
+    found = np.array([multiply(isa_and_device, tokens, weight) for tokens in x])
+    rounded = reference.fast_table_matmul(x, weight, reference.Tables(round_outliers=True))
+    assert reference.nmse(found, reference.fast_table_matmul(x, weight)) < reference.nmse(found, rounded) / 100
+
+
 def test_scales_far_outside_float16(isa_and_device):
     rng = np.random.default_rng(0)
     base = random_weight(rng, 64, 256, 2, 64)

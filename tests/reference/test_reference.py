@@ -58,7 +58,7 @@ def test_nan_never_passes_for_a_small_error():
 )
 def test_both_versions_agree_on_any_tables(bits, table_bits, block_cols, fast, tokens):
     rng = np.random.default_rng(table_bits)
-    weight, x = random_weight(rng, 8, 256, bits, 64), rng.standard_normal((tokens, 256))
+    weight, x = random_weight(rng, 8, 256, bits, 64), rng.standard_cauchy((tokens, 256))
     tables = reference.Tables(bits=table_bits, block_cols=block_cols, fast_aggregation=fast)
     assert (
         reference.nmse(reference.fast_table_matmul(x, weight, tables), reference.table_matmul(x, weight, tables))
@@ -78,7 +78,9 @@ def test_each_choice_of_tables_costs_what_it_should():
     assert averaged.std() / errors().std() == pytest.approx(5, rel=0.2)
     assert abs(averaged.mean()) < 0.2 * averaged.std()  # its bias is taken off
     spiked = np.where(np.arange(1024) == 5, 300, x)
-    assert errors(spiked, block_cols=16).std() < errors(spiked).std() / 1.5 < errors(spiked, block_cols=1024).std() / 4
+    short, usual, long = (errors(spiked, block_cols=x, round_outliers=True).std() for x in (16, 64, 1024))
+    assert short < usual / 1.5 < long / 4
+    assert errors(spiked).std() == pytest.approx(errors().std(), rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,144 @@
+"""The generated attention against the formula in float64. One set of kernels serves each architecture."""
+
+import functools
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import compile_c
+from tmac_py.codegen.symbols import symbol_of
+from tmac_py.devices.base import Command
+from tmac_py.native import objects, toolchain
+from tmac_py.native.graph_kernels import graph_objects
+from tmac_py.values.attention import AttentionKernel, CacheType, Stage
+
+pytestmark = pytest.mark.parametrize("isa_and_device", ["avx2", "neon"], indirect=True)
+
+
+def link(isa, folder, linked):
+    inputs = [*objects.INCLUDES, Path(__file__).with_name("attend.c"), *linked]
+    inputs += objects.runtime_objects(isa, for_program=False)
+    return toolchain.link(toolchain.static_target(isa), inputs, folder / "attend")
+
+
+@pytest.fixture(scope="module")
+def program_for(tmp_path_factory):
+    return functools.cache(lambda isa: link(isa, folder := tmp_path_factory.mktemp("a"), graph_objects(isa, folder)))
+
+
+@pytest.fixture
+def attend(isa_and_device, program_for, tmp_path):
+    """Arrays are [sequence, token or position, head, column]. Gives the kernels' result, and the formula's."""
+
+    def run(queries, keys, values, types, mask=None, sinks=None, cap=0, max_bias=0, threads=1, scale=0.2):
+        kinds = [gguf.GGMLQuantizationType[kind.name] for kind in types]
+        stored = [gguf.quantize(x.astype("f4"), kind) for x, kind in zip((keys, values), kinds, strict=True)]
+        given = [queries.astype("f4"), sinks, *stored, mask]
+        (tmp_path / "in").write_bytes(b"".join(x.tobytes() for x in given if x is not None))
+        numbers = [*queries.shape[:2], keys.shape[1], queries.shape[2], keys.shape[2]]
+        for kind, array in zip(types, (keys, values), strict=True):
+            numbers += [list(CacheType).index(kind), array.shape[3]]
+        numbers += [int(mask is not None), int(sinks is not None), threads, scale, cap, max_bias]
+        arguments = [program_for(isa_and_device[0]), tmp_path / "in", tmp_path / "out", *numbers]
+        outcome = isa_and_device[1].run(Command(list(map(str, arguments)), 300))
+        assert outcome.status == 0, outcome
+        exact = [np.nan_to_num(gguf.dequantize(x, kind)) for x, kind in zip(stored, kinds, strict=True)]
+        expected = formula(given[0], *exact, mask, sinks, scale, cap, max_bias)
+        return np.fromfile(tmp_path / "out", "f4").reshape(expected.shape), expected
+
+    return run
+
+
+def alibi_slopes(heads, max_bias):
+    """Press et al.'s: those of the next lower power of two, and then every other one of the power above."""
+    power = 2 ** int(np.log2(heads))
+    lower, upper = (2.0 ** (-max_bias * np.arange(1, count + 1) / count) for count in (power, 2 * power))
+    return np.concatenate([lower, upper[::2]])[:heads]
+
+
+def formula(queries, keys, values, mask, sinks, scale, cap, max_bias):
+    heads = queries.shape[2]
+    keys, values = (np.repeat(x.astype("f8"), heads // x.shape[2], axis=2) for x in (keys, values))
+    logits = scale * np.einsum("sthc,sphc->sthp", queries, keys)
+    logits = cap * np.tanh(logits / cap) if cap else logits
+    if mask is not None:
+        logits += alibi_slopes(heads, max_bias)[:, None] * mask[:, :, None].astype("f8")
+    sinks = np.full(heads, -1e300) if sinks is None else sinks.astype("f8")
+    total = np.logaddexp(np.logaddexp.reduce(logits, axis=-1), sinks)
+    return np.einsum("sthp,sphc->sthc", np.exp(logits - total[..., None]), values)
+
+
+def random_mask(rng, shape):
+    """Each token has a window with holes, which may be empty, and a bias within it."""
+    positions = np.arange(shape[-1])
+    first, last = np.sort(rng.integers(-shape[-1] // 2, shape[-1] + 9, (2, *shape[:2], 1)), axis=0)
+    is_seen = (first <= positions) & (positions <= last) & (rng.random(shape) < 0.9)
+    return np.where(is_seen, -rng.random(shape) * 4, -np.inf).astype("f2")
+
+
+@settings(max_examples=60)
+@given(
+    sequences=st.integers(1, 2),
+    tokens=st.sampled_from([1, 2, 5, 19]),
+    positions=st.sampled_from([1, 7, 32, 33, 256, 700]),
+    sharing=st.integers(1, 9),
+    cache_heads=st.integers(1, 3),
+    sizes=st.sampled_from([(32, 32), (64, 64), (96, 32), (128, 128)]),
+    types=st.tuples(st.sampled_from(CacheType), st.sampled_from(CacheType)),
+    extras=st.sets(st.sampled_from(["no mask", "sinks", "cap", "alibi"])),
+)
+def test_any_shape(attend, sequences, tokens, positions, sharing, cache_heads, sizes, types, extras):
+    rng, heads = np.random.default_rng([tokens, positions, sharing]), sharing * cache_heads
+    found, expected = attend(
+        2 * rng.standard_normal((sequences, tokens, heads, sizes[0])),
+        *(rng.standard_normal((sequences, positions, cache_heads, size)) for size in sizes),
+        types,
+        mask=None if "no mask" in extras else random_mask(rng, (sequences, tokens, positions)),
+        sinks=(5 * rng.standard_normal(heads)).astype("f4") if "sinks" in extras else None,
+        cap=4 if "cap" in extras else 0,
+        max_bias=8 if "alibi" in extras else 0,
+        threads=1 + positions % 3,
+    )
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def operands(positions=600):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((1, 1, 6, 80)), *rng.standard_normal((2, 1, positions, 2, 80)), [CacheType.F16] * 2
+
+
+def test_the_bits_do_not_depend_on_the_threads(attend):
+    one, *others = (attend(*operands(), threads=threads)[0] for threads in (1, 2, 5))
+    np.testing.assert_array_equal(others, [one, one])
+
+
+def test_huge_logits(attend):
+    np.testing.assert_allclose(*attend(*operands(), scale=1e4), atol=1e-5)
+
+
+@pytest.mark.parametrize("cache", ["keys", "values"])
+def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, cache):
+    queries, keys, values, types = operands()
+    (keys if cache == "keys" else values)[0, 41, 1] = np.nan
+    found, _ = attend(queries, keys, values, types)
+    assert np.isfinite(found[0, 0, :3]).all() and np.isnan(found[0, 0, 3:]).all()
+    mask = np.where(np.arange(600) == 41, -np.inf, 0).astype("f2")[None, None]
+    np.testing.assert_allclose(*attend(queries, keys, values, types, mask), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [AttentionKernel(Stage.MIX, CacheType.Q8_0, 3), AttentionKernel(Stage.CAP), AttentionKernel(Stage.WEIGH)],
+    ids=str,
+)
+def test_a_wrong_kernel_is_refused(isa_and_device, wrong, tmp_path):
+    isa, device = isa_and_device
+    (tmp_path / "planted.c").write_text(f"void {symbol_of(isa, wrong)}(void) {{}}")
+    linked = [path for path in graph_objects(isa, tmp_path) if path != objects.generated_object(isa, wrong)]
+    linked.append(compile_c(tmp_path / "planted.c", tmp_path / "planted.o", toolchain.static_target(isa), "-c"))
+    outcome = device.run(Command([str(link(isa, tmp_path, linked))], 300))
+    assert outcome.status == 1 and "wrong kernel: attention of" in outcome.text
