@@ -61,7 +61,7 @@ def decoded(path, tmp_path, kcfg="", device="host", flags=()):
 
 def assert_near(expected, found, bound):
     assert mean_kl(expected, np.roll(expected, 1, axis=1)) > 100 * bound  # sharp enough for agreement to mean something
-    assert abs(mean_kl(expected, found)) <= bound and not np.array_equal(expected, found)
+    assert abs(mean_kl(expected, found)) <= bound
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -145,6 +145,7 @@ def test_inspect_foresees_what_the_log_says(mixed, device, kcfg, owners, tmp_pat
     logged = {(kind, "tmac", int(n)) for n, kind in re.findall(r"(\d+) of \d+ (\w+) tensors are on the lookup", log)}
     logged |= {(kind, "ggml", int(n)) for n, kind in re.findall(r"(\d+) (\w+) tensors? stays? on ggml's", log)}
     assert logged == {(row["type"], row["kernels"], row["tensors"]) for row in rows}
+    assert any("in place" in row["why"] for row in rows) == ("except in decoding" in log)
     share = sum(row["percent_of_bytes"] for row in rows if row["kernels"] == "tmac")
     assert int(re.search(r"hold (\d+)% of", log)[1]) == pytest.approx(share, abs=0.7)
     for kind, expected in (owners | {"Q6_K": {"ggml"}}).items():

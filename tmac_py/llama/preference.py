@@ -7,19 +7,32 @@ from tmac_py.codegen.defaults import left_to_ggml
 from tmac_py.devices.base import Description
 from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.model_file import ModelFile
+from tmac_py.values.in_place import IN_PLACE_KERNELS
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import StockSpec
 from tmac_py.values.tuning import GGML, OURS, OWNER_KEY, Tuning
 
 
-def _choice(spec: WeightSpec | None, device: Description, tuning: Tuning) -> tuple[str, str]:
+def _stated(subject: str, tuning: Tuning) -> str | None:
+    owners = dict(tuning.owners)
+    return owners.get(f"{OWNER_KEY}.{subject.lower()}", owners.get(OWNER_KEY))
+
+
+def _why_not_taken(model: ModelFile, info: TensorInfo, device: Description, tuning: Tuning) -> str:
+    """For a type that the lookup-table kernels do not read."""
+    kind = model.type_name(info)
+    if not any(x.type_name == kind and info.shape[-1] % x.block_cols == 0 for x in IN_PLACE_KERNELS[device.arch]):
+        return "tmac has no kernel for the type"
+    if _stated(kind, tuning) == GGML:
+        return "the kcfg says so"
+    return "for prefill; tmac decodes it in place" if model.matrices and info.experts == 1 else "it has over 4 bits"
+
+
+def _choice(spec: WeightSpec, device: Description, tuning: Tuning) -> tuple[str, str]:
     """The owner, and why."""
-    if spec is None:
-        return GGML, "tmac has no kernel for the type"
     if not isinstance(spec, StockSpec):
         return OURS, "only tmac reads the type"
-    stated = dict(tuning.owners)
-    if owner := stated.get(f"{OWNER_KEY}.{spec.source.name.lower()}", stated.get(OWNER_KEY)):
+    if owner := _stated(spec.source.name, tuning):
         return owner, "the kcfg says so"
     if tuning.table_bits == 16:
         return OURS, "16-bit tables were asked for"
@@ -40,7 +53,9 @@ def placement_rows(model: ModelFile, device: Description, tuning: Tuning) -> lis
     """A row for each type and owner."""
     groups, matrices = defaultdict[tuple[str, str, str], list[TensorInfo]](list), model.matrices
     for info in model.multiplied:
-        groups[model.type_name(info), *_choice(matrices.get(info.name), device, tuning)].append(info)
+        spec = matrices.get(info.name)
+        choice = _choice(spec, device, tuning) if spec else (GGML, _why_not_taken(model, info, device, tuning))
+        groups[model.type_name(info), *choice].append(info)
     total = sum(map(model.nbytes, model.multiplied))
     rows: list[dict[str, Any]] = [
         {
