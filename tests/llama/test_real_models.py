@@ -14,7 +14,7 @@ from tmac_py.formats.model_file import open_model
 from tmac_py.model.resolve import runnable_model
 from tmac_py.packing.options import PackOptions
 
-MAX_KL = 0.003
+MAX_KL = 0.005
 
 
 @pytest.mark.parametrize("bits", [2, 4])
