@@ -9,13 +9,12 @@
 
 #include "attention/attention.h"
 #include "buffer.h"
+#include "ggml-cpu.h"
 #include "notices.h"
 #include "product.h"
 
 namespace tmac {
 namespace {
-
-constexpr int64_t tiled_tokens = 64;  // from here on ggml has a kernel for F16 that reads the cache once for many tokens
 
 std::atomic<bool> is_taken_over{false};
 std::atomic<long long> attention_count{0};
@@ -57,6 +56,14 @@ std::optional<tmac_attention> attention_of(const ggml_tensor *op) {
     return tmac_can_attend(&tmac_linked_attention, &a) ? std::optional(a) : std::nullopt;
 }
 
+// For many tokens on an F16 cache, ggml has a kernel that reads the cache once. Ours reads it again for each token, and
+// has been measured to win only on AVX2, with heads to share each row, and while the rows stay in the CPU's cache.
+bool is_faster_on_ggml(const ggml_tensor *q, const ggml_tensor *k, const ggml_tensor *v) {
+    if (q->ne[1] < 64 || k->type != GGML_TYPE_F16 || v->type != GGML_TYPE_F16) return false;
+    bool is_avx2 = ggml_cpu_has_avx2() && !ggml_cpu_has_avx512();
+    return !is_avx2 || q->ne[2] < TMAC_MAX_HEADS * k->ne[2] || ggml_nbytes(k) + ggml_nbytes(v) > size_t(8) << 20;
+}
+
 struct generated_attention : ggml::cpu::tensor_traits {
     bool work_size(int, const ggml_tensor *op, size_t &size) override {
         tmac_attention work = *attention_of(op);
@@ -94,7 +101,7 @@ ggml::cpu::tensor_traits *attention_for(const ggml_tensor *op) {
     static auto *traits = new generated_attention;
     if (!is_taken_over) return nullptr;
     const ggml_tensor *q = op->src[0], *k = op->src[1], *v = op->src[2];
-    if (q->ne[1] >= tiled_tokens && k->type == GGML_TYPE_F16 && v->type == GGML_TYPE_F16) return nullptr;
+    if (is_faster_on_ggml(q, k, v)) return nullptr;
     if (attention_of(op)) return traits;
     say_once(std::string("tmac: the attention stays on ggml's kernels for keys of ") + std::to_string(k->ne[0]) + " " +
              ggml_type_name(k->type) + " and values of " + std::to_string(v->ne[0]) + " " + ggml_type_name(v->type));

@@ -1,4 +1,4 @@
-// ggml's flash attention for a few tokens, on the generated kernels.
+// ggml's flash attention, on the generated kernels.
 #pragma once
 
 #include "traits.h"

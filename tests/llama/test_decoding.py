@@ -17,6 +17,7 @@ from tests.support.stock import as_float16, quantized, short_predictions
 from tmac_py.devices.select import open_device
 from tmac_py.formats.container import write_container
 from tmac_py.formats.model_file import open_gguf
+from tmac_py.native.host import host_isa
 from tmac_py.values.in_place import IN_PLACE_KERNELS
 
 DEVICES = ["host", "qemu:cortex-a76"]
@@ -44,6 +45,7 @@ def model_of(tmp_path_factory):
         if family == "refact":
             return as_architecture(float16("llama"), family, {})
         sizes = {"hidden_size": 256, "intermediate_size": 256, "vocab_size": 403, "head_dim": 64}
+        sizes["num_key_value_heads"] = 1 if family == "llama" else 2
         gptq_model(folder := tmp_path_factory.mktemp("decoding") / "model", family, **sizes)
         return as_float16(pack(folder, no_check=True, output_type="f16", embedding_type="f16")[0])
 
@@ -76,6 +78,15 @@ def test_attention(model_of, family, flags, device, tmp_path):
     found, log = decoded(path, tmp_path, "", device, flags)
     assert ATTENTION in log and ATTENTION not in their_log
     assert_near(expected, found, 1e-3)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_large_batch_is_taken_only_where_that_is_faster(model_of, family, tmp_path):
+    """Four heads share a row in the first model, and two in the second."""
+    path, flags = model_of(family, "F16"), ["-ub", 64]
+    found, log = decoded(path, tmp_path, flags=flags)
+    assert (ATTENTION in log) == (family == "llama" and host_isa().name == "avx2")
+    assert_near(decoded(path, tmp_path, "kernels.attention = ggml", flags=flags)[0], found, 1e-3)
 
 
 def test_a_cache_of_another_type_is_declined_aloud(model_of, tmp_path):

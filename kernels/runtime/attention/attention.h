@@ -1,4 +1,4 @@
-/* Attention of a few tokens over a long KV cache, as ggml's flash attention defines it. For each token and head:
+/* Attention of each token by itself over a KV cache, as ggml's flash attention defines it. For each token and head:
  *
  *   logits = scale * (keys . query), or with a soft cap, cap * tanh(that / cap)
  *   out = softmax(logits + slope * mask, and the head's sink if there is one) . values
