@@ -48,7 +48,8 @@ def _fastest(
         tuning=conditions.tuning,
     )
     everyone = [text for own in contenders.values() for text in own]
-    rounds = run_rounds(conditions.device, program, work, everyone, Effort(count, count, patience=MAX_SECONDS))
+    effort = Effort(count, count, checked_cols=spec.cols, patience=MAX_SECONDS)
+    rounds = run_rounds(conditions.device, program, work, everyone, effort)
     _check(rounds, conditions)
     fastest = {name: min(own, key=lambda text: rounds.trials[text].median) for name, own in contenders.items()}
     best = {name: Samples(rounds.bytes[text], list(rounds.trials[text].nanoseconds)) for name, text in fastest.items()}
