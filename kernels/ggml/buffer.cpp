@@ -207,10 +207,9 @@ bool wants(const ggml_tensor *weight) {
     return tmac_runtime_prefers(runtime, &*tensor);
 }
 
-bool is_left_to_ggml(std::string subject) {
+bool is_left_to_ggml(const std::string &subject) {
     tmac_error error;
     if (!shared_runtime(&error)) refuse(error);
-    for (char &letter : subject) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
     return tmac_kcfg_leaves_to_ggml(runtime, subject.c_str());
 }
 

@@ -32,7 +32,7 @@ bool can_multiply(const ggml_tensor *weight, ggml_op op);
 bool wants(const ggml_tensor *weight);
 
 // Whether the kcfg says so of "attention", or of a type. Throws if it is unusable.
-bool is_left_to_ggml(std::string subject);
+bool is_left_to_ggml(const std::string &subject);
 
 // Chooses and checks its kernels. Throws if there are none.
 void plan_for(const ggml_tensor *weight);

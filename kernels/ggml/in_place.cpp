@@ -113,7 +113,7 @@ void take_over_in_place(const ggml_tensor *weight) {
     auto *product = new in_place_product(kernel, weight->type);
     if (!is_right(*product, weight->type)) {
         tmac_error error;
-        tmac_fail(&error, TMAC_ERROR_WRONG_KERNEL, "Run `tmac cache prune --all` and try again; if it persists, report it",
+        tmac_fail(&error, TMAC_ERROR_WRONG_KERNEL, TMAC_WRONG_KERNEL_FIX,
                   "wrong kernel: the product of %s in place misses the reference on this CPU", kernel->type);
         refuse(error);
     }

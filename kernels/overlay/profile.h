@@ -1,4 +1,4 @@
-/* With TMAC_PROFILE=1, a program times each operation of its graphs, and prints the sums as it ends. */
+/* With TMAC_PROFILE=1, a program times each operation of its graphs, and prints the medians as it ends. */
 #pragma once
 
 #include "ggml.h"

@@ -5,11 +5,12 @@
 #include <string.h>
 
 #include "plan.h"
+#include "text.h"
 
 static const char *stated(const tmac_runtime *runtime, const char *subject) {
     char key[96];
     snprintf(key, sizeof key, "kernels.%s", subject);
-    const char *found = tmac_kcfg_get(runtime->kcfg, "tmac", key);
+    const char *found = tmac_kcfg_get(runtime->kcfg, "tmac", tmac_lowered(key));
     return found ? found : tmac_kcfg_get(runtime->kcfg, "tmac", "kernels");
 }
 

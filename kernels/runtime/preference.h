@@ -6,7 +6,7 @@
 extern "C" {
 #endif
 
-/* For work that has no plan, and is ours unless the kcfg says otherwise: "attention", or a type such as "q6_k". */
+/* For work that has no plan, and is ours unless the kcfg says otherwise: "attention", or a type such as "Q6_K". */
 bool tmac_kcfg_leaves_to_ggml(const tmac_runtime *runtime, const char *subject);
 
 #ifdef __cplusplus

@@ -12,6 +12,8 @@ tmac_status tmac_fail(tmac_error *error, tmac_status status, const char *fix, co
 
 tmac_status tmac_out_of_memory(tmac_error *error);
 
+#define TMAC_WRONG_KERNEL_FIX "Run `tmac cache prune --all` and try again; if it persists, report it"
+
 #define TMAC_TRY(call)                 \
     do {                               \
         tmac_status status_ = (call);  \

@@ -89,8 +89,8 @@ tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_c
         status = tmac_multiply(&sample, weights, (tmac_input){x, t->cols, NULL}, (tmac_output){y, rows, NULL}, tokens,
                                workspace, NULL, error);
     if (!status && !agrees(t, data, x, y, tokens, one_row, kernel->preparation->max_nmse, &nmse))
-        status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Run `tmac cache prune --all` and try again; if it persists, "
-                           "report it", "wrong kernel: the %d-bit %s schedule %s misses the reference on this CPU (NMSE "
+        status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, TMAC_WRONG_KERNEL_FIX,
+                           "wrong kernel: the %d-bit %s schedule %s misses the reference on this CPU (NMSE "
                            "%.1e)", t->bits, plan->runtime->set->isa, kernel->schedule, nmse);
     if (!status && !reads_back(&sample, weights, data, one_row))
         status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Report it",

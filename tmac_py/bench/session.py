@@ -13,7 +13,7 @@ from tmac_py.bench.results import Row
 from tmac_py.bench.synthetic import preset_model
 from tmac_py.bench.torch_peer import check_torch_applies, time_beside_torch
 from tmac_py.bench.whole_model import time_model
-from tmac_py.codegen.families import FAMILIES, exists_on, search_space
+from tmac_py.codegen.families import FAMILIES, has_kernel, search_space
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
 from tmac_py.model.presets import Preset
@@ -40,7 +40,7 @@ def _check_schedule(
         raise InputError(f"{TORCH} is timed from Python, beside the usual schedules", "Choose another --baseline")
     isa = conditions.device.description.isa
     for format in map(KernelFormat.of, specs):
-        if not (exists_on(isa, schedule) and FAMILIES[schedule.family].reads(format)):
+        if not has_kernel(isa, format, schedule):
             example = search_space(isa, format, "decode", schedule.prefetch)[0]
             raise InputError(f"There is no {isa.name} schedule {schedule} for this model", f"Try one like {example}")
     if tokens < (least := FAMILIES[schedule.family].min_tokens(schedule)):

@@ -14,15 +14,15 @@ from tmac_py.values.variants import Family
 FAMILIES: dict[Family, KernelFamily] = {Family.TABLES: TableFamily(), Family.DOTS: DotFamily()}
 
 
-def exists_on(isa: Isa, schedule: Schedule) -> bool:
+def has_kernel(isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:
     is_known = schedule.variant in isa.variants and schedule.prefetch <= MAX_PREFETCH_BYTES
-    return is_known and FAMILIES[schedule.family].has(isa, schedule)
+    return is_known and FAMILIES[schedule.family].has(isa, schedule) and FAMILIES[schedule.family].reads(format)
 
 
 def checked_kernel(isa: Isa, format: KernelFormat, schedule: Schedule, table_bits: int = 8) -> Kernel:
     if checked_table_bits(table_bits) != 8 and schedule.family is not Family.TABLES:
         raise InputError(f"The schedule {schedule} has no tables", "Use it at 8 bits, or choose another")
-    if not (exists_on(isa, schedule) and FAMILIES[schedule.family].reads(format)):
+    if not has_kernel(isa, format, schedule):
         raise MissingKernelError(
             f"Missing kernel: there is no {isa.name} schedule {schedule}",
             "Run `tmac tune` again, or run without this kcfg",

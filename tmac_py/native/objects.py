@@ -47,6 +47,14 @@ def generated_object(isa: Isa, what: Generated) -> Path:
     return folder / _OBJECT
 
 
+def list_object(isa: Isa, source: str, path: Path) -> Path:
+    """Writes and compiles C that lists generated functions."""
+    path.write_text(source)
+    arguments = ["-fPIC", *INCLUDES, "-c", path.name, "-o", f"{path.stem}.o"]
+    toolchain.run_cc(toolchain.static_target(isa), "baseline", arguments, path.parent)
+    return path.with_suffix(".o")
+
+
 def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path) -> list[Path]:
     """Everything that defines `tmac_linked_kernels`. The registry's object is written to `scratch`."""
     wanted = [(x.isa, what) for x in kernel_sets for kernel in x.kernels for what in (kernel.preparation, kernel)]
@@ -55,10 +63,7 @@ def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path) -> list[Path
         for isa, what in functions:
             objects.append(generated_object(isa, what))
             progress.update()
-    (scratch / "registry.c").write_text(registry_source(kernel_sets))
-    arguments = ["-fPIC", *INCLUDES, "-c", "registry.c", "-o", "registry.o"]
-    toolchain.run_cc(toolchain.static_target(kernel_sets[0].isa), "baseline", arguments, scratch)
-    return [*objects, scratch / "registry.o"]
+    return [*objects, list_object(kernel_sets[0].isa, registry_source(kernel_sets), scratch / "registry.c")]
 
 
 def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:

@@ -36,7 +36,7 @@ typedef void tmac_weigh_fn(tmac_scores *scores, const float *biases, tmac_softma
 
 typedef struct {
     struct {
-        int32_t block_cols, block_bytes;
+        int32_t block_cols;
         tmac_rows_fn *score[TMAC_MAX_HEADS], *mix[TMAC_MAX_HEADS]; /* for 1 head, 2 heads and so on */
     } caches[TMAC_CACHE_TYPES];
     tmac_cap_fn *cap;

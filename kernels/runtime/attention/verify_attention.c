@@ -63,8 +63,8 @@ static tmac_status verify_heads(const tmac_attention_kernels *kernels, tmac_atte
     free(workspace);
     for (int head = 0; head < heads; head++)
         if (!agrees(s, &a, head))
-            return tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Run `tmac cache prune --all` and try again; if it persists, "
-                             "report it", "wrong kernel: attention of %d heads on a cache of %s misses the reference on this "
+            return tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, TMAC_WRONG_KERNEL_FIX,
+                             "wrong kernel: attention of %d heads on a cache of %s misses the reference on this "
                              "CPU", heads, a.keys.type == TMAC_CACHE_F16 ? "F16" : "Q8_0");
     return TMAC_OK;
 }
