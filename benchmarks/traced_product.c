@@ -1,7 +1,7 @@
-/* traced_product WAY GGML_TYPE SOURCE ROWS COLS TOKENS
+/* traced_product WAY GGML_TYPE SOURCE BITS ROWS COLS TOKENS
  *
- * Does one product between two calls of trace_mark, for stock_types.py. WAY is 0 for tmac's kernels, 1 for ggml's plain
- * ones and 2 for its repacked ones. The status is 3 if it has none of those for the type.
+ * Does one product between two calls of trace_mark, for stock_types.py. WAY is one of tmac's schedules, or "plain" or
+ * "repacked" for ggml's kernels. The status is 3 if it has none of those for the type. INT_N has groups of 128 with zeros.
  */
 #include <string.h>
 
@@ -38,19 +38,23 @@ static int on_ggml(int type, bool is_repacked, const tmac_tensor *t, const uint8
 }
 
 int main(int argc, char **argv) {
-    require_usage(argc == 7, "traced_product is run by stock_types.py");
-    int way = atoi(argv[1]), tokens = atoi(argv[6]);
-    tmac_tensor tensor = {atoi(argv[3]), atoi(argv[4]), atoi(argv[5])};
+    require_usage(argc == 8, "traced_product is run by stock_types.py");
+    const char *way = argv[1];
+    int tokens = atoi(argv[7]);
+    tmac_tensor tensor = {atoi(argv[3]), atoi(argv[5]), atoi(argv[6]), atoi(argv[4]), 128, 1, 32, 16};
     tmac_error error;
     require(tmac_tensor_complete(&tensor, &error), &error);
     uint8_t *data = allocate(tmac_tensor_bytes(&tensor));
     float *x = allocate(sizeof(float) * tokens * tensor.cols), *y = allocate(sizeof(float) * tokens * tensor.rows);
     tmac_random_tensor(&tensor, data, 1);
     tmac_random_activations(x, (size_t) tokens * tensor.cols, 2);
-    if (way) return on_ggml(atoi(argv[2]), way == 2, &tensor, data, x, y, tokens);
+    if (!strchr(way, '.')) return on_ggml(atoi(argv[2]), !strcmp(way, "repacked"), &tensor, data, x, y, tokens);
 
     tmac_matrix *matrix;
     require(tmac_matrix_new(start_runtime(), &tensor, data, &matrix, &error), &error);
+    tmac_choice choice;
+    require(tmac_plan_find(tmac_matrix_plan(matrix), way, &choice, &error), &error);
+    tmac_plan_force(tmac_matrix_plan(matrix), choice);
     trace_mark();
     require(tmac_matrix_multiply(matrix, x, y, tokens, 1, NULL, &error), &error);
     trace_mark();

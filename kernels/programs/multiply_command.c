@@ -30,12 +30,14 @@ int multiply_command(int argc, char **a) {
     const tmac_plan own = *plan;
     printf("tmac: %s kernels\n", tmac_runtime_isa(plan->runtime));
     for (char **schedule = a + 4; *schedule; schedule++) {
+        const tmac_weight_format *held = plan->format;
         *plan = own;
         if (strcmp(*schedule, "default")) {
             tmac_choice choice;
             require(tmac_plan_find(plan, *schedule, &choice, &error), &error);
             tmac_plan_force(plan, choice);
         }
+        if (plan->format != held) require(tmac_matrix_repack(matrix, data, &error), &error);
         memset(y, 0x7f, results * sizeof(float));
         require(tmac_matrix_multiply(matrix, x, y, tokens, atoi(a[1]), NULL, &error), &error);
         print_report(plan);

@@ -68,7 +68,8 @@ int64_t time_on_team(contender *self, void (*part)(contender *self, const tmac_t
     return sample.nanoseconds;
 }
 
-/* The weights are copies of a few random tiles: the kernels take the same time whatever the values. */
+/* The weights are copies of a few random tiles: the kernels take the same time whatever the values, and so
+ * whatever the layout of the codes. */
 static void fill_workload(workload *w) {
     const tmac_tensor *t = &w->plan.tensor;
     for (int i = 0; i < 2; i++) {

@@ -28,9 +28,12 @@ typedef enum {
 static inline bool tmac_has_offsets(tmac_factors f) { return f == TMAC_FACTORS_ZEROS || f == TMAC_FACTORS_SUPER_ZEROS; }
 static inline bool tmac_has_super_blocks(tmac_factors f) { return f >= TMAC_FACTORS_SUPER_SCALES; }
 
-/* Weights as some kernels read them. */
+typedef enum { TMAC_LAYOUT_PLANES = 1, TMAC_LAYOUT_STACKED } tmac_code_layout;
+
+/* Weights as some kernels read them. Formats that differ only in their layout have the same sizes, and their factors
+ * in the same places. */
 typedef struct {
-    const char *layout; /* names the function of families/ that writes them */
+    tmac_code_layout layout;
     int32_t bits, group_cols;
     tmac_factors factors;
     int32_t tile_rows, lookup_quads;
@@ -78,7 +81,7 @@ typedef struct {
 typedef struct {
     const char *isa;
     const char *const *needs;          /* CPU features, by their words in /proc/cpuinfo */
-    const tmac_weight_format *formats; /* the fastest first */
+    const tmac_weight_format *formats; /* the fastest first, and the usual layout */
     const tmac_kernel *kernels;
     const tmac_default *defaults;
     int32_t kernel_count, max_prefetch_bytes;

@@ -9,11 +9,15 @@ struct tmac_matrix {
     void *weights;
 };
 
+tmac_status tmac_matrix_repack(tmac_matrix *matrix, const void *data, tmac_error *error) {
+    return tmac_repack(matrix->plan, data, matrix->weights, error);
+}
+
 static tmac_status fill(tmac_matrix *matrix, tmac_runtime *runtime, const tmac_tensor *tensor, const void *data,
                         tmac_error *error) {
     TMAC_TRY(tmac_plan_new(runtime, tensor, &matrix->plan, error));
     if (!(matrix->weights = tmac_allocate(tmac_plan_weight_bytes(matrix->plan)))) return tmac_out_of_memory(error);
-    return tmac_repack(matrix->plan, data, matrix->weights, error);
+    return tmac_matrix_repack(matrix, data, error);
 }
 
 tmac_status tmac_matrix_new(tmac_runtime *runtime, const tmac_tensor *tensor, const void *data, tmac_matrix **result,

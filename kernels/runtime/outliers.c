@@ -43,10 +43,9 @@ const float *tmac_take_outliers(const float *x, int32_t cols, float *room, tmac_
 static void read_column(const tmac_plan *plan, const uint8_t *weights, int32_t col, int64_t first_row, int64_t rows,
                         float *values) {
     const tmac_weight_format *format = plan->format;
-    tmac_read_column_fn *read = tmac_layout_of(format)->read_column;
     const uint8_t *tile = weights + first_row / format->tile_rows * plan->tile_bytes;
     for (int64_t row = 0; row < rows; row += format->tile_rows, tile += plan->tile_bytes)
-        read(format, tile, plan->groups, col, values + row);
+        tmac_read_tile_column(format, tile, plan->groups, col, values + row);
 }
 
 /* Most tokens have their outliers in the same few columns, so those are kept. */

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "families/layouts.h"
 #include "status.h"
 #include "text.h"
 #include "verify.h"
@@ -39,15 +38,35 @@ const char *tmac_tuned_value(const tmac_runtime *runtime, int type, const char *
 }
 
 static bool can_hold(const tmac_weight_format *format, const tmac_tensor *t) {
-    if (format->bits != t->bits || tmac_group_cols(t) % format->group_cols || !tmac_layout_of(format)) return false;
+    if (format->bits != t->bits || tmac_group_cols(t) % format->group_cols) return false;
     if (format->factors == TMAC_FACTORS_NONE) return tmac_group_cols(t) == t->cols;
     return format->factors == tmac_factors_of(t);
 }
 
+static bool suits(const tmac_plan *plan, const tmac_weight_format *format, const tmac_kernel *kernel) {
+    return kernel->format == format && kernel->preparation->table_bits == plan->runtime->table_bits;
+}
+
+static bool has_defaults(const tmac_plan *plan, const tmac_weight_format *format) {
+    const tmac_default *row = plan->runtime->set->defaults;
+    while (row->designs && !suits(plan, format, row->kernels[TMAC_DECODE])) row++;
+    return row->designs;
+}
+
+static tmac_status missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error) {
+    return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, BUILD_IT, "missing kernel: this %s build has no schedule %s for "
+                     "%d-bit weights and %d-bit tables", plan->runtime->set->isa, schedule, plan->tensor.bits,
+                     plan->runtime->table_bits);
+}
+
 static tmac_status choose_format(tmac_plan *plan, tmac_error *error) {
     const tmac_tensor *t = &plan->tensor;
-    for (plan->format = plan->runtime->set->formats; plan->format->layout; plan->format++)
-        if (can_hold(plan->format, t)) return TMAC_OK;
+    bool is_held = false;
+    for (plan->format = plan->runtime->set->formats; plan->format->layout; plan->format++) {
+        if (can_hold(plan->format, t) && has_defaults(plan, plan->format)) return TMAC_OK;
+        is_held |= can_hold(plan->format, t);
+    }
+    if (is_held) return missing_schedule(plan, "at all", error);
     if (t->source != TMAC_SOURCE_INT_N)
         return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Use the programs of `tmac build`, which have every format",
                          "missing kernel: this build is for other weights than %s", tmac_source_name(t->source));
@@ -68,22 +87,18 @@ tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor) {
     return resized;
 }
 
-static bool suits(const tmac_plan *plan, const tmac_kernel *kernel) {
-    return kernel->format == plan->format && kernel->preparation->table_bits == plan->runtime->table_bits;
-}
-
-static tmac_status missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error) {
-    return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, BUILD_IT, "missing kernel: this %s build has no schedule %s for "
-                     "%d-bit weights and %d-bit tables", plan->runtime->set->isa, schedule, plan->tensor.bits,
-                     plan->runtime->table_bits);
+static bool suits_in_any_layout(const tmac_plan *plan, const tmac_kernel *kernel) {
+    const tmac_weight_format *own = plan->format, *other = kernel->format;
+    return other->bits == own->bits && other->group_cols == own->group_cols && other->factors == own->factors &&
+           suits(plan, other, kernel) && has_defaults(plan, other);
 }
 
 tmac_status tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *choice, tmac_error *error) {
     const tmac_kernel_set *set = plan->runtime->set;
     for (const tmac_kernel *kernel = set->kernels; kernel->run; kernel++) {
         size_t length = strlen(kernel->schedule);
-        if (!suits(plan, kernel) || strncmp(schedule, kernel->schedule, length) || strncmp(schedule + length, ".p", 2))
-            continue;
+        if (strncmp(schedule, kernel->schedule, length) || strncmp(schedule + length, ".p", 2)) continue;
+        if (!suits_in_any_layout(plan, kernel)) continue;
         const char *digits = schedule + length + 2;
         if (!*digits || strlen(digits) > 5 || digits[strspn(digits, "0123456789")]) break;
         *choice = (tmac_choice){.kernel = kernel, .prefetch_bytes = atoi(digits)};
@@ -93,13 +108,6 @@ tmac_status tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_cho
 }
 
 static bool can_decode(const tmac_kernel *kernel) { return kernel->min_tokens == 1; }
-
-void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
-    for (int type = 0; type < plan->runtime->cores.type_count; type++) {
-        if (can_decode(choice.kernel)) plan->choices[type][TMAC_DECODE] = choice;
-        plan->choices[type][TMAC_PREFILL] = choice;
-    }
-}
 
 static const char *tuned_schedule(const tmac_plan *plan, int type, int phase) {
     const tmac_runtime *runtime = plan->runtime;
@@ -117,20 +125,47 @@ static tmac_status choose_default(tmac_plan *plan, int type, int phase, tmac_err
     char design[sizeof "41-d05"];
     snprintf(design, sizeof design, "%.6s", plan->runtime->cores.ids[type]);
     for (const tmac_default *row = plan->runtime->set->defaults; row->designs; row++) {
-        if (!suits(plan, row->kernels[phase]) || (*row->designs && !strstr(row->designs, design))) continue;
+        if (!suits(plan, plan->format, row->kernels[phase])) continue;
+        if (*row->designs && !strstr(row->designs, design)) continue;
         plan->choices[type][phase] = (tmac_choice){.kernel = row->kernels[phase], .prefetch_bytes = row->prefetch_bytes};
         return TMAC_OK;
     }
     return missing_schedule(plan, "at all", error);
 }
 
+void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
+    const bool is_other_layout = choice.kernel->format != plan->format;
+    plan->format = choice.kernel->format;
+    for (int type = 0; type < plan->runtime->cores.type_count; type++) {
+        if (can_decode(choice.kernel)) plan->choices[type][TMAC_DECODE] = choice;
+        else if (is_other_layout) choose_default(plan, type, TMAC_DECODE, NULL);
+        plan->choices[type][TMAC_PREFILL] = choice;
+    }
+}
+
+/* The weights are in memory once, so the tuned schedules decide their layout for the untuned ones too. */
+static tmac_status follow_tuned_layout(tmac_plan *plan, tmac_error *error) {
+    const tmac_kernel *first = NULL;
+    for (int index = 0; index < plan->runtime->cores.type_count * TMAC_PHASES; index++) {
+        const char *tuned = tuned_schedule(plan, index / TMAC_PHASES, index % TMAC_PHASES);
+        tmac_choice choice;
+        if (!tuned || tmac_plan_find(plan, tuned, &choice, NULL)) continue;
+        if (!first) plan->format = (first = choice.kernel)->format;
+        if (choice.kernel->format != plan->format)
+            return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg gives one shape both %s and %s, "
+                             "which read the weights in different layouts", first->schedule, choice.kernel->schedule);
+    }
+    return TMAC_OK;
+}
+
 static tmac_status choose(tmac_plan *plan, int type, int phase, tmac_error *error) {
     const char *tuned = tuned_schedule(plan, type, phase);
     if (!tuned) return choose_default(plan, type, phase, error);
     tmac_choice *choice = &plan->choices[type][phase];
-    if (tmac_plan_find(plan, tuned, choice, error)) {
-        if (!plan->runtime->on_fallback) return error->status;
-        plan->runtime->on_fallback(error);
+    tmac_error why;
+    if (tmac_plan_find(plan, tuned, choice, &why)) {
+        if (!plan->runtime->on_fallback) return tmac_fail(error, why.status, why.fix, "%s", why.cause);
+        plan->runtime->on_fallback(&why);
         return choose_default(plan, type, phase, error);
     }
     choice->is_tuned = true;
@@ -151,7 +186,7 @@ static tmac_status agree_on_family(tmac_plan *plan, int phase, tmac_error *error
         if (choice->kernel->preparation == leader.kernel->preparation) continue;
         if (choice->is_tuned)
             return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg gives one shape both %s and %s, "
-                             "and all cores must %s either directly or by tables", choice->kernel->schedule,
+                             "and all cores must %s by one family of kernels", choice->kernel->schedule,
                              leader.kernel->schedule, phase_names[phase]);
         *choice = (tmac_choice){.kernel = leader.kernel, .prefetch_bytes = leader.prefetch_bytes};
     }
@@ -173,6 +208,7 @@ static tmac_status verify_once(const tmac_plan *plan, tmac_choice choice, tmac_e
 tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_tensor *tensor, tmac_error *error) {
     *plan = (tmac_plan){.runtime = runtime, .tensor = *tensor};
     TMAC_TRY(choose_format(plan, error));
+    TMAC_TRY(follow_tuned_layout(plan, error));
     *plan = tmac_plan_resized(plan, tensor);
     for (int phase = 0; phase < TMAC_PHASES; phase++) {
         for (int type = 0; type < runtime->cores.type_count; type++) TMAC_TRY(choose(plan, type, phase, error));

@@ -36,10 +36,15 @@ tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_te
 /* The same format and kernels for a tensor of another size. */
 tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor);
 
+/* The kernel may read another layout than the plan has. */
 tmac_status tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *choice, tmac_error *error);
 
-/* Makes every core run one schedule for as many tokens as it can take. It is not verified. */
+/* Makes every core run one schedule for as many tokens as it can take. It is not verified, and the plan takes its
+ * layout. */
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice);
+
+/* For a matrix whose plan has taken another layout. */
+tmac_status tmac_matrix_repack(tmac_matrix *matrix, const void *data, tmac_error *error);
 
 /* The column map, if any, follows the tiles. */
 static inline size_t tmac_all_tiles_bytes(const tmac_plan *plan) { return plan->tile_bytes * plan->tiles; }

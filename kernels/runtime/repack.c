@@ -27,11 +27,10 @@ tmac_status tmac_repack(const tmac_plan *plan, const void *data, void *weights, 
 tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weights, int32_t first_row, int32_t rows,
                              tmac_error *error) {
     const tmac_tensor *t = &plan->tensor;
-    tmac_write_tile_fn *write_tile = tmac_layout_of(plan->format)->write_tile;
     uint8_t *tile = (uint8_t *) weights + first_row / plan->format->tile_rows * plan->tile_bytes;
     int32_t end = rows < t->rows - first_row ? first_row + rows : t->rows;
     for (int32_t row = first_row; row < end; row += plan->format->tile_rows, tile += plan->tile_bytes) {
-        if (write_tile(plan->format, t, data, row, tile)) continue;
+        if (tmac_write_tile(plan->format, t, data, row, tile)) continue;
         bool is_int_n = t->source == TMAC_SOURCE_INT_N;
         return tmac_fail(error, TMAC_ERROR_MODEL, is_int_n ? "Pack it again with `tmac pack`" : "Download it again",
                          "a scale near row %d is infinite or NaN, so the file is damaged%s", row,
@@ -43,5 +42,5 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
 void tmac_read_row(const tmac_plan *plan, const void *weights, int32_t row, float *values) {
     const tmac_weight_format *format = plan->format;
     const uint8_t *tile = (const uint8_t *) weights + row / format->tile_rows * plan->tile_bytes;
-    tmac_layout_of(format)->read_row(format, tile, plan->groups, row % format->tile_rows, values);
+    tmac_read_tile_row(format, tile, plan->groups, row % format->tile_rows, values);
 }

@@ -56,7 +56,7 @@ static bool reads_back(const tmac_plan *plan, const uint8_t *weights, const uint
         const uint8_t *tile = weights + row / plan->format->tile_rows * plan->tile_bytes;
         for (int col = row % 7; col < t->cols; col += 7) {
             float column[TMAC_MAX_TILE_ROWS];
-            tmac_layout_of(plan->format)->read_column(plan->format, tile, plan->groups, col, column);
+            tmac_read_tile_column(plan->format, tile, plan->groups, col, column);
             noise += pow(rows[col] - column[row % plan->format->tile_rows], 2);
         }
     }

@@ -8,7 +8,7 @@ import pytest
 from tests.support import require
 from tmac_py.codegen.compile import compile_function
 from tmac_py.codegen.cycles import modelled_cycles
-from tmac_py.codegen.defaults import default_schedule, defaults_by_designs
+from tmac_py.codegen.defaults import default_schedule, defaults_by_designs, layouts_of
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.loops import group_trace, spill_share
 from tmac_py.values.isa import ISAS
@@ -31,7 +31,8 @@ def assembly_of(isa, format, schedule):
 @pytest.mark.parametrize("name", ISAS)
 def test_defaults_stay_in_vectors_and_in_registers(name, bits):
     isa, format = ISAS[name], KernelFormat(bits, 128, Factors.ZEROS)
-    for schedule in {schedule for both in defaults_by_designs(isa, format).values() for schedule in both}:
+    defaults = [both for x in layouts_of(isa, format) for both in defaults_by_designs(isa, format, x).values()]
+    for schedule in {schedule for both in defaults for schedule in both}:
         assembly, kernel = assembly_of(isa, format, schedule)
         trace = group_trace(assembly, isa, kernel)
         assert not list(filter(ONE_LANE.match, trace)), schedule
@@ -49,10 +50,16 @@ def test_the_guard_sees_a_kernel_that_spills():
 
 
 @pytest.mark.parametrize(
-    ("core_id", "model", "limit"), [(N1, "neoverse-n1", 3.8), (V2, "neoverse-v2", 1.9), (A55, "cortex-a55", 12)]
+    ("core_id", "model", "limits"),
+    [
+        (N1, "neoverse-n1", {2: 3.8, 4: 4.1}),
+        (V2, "neoverse-v2", {2: 1.9, 4: 2.1}),
+        (A55, "cortex-a55", {2: 12, 4: 14.3}),
+    ],
 )
-def test_modelled_cycles_of_2_bit_decoding(core_id, model, limit):
+@pytest.mark.parametrize("bits", [2, 4])
+def test_modelled_cycles_of_decoding(core_id, model, limits, bits):
     require("llvm-mca-19")
-    isa, format = ISAS["neon-dotprod"], KernelFormat(2, 128, Factors.ZEROS)
+    isa, format, limit = ISAS["neon-dotprod"], KernelFormat(bits, 128, Factors.ZEROS), limits[bits]
     assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode", core_id))
     assert limit / 2 < modelled_cycles(assembly, isa, kernel, [model])[0] <= limit

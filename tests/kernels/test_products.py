@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 from tests.support.programs import multiply_on
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
-from tmac_py.codegen.defaults import edge_schedule
-from tmac_py.codegen.families import checked_kernel
+from tmac_py.codegen.defaults import default_schedule, edge_schedule
+from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.native.library import SOURCE_NUMBERS, tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
 from tmac_py.values.kernel import INT_N_FORMATS, KernelFormat
 from tmac_py.values.layout import Layout
-from tmac_py.values.schedule import Schedule
+from tmac_py.values.schedule import PHASES
 from tmac_py.values.specs import Factors, WeightSpec
 from tmac_py.values.tuning import Tuning
-from tmac_py.values.variants import Family
+from tmac_py.values.variants import CodeLayout, Family
 
 MAX_NMSE = 2e-4
 WIDE_FORMATS = [
@@ -71,7 +71,8 @@ def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, to
     inputs = rng.standard_normal((-(-32 // (rows * tokens)), tokens, cols), np.float32)
     y = np.array([multiply(isa_and_device, x, weight, threads=threads) for x in inputs])
     assert reference.nmse(y, reference.dequantized_matmul(inputs, weight)) <= MAX_NMSE
-    if tokens < 4:  # more may go to a direct kernel
+    format = KernelFormat.of(padded_int_n(weight)[0].spec)
+    if tokens < 4 and default_schedule(isa_and_device[0], format, "decode").family is Family.TABLES:
         assert reference.nmse(y, reference.fast_table_matmul(inputs, weight)) <= 2e-6
 
 
@@ -144,6 +145,19 @@ def test_the_kernels_choose_the_same_outliers_as_the_reference(isa_and_device):
     assert reference.nmse(found, reference.fast_table_matmul(x, weight)) < reference.nmse(found, rounded) / 100
 
 
+@pytest.mark.parametrize("isa_and_device", ["neon-dotprod", "neon-i8mm"], indirect=True)
+@pytest.mark.parametrize("format", [x for x in INT_N_FORMATS if x.bits >= 3], ids=str)
+def test_both_layouts_hold_every_format_with_outliers_and_odd_sizes(isa_and_device, format):
+    rng, isa = np.random.default_rng(format.bits), isa_and_device[0]
+    group_size = 384 if format.factors is Factors.NONE else format.group_cols
+    weight = random_weight(rng, 44, 384, format.bits, group_size, format.factors is not Factors.SCALES)
+    x = rng.standard_normal((11, 384))
+    x[np.arange(11), rng.integers(0, 384, 11)] = 40
+    schedules = [default_schedule(isa, format, phase, layout=layout) for layout in CodeLayout for phase in PHASES]
+    for y in multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules):
+        assert reference.nmse(y[:, :44], reference.dequantized_matmul(x, weight)) <= MAX_NMSE / 4
+
+
 def test_scales_far_outside_float16(isa_and_device):
     rng = np.random.default_rng(0)
     base = random_weight(rng, 64, 256, 2, 64)
@@ -165,11 +179,10 @@ def schedules_of_every_kind(isa):
     ]
 
 
-def direct_schedules(isa):
-    variants = [variant for variant in isa.variants if variant.family is Family.DOTS]
-    return [
-        Schedule(variant=x, rows=isa.tile_rows, tokens=t, unroll=1, prefetch=64) for x in variants for t in (2, 4, 8)
-    ]
+def schedules_without_tables(isa, bits):
+    """A list for each family."""
+    every = [x for phase in PHASES for x in search_space(isa, KernelFormat(bits, 128, Factors.ZEROS), phase, 64)]
+    return [[x for x in every if x.family is family] for family in Family if family is not Family.TABLES]
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4])
@@ -181,7 +194,7 @@ def test_every_schedule_of_a_family_gives_the_same_bits_and_none_overflows(isa_a
     weight = QuantizedWeight(codes, np.ones((168, 32)), np.full((168, 32), (2**bits - 1) / 2), bits)
     x = np.concatenate([np.ones((1, cols)), -np.ones((1, cols)), rng.standard_normal((7, cols))])
     isa, extreme = isa_and_device[0], cols * (2**bits - 1) / 2
-    for schedules in filter(None, (schedules_of_every_kind(isa), direct_schedules(isa))):
+    for schedules in filter(None, (schedules_of_every_kind(isa), *schedules_without_tables(isa, bits))):
         results = multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules)
         np.testing.assert_array_equal(results, np.broadcast_to(results[0], results.shape))
         np.testing.assert_allclose(results[0, :2, :2], [[extreme, -extreme], [-extreme, extreme]], rtol=1e-5)

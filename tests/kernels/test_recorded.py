@@ -16,6 +16,7 @@ from tmac_py.native.programs import kernels_program
 from tmac_py.values.kernel import INT_N_FORMATS
 from tmac_py.values.specs import Factors
 from tmac_py.values.tuning import Tuning
+from tmac_py.values.variants import CodeLayout
 
 HERE = Path(__file__).parent
 RECORDED = json.loads((HERE / "outputs-673d861.json").read_text())
@@ -42,6 +43,7 @@ def differing_kernels(device, kernels):
     program, differing = kernels_program(kernels), []
     for format, table_bits in {(kernel.format, kernel.table_bits) for kernel in kernels.kernels}:
         own = [kernel for kernel in kernels.kernels if (kernel.format, kernel.table_bits) == (format, table_bits)]
+        own = [kernel for kernel in own if kernel.schedule.layout is CodeLayout.PLANES]  # that release had no other
         weight, x = operands(format)
         layout, int_n = padded_int_n(weight)
         schedules, tuning = [kernel.schedule for kernel in own], Tuning(table_bits=table_bits)
@@ -54,7 +56,7 @@ def differing_kernels(device, kernels):
     return differing
 
 
-def test_every_kernel_that_ships_gives_the_recorded_bits(isa_and_device):
+def test_every_kernel_on_planes_that_ships_gives_the_recorded_bits(isa_and_device):
     isa, device = isa_and_device
     for table_bits in (8, 16):
         assert differing_kernels(device, kernels_for(isa, INT_N_FORMATS, Tuning(table_bits=table_bits))) == []

@@ -28,6 +28,7 @@ from tmac_py.values.isa import AVX2, AVX512, NEON, NEON_DOTPROD, NEON_I8MM
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import Factors
+from tmac_py.values.tuning import CoreTuning, TunedSchedule, Tuning
 
 WEIGHT = random_weight(np.random.default_rng(0), 64, 256, 2, 128)
 X = np.random.default_rng(1).standard_normal((9, 256), np.float32)
@@ -85,6 +86,28 @@ def test_cores_whose_defaults_are_of_different_families_still_share_one(phone):
     (on_little, little), (on_big, big) = (multiply(device, program, threads=1, cpus=[cpu]) for cpu in (0, 3))
     assert f"core {LITTLE} ran prefill" in on_little.text and f"core {BIG} ran prefill" in on_big.text
     np.testing.assert_array_equal(little, big)
+
+
+def multiply_4_bits(**schedules):
+    """With these tuned for the phone's big core."""
+    weight = random_weight(np.random.default_rng(0), 32, 256, 4, 128)
+    (layout, int_n), x = padded_int_n(weight), np.random.default_rng(1).standard_normal((9, 256))
+    tuned = tuple(TunedSchedule(phase, layout.spec, Schedule.parse(text)) for phase, text in schedules.items())
+    tuning = Tuning(cores=(CoreTuning(core_id=BIG, isa=NEON_DOTPROD, schedules=tuned),) if tuned else ())
+    program = kernels_program(kernels_for(NEON_DOTPROD, [KernelFormat.of(layout.spec)]))
+    outcome, y = multiply_on(
+        open_device("android"), program, tensor_fields(layout), int_n, x, threads=1, tuning=tuning, cpus=[0]
+    )
+    assert outcome.status or reference.nmse(y[0], reference.dequantized_matmul(x, weight)) < 2e-4
+    return outcome
+
+
+def test_a_tuned_schedule_decides_the_layout_for_every_core_and_phase(phone):
+    assert "with stacked" in multiply_4_bits().text
+    on_planes = multiply_4_bits(decode="dot.r8.t1.u2.p0").text
+    assert f"core {LITTLE} ran prefill" in on_planes and "with direct" in on_planes and "stacked" not in on_planes
+    fault = diagnose(multiply_4_bits(decode="dot.r8.t1.u2.p0", prefill="stacked.r8.t4.u1.p0"), "It")
+    assert fault.kind == "kcfg" and "different layouts" in fault.cause
 
 
 @pytest.mark.parametrize(("cols", "group_size", "zeros"), [(384, 384, 1), (96, 96, 0), (512, 256, 1), (192, 64, 0)])

@@ -95,7 +95,7 @@ def test_cores_that_would_prefill_by_different_methods_are_refused(phone, tiny, 
     cores = {f"tmac.core.{core}": {"isa": "neon-dotprod", key: schedule} for core, schedule in schedules.items()}
     Kcfg(Kcfg.read(tiny.with_suffix(".kcfg.ini")).sections | cores).write(kcfg)
     message = tmac_error("run", tiny, "-p", "a", "--device", "android", "--kcfg", kcfg, status=1)
-    assert "all cores must prefill either directly or by tables" in message
+    assert "all cores must prefill by one family of kernels" in message
 
 
 def test_16_bit_tables(tiny, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from tests.support.machine import BIG
 from tests.support.programs import planted_program
 from tmac_py import TmacError
-from tmac_py.codegen.defaults import edge_schedule
+from tmac_py.codegen.defaults import default_schedule, edge_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Host
@@ -19,10 +19,11 @@ from tmac_py.native.programs import kernels_program
 from tmac_py.timing.harness import Effort, Trial
 from tmac_py.tuner import timer
 from tmac_py.tuner.log import open_log
-from tmac_py.tuner.search import search
+from tmac_py.tuner.search import fastest_layout, search
 from tmac_py.tuner.timer import Batch, Timer
+from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.schedule import Schedule
+from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
 
 SPEC = WeightSpec(rows=256, cols=1024, bits=2, group_size=128, zeros=True)
@@ -126,3 +127,17 @@ def test_a_version_1_log_still_resumes(tmp_path):
     path.write_text(json.dumps({"version": 2}))
     with pytest.raises(TmacError, match="has version 2"), open_log(path, "x"):
         pass
+
+
+@pytest.mark.parametrize(("prefill_ns", "expected"), [(90, "stacked"), (4000, "planes")])
+def test_a_layout_must_win_over_both_phases(prefill_ns, expected):
+    """Stacked codes decode 10% faster here."""
+    spec, isa = replace(SPEC, bits=3, rows=512), ISAS["neon-dotprod"]
+    format = KernelFormat.of(spec)
+    defaults = {x: [default_schedule(isa, format, x, layout=own) for own in layouts_of(isa, format)] for x in PHASES}
+
+    def measure(step, timed, tokens, candidates, effort):
+        times = (100, 90) if tokens == 1 else (3200, prefill_ns)
+        return Batch({text: Trial(nanoseconds=[time]) for text, time in zip(candidates, times, strict=True)})
+
+    assert fastest_layout(dict.fromkeys(PHASES, measure), spec, 0, defaults, 1) == expected

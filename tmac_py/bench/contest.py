@@ -6,15 +6,10 @@ from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import own_type
 from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.products import push_program, time_shape
+from tmac_py.timing.request import request_cost
 from tmac_py.values.specs import WeightSpec
 
-_PROMPT_TOKENS, _ANSWER_TOKENS = 256, 128
 _BATCH = 64
-
-
-def request_cost(decode: float, prefill: float) -> float:
-    """From the costs of one token. A tensor has one owner for both phases, so a usual request weighs them."""
-    return _ANSWER_TOKENS * decode + _PROMPT_TOKENS * prefill
 
 
 def speedups_over_ggml(conditions: Conditions, specs: Sequence[WeightSpec]) -> dict[WeightSpec, float]:

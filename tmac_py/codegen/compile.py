@@ -17,7 +17,7 @@ from tmac_py.values.attention import Stage
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
-from tmac_py.values.variants import TableVariant
+from tmac_py.values.variants import StackedVariant, TableVariant
 
 _C_CALLING_CONVENTION = 1
 
@@ -43,7 +43,7 @@ def compile_function(isa: Isa, what: Generated) -> Any:
     """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
     isa, variant = home_isa(isa, what), what.schedule.variant if isinstance(what, Kernel) else None
     features = list(isa.extensions)
-    if isinstance(variant, TableVariant) and variant.is_unpaired:
+    if isinstance(variant, TableVariant | StackedVariant) and variant.is_unpaired:
         features.append("slow-paired-128")
     triple = "aarch64-apple-macosx13.0" if isa.system == MACOS else f"{isa.arch}-linux-gnu"
     options: dict[str, Any] = {"kind": "llvm", "mtriple": triple, "mcpu": isa.base_cpu}

@@ -5,13 +5,19 @@ from dataclasses import replace
 from tmac_py.base.errors import InputError, MissingKernelError
 from tmac_py.codegen.dots.family import DotFamily
 from tmac_py.codegen.family import KernelFamily
+from tmac_py.codegen.stacked.family import StackedFamily, StackedPairFamily
 from tmac_py.codegen.tables.family import TableFamily
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, KernelFormat, checked_table_bits
 from tmac_py.values.schedule import MAX_PREFETCH_BYTES, Schedule
 from tmac_py.values.variants import Family
 
-FAMILIES: dict[Family, KernelFamily] = {Family.TABLES: TableFamily(), Family.DOTS: DotFamily()}
+FAMILIES: dict[Family, KernelFamily] = {
+    Family.TABLES: TableFamily(),
+    Family.DOTS: DotFamily(),
+    Family.STACKED: StackedFamily(),
+    Family.STACKED_PAIRS: StackedPairFamily(),
+}
 
 
 def has_kernel(isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:

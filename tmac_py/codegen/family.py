@@ -26,9 +26,8 @@ class Size:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WeightFormat:
-    """C's `tmac_weight_format`, less what a KernelFormat says."""
+    """C's `tmac_weight_format`, less what a KernelFormat and a family's layout say."""
 
-    layout: str
     tile_rows: int
     lookup_quads: int
     code_bytes: int

@@ -1,4 +1,4 @@
-"""What the products on bit planes share: the arguments, and the walk over tiles and groups of weights."""
+"""What all products share: the arguments, and the walk over tiles and groups of weights."""
 
 from abc import ABC, abstractmethod
 from itertools import product

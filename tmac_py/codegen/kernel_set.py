@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tmac_py.codegen.defaults import defaults_by_designs, edge_schedule
+from tmac_py.codegen.defaults import defaults_by_designs, edge_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import ALL_FORMATS, Kernel, KernelFormat
 from tmac_py.values.tuning import UNTUNED, Tuning
+from tmac_py.values.variants import CodeLayout
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,8 @@ class KernelSet:
         """It finishes the tiles that `kernel` leaves over, from the same prepared activations."""
         if kernel.schedule.rows == self.isa.tile_rows:
             return kernel
+        if kernel.schedule.layout is CodeLayout.STACKED:
+            return replace(kernel, schedule=replace(kernel.schedule, rows=self.isa.tile_rows, tokens=1))
         return checked_kernel(self.isa, kernel.format, edge_schedule(self.isa, kernel.table_bits), kernel.table_bits)
 
     @property
@@ -46,7 +49,8 @@ class KernelSet:
 def _defaults(isa: Isa, format: KernelFormat, table_bits: int) -> list[Default]:
     return [
         Default(designs, tuple(checked_kernel(isa, format, x, table_bits) for x in schedules), schedules[0].prefetch)
-        for designs, schedules in defaults_by_designs(isa, format, table_bits).items()
+        for layout in layouts_of(isa, format, table_bits)
+        for designs, schedules in defaults_by_designs(isa, format, layout, table_bits).items()
     ]
 
 

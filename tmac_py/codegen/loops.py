@@ -4,13 +4,14 @@ import re
 from dataclasses import dataclass
 
 from tmac_py.codegen.dots.layout import BLOCK_COLS
+from tmac_py.codegen.stacked.layout import TOKENS_IN_REGISTERS
 from tmac_py.codegen.tables.layout import block_cols
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 from tmac_py.values.variants import Family
 
 _MULTIPLIES = re.compile(r"(tbl|sdot|smmla|vpmaddubsw|vpdpbusd)\b")
-_SPILL = re.compile(r"st\w+ [qv{]|vmov\w+ %[yz]mm\d+, .*\(")  # these loops have no other reason to store
+_SPILL = re.compile(r"st\w+ [qv{].*\[(sp|x29)|vmov\w+ %[yz]mm\d+, .*\(")  # on x86 these loops store nothing else
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,10 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
         if schedule.family is Family.TABLES:
             in_block = block_cols(format.group_cols) // isa.chunk_cols // schedule.unroll
             return in_block if in_block > 1 else format.group_cols // block_cols(format.group_cols)
+        if schedule.family is Family.STACKED_PAIRS and schedule.tokens > TOKENS_IN_REGISTERS and not inside(loop):
+            return schedule.tokens // 2
+        if schedule.family is not Family.DOTS:
+            return format.group_cols // BLOCK_COLS
         if not multiplies(loop):
             return format.group_cols // (2 * isa.chunk_cols)
         counts = [tokens // schedule.tokens, format.group_cols // BLOCK_COLS, BLOCK_COLS // (4 * isa.quads)]
@@ -72,6 +77,8 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
             at = loop.last + 1
         return trace + instructions[at : outer.last + 1]
 
-    (passes,) = filter(multiplies, inside(_Loop(-1, len(instructions))))
-    (groups,) = filter(multiplies, inside(passes))
-    return expand(groups, 0)
+    # Round the groups are the passes, and perhaps the tiles of tokens and the super-blocks.
+    found = _Loop(-1, len(instructions))
+    for _ in range(2 + (schedule.family is Family.STACKED_PAIRS) + format.factors.has_super_blocks):
+        (found,) = filter(multiplies, inside(found))
+    return expand(found, 0)

@@ -1,4 +1,4 @@
-"""Weights in bit planes, the layout that both families read. kernels/runtime/families/planes.c writes it.
+"""Weights in bit planes, which tables and dots read. kernels/runtime/families/tile.c and planes.c write it.
 
 tile  = for each group: its chunks, a float16 scale for each row, and perhaps a float16 offset for each;
         then a float32 unit for each row, or, where groups have no factors, its only scale and its only offset
@@ -47,7 +47,6 @@ class PlaneLayout:
     @property
     def weight_format(self) -> WeightFormat:
         return WeightFormat(
-            layout="planes",
             tile_rows=self._isa.tile_rows,
             lookup_quads=self._isa.quads,
             code_bytes=self.code_bytes,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from tmac_py.base.resources import TUNING, read_toml
-from tmac_py.codegen.defaults import left_to_ggml
+from tmac_py.codegen.defaults import layouts_of, left_to_ggml
 from tmac_py.codegen.dots.layout import BATCH_TOKENS
 from tmac_py.codegen.families import FAMILIES
 from tmac_py.codegen.family import Size
@@ -33,10 +33,13 @@ def _array(kind: str, name: str, rows: Iterable[str]) -> str:
 class _SetSource:
     def __init__(self, kernel_set: KernelSet) -> None:
         self.set, self.isa, self.kernels = kernel_set, kernel_set.isa, kernel_set.kernels
-        by_speed = sorted(self.kernels, key=lambda kernel: ALL_FORMATS.index(kernel.format))
-        self.formats = list(dict.fromkeys(map(self._format, by_speed)))
+        self.formats = list(dict.fromkeys(map(self._format, sorted(self.kernels, key=self._rank))))
         self.preparations = sorted({kernel.preparation for kernel in self.kernels}, key=str)
         self._numbers = {kernel: number for number, kernel in enumerate(self.kernels)}
+
+    def _rank(self, kernel: Kernel) -> tuple[int, bool]:
+        """The runtime takes the first format that can hold a tensor."""
+        return ALL_FORMATS.index(kernel.format), kernel.schedule.layout is not layouts_of(self.isa, kernel.format)[0]
 
     def _name(self, array: str) -> str:
         return f"{self.isa.symbol}_{array}"
@@ -48,7 +51,10 @@ class _SetSource:
         format = kernel.format
         stored = FAMILIES[kernel.schedule.family].weight_format(self.isa, format)
         known = {"bits": format.bits, "group_cols": format.group_cols, "factors": f"TMAC_FACTORS_{format.factors.name}"}
-        return _struct(**known, **asdict(stored) | {"layout": f'"{stored.layout}"', "tile": _size(stored.tile)})
+        return _struct(
+            **known,
+            **asdict(stored) | {"layout": f"TMAC_LAYOUT_{kernel.schedule.layout.name}", "tile": _size(stored.tile)},
+        )
 
     def _preparation(self, preparation: Preparation) -> str:
         inputs = FAMILIES[preparation.family].input_format(self.isa, preparation)

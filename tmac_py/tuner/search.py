@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from tmac_py.base.errors import Fault
 from tmac_py.timing.harness import Effort, Trial, contender
+from tmac_py.timing.request import request_cost
 from tmac_py.tuner.timer import Batch
-from tmac_py.values.schedule import Schedule
+from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.variants import CodeLayout
 
 PREFILL_TOKENS, PREFILL_ROWS = 32, 512
 _FINALISTS = 3
@@ -47,13 +49,32 @@ def _sound(standing: dict[Schedule, Trial], rejected: Iterable[Schedule]) -> dic
     return {schedule: trial for schedule, trial in standing.items() if schedule.code_name not in faulty}
 
 
+def _timed_work(spec: WeightSpec, phase: str) -> tuple[WeightSpec, int]:
+    """The shape and the tokens. Prefill works through the rows 128 at a time, so a few hundred behave like all."""
+    return (spec, 1) if phase == "decode" else (replace(spec, rows=min(spec.rows, PREFILL_ROWS)), PREFILL_TOKENS)
+
+
+def fastest_layout(
+    measures: dict[str, Measure], spec: WeightSpec, cpu: int, defaults: dict[str, list[Schedule]], seconds: float
+) -> CodeLayout:
+    """Over a usual request. For each phase, `defaults` has one schedule of each layout, and the usual one first."""
+    costs = []
+    for phase in PHASES:
+        (timed, tokens), texts = _timed_work(spec, phase), [contender(x, [cpu]) for x in defaults[phase]]
+        batch = measures[phase]("layout", timed, tokens, texts, Effort(7, 25, seconds / 2, _SCREENED_COLS))
+        if batch.is_emulated:
+            return defaults[phase][0].layout
+        costs.append([batch.trials[text].median / tokens / timed.rows for text in texts])
+    usual, *others = map(request_cost, *costs)
+    weighed = [usual / _MIN_GAIN, *others]
+    return defaults["decode"][weighed.index(min(weighed))].layout
+
+
 def search(
     measure: Measure, spec: WeightSpec, phase: str, cpu: int, space: Sequence[Schedule], seconds: float
 ) -> Result:
     """`space` starts with the default schedule."""
-    default, tokens = space[0], 1 if phase == "decode" else PREFILL_TOKENS
-    # Prefill works through the rows 128 at a time, so a few hundred behave like all of them.
-    timed = spec if phase == "decode" else replace(spec, rows=min(spec.rows, PREFILL_ROWS))
+    default, (timed, tokens) = space[0], _timed_work(spec, phase)
     batches: list[Batch] = []
     rejected: dict[Schedule, str] = {}
 

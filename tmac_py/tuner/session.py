@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
 from itertools import product
@@ -13,7 +13,7 @@ from tmac_py import __version__
 from tmac_py.base.digests import digest
 from tmac_py.base.errors import Fault
 from tmac_py.base.progress import bar, note
-from tmac_py.codegen.defaults import default_schedule
+from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Device
@@ -24,13 +24,14 @@ from tmac_py.model.resolve import Shapes
 from tmac_py.native.programs import kernels_program, program_digest
 from tmac_py.timing.harness import PLANNED, Effort, contender
 from tmac_py.tuner.log import TrialLog, open_log
-from tmac_py.tuner.search import Result, search
+from tmac_py.tuner.search import Measure, Result, fastest_layout, search
 from tmac_py.tuner.timer import Batch, Timer
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import GGML, OURS, OWNER_KEY, UNTUNED, CoreTuning, TunedSchedule, Tuning
+from tmac_py.values.variants import CodeLayout
 
 _EMULATED_CANDIDATES = 6
 _AS_GOOD = 1.02  # fewer cores win unless more are faster than this: they run cooler
@@ -120,18 +121,21 @@ class _Session:
         ]
         isa = self.described.isa
         candidates = (
-            checked_kernel(isa, KernelFormat.of(x.spec), schedule) for x in self.tasks for schedule in self.space(x)
+            checked_kernel(isa, KernelFormat.of(task.spec), schedule)
+            for task in self.tasks
+            for layout in layouts_of(isa, KernelFormat.of(task.spec))
+            for schedule in self.space(task, layout)
         )
         kernels = kernels_for(isa, map(KernelFormat.of, self.specs)).with_kernels(candidates)
         (program,) = result.device.push([kernels_program(kernels)])
         self.deadline, self.has_searched = time.monotonic() + budget, False  # building and pushing are not counted
         self.timer = Timer(result.device, program, self.deadline)
 
-    def space(self, task: Task) -> list[Schedule]:
+    def space(self, task: Task, layout: CodeLayout) -> list[Schedule]:
         """The default comes first. All cores must use one family, which the fastest, being tuned first, decides."""
         isa, format = self.described.isa, KernelFormat.of(task.spec)
-        default = default_schedule(isa, format, task.phase, task.core_id)
-        schedules = search_space(isa, format, task.phase, default.prefetch)
+        default = default_schedule(isa, format, task.phase, task.core_id, layout=layout)
+        schedules = [x for x in search_space(isa, format, task.phase, default.prefetch) if x.layout is layout]
         if self.described.is_emulated:
             schedules = schedules[:: -(-len(schedules) // _EMULATED_CANDIDATES)]
         if leader := next((result for other, result in self.result.results.items() if other.key == task.key), None):
@@ -153,24 +157,43 @@ class _Session:
         def afresh() -> Batch:
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            if step == "screen" and self.has_searched and time.monotonic() > self.deadline:
+            if step in ("layout", "screen") and self.has_searched and time.monotonic() > self.deadline:
                 raise _OutOfTime
-            self.has_searched = True  # one search always runs, so that every run gets further
+            self.has_searched |= step != "layout"  # one search always runs, so that every run gets further
             return self.timer.measure(spec, tokens, candidates, effort, tuning)
 
         batch = log.recall_or(f"{prefix}/{step}", candidates, afresh)
         self.result.is_emulated |= batch.is_emulated
         return batch
 
+    def measure_of(self, log: TrialLog, task: Task, cpu: int) -> Measure:
+        return partial(self.measure, log, f"{task.core_id}/{task.key}/cpu{cpu}")
+
+    def layout_for(self, log: TrialLog, task: Task, cpus: Sequence[int], seconds: float) -> CodeLayout:
+        """The weights are in memory once, so a shape's first task decides for all its cores and both phases."""
+        if earlier := next((x for other, x in self.result.results.items() if other.spec == task.spec), None):
+            return earlier.schedule.layout
+        layouts = layouts_of(self.described.isa, KernelFormat.of(task.spec))
+        if len(layouts) == 1 or not cpus:
+            return layouts[0]
+        tasks = {phase: replace(task, phase=phase) for phase in PHASES}
+        defaults = {phase: [self.space(own, layout)[0] for layout in layouts] for phase, own in tasks.items()}
+        measures = {phase: self.measure_of(log, own, cpus[0]) for phase, own in tasks.items()}
+        try:
+            return fastest_layout(measures, task.spec, cpus[0], defaults, seconds)
+        except _OutOfTime:
+            return layouts[0]
+
     def tune_task(self, log: TrialLog, task: Task, seconds: float) -> Result:
-        space, clusters = self.space(task), self.described.cpu.core_types[task.core_id]
+        clusters = self.described.cpu.core_types[task.core_id]
         # Highest first, as core 0 takes the interrupts; the others are tried if one is taken away.
         cpus = [cpu for cluster in clusters for cpu in reversed(cluster.cpus) if cpu in self.granted]
+        space = self.space(task, self.layout_for(log, task, cpus, seconds / 4))
         result = Result(schedule=space[0], remarks=("not tuned: no such core was granted",), is_pinned=False)
         try:
             for cpu in cpus[:4]:
-                measure = partial(self.measure, log, f"{task.core_id}/{task.key}/cpu{cpu}")
-                if (result := search(measure, task.spec, task.phase, cpu, space, seconds)).is_pinned:
+                result = search(self.measure_of(log, task, cpu), task.spec, task.phase, cpu, space, seconds)
+                if result.is_pinned:
                     break
         except _OutOfTime:
             result = Result(schedule=space[0], remarks=("not tuned: out of time",), is_pinned=False)

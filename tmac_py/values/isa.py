@@ -6,7 +6,7 @@ from typing import Self
 
 from tmac_py.base.errors import Fault
 from tmac_py.base.system import LINUX
-from tmac_py.values.variants import DotVariant, Splitting, Summing, TableVariant, Variant
+from tmac_py.values.variants import DotVariant, Splitting, StackedVariant, Summing, TableVariant, Variant
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,14 +99,20 @@ NEON_DOTPROD = replace(
     name="neon-dotprod",
     needs=NEON.needs | {"asimddp", "asimdhp"},
     extensions=("dotprod", "fullfp16"),
-    variants=(*_neon_variants(Summing.DOT), TableVariant(Summing.PAIRS), DotVariant()),
+    variants=(
+        *_neon_variants(Summing.DOT),
+        TableVariant(Summing.PAIRS),
+        DotVariant(),
+        StackedVariant(),
+        StackedVariant(is_unpaired=True),
+    ),
 )
 NEON_I8MM = replace(
     NEON_DOTPROD,
     name="neon-i8mm",
     needs=NEON_DOTPROD.needs | {"i8mm"},
     extensions=(*NEON_DOTPROD.extensions, "i8mm"),
-    variants=(*NEON_DOTPROD.variants, DotVariant(uses_mmla=True)),
+    variants=(*NEON_DOTPROD.variants, DotVariant(uses_mmla=True), StackedVariant(uses_mmla=True)),
 )
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON_I8MM, NEON_DOTPROD, NEON)}  # best first
 VARIANTS = {str(variant): variant for isa in ISAS.values() for variant in isa.variants}

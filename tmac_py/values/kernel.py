@@ -8,7 +8,7 @@ from tmac_py.base.errors import InputError, MissingKernelError
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import Factors, WeightSpec
 from tmac_py.values.stock import STOCK_SOURCES
-from tmac_py.values.variants import Family
+from tmac_py.values.variants import Family, StackedVariant
 
 GROUP_COLS = (128, 64, 32)
 TABLE_BITS = (8, 16)
@@ -66,9 +66,12 @@ class Preparation:
     family: Family
     group_cols: int
     table_bits: int = 8
+    code_bits: int = 0
+    """Of the weights, or 0 if it serves every width."""
 
     def __str__(self) -> str:
-        return f"prepare_{self.family}_g{self.group_cols}_i{self.table_bits}"
+        width = f"_b{self.code_bits}" if self.code_bits else ""
+        return f"prepare_{self.family}{width}_g{self.group_cols}_i{self.table_bits}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +84,8 @@ class Kernel:
 
     @property
     def preparation(self) -> Preparation:
-        return Preparation(self.schedule.family, self.format.group_cols, self.table_bits)
+        code_bits = self.format.bits if isinstance(self.schedule.variant, StackedVariant) else 0
+        return Preparation(self.schedule.family, self.format.group_cols, self.table_bits, code_bits)
 
     def __str__(self) -> str:
         return f"product_{self.format}_{re.sub(r'[.-]', '_', self.schedule.code_name)}_i{self.table_bits}"

@@ -6,7 +6,7 @@ from typing import Self
 
 from tmac_py.base.errors import InputError, MissingKernelError
 from tmac_py.values.isa import VARIANTS
-from tmac_py.values.variants import Family, Variant
+from tmac_py.values.variants import CodeLayout, Family, Variant
 
 PHASES = ("decode", "prefill")
 MAX_PREFETCH_BYTES = 65536
@@ -14,7 +14,7 @@ MAX_PREFETCH_BYTES = 65536
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Schedule:
-    """All schedules of an instruction set read the same weights, and those of one family give the same bits."""
+    """Those of one family read the same weights, and give the same bits."""
 
     variant: Variant
     rows: int
@@ -38,6 +38,10 @@ class Schedule:
     @property
     def family(self) -> Family:
         return self.variant.family
+
+    @property
+    def layout(self) -> CodeLayout:
+        return self.family.layout
 
     @property
     def code_name(self) -> str:

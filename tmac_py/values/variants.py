@@ -5,11 +5,24 @@ from enum import StrEnum
 from typing import ClassVar, TypeAlias
 
 
+class CodeLayout(StrEnum):
+    """The order of the codes in memory. A tensor has one, which all its kernels read."""
+
+    PLANES = "planes"
+    STACKED = "stacked"
+
+
 class Family(StrEnum):
     """Kernels of one family read the same prepared activations, and give the same bits."""
 
     TABLES = "tables"
     DOTS = "dots"
+    STACKED = "stacked"
+    STACKED_PAIRS = "stacked_pairs"  # on the same weights, with tokens that are prepared two at a time
+
+    @property
+    def layout(self) -> CodeLayout:
+        return CodeLayout.PLANES if self in (Family.TABLES, Family.DOTS) else CodeLayout.STACKED
 
 
 class Summing(StrEnum):
@@ -51,4 +64,18 @@ class DotVariant:
         return "direct-mmla" if self.uses_mmla else "direct"
 
 
-Variant: TypeAlias = TableVariant | DotVariant
+@dataclass(frozen=True, slots=True)
+class StackedVariant:
+    uses_mmla: bool = False
+    is_unpaired: bool = False
+
+    @property
+    def family(self) -> Family:
+        return Family.STACKED_PAIRS if self.uses_mmla else Family.STACKED
+
+    def __str__(self) -> str:
+        flags = {"mmla": self.uses_mmla, "unpaired": self.is_unpaired}
+        return "-".join(["stacked", *(word for word in flags if flags[word])])
+
+
+Variant: TypeAlias = TableVariant | DotVariant | StackedVariant

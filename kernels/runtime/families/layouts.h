@@ -1,30 +1,29 @@
-/* The part of a kernel family that is written in C: putting any source's weights into the layout that it reads. */
+/* The part of a kernel family that is written in C: putting any source's weights into the tiles that it reads. */
 #pragma once
 
-#include "kernels.h"
+#include "sources/source.h"
 
-/* Writes the tile that starts at `first_row`. False if one of its factors is infinite or NaN. */
-typedef bool tmac_write_tile_fn(const tmac_weight_format *format, const tmac_tensor *tensor, const uint8_t *data,
-                                int32_t first_row, uint8_t *tile);
+#define INLINE static inline __attribute__((always_inline))
 
-/* The weights of one of a tile's rows. */
-typedef void tmac_read_row_fn(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row,
-                              float *values);
-
-/* One weight of each of a tile's rows. */
-typedef void tmac_read_column_fn(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int col,
-                                 float *values);
-
+/* The order of the codes within one group of a tile. That is all in which layouts differ. */
 typedef struct {
-    const char *name;
-    tmac_write_tile_fn *write_tile;
-    tmac_read_row_fn *read_row;
-    tmac_read_column_fn *read_column;
+    void (*write_codes)(const tmac_weight_format *format, tmac_strip *strip, int first_quad, uint8_t *group);
+    void (*read_row)(const tmac_weight_format *format, const uint8_t *group, int row, float *codes);
+    void (*read_column)(const tmac_weight_format *format, const uint8_t *group, int col, int32_t *codes);
 } tmac_layout;
 
-tmac_write_tile_fn tmac_write_planes_tile;
-tmac_read_row_fn tmac_read_planes_row;
-tmac_read_column_fn tmac_read_planes_column;
+extern const tmac_layout tmac_planes_layout, tmac_stacked_layout;
 
-/* NULL if the format names no known layout. */
-const tmac_layout *tmac_layout_of(const tmac_weight_format *format);
+static inline const tmac_layout *tmac_layout_of(const tmac_weight_format *format) {
+    return format->layout == TMAC_LAYOUT_STACKED ? &tmac_stacked_layout : &tmac_planes_layout;
+}
+
+/* Writes the tile that starts at `first_row`. False if one of its factors is infinite or NaN. */
+bool tmac_write_tile(const tmac_weight_format *format, const tmac_tensor *tensor, const uint8_t *data, int32_t first_row,
+                     uint8_t *tile);
+
+/* The weights of one of a tile's rows. */
+void tmac_read_tile_row(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row, float *values);
+
+/* One weight of each of a tile's rows. */
+void tmac_read_tile_column(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int col, float *values);

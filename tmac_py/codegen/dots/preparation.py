@@ -25,7 +25,7 @@ def _stored_order(isa: Isa) -> list[int]:
     return order
 
 
-def _round_block(x: Memory, offset: Expr, inverse_unit: Expr) -> tuple[Expr, Expr, Expr, Expr]:
+def round_block(x: Memory, offset: Expr, inverse_unit: Expr) -> tuple[Expr, Expr, Expr, Expr]:
     """q, the step, the sum of q and the sum of x."""
     floats = f"float32x{BLOCK_COLS}"
     values = ir.let(x.load(offset, floats) * ir.splat(inverse_unit, BLOCK_COLS))
@@ -51,7 +51,7 @@ def emit_rounding(isa: Isa, group_cols: int) -> None:
             rounded = []
             for token, x in enumerate(tokens):
                 offset = 4 * (group * group_cols + block * BLOCK_COLS)
-                q, step, q_sum, x_sum = _round_block(x, offset, units[token][1])
+                q, step, q_sum, x_sum = round_block(x, offset, units[token][1])
                 rounded.append(ir.view(ir.pick([q], order), f"int64x{len(order) // 8}"))
                 out.store(layout.step(group, block) + 4 * token, step)
                 out.store(layout.bias(group, block) + 4 * token, ir.splat(ir.cast(q_sum * -CODE_BIAS, "int16"), 2))

@@ -1,0 +1,49 @@
+"""Where stacked codes and their rounded activations lie. kernels/runtime/families/stacked.c writes the codes.
+
+A tile is as in planes.py, but for the order of each group's codes. They come a block of 32 columns at a time. A
+*stack* is a vector with a lane for each row of half a tile, and a byte for each of four columns:
+
+    byte = code[row, col] + 2**bits * code[row + 4, col]
+
+At 4 bits a block is its eight stacks, and the upper code has 8 taken off, so that the byte is signed. At 3 bits a stack
+fills only six bits of each byte. So three vectors hold a stack each, and in their two top bits a fourth.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tmac_py.codegen.dots.layout import BLOCK_COLS
+
+TOKENS_IN_REGISTERS = 4  # of one tile, each of which takes six
+
+
+class RoundedLayout:
+    """Byte offsets, for a number of groups that is an int or an expression. `keep` names one that is used often.
+
+    The record is for one token or for two. Those take turns in q every eight bytes, and in each number's four lanes.
+
+    record = for each group: for each block its q, and each half's first sum and step; the sum of x;
+             the unit, and the sum of all x
+    """
+
+    def __init__(self, tokens: int, group_cols: int, groups: Any, keep: Callable[[Any], Any] = lambda x: x) -> None:
+        self.blocks, self.number_lanes = group_cols // BLOCK_COLS, 1 if tokens == 1 else 4
+        self._q_bytes, self._number_bytes = tokens * BLOCK_COLS, 4 * self.number_lanes
+        self.first_sum_lanes = 4 * tokens
+        self._block_bytes = self._q_bytes + 2 * (4 * self.first_sum_lanes + self._number_bytes)
+        self.unit = keep(self.rounded(groups, 0))
+        self.whole_sum = self.unit + self._number_bytes
+        self.end = self.whole_sum + self._number_bytes
+
+    def rounded(self, group: Any, block: Any) -> Any:
+        return group * (self.blocks * self._block_bytes + self._number_bytes) + block * self._block_bytes
+
+    def first_sum(self, group: Any, block: Any, half: int) -> Any:
+        """A whole vector for each that starts from it: repeating a lane or copying a register takes a vector pipe."""
+        return self.rounded(group, block) + self._q_bytes + 4 * self.first_sum_lanes * half
+
+    def step(self, group: Any, block: Any, half: int) -> Any:
+        return self.first_sum(group, block, 2) + half * self._number_bytes
+
+    def sum(self, group: Any) -> Any:
+        return self.rounded(group, self.blocks)
