@@ -100,13 +100,17 @@ def _emulated_x86(isa):
 
 
 def pytest_collection_modifyitems(config, items):
-    """qemu has no AVX-512, so those kernels are tested only on a CPU that has it."""
-    if not ISAS["avx512"].needs <= Host().description.cpu.features:
-        absent = [
-            x for x in items if getattr(getattr(x, "callspec", None), "params", {}).get("isa_and_device") == "avx512"
-        ]
-        config.hook.pytest_deselected(items=absent)
-        items[:] = [item for item in items if item not in absent]
+    """qemu has no AVX-512, so those kernels are tested only on a CPU that has it. Nor is conda-forge's llama.cpp at
+    hand for ARM."""
+    host = Host().description
+    lacks_avx512 = not ISAS["avx512"].needs <= host.cpu.features
+
+    def is_absent(item):
+        isa = getattr(getattr(item, "callspec", None), "params", {}).get("isa_and_device")
+        return (isa == "avx512" and lacks_avx512) or (item.get_closest_marker("conda") and host.arch != "x86_64")
+
+    config.hook.pytest_deselected(items=list(filter(is_absent, items)))
+    items[:] = [item for item in items if not is_absent(item)]
 
 
 @pytest.fixture

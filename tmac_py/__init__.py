@@ -8,6 +8,7 @@ from tmac_py.base.errors import TmacError
 
 if TYPE_CHECKING:
     from tmac_py import intn, reference, research
+    from tmac_py.embedding.plugin import add_to_llama_cpp
     from tmac_py.model.checkpoint import load_checkpoint
     from tmac_py.native.matmul import matmul
     from tmac_py.nn.linear import Linear
@@ -19,6 +20,7 @@ __all__ = [
     "Linear",
     "QuantizedWeight",
     "TmacError",
+    "add_to_llama_cpp",
     "from_pretrained",
     "intn",
     "load_checkpoint",
@@ -30,6 +32,7 @@ __all__ = [
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "Linear": "nn.linear",
+    "add_to_llama_cpp": "embedding.plugin",
     "from_pretrained": "nn.pretrained",
     "QuantizedWeight": "values.weights",
     "load_checkpoint": "model.checkpoint",

@@ -29,6 +29,7 @@ typedef enum {
     TMAC_ERROR_MODEL,
     TMAC_ERROR_MISSING_KERNEL,
     TMAC_ERROR_WRONG_KERNEL,
+    TMAC_ERROR_HOST,
 } tmac_status;
 
 typedef struct {
@@ -49,19 +50,20 @@ const char *tmac_error_line(const tmac_error *error, char line[TMAC_ERROR_LINE_B
 typedef struct tmac_kernels tmac_kernels;
 extern const tmac_kernels tmac_linked_kernels;
 
-typedef void tmac_fallback_fn(const tmac_error *why);
+typedef void tmac_fallback_fn(const tmac_error *why, void *context);
 
 /* Start from TMAC_DEFAULT_OPTIONS. Zero is the default of every field, and new ones go at the end. */
 typedef struct {
     size_t size;           /* of this struct, as the caller knows it */
     const char *isa;       /* by default, the best that is linked and that the CPU has */
     const char *kcfg_path; /* tuned schedules, from a file... */
-    const char *kcfg_text; /* ...or from its text */
+    const char *kcfg_text; /* ...or from its text; by default, those that the library was made with */
     int32_t table_bits;    /* 8 or 16; by default the kcfg's, or else 8 */
     /* If set, a tuned schedule that is not linked is no error: the default runs, and this is told. */
     tmac_fallback_fn *on_fallback;
+    void *context; /* for that function */
 } tmac_options;
-#define TMAC_DEFAULT_OPTIONS {sizeof(tmac_options), NULL, NULL, NULL, 0, NULL}
+#define TMAC_DEFAULT_OPTIONS {sizeof(tmac_options), NULL, NULL, NULL, 0, NULL, NULL}
 
 typedef struct tmac_runtime tmac_runtime;
 

@@ -15,12 +15,10 @@ endif()
 add_subdirectory(${ROOT}/llama.cpp llama.cpp EXCLUDE_FROM_ALL)
 
 foreach(target ggml-base ggml-cpu llama)
-    target_include_directories(${target} PRIVATE . ${ROOT}/include ${ROOT}/runtime ${ROOT}/ggml)
+    target_include_directories(${target} PRIVATE . ${ROOT}/include ${ROOT}/runtime ${ROOT}/ggml ${ROOT}/hosts)
 endforeach()
 target_sources(ggml-base PRIVATE file_reader.cpp)
-target_sources(ggml-cpu PRIVATE ${ROOT}/ggml/attention.cpp ${ROOT}/ggml/buffer.cpp ${ROOT}/ggml/in_place.cpp
-                                ${ROOT}/ggml/product.cpp ${ROOT}/ggml/report.cpp
-                                loader.cpp memory_watch.cpp placed_threads.cpp profile.cpp)
+target_sources(ggml-cpu PRIVATE loader.cpp memory_watch.cpp own_build.cpp placed_threads.cpp profile.cpp report.cpp)
 target_link_libraries(ggml-base PRIVATE ${ROOT}/libtmac.a)
 
 # Only ggml-cpu depends on the feature level, so another level recompiles nothing else.

@@ -48,4 +48,4 @@ compile_together(ggml-base backend -Os "ggml|ggml-(backend|threading)|gguf|file_
 compile_together(ggml-base unused -O0 "ggml-(opt|backend-meta)")
 compile_together(ggml registry -O0 "ggml-backend-(reg|dl)")
 compile_together(ggml-cpu buffers -O2
-                 "ggml-cpu|traits|hbm|amx|mmq|attention|buffer|in_place|product|report|loader|memory_watch|placed_threads|profile")
+                 "ggml-cpu|traits|hbm|amx|mmq|loader|memory_watch|own_build|placed_threads|profile|report")

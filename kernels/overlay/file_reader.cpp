@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "ggml-impl.h"
-#include "notices.h"
 #include "sources/int_n.h"
 #include "status.h"
 #include "tmac_hooks.h"
@@ -82,10 +81,6 @@ template <typename Step> bool logged(Step step) {
 const tmac_tensor *tmac_type_layout(ggml_type type) { return &layouts[type - GGML_TYPE_TMAC_FIRST]; }
 
 namespace tmac {
-
-std::optional<tmac_tensor> describe_own_type(const ggml_tensor *weight) {
-    return tmac_is_int_n(weight->type) ? std::optional(*tmac_type_layout(weight->type)) : std::nullopt;
-}
 
 // A kcfg that holds only tuning says nothing about the file.
 void file_reader::read_kcfg() {
@@ -174,12 +169,12 @@ void file_reader::compare_with_kcfg() const {
 void file_reader::finish() const {
     if (!kcfg) return;
     if (!describes_itself)
-        return say_once("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from the kcfg "
+        return tmac_ggml_say("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from the kcfg "
                         "on trust. If the text is garbage, it is not the kcfg that the file was converted with.");
     try {
         compare_with_kcfg();
     } catch (const tmac_error &why) {
-        warn_of_fallback(why, "this model runs by its own description");
+        tmac_ggml_warn(&why, "this model runs by its own description");
     }
 }
 

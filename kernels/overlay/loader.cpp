@@ -1,47 +1,87 @@
-// What llama.cpp's loader asks of the overlay, beside the buffer type itself.
-#include <sys/mman.h>
-#include <unistd.h>
-
+// What llama.cpp's loader asks of the overlay, to open INT_N files and to hold a tied embedding once.
 #include <algorithm>
+#include <optional>
+#include <stdexcept>
+#include <utility>
 
-#include "attention.h"
-#include "in_place.h"
-#include "product.h"
 #include "status.h"
 #include "tmac_hooks.h"
 
 namespace tmac {
+namespace {
 
-ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op) {
-    if (!can_multiply(weight, op)) {
-        tmac_error error;
+thread_local std::optional<tmac_error> failure;
+thread_local std::string model_path;
+
+// For llama.cpp's loader to report.
+[[noreturn]] void refuse(const tmac_error &error) {
+    char line[TMAC_ERROR_LINE_BYTES];
+    throw std::runtime_error(tmac_error_line(&error, line));
+}
+
+void refuse_if_failed() {
+    if (failure) refuse(*std::exchange(failure, std::nullopt));
+}
+
+bool describe_int_n(const tmac_ggml_tensor *weight, tmac_tensor *tensor) {
+    const ggml_type type = ggml_type(weight->type);
+    if (tmac_is_int_n(type)) *tensor = *tmac_type_layout(type);
+    return tmac_is_int_n(type);
+}
+
+tmac_shape &shape_of(const ggml_tensor *weight) {
+    tmac_error error;
+    tmac_shape *shape = tmac_ggml_shape_of(as_ours(weight), &error);
+    if (!shape) refuse(error);
+    return *shape;
+}
+
+}  // namespace
+
+void hear_of_failure(const tmac_error &error) {
+    if (!failure) failure = error;
+}
+
+void begin_loading(const std::string &path) {
+    static const bool is_set = [] {
+        tmac_ggml.overlay.describe = describe_int_n;
+        tmac_ggml.overlay.model_path = [] { return model_path.empty() ? nullptr : model_path.c_str(); };
+        return true;
+    }();
+    (void) is_set;
+    model_path = path, failure.reset();
+}
+
+ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op, bool is_tied_and_ours) {
+    tmac_error error;
+    if (tmac_is_int_n(weight->type) && !tmac_ggml.buffer_type) {
+        tmac_fail(&error, TMAC_ERROR_ARGUMENT, "Call tmac_add_to_ggml before the model is loaded, and look at its error",
+                  "%s is stored as INT_N, and the kernels have not been added", weight->name);
+        refuse(error);
+    }
+    if (is_low_bit(weight) && !tmac_ggml.runtime && tmac_ggml.overlay.start_failure) refuse(*tmac_ggml.overlay.start_failure);
+    refuse_if_failed();
+    if (tmac_is_int_n(weight->type) && !tmac_ggml_can_multiply(as_ours(weight), op)) {
         tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Pack the model again with `tmac pack`",
                   "missing kernel: %s is stored as INT_N, which only matrix products can read", weight->name);
         refuse(error);
     }
-    plan_for(weight);
-    return buffer_type();
+    if (tmac_is_int_n(weight->type)) shape_of(weight);
+    else if (is_tied_and_ours && tmac_ggml_wants(as_ours(weight))) shape_of(weight).serves_lookups = true;
+    else return nullptr;
+    return static_cast<ggml_backend_buffer_type_t>(tmac_ggml.buffer_type);
 }
 
 bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
-    return std::any_of(in_file.begin(), in_file.end(), wants);
+    return std::any_of(in_file.begin(), in_file.end(), [](const ggml_tensor *t) { return tmac_ggml_wants(as_ours(t)); });
 }
 
-// Other models are left alone, so that one of floats is a reference that shares nothing with the kernels.
-void finish_loading(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors, bool may_repack) {
-    auto is_low_bit = [](const auto &named) { return describe(named.second).has_value(); };
-    if (may_repack && std::any_of(tensors.begin(), tensors.end(), is_low_bit)) {
-        take_over_attention();
-        for (const auto &[name, tensor] : tensors) take_over_in_place(tensor);
-    }
-    report_loaded(tensors);
-}
-
-// The file's pages would otherwise stay resident beside their repacked copy. An output layer can be a fifth of a model,
-// so they go as they are read.
-void repack_from_mapping(ggml_tensor *held, const void *data) {
-    uintptr_t page = sysconf(_SC_PAGESIZE), start = reinterpret_cast<uintptr_t>(data), first = start / page * page;
-    repack(held, data, [&] { madvise(reinterpret_cast<void *>(first), start + ggml_nbytes(held) - first, MADV_DONTNEED); });
+void finish_loading(const named_tensors &tensors, bool may_repack, bool should_lock) {
+    if (may_repack && std::any_of(tensors.begin(), tensors.end(), [](const auto &x) { return is_low_bit(x.second); }))
+        tmac_ggml_take_over();
+    refuse_if_failed();
+    auto held = std::find_if(tensors.begin(), tensors.end(), [](const auto &x) { return holds(x.second); });
+    if (should_lock && held != tensors.end()) tmac_ggml_lock(as_ours(held->second));
 }
 
 }  // namespace tmac

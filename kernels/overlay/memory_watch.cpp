@@ -1,11 +1,10 @@
 #include "memory_watch.h"
 
 #include <cstdio>
-#include <string>
 
 #include "ggml.h"
-#include "notices.h"
 #include "os/affinity.h"
+#include "session.h"
 
 namespace {
 
@@ -32,8 +31,8 @@ void tmac::watch_memory() {
     if (ggml_time_us() < next_look) return;
     next_look = ggml_time_us() + 1'000'000;
     if (long kib = swapped_kib(); kib > harmless_swap_kib) {
-        say_once("tmac: warning: " + std::to_string(kib >> 10) + " MiB of this program has been swapped out, which "
-                 "makes it slow. Close other apps, or use a smaller model or context.");
+        tmac_ggml_say("tmac: warning: %ld MiB of this program has been swapped out, which makes it slow. Close other apps, "
+                      "or use a smaller model or context.", kib >> 10);
         next_look = INT64_MAX;
     }
 }

@@ -5,10 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "buffer.h"
 #include "cpu_list.h"
 #include "memory_watch.h"
-#include "notices.h"
+#include "own_build.h"
 #include "placement.h"
 
 namespace {
@@ -27,7 +26,7 @@ std::string spelt(const cpu_list &cpus) {
 bool has(const cpu_list &cpus, int cpu) { return std::count(cpus.begin(), cpus.end(), cpu); }
 
 void report_missing(const cpu_list &missing) {
-    tmac::say_once("tmac: warning: the system did not grant " + spelt(missing) + ", so the others do the work.");
+    tmac_ggml_say("tmac: warning: the system did not grant %s, so the others do the work.", spelt(missing).c_str());
 }
 
 cpu_list granted_of(cpu_list cpus) {
@@ -40,8 +39,8 @@ const tmac_placement &placement() {
     static tmac_placement found;
     [[maybe_unused]] static bool is_known = [] {
         tmac_error error;
-        if (tmac_runtime *runtime = tmac::shared_runtime(&error); runtime && tmac_place(runtime, &found, &error))
-            tmac::warn_of_fallback(error, "the usual cores are used");
+        if (tmac_runtime *runtime = tmac::shared_runtime(); runtime && tmac_place(runtime, &found, &error))
+            tmac_ggml_warn(&error, "the usual cores are used");
         return true;
     }();
     return found;
@@ -137,10 +136,9 @@ int tmac_place_threads(int wanted, const bool *mask, int mask_size) {
         pinned && masked.empty() && !missing.empty())
         report_missing(missing);
     if (threads < wanted && masked.empty())
-        tmac::say_once("tmac: warning: " + std::to_string(wanted) + " threads would have to share cores, which is very "
-                       "slow, so fewer run.");
-    tmac::say_once("tmac: " + std::to_string(threads) + (threads == 1 ? " thread " : " threads ") +
-                   (pinned ? "pinned to " : "on ") + spelt(cores));
+        tmac_ggml_say("tmac: warning: %d threads would have to share cores, which is very slow, so fewer run.", wanted);
+    tmac_ggml_say("tmac: %d thread%s %s %s", threads, threads == 1 ? "" : "s", pinned ? "pinned to" : "on",
+                  spelt(cores).c_str());
     return threads;
 }
 

@@ -8,7 +8,7 @@
 #include <map>
 #include <mutex>
 
-#include "buffer.h"
+#include "own_build.h"
 
 namespace {
 

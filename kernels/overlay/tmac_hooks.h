@@ -26,8 +26,8 @@ struct ggml_type_traits *tmac_writable_type_traits(enum ggml_type type);
 #include <string>
 #include <vector>
 
-#include "buffer.h"
 #include "kcfg.h"
+#include "session.h"
 
 namespace tmac {
 
@@ -56,17 +56,32 @@ class file_reader {
 
 int count_int_n_tensors(const gguf_context *file);
 
-// Throws if the kernels cannot take this tensor: no other code can read it.
-ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op);
+using named_tensors = std::vector<std::pair<std::string, ggml_tensor *>>;
 
-// Whether it is an embedding whose copy for the output layer will be ours. That one copy then serves both.
-template <typename Weights, typename BufferTypes>
-bool is_tied_and_wanted(const ggml_tensor *weight, const Weights &in_file, const BufferTypes &for_output) {
-    return std::string(weight->name) == "token_embd.weight" && !in_file.count("output.weight") &&
-           for_output.front().second == buffer_type() && wants(weight);
+// The probes have shown the two to be alike.
+inline const tmac_ggml_tensor *as_ours(const ggml_tensor *t) { return reinterpret_cast<const tmac_ggml_tensor *>(t); }
+
+inline bool holds(const ggml_tensor *weight) { return tmac_ggml.buffer_type && tmac_ggml_holds(as_ours(weight)); }
+
+inline bool is_low_bit(const ggml_tensor *weight) {
+    tmac_tensor described;
+    return tmac_ggml.buffer_type && tmac_ggml_describe(as_ours(weight), &described);
 }
 
-void repack_from_mapping(ggml_tensor *held, const void *data);
+void begin_loading(const std::string &path);
+
+// The loader's next call then throws it.
+void hear_of_failure(const tmac_error &error);
+
+// Null leaves the choice to llama.cpp. Throws if the kernels cannot take a tensor that no other code can read.
+ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op, bool is_tied_and_ours);
+
+// Whether it is an embedding that is the output layer too, and that we are first to be offered. One copy then serves both.
+template <typename Weights, typename BufferTypes>
+bool is_tied_and_ours(const ggml_tensor *weight, const Weights &in_file, const BufferTypes &for_output) {
+    return std::string(weight->name) == "token_embd.weight" && !in_file.count("output.weight") &&
+           for_output.front().second == tmac_ggml.buffer_type;
+}
 
 // From the loader's map of weights, which spans all parts of a split file.
 template <typename Weights> std::vector<const ggml_tensor *> tensors_of(const Weights &weights) {
@@ -77,7 +92,7 @@ template <typename Weights> std::vector<const ggml_tensor *> tensors_of(const We
 
 bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file);
 
-void finish_loading(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors, bool may_repack);
+void finish_loading(const named_tensors &tensors, bool may_repack, bool should_lock);
 
 }  // namespace tmac
 #endif

@@ -1,6 +1,5 @@
 #include "kcfg.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,7 +99,7 @@ static tmac_status from_text(char *text, const char *origin, tmac_kcfg **result,
 tmac_status tmac_kcfg_load(const char *path, tmac_kcfg **kcfg, tmac_error *error) {
     size_t size;
     char *text = tmac_os_read_file(path, MAX_BYTES + 1, &size);
-    if (!text) return FAIL("Correct TMAC_KCFG_FILE, or unset it", "cannot read the kcfg %s: %s", path, strerror(errno));
+    if (!text) return FAIL("Correct TMAC_KCFG_FILE, or unset it", "cannot read the kcfg %s: %s", path, tmac_os_last_error());
     if (size <= MAX_BYTES && strlen(text) == size) return from_text(text, path, kcfg, error);
     free(text);
     return FAIL("Point TMAC_KCFG_FILE at a kcfg.ini saved as UTF-8", "the kcfg %s is not UTF-8 text of at most 1 MiB",

@@ -98,4 +98,5 @@ typedef struct {
 struct tmac_kernels {
     const tmac_kernel_set *const *sets; /* the best first, and then NULL */
     const tmac_design *designs;
+    const char *kcfg_text; /* for a runtime that is given no kcfg; or NULL */
 };

@@ -55,9 +55,11 @@ static tmac_status read_cores(tmac_cores *cores, tmac_error *error) {
     return status;
 }
 
-static tmac_status configure(tmac_runtime *runtime, const tmac_options *options, tmac_error *error) {
+static tmac_status configure(tmac_runtime *runtime, const tmac_options *options, const char *linked_kcfg,
+                             tmac_error *error) {
+    const char *text = options->kcfg_text ? options->kcfg_text : linked_kcfg;
     if (options->kcfg_path) TMAC_TRY(tmac_kcfg_load(options->kcfg_path, &runtime->kcfg, error));
-    if (options->kcfg_text) TMAC_TRY(tmac_kcfg_parse(options->kcfg_text, &runtime->kcfg, error));
+    else if (text) TMAC_TRY(tmac_kcfg_parse(text, &runtime->kcfg, error));
     runtime->table_bits = options->table_bits ? options->table_bits : tmac_kcfg_table_bits(runtime->kcfg);
     return read_cores(&runtime->cores, error);
 }
@@ -70,8 +72,9 @@ tmac_status tmac_runtime_new(const tmac_kernels *kernels, const tmac_options *gi
     TMAC_TRY(choose_set(kernels, options.isa, &set, error));
     tmac_runtime *runtime = calloc(1, sizeof *runtime + set->kernel_count * sizeof runtime->is_verified[0]);
     if (!runtime) return tmac_out_of_memory(error);
-    runtime->set = set, runtime->designs = kernels->designs, runtime->on_fallback = options.on_fallback;
-    tmac_status status = configure(runtime, &options, error);
+    runtime->set = set, runtime->designs = kernels->designs;
+    runtime->on_fallback = options.on_fallback, runtime->context = options.context;
+    tmac_status status = configure(runtime, &options, kernels->kcfg_text, error);
     if (status) tmac_runtime_free(runtime);
     else *result = runtime;
     return status;

@@ -10,6 +10,7 @@ struct tmac_runtime {
     const tmac_kernel_set *set;
     const tmac_design *designs;
     tmac_fallback_fn *on_fallback;
+    void *context;
     tmac_kcfg *kcfg; /* or NULL */
     int32_t table_bits;
     tmac_cores cores;

@@ -14,6 +14,7 @@ const char *tmac_status_name(tmac_status status) {
         case TMAC_ERROR_MODEL: return "model";
         case TMAC_ERROR_MISSING_KERNEL: return "missing-kernel";
         case TMAC_ERROR_WRONG_KERNEL: return "wrong-kernel";
+        case TMAC_ERROR_HOST: return "unknown-host";
     }
     return "unknown";
 }

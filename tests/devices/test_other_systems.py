@@ -59,6 +59,7 @@ def test_the_kernels_and_the_runtime_link_for_macos(tiny, tmp_path):
     kernels = kernels_for(isa, map(KernelFormat.of, open_model(tiny).specs))
     inputs = [*objects.runtime_objects(isa, for_program=False), *objects.kernel_objects([kernels], tmp_path)]
     library = toolchain.link(toolchain.library_target(isa), ["-shared", *inputs], tmp_path / "library.so")
+    assert {path.read_bytes()[:8] for path in objects.portable_objects(isa)} == {MACH_O_ARM64}
     assert library.read_bytes()[:8] == kernels_program(kernels).read_bytes()[:8] == MACH_O_ARM64
 
 
@@ -70,7 +71,7 @@ def test_only_a_program_gets_the_cpu_check_though_macos_has_one_target_for_both(
 def test_our_part_of_llama_cpp_compiles_for_macos(tmp_path):
     overlay.lay_out(llama_source(), tmp_path)
     folders = [tmp_path / "llama.cpp" / name for name in ("include", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")]
-    includes = [*objects.INCLUDES, *(f"-I{folder}" for folder in (*folders, KERNELS / "ggml", KERNELS / "overlay"))]
+    includes = [*objects.INCLUDES, *(f"-I{folder}" for folder in (*folders, KERNELS / "hosts", KERNELS / "overlay"))]
     target = toolchain.static_target(NEON_I8MM.on(MACOS))
     for source in KERNELS.rglob("*.cpp"):
         toolchain.run_zig(["c++", "-target", target, "-O0", "-g0", *includes, "-c", source, "-o", "x.o"], tmp_path)

@@ -91,7 +91,13 @@ def test_the_c_reader_of_metadata(tmp_path):
         '-DGGML_COMMIT=""',
     ]
     flags += ["-fno-sanitize=enum"]  # ggml reads a number into an enum before it checks the range
-    fuzz(tmp_path, [*sources, *RUNTIME.rglob("*.c")], flags, tmp_path / "seed", 10000)
+    fuzz(
+        tmp_path,
+        [*sources, *RUNTIME.rglob("*.c"), KERNELS / "ggml/messages.c", KERNELS / "ggml/session.c"],
+        flags,
+        tmp_path / "seed",
+        10000,
+    )
 
 
 def damaged(content, damage, path):

@@ -2,10 +2,11 @@
 
 import functools
 import json
+import os
 import platform
 import re
+import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -16,7 +17,16 @@ from tests.support.families import gptq_model
 from tests.support.models import tiny_model
 from tests.support.packing import pack
 from tests.support.programs import llama_programs
-from tests.support.stock import all_on_tmac, as_float16, assert_agrees, on_ggml, quantized, short_predictions, split
+from tests.support.stock import (
+    all_on_tmac,
+    as_float16,
+    assert_agrees,
+    on_ggml,
+    quantized,
+    real_float16,
+    short_predictions,
+    split,
+)
 from tmac_py import TmacError
 from tmac_py.base.files import sha256
 from tmac_py.devices.local import Host
@@ -26,8 +36,6 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.llama.preference import placement_rows
-from tmac_py.llama.source import llama_source
-from tmac_py.model.argument import identify
 from tmac_py.native.host import host_isa
 from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.witness import stock as stock_witness
@@ -99,6 +107,43 @@ def test_a_tied_embedding_is_held_once(experts):
 def test_experts_give_the_same_bits_on_any_number_of_threads(experts):
     one, two = (short_predictions(experts, flags=["-t", threads, "-fa", "off"])[0] for threads in (1, 2))
     np.testing.assert_array_equal(one, two)
+
+
+def test_a_cache_of_repacked_weights_gives_the_same_bits(experts, tmp_path):
+    """Mapped or read, the model is known by its path."""
+    (model := tmp_path / "model.gguf").write_bytes(experts.read_bytes())
+    expected = short_predictions(model)[0]
+    for mode, said in (("none", "have been written to"), ("mmap", f"are mapped from {model}.repacked")):
+        found, log = short_predictions(model, environment={"TMAC_WEIGHT_CACHE": "beside"}, flags=["--load-mode", mode])
+        assert said in log and np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("setting", ["off", "folder"])
+def test_mlock_takes_in_the_repacked_weights(mixed, setting, tmp_path):
+    """Where nothing may be locked, the attempt shows."""
+    without_privilege = ["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    command = [
+        *without_privilege,
+        "prlimit",
+        "--memlock=0",
+        llama_programs() / "llama-bench",
+        "-m",
+        mixed,
+        "-p",
+        "0",
+        "-n",
+        "1",
+    ]
+    options = {
+        "env": {"TMAC_WEIGHT_CACHE": setting},
+        "cwd": tmp_path,
+        "capture_output": True,
+        "text": True,
+        "check": True,
+    }
+    for mode in ("mlock", "mmap"):
+        log = subprocess.run([shutil.which(command[0]), *command[1:], "-lm", mode], **options).stderr
+        assert ("of repacked weights cannot be locked" in log) == (mode == "mlock")
 
 
 def test_rotated_weights(float16, tmp_path):
@@ -235,9 +280,7 @@ def test_damage_is_named(mixed, tmp_path):
 
 
 def test_a_real_model_from_llama_cpps_own_converter_and_quantizer(hub_model, tmp_path):
-    script, float16 = llama_source() / "convert_hf_to_gguf.py", tmp_path / "model.gguf"
-    command = [sys.executable, "-B", script, identify(hub_model).path, "--outfile", float16, "--outtype", "f16"]
-    subprocess.run(command, check=True, capture_output=True)
+    float16 = real_float16(hub_model, tmp_path)
     # Of this model's matrices, only 16 have a width that K types fit and are not raised to Q6_K.
     for kind, taken in (("Q4_0", 210), ("Q4_K_M", 16)):
         path = quantized(float16, kind, "--allow-requantize")

@@ -15,7 +15,7 @@ _KINDS = {
     "digests": (_KEYED, "hashes of large files"),
     "evaluations": (_KEYED, "passes of float models"),
     "kernels": (_KEYED, "generated kernels"),
-    "libraries": (_KEYED, "the runtime for Python, and ggml for tmac bench"),
+    "libraries": (_KEYED, "plug-ins, archives, the runtime for Python, and ggml for tmac bench"),
     "llama.cpp": (_KEYED, "llama.cpp's source"),
     "models": (_KEYED, "packed and random models"),
     "programs": (_KEYED, "linked programs"),

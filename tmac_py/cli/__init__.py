@@ -26,7 +26,9 @@ from tmac_py.cli.evaluate import evaluate
 from tmac_py.cli.export import export
 from tmac_py.cli.inspect import inspect
 from tmac_py.cli.kernel import kernel
+from tmac_py.cli.library import library
 from tmac_py.cli.pack import pack
+from tmac_py.cli.plugin import plugin
 from tmac_py.cli.quantize import quantize
 from tmac_py.cli.run import run
 from tmac_py.cli.tune import tune
@@ -45,6 +47,8 @@ _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
         deploy,
         inspect,
         build,
+        plugin,
+        library,
         devices,
         tune,
         validate,

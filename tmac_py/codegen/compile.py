@@ -42,7 +42,7 @@ def tvm_function(isa: Isa, what: Generated) -> Any:
 def compile_function(isa: Isa, what: Generated) -> Any:
     """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
     isa, variant = home_isa(isa, what), what.schedule.variant if isinstance(what, Kernel) else None
-    features = list(isa.extensions)
+    features = [*isa.extensions, *(["reserve-x18"] if isa.arch == "aarch64" else [])]  # Android keeps it for itself
     if isinstance(variant, TableVariant | StackedVariant) and variant.is_unpaired:
         features.append("slow-paired-128")
     triple = "aarch64-apple-macosx13.0" if isa.system == MACOS else f"{isa.arch}-linux-gnu"

@@ -40,6 +40,7 @@ LLAMA_OPTIONS = (
 def _archive(kernels: KernelSet) -> bytes:
     with tempfile.TemporaryDirectory() as name:
         scratch, runtime = Path(name), objects.runtime_objects(kernels.isa, for_program=True)
+        runtime += objects.ggml_objects(kernels.isa, for_program=True)
         generated = *objects.kernel_objects([kernels], scratch), *graph_objects(kernels.isa, scratch)
         toolchain.run_zig(["ar", "qcsD", "all.a", *generated, *runtime], scratch)
         return (scratch / "all.a").read_bytes()

@@ -9,7 +9,7 @@ from tmac_py.base.files import write_if_changed
 from tmac_py.base.resources import KERNELS, read_toml
 from tmac_py.llama.source import COMMIT, UNUSED_FOLDERS
 
-_OWN_FOLDERS = ("include", "runtime", "ggml", "overlay", "programs")
+_OWN_FOLDERS = ("include", "runtime", "ggml", "hosts", "overlay", "programs")
 
 
 def _files_in(own_folder: str) -> list[Path]:
@@ -31,9 +31,11 @@ def source_files(source: Path) -> Iterator[Path]:
         )
 
 
-def patched_files(source: Path) -> dict[str, str]:
+def patched_files(source: Path, *, for_apps: bool = False) -> dict[str, str]:
     texts: dict[str, str] = {}
     for insertion in read_toml(KERNELS / "overlay/insertions.toml")["insertion"]:
+        if for_apps and "only_for" in insertion:
+            continue
         name, anchor = insertion["file"], insertion["anchor"]
         if name not in texts:
             texts[name] = (source / name).read_text(encoding="utf-8") if (source / name).is_file() else ""

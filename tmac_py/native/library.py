@@ -41,6 +41,7 @@ class Options(Structure):
         ("kcfg_text", c_char_p),
         ("table_bits", c_int32),
         ("on_fallback", c_void_p),
+        ("context", c_void_p),
     )
 
 

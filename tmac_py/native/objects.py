@@ -15,8 +15,9 @@ from tmac_py.native.registry import registry_source
 from tmac_py.values.isa import Isa, isas_of
 
 RUNTIME = KERNELS / "runtime"
-INCLUDES = (f"-I{KERNELS / 'include'}", f"-I{RUNTIME}")
-_BEFORE_THE_CPU_CHECK = ("runtime.c", "status.c", "cpu_features.c")
+_GGML = KERNELS / "ggml"
+INCLUDES = (f"-I{KERNELS / 'include'}", f"-I{RUNTIME}", f"-I{_GGML}")
+_BEFORE_THE_CPU_CHECK = ("runtime.c", "status.c", "cpu_features.c", "cpu_guard.c")
 _OBJECT = "kernel.o"
 
 
@@ -28,6 +29,12 @@ def _generator_digest() -> str:
 def _runtime_digest() -> str:
     sources = digest_contents([*RUNTIME.rglob("*"), *(KERNELS / "include").iterdir()])
     return digest(sources, digest_code(__name__, libraries=("ziglang",)))
+
+
+@functools.cache
+def ggml_digest() -> str:
+    """Of the runtime, and of all that joins it to a ggml."""
+    return digest(_runtime_digest(), digest_contents([*_GGML.iterdir(), *(KERNELS / "hosts").iterdir()]))
 
 
 def linked_digest(kernel_sets: Sequence[KernelSet]) -> str:
@@ -55,7 +62,7 @@ def list_object(isa: Isa, source: str, path: Path) -> Path:
     return path.with_suffix(".o")
 
 
-def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path) -> list[Path]:
+def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path, kcfg_text: str = "") -> list[Path]:
     """Everything that defines `tmac_linked_kernels`. The registry's object is written to `scratch`."""
     wanted = [(x.isa, what) for x in kernel_sets for kernel in x.kernels for what in (kernel.preparation, kernel)]
     functions, objects = dict.fromkeys((home_isa(*function), function[1]) for function in wanted), []
@@ -63,20 +70,47 @@ def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path) -> list[Path
         for isa, what in functions:
             objects.append(generated_object(isa, what))
             progress.update()
-    return [*objects, list_object(kernel_sets[0].isa, registry_source(kernel_sets), scratch / "registry.c")]
+    return [*objects, list_object(kernel_sets[0].isa, registry_source(kernel_sets, kcfg_text), scratch / "registry.c")]
+
+
+def _compiled(isa: Isa, target: str, sources: Sequence[Path], flags: Sequence[str], code: str) -> list[Path]:
+    """One build serves every instruction set of the architecture."""
+
+    def make(folder: Path) -> None:
+        for source in sources:
+            is_early = source.name in _BEFORE_THE_CPU_CHECK or source.parent == _GGML
+            cpu = "baseline" if is_early else toolchain.zig_cpu(isas_of(isa.arch)[-1])
+            name = f"ggml_{source.stem}" if source.parent == _GGML else source.stem
+            toolchain.run_cc(target, cpu, [*flags, *INCLUDES, "-c", source, "-o", f"{name}.o"], folder)
+
+    name = f"runtime/{target}-{digest(code, sorted(source.name for source in sources), flags)}"
+    return sorted(cache.entry(name, make, "Compiling the runtime").glob("*.o"))
+
+
+def _compiled_for(isa: Isa, for_program: bool, sources: Sequence[Path], code: str) -> list[Path]:
+    if for_program:
+        return _compiled(isa, toolchain.static_target(isa), sources, [], code)
+    return _compiled(isa, toolchain.library_target(isa), sources, ["-fPIC"], code)
 
 
 def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:
-    """One build serves every instruction set of the architecture. A program also gets the CPU check before main."""
-    target = (toolchain.static_target if for_program else toolchain.library_target)(isa)
-    guard = KERNELS / "programs/cpu_guard.c"
+    """A program also gets the CPU check before main."""
+    guard = [KERNELS / "programs/cpu_guard.c"] if for_program else []
+    return _compiled_for(
+        isa, for_program, [*RUNTIME.rglob("*.c"), *guard], digest(_runtime_digest(), digest_contents(guard))
+    )
 
-    def make(folder: Path) -> None:
-        for source in [*RUNTIME.rglob("*.c"), *([guard] if for_program else [])]:
-            is_early = source.name in _BEFORE_THE_CPU_CHECK or source == guard
-            cpu = "baseline" if is_early else toolchain.zig_cpu(isas_of(isa.arch)[-1])
-            position = [] if for_program else ["-fPIC"]
-            toolchain.run_cc(target, cpu, [*position, *INCLUDES, "-c", source, "-o", f"{source.stem}.o"], folder)
 
-    name = f"runtime/{target}-{digest(_runtime_digest(), digest_contents([guard]), for_program)}"
-    return sorted(cache.entry(name, make, "Compiling the runtime").glob("*.o"))
+def ggml_objects(isa: Isa, *, for_program: bool) -> list[Path]:
+    return _compiled_for(isa, for_program, [*_GGML.glob("*.c")], ggml_digest())
+
+
+def portable_objects(isa: Isa) -> list[Path]:
+    """All that calls no operating system, fit for an app's shared library on any C library."""
+    sources = [
+        x for x in (*RUNTIME.rglob("*.c"), *_GGML.glob("*.c")) if x.parent.name != "os" and x.stem != "placement"
+    ]
+    flags = ["-fPIC", "-fvisibility=hidden", "-fno-stack-protector", "-ffunction-sections", "-fdata-sections"]
+    # Android and Apple keep x18 for themselves.
+    flags += ["-ffixed-x18"] if isa.arch == "aarch64" else []
+    return _compiled(isa, toolchain.static_target(isa), sources, flags, ggml_digest())

@@ -27,6 +27,7 @@ _SCRIPT_TEXT = """#!{shell}
 # The flags are llama.cpp's, and win over those below. This folder needs nothing else, and may be copied or moved.
 here=$(cd "$(dirname "$0")" && pwd) || exit
 export {variable}="$here/{kcfg}"
+export TMAC_WEIGHT_CACHE="${{TMAC_WEIGHT_CACHE:-beside}}"
 case "$1" in
 serve) shift; exec "$here/llama-server" {serve} "$@" ;;
 bench) shift; exec "$here/llama-bench" {bench} "$@" ;;

@@ -34,6 +34,15 @@ char *tmac_os_read_file(const char *path, size_t max_bytes, size_t *size) {
     return text;
 }
 
+const char *tmac_os_last_error(void) {
+    return errno == EBUSY ? "another process is writing it" : strerror(errno);
+}
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+void tmac_os_lock(void) { pthread_mutex_lock(&mutex); }
+void tmac_os_unlock(void) { pthread_mutex_unlock(&mutex); }
+
 typedef struct {
     size_t capacity;
     _Alignas(TMAC_ALIGNMENT) uint8_t bytes[];
@@ -51,7 +60,7 @@ void *tmac_os_thread_memory(size_t bytes) {
     thread_memory *own = pthread_getspecific(key);
     if (own && own->capacity >= bytes) return own->bytes;
     free(own);
-    own = aligned_alloc(TMAC_ALIGNMENT, sizeof *own + (bytes / TMAC_ALIGNMENT + 1) * TMAC_ALIGNMENT);
+    if (posix_memalign((void **) &own, TMAC_ALIGNMENT, sizeof *own + bytes + TMAC_ALIGNMENT)) own = NULL;
     pthread_setspecific(key, own);
     if (!own) return NULL;
     own->capacity = bytes;

@@ -1,11 +1,11 @@
 // Says, once a model has loaded, which of its matrices went where.
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <map>
+#include <set>
 
-#include "buffer.h"
-#include "in_place.h"
-#include "notices.h"
+#include "own_build.h"
 #include "status.h"
 
 namespace tmac {
@@ -52,14 +52,7 @@ void report_taken(const std::string &type, const tally &own, const tmac_runtime 
 
 }  // namespace
 
-std::string type_name_of(const ggml_tensor *t) {
-    if (auto tensor = describe(t)) return tmac_source_name(tensor->source);
-    std::string name = ggml_type_name(t->type);
-    for (char &letter : name) letter -= letter >= 'a' && letter <= 'z' ? 'a' - 'A' : 0;
-    return name;
-}
-
-void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &tensors) {
+void report_loaded(const named_tensors &tensors) {
     std::map<std::string, const ggml_tensor *> loaded;  // a tied embedding may be there twice
     for (const auto &[name, t] : tensors)
         if (holds(t) || !loaded.count(name)) loaded[name] = t;
@@ -71,12 +64,12 @@ void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &ten
         if (!holds(t) && !is_multiplied(t, is_tied)) continue;
         tally &own = tallies[type_name_of(t)];
         own.tensors++, bytes += ggml_nbytes(t);
-        if (holds(t)) own.taken++, own.tuned += is_tuned(t), taken_bytes += ggml_nbytes(t);
-        else own.left.insert(role_of(name)), own.in_place += decodes_in_place(t);
+        if (holds(t)) own.taken++, own.tuned += tmac_plan_is_tuned(tmac_ggml_shape_of(as_ours(t), nullptr)->plan), taken_bytes += ggml_nbytes(t);
+        else own.left.insert(role_of(name)), own.in_place += tmac_ggml_decodes_in_place(as_ours(t));
     }
 
     tmac_error why;
-    const tmac_runtime *runtime = taken_bytes ? shared_runtime(&why) : nullptr;
+    const tmac_runtime *runtime = taken_bytes ? shared_runtime() : nullptr;
     for (const auto &[type, own] : tallies)
         if (own.taken) report_taken(type, own, runtime);
     for (const auto &[type, own] : tallies)
@@ -87,7 +80,7 @@ void report_loaded(const std::vector<std::pair<std::string, ggml_tensor *>> &ten
     if (!tmac_runtime_has_schedules(runtime) || is_any_tuned || tmac_runtime_table_bits(runtime) == 16) return;
     tmac_fail(&why, TMAC_ERROR_KCFG, "Run `tmac tune` for this model and device",
               "the kcfg has no schedule that this build can use for these cores and shapes");
-    warn_of_fallback(why, "the defaults run");
+    tmac_ggml_warn(&why, "the defaults run");
 }
 
 }  // namespace tmac

@@ -1,0 +1,99 @@
+/* ggml's flash attention, on the generated kernels. */
+#include "attention/attention.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "operations.h"
+#include "preference.h"
+
+#define KNOWN_SOURCES 5   /* queries, keys, values, mask and sinks */
+#define KNOWN_OP_PARAMS 5 /* the scale, ALiBi's bias and the cap, and two hints that change no result */
+
+typedef tmac_ggml_tensor tensor;
+
+static atomic_bool is_taken, is_left;
+static bool is_only_avx2;
+
+/* A dimension of one serves every index. */
+static tmac_rows rows_of(const tensor *t) {
+    return t ? (tmac_rows){t->data, t->nb[1], t->nb[2], t->ne[3] == 1 ? 0 : t->nb[3]} : (tmac_rows){0};
+}
+
+static bool is_a_cache(const tensor *t) { return t->type == TMAC_GGML_F16 || t->type == TMAC_GGML_Q8_0; }
+
+static tmac_cache cache_of(const tensor *t) {
+    return (tmac_cache){rows_of(t), t->type == TMAC_GGML_F16 ? TMAC_CACHE_F16 : TMAC_CACHE_Q8_0, (int32_t) t->ne[0]};
+}
+
+static bool is_usual(const tensor *op) {
+    const tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3];
+    for (int i = KNOWN_SOURCES; i < TMAC_GGML_SOURCES; i++) /* such as a list of the rows to read */
+        if (op->src[i]) return false;
+    for (int i = KNOWN_OP_PARAMS; i < TMAC_GGML_OP_PARAMS; i++)
+        if (op->op_params[i]) return false;
+    for (int i = 0; i < 4; i++) {
+        const tensor *t = op->src[i];
+        if (t && t->nb[0] != tmac_ggml.host.get_type_traits(t->type)->block_bytes) return false;
+        if (t && t->ne[3] != 1 && t->ne[3] != q->ne[3]) return false;
+    }
+    return q->type == TMAC_GGML_F32 && op->type == TMAC_GGML_F32 && is_a_cache(k) && is_a_cache(v) && k->ne[2] == v->ne[2] &&
+           tmac_is_dense(op) && (!mask || (mask->type == TMAC_GGML_F16 && mask->ne[2] == 1));
+}
+
+static tmac_attention attention_of(const tensor *op) {
+    const tensor *q = op->src[0], *k = op->src[1], *sinks = op->src[4];
+    struct { float scale, max_bias, cap; } given;
+    memcpy(&given, op->op_params, sizeof given);
+    return (tmac_attention){
+        .sequences = q->ne[3], .tokens = q->ne[1], .positions = k->ne[1], .heads = q->ne[2], .cache_heads = k->ne[2],
+        .queries = rows_of(q), .keys = cache_of(k), .values = cache_of(op->src[2]), .mask = rows_of(op->src[3]),
+        .sinks = sinks ? sinks->data : NULL, .scale = given.scale, .cap = given.cap, .max_bias = given.max_bias,
+        .out = op->data,
+    };
+}
+
+/* For many tokens on an F16 cache, ggml has a kernel that reads the cache once. Ours reads it again for each token, and
+ * has been measured to win only on AVX2, with heads to share each row, and while the rows stay in the CPU's cache. */
+static bool is_faster_on_ggml(const tensor *q, const tensor *k, const tensor *v) {
+    if (q->ne[1] < 64 || k->type != TMAC_GGML_F16 || v->type != TMAC_GGML_F16) return false;
+    const size_t bytes = tmac_ggml.host.nbytes(k) + tmac_ggml.host.nbytes(v);
+    return !is_only_avx2 || q->ne[2] < TMAC_MAX_HEADS * k->ne[2] || bytes > 8 << 20;
+}
+
+bool tmac_takes_attention(const tensor *op) {
+    const tensor *q = op->src[0], *k = op->src[1], *v = op->src[2];
+    if (!is_taken || is_faster_on_ggml(q, k, v)) return false;
+    const tmac_attention work = attention_of(op);
+    if (is_usual(op) && tmac_can_attend(&tmac_linked_attention, &work)) return true;
+    tmac_ggml_say("tmac: the attention stays on ggml's kernels for keys of %d %s and values of %d %s", (int) k->ne[0],
+                  tmac_ggml.host.type_name(k->type), (int) v->ne[0], tmac_ggml.host.type_name(v->type));
+    return false;
+}
+
+static size_t workspace_bytes(const tensor *op, int threads) {
+    const tmac_attention work = attention_of(op);
+    return tmac_attention_workspace_bytes(&work);
+}
+
+static bool compute(const tmac_ggml_thread *own, tensor *op) {
+    const tmac_attention work = attention_of(op);
+    if (own->workspace_bytes < tmac_attention_workspace_bytes(&work)) return false; /* planned before the takeover */
+    const tmac_thread thread = tmac_thread_of(own);
+    tmac_attend(&tmac_linked_attention, &work, own->workspace, &thread);
+    tmac_ggml_count(TMAC_RAN_ATTENTION, own);
+    return true;
+}
+
+const tmac_operation tmac_attention_operation = {workspace_bytes, compute};
+
+void tmac_take_attention(bool is_now_taken) { is_taken = is_now_taken; }
+void tmac_leave_attention_to_ggml(void) { is_left = true; }
+
+void tmac_take_over_attention(void) {
+    tmac_error why;
+    if (is_left || tmac_kcfg_leaves_to_ggml(tmac_ggml.runtime, "attention")) return;
+    is_only_avx2 = !strcmp(tmac_runtime_isa(tmac_ggml.runtime), "avx2");
+    if (tmac_verify_attention(&tmac_linked_attention, &why)) tmac_ggml_decline(&why);
+    else is_taken = true;
+}

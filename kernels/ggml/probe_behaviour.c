@@ -1,0 +1,156 @@
+/* Runs small graphs on one thread: first past stand-ins that only watch, and then on the kernels, against ggml's own. */
+#include <string.h>
+
+#include "probes.h"
+#include "random.h"
+#include "status.h"
+#include "verify.h"
+
+#define host tmac_ggml.host
+#define ASKED_BYTES 123456
+#define MAX_NMSE 1e-3 /* both sides round their activations */
+
+typedef tmac_ggml_tensor tensor;
+
+typedef struct {
+    void *context, *backend, *pool;
+} bench;
+
+static bool run(const bench *b, tensor *result) {
+    void *graph = host.new_graph(b->context);
+    host.build_forward_expand(graph, result);
+    return !host.backend_graph_compute(b->backend, graph);
+}
+
+static tensor *random_floats(const bench *b, int type, int64_t cols, int64_t rows, int64_t matrices) {
+    static uint64_t seed;
+    tensor *t = tmac_probe_tensor(b->context, type, cols, rows, matrices);
+    if (type == TMAC_GGML_F32) return tmac_random_activations(t->data, cols * rows * matrices, ++seed), t;
+    /* Of either sign, between 0.5 and 1. */
+    for (int64_t i = 0; i < cols * rows * matrices; i++) ((uint16_t *) t->data)[i] = (tmac_random_word(&seed) & 0x83ff) | 0x3800;
+    return t;
+}
+
+/* ---- What ggml calls ---- */
+
+static struct {
+    const bench *bench;
+    const tensor *op;
+    tmac_object traits;
+    bool was_asked, was_planned, was_computed;
+} watch;
+
+static bool supports_op(void *self, void *device, const tensor *op) {
+    return watch.was_asked = device == tmac_ggml.device && op == watch.op, false;
+}
+
+static tmac_object *get_tensor_traits(void *self, const tensor *op) { return op == watch.op ? &watch.traits : NULL; }
+
+static bool work_size(void *self, int threads, const tensor *op, size_t *bytes) {
+    if (threads != 1 || op != watch.op) return false;
+    return *bytes = ASKED_BYTES, watch.was_planned = true;
+}
+
+static bool compute_forward(void *self, const tmac_ggml_thread *thread, tensor *op) {
+    if (!watch.was_planned || op != watch.op) return false;
+    watch.was_computed = !thread->index && thread->count == 1 && thread->pool == watch.bench->pool && thread->workspace &&
+                         thread->workspace_bytes >= ASKED_BYTES && thread->workspace_bytes < 2 * ASKED_BYTES;
+    return true;
+}
+
+static tmac_status probe_calls(const bench *b, tmac_error *error) {
+    tensor *weight = random_floats(b, TMAC_GGML_F32, 32, 4, 1);
+    tensor *op = host.mul_mat(b->context, weight, random_floats(b, TMAC_GGML_F32, 32, 1, 1));
+    watch.bench = b, watch.op = op, watch.was_asked = watch.was_planned = watch.was_computed = false;
+    tmac_make_object(&watch.traits, (tmac_method *) work_size, (tmac_method *) compute_forward);
+    tmac_make_object(&tmac_extra_type, (tmac_method *) supports_op, (tmac_method *) get_tensor_traits);
+    weight->buffer = host.backend_buft_alloc_buffer(tmac_ggml.buffer_type, 0);
+    host.backend_dev_supports_op(tmac_ggml.device, op);
+    host.backend_buffer_free(weight->buffer), weight->buffer = NULL;
+    if (watch.was_asked) run(b, op);
+    tmac_make_extra_type();
+    if (!watch.was_asked || !watch.was_planned) return tmac_unknown_host(error, "extra buffer types are");
+    return watch.was_computed ? TMAC_OK : tmac_unknown_host(error, "threads are");
+}
+
+/* ---- Whole operations ---- */
+
+static bool agree(const tensor *theirs, const tensor *ours) {
+    const float *expected = theirs->data, *found = ours->data;
+    double signal = 0, noise = 0;
+    for (size_t i = 0; i < host.nbytes(theirs) / sizeof(float); i++)
+        signal += expected[i] * expected[i], noise += (found[i] - expected[i]) * (found[i] - expected[i]);
+    return noise < MAX_NMSE * signal;
+}
+
+static tensor *product(const bench *b, tensor *weight, tensor *x, tensor *ids) {
+    return ids ? host.mul_mat_id(b->context, weight, x, ids) : host.mul_mat(b->context, weight, x);
+}
+
+/* Of one matrix, or with `experts` over 1 of a stack. */
+static tmac_status probe_product(const bench *b, int experts, tmac_error *error) {
+    enum { ROWS = 32, COLS = 128, TOKENS = 3, SLOTS = 2 };
+    tensor *plain = tmac_probe_tensor(b->context, TMAC_GGML_Q4_0, COLS, ROWS, experts);
+    tensor *held = tmac_probe_tensor(b->context, TMAC_GGML_Q4_0, COLS, ROWS, experts);
+    tensor *ids = experts > 1 ? tmac_probe_tensor(b->context, TMAC_GGML_I32, SLOTS, TOKENS, 1) : NULL;
+    tensor *x = random_floats(b, TMAC_GGML_F32, COLS, SLOTS, TOKENS);
+    tmac_tensor described = {TMAC_SOURCE_Q4_0, ROWS * experts, COLS};
+    TMAC_TRY(tmac_tensor_complete(&described, error));
+    tmac_random_tensor(&described, plain->data, 1);
+    for (int i = 0; ids && i < SLOTS * TOKENS; i++) ((int32_t *) ids->data)[i] = i % experts;
+    if (!tmac_ggml_shape_of(held, error)) return error->status;
+
+    void *buffer = host.backend_buft_alloc_buffer(tmac_ggml.buffer_type, host.backend_buft_get_alloc_size(tmac_ggml.buffer_type, held));
+    if (!buffer) return tmac_out_of_memory(error);
+    held->data = NULL;
+    host.backend_tensor_alloc(buffer, held, host.backend_buffer_get_base(buffer));
+    host.backend_tensor_set(held, plain->data, 0, host.nbytes(plain));
+    tensor *theirs = product(b, plain, x, ids), *ours = product(b, held, x, ids);
+    const bool is_right = host.backend_dev_supports_op(tmac_ggml.device, ours) && run(b, theirs) && run(b, ours) && agree(theirs, ours);
+    host.backend_buffer_free(buffer);
+    return is_right ? TMAC_OK : tmac_unknown_host(error, "matrix products are");
+}
+
+/* With shared heads, a mask, ALiBi, a soft cap and sinks. */
+static bool attends_alike(const bench *b) {
+    enum { SIZE = 32, POSITIONS = 256, HEADS = 4, TOKENS = 2, PADDED_TOKENS = 64, HIDDEN = 0xfc00 };
+    tensor *queries = random_floats(b, TMAC_GGML_F32, SIZE, TOKENS, HEADS), *sinks = random_floats(b, TMAC_GGML_F32, HEADS, 1, 1);
+    tensor *keys = random_floats(b, TMAC_GGML_F16, SIZE, POSITIONS, 2), *values = random_floats(b, TMAC_GGML_F16, SIZE, POSITIONS, 2);
+    tensor *mask = random_floats(b, TMAC_GGML_F16, POSITIONS, PADDED_TOKENS, 1), *results[2];
+    for (int i = 0; i < POSITIONS * PADDED_TOKENS; i++)
+        if (i % POSITIONS > 4 + i / POSITIONS) ((uint16_t *) mask->data)[i] = HIDDEN;
+    bool has_run = true;
+    for (int is_ours = 0; is_ours < 2; is_ours++) {
+        results[is_ours] = host.flash_attn_ext(b->context, queries, keys, values, mask, 0.7f, 1.5f, 2);
+        host.flash_attn_ext_add_sinks(results[is_ours], sinks);
+        tmac_take_attention(is_ours);
+        has_run &= run(b, results[is_ours]);
+    }
+    tmac_take_attention(false);
+    return has_run && agree(results[0], results[1]);
+}
+
+static tmac_status probe(const bench *b, tmac_error *error) {
+    TMAC_TRY(probe_calls(b, error));
+    TMAC_TRY(probe_product(b, 1, error));
+    TMAC_TRY(probe_product(b, 3, error));
+    if (attends_alike(b)) return TMAC_OK;
+    tmac_leave_attention_to_ggml();
+    tmac_ggml_say("tmac: warning: this llama.cpp's attention is not as tmac knows, so it stays on ggml's kernels.");
+    return TMAC_OK;
+}
+
+tmac_status tmac_probe_behaviour(tmac_error *error) {
+    _Alignas(TMAC_ALIGNMENT) char pool_params[8192] = {0}; /* room for whatever the host's are */
+    host.threadpool_params_init(pool_params, 1);
+    const bench b = {tmac_probe_context(), host.backend_dev_init(tmac_ggml.device, NULL), host.threadpool_new(pool_params)};
+    void (*set_threads)(void *, int) = host.backend_reg_get_proc_address(host.cpu, "ggml_backend_set_n_threads");
+    tmac_status status;
+    if (!b.context || !b.backend || !b.pool) status = tmac_out_of_memory(error);
+    else if (!set_threads) status = tmac_unknown_host(error, "threads are");
+    else set_threads(b.backend, 1), host.backend_cpu_set_threadpool(b.backend, b.pool), status = probe(&b, error);
+    if (b.backend) host.backend_free(b.backend);
+    if (b.pool) host.threadpool_free(b.pool);
+    if (b.context) host.free(b.context);
+    return status;
+}

@@ -1,0 +1,139 @@
+/* ggml's two matrix products and its lookup of rows, on weights that the buffer type has repacked. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "operations.h"
+#include "status.h"
+#include "store/store.h"
+
+typedef tmac_ggml_tensor tensor;
+
+/* One thread's part in a series of products, which share ggml's workspace. */
+typedef struct {
+    tmac_plan *plan;
+    const uint8_t *weights;
+    tmac_thread thread;
+    void *workspace;
+    bool has_begun;
+    tmac_error error;
+} series;
+
+static void multiply(series *s, int64_t matrix, tmac_input x, tmac_output y, int64_t tokens) {
+    if (s->has_begun) s->thread.barrier(s->thread.context);
+    s->has_begun = true;
+    const uint8_t *weights = s->weights + matrix * tmac_stored_matrix_bytes(s->plan);
+    tmac_multiply(s->plan, weights, x, y, tokens, s->workspace, &s->thread, &s->error);
+}
+
+static int64_t stride_of(const tensor *t) { return t->nb[1] / sizeof(float); }
+
+static float *row_of(const tensor *t, int64_t index) {
+    int64_t matrix = index / t->ne[1];
+    size_t offset = index % t->ne[1] * t->nb[1] + matrix % t->ne[2] * t->nb[2] + matrix / t->ne[2] * t->nb[3];
+    return (float *) ((char *) t->data + offset);
+}
+
+static void multiply_matrix(series *s, tensor *y) {
+    const tensor *x = y->src[1];
+    const bool is_one_run = tmac_is_dense(x) && tmac_is_dense(y);
+    const int64_t tokens = is_one_run ? tmac_ggml_rows(x) : x->ne[1];
+    for (int64_t first = 0; first < tmac_ggml_rows(x); first += tokens)
+        multiply(s, 0, (tmac_input){row_of(x, first), is_one_run ? x->ne[0] : stride_of(x), NULL},
+                 (tmac_output){row_of(y, first), is_one_run ? y->ne[0] : stride_of(y), NULL}, tokens);
+}
+
+/* The rows of a [token][slot] array, which need not be contiguous, are numbered in this one stride. */
+static size_t common_stride(const tensor *t) {
+    size_t a = t->nb[1], b = t->nb[2];
+    for (size_t rest; b; a = b, b = rest) rest = a % b;
+    return a;
+}
+
+static int32_t slot_row(const tensor *t, size_t stride, int64_t token, int64_t slot) {
+    return (int32_t) ((token * t->nb[2] + slot % t->ne[1] * t->nb[1]) / stride);
+}
+
+static int32_t id_at(const tensor *ids, int64_t token, int64_t slot) {
+    return *(const int32_t *) ((const char *) ids->data + token * ids->nb[1] + slot * ids->nb[0]);
+}
+
+static bool are_in_range(series *s, const tensor *ids, int64_t count) {
+    for (int64_t token = 0; token < ids->ne[1]; token++)
+        for (int64_t slot = 0; slot < ids->ne[0]; slot++)
+            if (id_at(ids, token, slot) < 0 || id_at(ids, token, slot) >= count)
+                return !tmac_fail(&s->error, TMAC_ERROR_MODEL, "Download the model again", "the model asks for number %d of "
+                                  "%lld rows or experts", id_at(ids, token, slot), (long long) count);
+    return true;
+}
+
+static size_t sorting_bytes(const tensor *y) {
+    if (y->op != tmac_ggml.mul_mat_id) return 0;
+    return tmac_aligned(sizeof(int32_t) * (y->src[0]->ne[2] + 1 + 2 * y->src[2]->ne[0] * y->src[2]->ne[1]));
+}
+
+/* y[token][slot] = experts[ids[token][slot]] x[token][slot], where x may have one slot for all. Each expert is read
+ * once, for all its tokens. Every thread sorts them for itself, which is quicker than waiting for one that does. */
+static void multiply_experts(series *s, tensor *y, int32_t *ends) {
+    const tensor *x = y->src[1], *ids = y->src[2];
+    const int64_t experts = y->src[0]->ne[2], slots = ids->ne[0], tokens = ids->ne[1];
+    const size_t x_stride = common_stride(x), y_stride = common_stride(y);
+    int32_t *from = ends + experts + 1, *to = from + slots * tokens;
+    if (!are_in_range(s, ids, experts)) return;
+    for (int64_t expert = 0; expert <= experts; expert++) ends[expert] = 0;
+    for (int64_t choice = 0; choice < tokens * slots; choice++) ends[id_at(ids, choice / slots, choice % slots) + 1]++;
+    for (int64_t expert = 0; expert < experts; expert++) ends[expert + 1] += ends[expert];
+    /* Each is now its expert's start, and grows to its end. */
+    for (int64_t token = 0; token < tokens; token++) {
+        for (int64_t slot = 0; slot < slots; slot++) {
+            int32_t at = ends[id_at(ids, token, slot)]++;
+            from[at] = slot_row(x, x_stride, token, slot), to[at] = slot_row(y, y_stride, token, slot);
+        }
+    }
+    for (int32_t expert = 0, start = 0; expert < experts; start = ends[expert++]) {
+        if (ends[expert] == start) continue;
+        multiply(s, expert, (tmac_input){x->data, x_stride / sizeof(float), &from[start]},
+                 (tmac_output){y->data, y_stride / sizeof(float), &to[start]}, ends[expert] - start);
+    }
+}
+
+static void look_up_rows(series *s, tensor *y) {
+    const tensor *ids = y->src[1];
+    if (!are_in_range(s, ids, y->src[0]->ne[1])) return;
+    for (int64_t index = s->thread.index; index < ids->ne[0]; index += s->thread.count)
+        tmac_read_row(s->plan, s->weights, id_at(ids, 0, index), row_of(y, index));
+}
+
+/* ggml has no way to hear of a failure. The results are spoilt, so that nothing can take them for right. */
+static void spoil(tensor *y) {
+    for (int64_t row = 0; row < tmac_ggml_rows(y); row++)
+        for (int64_t col = 0; col < y->ne[0]; col++) row_of(y, row)[col] = NAN;
+}
+
+static tmac_plan *plan_of(const tensor *held) {
+    const tmac_shape *shape = tmac_ggml_weights_of(held) ? tmac_ggml_shape_of(held, NULL) : NULL;
+    return shape ? shape->plan : NULL;
+}
+
+static size_t workspace_bytes(const tensor *op, int threads) {
+    const tmac_plan *plan = op->src[0]->data ? plan_of(op->src[0]) : NULL;
+    if (!plan || op->op == tmac_ggml.get_rows) return 0;
+    return threads * sorting_bytes(op) + tmac_workspace_bytes(plan, tmac_ggml_rows(op));
+}
+
+static bool compute(const tmac_ggml_thread *own, tensor *y) {
+    uint8_t *sorting = own->workspace;
+    series s;
+    s.plan = plan_of(y->src[0]), s.weights = tmac_ggml_weights_of(y->src[0]), s.thread = tmac_thread_of(own);
+    s.workspace = sorting + own->count * sorting_bytes(y), s.has_begun = false, s.error.status = TMAC_OK;
+    if (!s.plan)
+        tmac_fail(&s.error, TMAC_ERROR_MISSING_KERNEL, "Put `kernels = ggml` in a kcfg's [tmac] section, or pass --no-repack",
+                  "missing kernel: %s is a part of a matrix, or its model is only partly loaded", y->src[0]->name);
+    else if (y->op == tmac_ggml.get_rows) look_up_rows(&s, y);
+    else if (y->op == tmac_ggml.mul_mat_id) multiply_experts(&s, y, (int32_t *) (sorting + own->index * sorting_bytes(y)));
+    else multiply_matrix(&s, y);
+    if (s.error.status) tmac_ggml_fail(&s.error, false), spoil(y);
+    if (y->op != tmac_ggml.get_rows) tmac_ggml_count(TMAC_RAN_PRODUCT, own);
+    return true;
+}
+
+const tmac_operation tmac_product_operation = {workspace_bytes, compute};

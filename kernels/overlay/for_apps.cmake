@@ -1,0 +1,11 @@
+# The part of the overlay that lets an app's own llama.cpp open INT_N files. `tmac library --patch` puts it in a patch.
+if(BUILD_SHARED_LIBS)
+    message(FATAL_ERROR "With tmac's patch, llama.cpp must be static, so that it holds one copy of tmac. Set BUILD_SHARED_LIBS=OFF.")
+endif()
+find_package(tmac REQUIRED)
+target_sources(ggml-base PRIVATE ${CMAKE_CURRENT_LIST_DIR}/file_reader.cpp)
+target_sources(llama PRIVATE ${CMAKE_CURRENT_LIST_DIR}/loader.cpp)
+foreach(target ggml-base llama)
+    target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_LIST_DIR})
+    target_link_libraries(${target} PRIVATE tmac::tmac)
+endforeach()

@@ -1,0 +1,53 @@
+#include "own_build.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "linked.h"
+
+namespace tmac {
+namespace {
+
+// Where ggml has no way to pass a failure on.
+[[noreturn]] void stop(const tmac_error &error) {
+    char line[TMAC_ERROR_LINE_BYTES];
+    fprintf(stderr, "%s\n", tmac_error_line(&error, line));
+    _Exit(1);
+}
+
+bool start_runtime() {
+    static tmac_error failure;
+    tmac_ggml_options options = TMAC_DEFAULT_GGML_OPTIONS;
+    if (const char *path = getenv("TMAC_KCFG_FILE"); path && *path) options.kcfg_path = path;
+    options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
+    options.log = [](const char *line, void *) { fprintf(stderr, "%s\n", line); };
+    tmac_ggml.overlay.reports_tensors = true;
+    tmac_ggml.overlay.on_failure = [](const tmac_error *why, bool is_loading) { is_loading ? hear_of_failure(*why) : stop(*why); };
+    if (tmac_ggml_start_runtime(&options, &failure)) tmac_ggml.overlay.start_failure = &failure;
+    return !atexit(tmac_ggml_report_work);
+}
+
+}  // namespace
+
+tmac_runtime *shared_runtime() {
+    [[maybe_unused]] static const bool has_started = start_runtime();
+    return tmac_ggml.runtime;
+}
+
+ggml_backend_buffer_type_t buffer_type() {
+    [[maybe_unused]] static const bool is_open = [] {
+        const tmac_ggml_host host = linked_ggml();
+        tmac_error error;
+        shared_runtime();
+        if (tmac_ggml_open(&host, &error)) stop(error);
+        return true;
+    }();
+    return static_cast<ggml_backend_buffer_type_t>(tmac_ggml.buffer_type);
+}
+
+std::string type_name_of(const ggml_tensor *weight) {
+    char name[TMAC_TYPE_NAME_BYTES];
+    return tmac_ggml_type_name(as_ours(weight), name);
+}
+
+}  // namespace tmac

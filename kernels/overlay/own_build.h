@@ -1,0 +1,19 @@
+// What tmac's own programs have beyond an app's llama.cpp: they start the kernels themselves, and speak on stderr.
+#pragma once
+
+#include "tmac_hooks.h"
+
+namespace tmac {
+
+// The one for all models of the process, with the kcfg of TMAC_KCFG_FILE. Null if it cannot be made.
+tmac_runtime *shared_runtime();
+
+ggml_backend_buffer_type_t buffer_type();
+
+// As GGUF tools call it, such as "Q6_K".
+std::string type_name_of(const ggml_tensor *weight);
+
+// Prints which of a model's matrices the buffer type has taken, and which it has left.
+void report_loaded(const named_tensors &tensors);
+
+}  // namespace tmac

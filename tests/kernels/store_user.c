@@ -1,0 +1,35 @@
+/* store_user MODEL SETTING PLAN
+ *
+ * Loads a file of three Q4_0 matrices into a store, and compares the result with repacking them plainly. It prints the
+ * store's note. After the second matrix, the PLAN "wait" waits for a line, and "fail" makes all further writes fail.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "command.h"
+#include "store/store.h"
+
+enum { MATRICES = 3, ROWS = 256, COLS = 1024, BYTES = ROWS * COLS / 32 * 18 };
+
+int main(int argc, char **argv) {
+    tmac_error error;
+    tmac_plan *plan;
+    require(tmac_plan_new(start_runtime(), &(tmac_tensor){TMAC_SOURCE_Q4_0, ROWS, COLS}, &plan, &error), &error);
+    const uint8_t *model = mmap(NULL, MATRICES * BYTES, PROT_READ, MAP_SHARED, open(argv[1], O_RDONLY), 0);
+    const size_t stride = tmac_stored_matrix_bytes(plan);
+    tmac_store *store = tmac_store_new(MATRICES * stride);
+    for (int i = 0; i < MATRICES; i++) require(tmac_store_announce(store, i * stride, plan, 1, &error), &error);
+    tmac_store_use_cache(store, argv[2], NULL);
+    for (int i = 0; i < MATRICES; i++) {
+        require(tmac_store_fill(store, i * stride, model + i * BYTES, &error), &error);
+        if (i == 1 && !strcmp(argv[3], "wait")) puts("waiting"), fflush(stdout), getchar();
+        if (i == 1 && !strcmp(argv[3], "fail")) signal(SIGXFSZ, SIG_IGN), setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, 1});
+    }
+    uint8_t *expected = allocate(MATRICES * stride);
+    for (int i = 0; i < MATRICES; i++) require(tmac_repack(plan, model + i * BYTES, expected + i * stride, &error), &error);
+    puts(tmac_store_note(store));
+    return memcmp(expected, tmac_store_weights(store), MATRICES * stride) != 0;
+}

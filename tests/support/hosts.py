@@ -1,0 +1,29 @@
+"""Other people's builds of llama.cpp, for the plug-in and the library."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support import require, unavailable
+
+_NODE_SCRIPT = Path(__file__).with_name("node_host.mjs")
+
+
+def conda_prefix():
+    require("llama-completion")
+    return Path(shutil.which("llama-completion")).resolve().parents[1]
+
+
+def run_node(request, environment=None, wrapper=()):
+    """node-llama-cpp's answer, and the log. node_host.mjs has the requests."""
+    require("node")
+    folder = os.environ.get("TMAC_TEST_NODE", "")
+    if not Path(folder, "node_modules/node-llama-cpp").is_dir():
+        unavailable("TMAC_TEST_NODE does not name a folder in which node-llama-cpp is installed")
+    command = [*wrapper, "node", _NODE_SCRIPT, json.dumps(request, default=str)]
+    environment = {**os.environ, **{name: str(value) for name, value in (environment or {}).items()}}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout), result.stderr
