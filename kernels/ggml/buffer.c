@@ -117,7 +117,10 @@ static size_t alignment(void) { return TMAC_ALIGNMENT; }
 
 static size_t tensor_bytes(void *type, const tmac_ggml_tensor *tensor) {
     const tmac_shape *shape = tmac_ggml_shape_of(tensor, NULL);
-    return shape ? tmac_stored_matrix_bytes(shape->plan) * tensor->ne[2] : host.nbytes(tensor);
+    const size_t repacked = shape ? tmac_stored_matrix_bytes(shape->plan) * tensor->ne[2] : 0;
+    /* A debug build of ggml allows no less room than the file's. The overlay excepts INT_N, whose floats shrink. */
+    const bool may_shrink = shape && shape->plan->tensor.source == TMAC_SOURCE_INT_N;
+    return may_shrink || repacked > host.nbytes(tensor) ? repacked : host.nbytes(tensor);
 }
 
 void tmac_make_buffer_type(const tmac_slots *found) {

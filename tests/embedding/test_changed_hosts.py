@@ -26,15 +26,16 @@ add_executable(host {PROGRAM.name})
 target_link_libraries(host ggml)
 """
 SINKS = "void ggml_flash_attn_ext_add_sinks(\n        struct ggml_tensor * a,\n        struct ggml_tensor * sinks) {"
+ATTENTION = "forward_flash_attn_ext(\n        const ggml_compute_params * params,\n        ggml_tensor * dst) {"
 CHANGES = {
     "none": ("src/ggml.c", SINKS, ""),
-    "sinks": ("src/ggml.c", SINKS, "ggml_set_op_params_i32(a, 7, 1); a->src[3] = NULL;"),
+    "sinks": ("src/ggml-cpu/ops.cpp", ATTENTION, "dst->src[4] = nullptr;"),
     "crash": ("src/ggml.c", SINKS, 'GGML_ABORT("changed");'),
     "virtual": ("src/ggml-cpu/traits.h", "virtual ~tensor_traits();", "virtual int rank() { return 0; }"),
-    "threads": ("src/ggml-cpu/ggml-cpu-impl.h", "void * wdata;", "void * scratch;"),
-    "tensor": ("include/ggml.h", "int32_t flags;", "int64_t hints[2];"),
+    "threads": ("src/ggml-cpu/ggml-cpu-impl.h", "void * wdata;", "long : 64;"),
+    "tensor": ("include/ggml.h", "int32_t flags;", "long : 64; long : 64;"),
 }
-"""The file, a line, and what is put after it. Those that recompile the most come last."""
+"""The file, a line, and what is put after it. New members have no names, so that initialisers skip them."""
 
 
 def build_hosts(folder):

@@ -1,7 +1,6 @@
 """`tmac library`, through its CMake package and its examples. With no NDK at hand, musl stands in for bionic."""
 
 import functools
-import os
 import re
 import shutil
 import subprocess
@@ -11,7 +10,6 @@ import cmake
 import ninja
 import pytest
 from elftools.elf.elffile import ELFFile
-from elftools.elf.enums import ENUM_RELOC_TYPE_AARCH64
 
 from tests.support import require, tmac, tmac_error
 from tests.support.hosts import conda_prefix
@@ -72,7 +70,6 @@ def test_one_arm_archive_serves_every_core(library, tmp_path):
 def test_the_android_archive_suits_bionic(library, tmp_path):
     require("ar", "llvm-objdump-19")
     archive, defined, imported = library("android") / "lib/libtmac.a", set(), set()
-    relocations = {number: name for name, number in ENUM_RELOC_TYPE_AARCH64.items()}
     toolchain.run_zig(
         ["cc", "-target", ARM, "-r", "-nostdlib", "-Wl,--whole-archive", archive, "-o", "all.o"], tmp_path
     )
@@ -81,10 +78,11 @@ def test_the_android_archive_suits_bionic(library, tmp_path):
         for symbol in elf.get_section_by_name(".symtab").iter_symbols():
             (imported if symbol["st_shndx"] == "SHN_UNDEF" else defined).add(symbol.name)
             assert symbol["st_info"]["type"] != "STT_TLS"
-        for section in (x for x in elf.iter_sections("SHT_RELA") if not x.name.startswith(".rela.debug")):
-            is_writable = elf.get_section(section["sh_info"])["sh_flags"] & 1
-            for kind in {relocations[x["r_info_type"]] for x in section.iter_relocations()}:
-                assert POSITION_INDEPENDENT.fullmatch(kind) or (is_writable and kind == "R_AARCH64_ABS64"), section.name
+    sections = run("llvm-objdump-19", "-r", tmp_path / "all.o").stdout.split("RELOCATION RECORDS FOR [")[1:]
+    assert sections
+    for section in (x for x in sections if not x.startswith(".debug")):
+        for kind in set(re.findall(r"R_AARCH64_\w+", section)):
+            assert POSITION_INDEPENDENT.fullmatch(kind) or (section.startswith(".data") and kind == "R_AARCH64_ABS64")
     listed = set(re.sub("#.*", "", (library("android") / "lib/imports.txt").read_text()).split())
     assert imported - {""} <= listed and not {"exit", "_exit", "abort", "fprintf", "printf", "puts", "stderr"} & listed
     assert "tmac_neon_i8mm" in str(defined)
@@ -141,26 +139,25 @@ def test_the_c_example_under_sanitizers(library, sanitizers, tmp_path):
 @pytest.mark.parametrize("flags", ["", "-DGGML_BACKEND_DL"], ids=["linked", "found by name"])
 @pytest.mark.conda
 def test_one_call_adds_the_kernels_to_an_installed_llama_cpp(library, real_q4_0, flags, tmp_path):
-    links = f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined -L{conda_prefix() / 'lib'}"
+    links = "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined"
     configured = configure(
         library("host"), tmp_path, f"-DCMAKE_PREFIX_PATH={conda_prefix()}", links, f"-DCMAKE_CXX_FLAGS={flags}"
     )
     assert configured.returncode == 0, configured.stderr
     run(CMAKE, "--build", tmp_path, "--target", "generate")
-    answer = run(tmp_path / "generate", real_q4_0, "The capital of France is")
-    assert answer.stdout.startswith(" Paris") and "tmac: 210 Q4_0 tensors are on" in answer.stderr
+    answer = run(tmp_path / "generate", real_q4_0, "The capital of France")
+    assert answer.stdout.startswith(" is Paris") and "tmac: 210 Q4_0 tensors are on" in answer.stderr
 
 
 def test_with_the_patch_an_apps_llama_cpp_opens_int_n(library, tiny, tmp_path):
     """The tree is kept, and touched only where it differs, so that llama.cpp is compiled once."""
     require("git")
-    shutil.copytree(llama_source(), tmp_path / "llama.cpp")
+    shutil.copytree(llama_source(), tmp_path / "llama.cpp", ignore=shutil.ignore_patterns(".git"))
     run(
         "git",
         "apply",
         library("host") / "llama.cpp.patch",
         cwd=tmp_path / "llama.cpp",
-        env={**os.environ, "GIT_CEILING_DIRECTORIES": str(tmp_path)},
     )
     shutil.copytree(library("host"), tmp_path / "tmac")
     tree = cache.root() / "work" / f"app-{host_isa().arch}-{digest(COMMIT)}"

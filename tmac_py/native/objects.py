@@ -80,6 +80,7 @@ def _compiled(isa: Isa, target: str, sources: Sequence[Path], flags: Sequence[st
         for source in sources:
             is_early = source.name in _BEFORE_THE_CPU_CHECK or source.parent == _GGML
             cpu = "baseline" if is_early else toolchain.zig_cpu(isas_of(isa.arch)[-1])
+            cpu += "+reserve_x18" if isa.arch == "aarch64" else ""  # Android keeps it for itself
             name = f"ggml_{source.stem}" if source.parent == _GGML else source.stem
             toolchain.run_cc(target, cpu, [*flags, *INCLUDES, "-c", source, "-o", f"{name}.o"], folder)
 
@@ -111,6 +112,4 @@ def portable_objects(isa: Isa) -> list[Path]:
         x for x in (*RUNTIME.rglob("*.c"), *_GGML.glob("*.c")) if x.parent.name != "os" and x.stem != "placement"
     ]
     flags = ["-fPIC", "-fvisibility=hidden", "-fno-stack-protector", "-ffunction-sections", "-fdata-sections"]
-    # Android and Apple keep x18 for themselves.
-    flags += ["-ffixed-x18"] if isa.arch == "aarch64" else []
     return _compiled(isa, toolchain.static_target(isa), sources, flags, ggml_digest())

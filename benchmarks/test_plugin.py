@@ -1,0 +1,70 @@
+"""node-llama-cpp's stock libraries with the plug-in and without, beside tmac's own build, on Q2_0 in Llama-3.2-1B's shapes."""
+
+import json
+import statistics
+import subprocess
+
+import pytest
+from gguf import GGUFValue, GGUFValueType
+
+from tests.support.hosts import run_node
+from tests.support.programs import llama_programs
+from tmac_py.bench.synthetic import preset_model
+from tmac_py.embedding.plugin import build_plugin
+from tmac_py.formats.container import write_container
+from tmac_py.model.presets import Preset
+from tmac_py.packing.options import PackOptions
+
+PROMPT, GENERATED, ROUNDS = 128, 32, 3
+
+
+def with_vocabulary(model, path):
+    """node-llama-cpp wants one, and a preset has none."""
+    count = next(info.shape[0] for info in model.container.tensors if info.name == "token_embd.weight")
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokens += [f"t{number}" for number in range(len(tokens), count)]
+    metadata = model.container.metadata | {
+        "tokenizer.ggml.model": GGUFValue("llama", GGUFValueType.STRING),
+        "tokenizer.ggml.tokens": GGUFValue(tokens, GGUFValueType.ARRAY, GGUFValueType.STRING),
+    }
+    write_container(path, metadata, list(map(model.unchanged, model.container.tensors)), "")
+    return path
+
+
+def own_build(path, threads):
+    command = [
+        llama_programs() / "llama-bench",
+        "-m",
+        path,
+        "-t",
+        threads,
+        "-r",
+        1,
+        "-p",
+        PROMPT,
+        "-n",
+        GENERATED,
+        "-o",
+        "json",
+    ]
+    prefill, decode = json.loads(subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout)
+    return {"decode": decode["avg_ts"], "prefill": prefill["avg_ts"]}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_speed(threads, tmp_path):
+    path = with_vocabulary(preset_model(Preset("llama-3.2-1b", "Q2_0"), PackOptions()), tmp_path / "model.gguf")
+    plugin = build_plugin()
+    request = {"model": path, "threads": threads, "prompt": PROMPT, "generated": GENERATED}
+    huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    rounds = []
+    for _ in range(ROUNDS):
+        ours, log = run_node(request, {"GGML_BACKEND_PATH": plugin})
+        assert "lookup-table kernels ran" in log
+        theirs = [run_node(request | {"mmap": False, "flash": flash}, huge_pages)[0] for flash in (True, False)]
+        rounds.append((ours, {phase: max(x[phase] for x in theirs) for phase in ours}, own_build(path, threads)))
+    for phase in ("decode", "prefill"):
+        rates = [statistics.median(own[side][phase] for own in rounds) for side in range(3)]
+        ratios = [statistics.median(own[0][phase] / own[side][phase] for own in rounds) for side in (1, 2)]
+        print(f"\n{threads} threads, {phase}: {rates[0]:.1f} tokens/s with the plug-in, {rates[1]:.1f} without", end="")
+        print(f" ({ratios[0]:.2f}x), {rates[2]:.1f} in tmac's build ({ratios[1]:.2f}x)")
