@@ -1,4 +1,4 @@
-"""node-llama-cpp's stock libraries with the plug-in and without, beside tmac's own build, on Q2_0 in Llama-3.2-1B's shapes."""
+"""node-llama-cpp's stock libraries with the plug-in and without, beside tmac's own build, on a Q2_0 model."""
 
 import json
 import statistics

@@ -1,4 +1,4 @@
-"""A 2-bit model of Llama-2-7B's shapes, with its repacked weights in memory and in a mapped file. It needs 5 GB of disk."""
+"""A 2-bit model of Llama-2-7B's shapes, with its repacked weights in memory and in a file. It needs 7 GB of disk."""
 
 import ctypes
 import json
@@ -34,16 +34,12 @@ def compare(model, programs):
             seconds[setting].append(run(setting, [*chat, "-n", "1"])[0])
             rates[setting].append(json.loads(run(setting, bench)[1])[0]["avg_ts"])
     ratios = sorted(mapped / plain for plain, mapped in zip(*rates.values(), strict=True))
-    print(
-        f"Decoding from the file: {statistics.median(ratios):.2f} times as fast, from {ratios[0]:.2f} to {ratios[-1]:.2f}"
-    )
+    print(f"Decoding, file over memory: {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
     for setting in seconds:
         anonymous = peak_of(["env", f"TMAC_WEIGHT_CACHE={setting}", *chat, "-n", "16"], "RssAnon")
         share = (anonymous - 2 * 2 * BLOCKS * WIDTH * CONTEXT) / model.stat().st_size
         print(f"{setting}: first token after {statistics.median(seconds[setting]):.2f} s,", end=" ")
-        print(
-            f"{statistics.median(rates[setting]):.2f} tokens/s, anonymous memory less the KV cache {share:.1%} of the file"
-        )
+        print(f"{statistics.median(rates[setting]):.2f} tokens/s, anonymous less KV {share:.1%} of the file")
 
 
 def test_memory_against_a_mapped_file(tmp_path):

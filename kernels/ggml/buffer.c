@@ -33,7 +33,7 @@ const void *tmac_ggml_weights_of(const tmac_ggml_tensor *held) {
 
 static void fail_at_raw_use(const tmac_ggml_tensor *held, const char *use) {
     tmac_error error;
-    tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Put `kernels = ggml` in a kcfg's [tmac] section, or pass --no-repack",
+    tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, TMAC_LEAVE_IT_TO_GGML,
               "missing kernel: llama.cpp reads %s of %s, which the kernels hold only repacked", use, held->name);
     tmac_ggml_fail(&error, false);
 }

@@ -9,8 +9,8 @@ extern "C" {
 #endif
 
 /* As GGUF files number them. */
-enum { TMAC_GGML_F32 = 0, TMAC_GGML_F16 = 1, TMAC_GGML_Q4_0 = 2, TMAC_GGML_Q8_0 = 8, TMAC_GGML_I32 = 26, TMAC_GGML_TYPES = 256 };
-enum { TMAC_GGML_SOURCES = 10, TMAC_GGML_OP_PARAMS = 16, TMAC_GGML_USAGE_WEIGHTS = 1 };
+enum { TMAC_GGML_F32 = 0, TMAC_GGML_F16 = 1, TMAC_GGML_Q4_0 = 2, TMAC_GGML_Q8_0 = 8, TMAC_GGML_I32 = 26 };
+enum { TMAC_GGML_TYPES = 256, TMAC_GGML_SOURCES = 10, TMAC_GGML_OP_PARAMS = 16, TMAC_GGML_USAGE_WEIGHTS = 1 };
 
 /* The leading members of ggml_tensor. */
 typedef struct tmac_ggml_tensor {

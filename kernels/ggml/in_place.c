@@ -72,7 +72,8 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     if (!own->index) *next_claim = 0;
     host.barrier(own->pool);
     const int64_t share = own->count == 1 ? rows : rows / (CLAIMS_PER_THREAD * own->count);
-    const int64_t claimed = ((share > LEAST_ROWS_CLAIMED ? share : LEAST_ROWS_CLAIMED) + TMAC_ROWS_AT_ONCE - 1) & -TMAC_ROWS_AT_ONCE;
+    const int64_t runs = (share + TMAC_ROWS_AT_ONCE - 1) / TMAC_ROWS_AT_ONCE;
+    const int64_t claimed = share > LEAST_ROWS_CLAIMED ? runs * TMAC_ROWS_AT_ONCE : LEAST_ROWS_CLAIMED;
     for (int64_t first; (first = claimed * (*next_claim)++) < rows;)
         multiply(taken[index], (const uint8_t *) weight->data + first * weight->nb[1], weight->nb[1],
                  claimed < rows - first ? claimed : rows - first, x, cols, (float *) y->data + first);

@@ -92,6 +92,7 @@ tmac_object tmac_extra_type;
 
 void tmac_make_extra_type(void) {
     traits *const all[] = {&products, &attention, &in_place};
-    for (int i = 0; i < 3; i++) tmac_make_object(&all[i]->object, (tmac_method *) work_size, (tmac_method *) compute_forward);
+    for (int i = 0; i < 3; i++)
+        tmac_make_object(&all[i]->object, (tmac_method *) work_size, (tmac_method *) compute_forward);
     tmac_make_object(&tmac_extra_type, (tmac_method *) supports_op, (tmac_method *) get_tensor_traits);
 }

@@ -5,6 +5,8 @@
 
 #define TMAC_METHODS 32 /* more than any of ggml's tables has */
 
+#define TMAC_LEAVE_IT_TO_GGML "Put `kernels = ggml` in a kcfg's [tmac] section, or pass --no-repack"
+
 typedef void tmac_method(void);
 
 /* After two destructors, an extra buffer type has supports_op and get_tensor_traits, and a tensor's traits have

@@ -27,7 +27,8 @@ static tensor *random_floats(const bench *b, int type, int64_t cols, int64_t row
     tensor *t = tmac_probe_tensor(b->context, type, cols, rows, matrices);
     if (type == TMAC_GGML_F32) return tmac_random_activations(t->data, cols * rows * matrices, ++seed), t;
     /* Of either sign, between 0.5 and 1. */
-    for (int64_t i = 0; i < cols * rows * matrices; i++) ((uint16_t *) t->data)[i] = (tmac_random_word(&seed) & 0x83ff) | 0x3800;
+    for (int64_t i = 0; i < cols * rows * matrices; i++)
+        ((uint16_t *) t->data)[i] = (tmac_random_word(&seed) & 0x83ff) | 0x3800;
     return t;
 }
 
@@ -100,22 +101,25 @@ static tmac_status probe_product(const bench *b, int experts, tmac_error *error)
     for (int i = 0; ids && i < SLOTS * TOKENS; i++) ((int32_t *) ids->data)[i] = i % experts;
     if (!tmac_ggml_shape_of(held, error)) return error->status;
 
-    void *buffer = host.backend_buft_alloc_buffer(tmac_ggml.buffer_type, host.backend_buft_get_alloc_size(tmac_ggml.buffer_type, held));
+    const size_t bytes = host.backend_buft_get_alloc_size(tmac_ggml.buffer_type, held);
+    void *buffer = host.backend_buft_alloc_buffer(tmac_ggml.buffer_type, bytes);
     if (!buffer) return tmac_out_of_memory(error);
     held->data = NULL;
     host.backend_tensor_alloc(buffer, held, host.backend_buffer_get_base(buffer));
     host.backend_tensor_set(held, plain->data, 0, host.nbytes(plain));
     tensor *theirs = product(b, plain, x, ids), *ours = product(b, held, x, ids);
-    const bool is_right = host.backend_dev_supports_op(tmac_ggml.device, ours) && run(b, theirs) && run(b, ours) && agree(theirs, ours);
+    const bool has_run = host.backend_dev_supports_op(tmac_ggml.device, ours) && run(b, theirs) && run(b, ours);
     host.backend_buffer_free(buffer);
-    return is_right ? TMAC_OK : tmac_unknown_host(error, "matrix products are");
+    return has_run && agree(theirs, ours) ? TMAC_OK : tmac_unknown_host(error, "matrix products are");
 }
 
 /* With shared heads, a mask, ALiBi, a soft cap and sinks. */
 static bool attends_alike(const bench *b) {
     enum { SIZE = 32, POSITIONS = 256, HEADS = 4, TOKENS = 2, PADDED_TOKENS = 64, HIDDEN = 0xfc00 };
-    tensor *queries = random_floats(b, TMAC_GGML_F32, SIZE, TOKENS, HEADS), *sinks = random_floats(b, TMAC_GGML_F32, HEADS, 1, 1);
-    tensor *keys = random_floats(b, TMAC_GGML_F16, SIZE, POSITIONS, 2), *values = random_floats(b, TMAC_GGML_F16, SIZE, POSITIONS, 2);
+    tensor *queries = random_floats(b, TMAC_GGML_F32, SIZE, TOKENS, HEADS);
+    tensor *sinks = random_floats(b, TMAC_GGML_F32, HEADS, 1, 1);
+    tensor *keys = random_floats(b, TMAC_GGML_F16, SIZE, POSITIONS, 2);
+    tensor *values = random_floats(b, TMAC_GGML_F16, SIZE, POSITIONS, 2);
     tensor *mask = random_floats(b, TMAC_GGML_F16, POSITIONS, PADDED_TOKENS, 1), *results[2];
     for (int i = 0; i < POSITIONS * PADDED_TOKENS; i++)
         if (i % POSITIONS > 4 + i / POSITIONS) ((uint16_t *) mask->data)[i] = HIDDEN;

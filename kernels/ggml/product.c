@@ -1,6 +1,5 @@
 /* ggml's two matrix products and its lookup of rows, on weights that the buffer type has repacked. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "operations.h"
 #include "status.h"
@@ -122,14 +121,15 @@ static size_t workspace_bytes(const tensor *op, int threads) {
 
 static bool compute(const tmac_ggml_thread *own, tensor *y) {
     uint8_t *sorting = own->workspace;
+    int32_t *own_sorting = (int32_t *) (sorting + own->index * sorting_bytes(y));
     series s;
     s.plan = plan_of(y->src[0]), s.weights = tmac_ggml_weights_of(y->src[0]), s.thread = tmac_thread_of(own);
     s.workspace = sorting + own->count * sorting_bytes(y), s.has_begun = false, s.error.status = TMAC_OK;
     if (!s.plan)
-        tmac_fail(&s.error, TMAC_ERROR_MISSING_KERNEL, "Put `kernels = ggml` in a kcfg's [tmac] section, or pass --no-repack",
+        tmac_fail(&s.error, TMAC_ERROR_MISSING_KERNEL, TMAC_LEAVE_IT_TO_GGML,
                   "missing kernel: %s is a part of a matrix, or its model is only partly loaded", y->src[0]->name);
     else if (y->op == tmac_ggml.get_rows) look_up_rows(&s, y);
-    else if (y->op == tmac_ggml.mul_mat_id) multiply_experts(&s, y, (int32_t *) (sorting + own->index * sorting_bytes(y)));
+    else if (y->op == tmac_ggml.mul_mat_id) multiply_experts(&s, y, own_sorting);
     else multiply_matrix(&s, y);
     if (s.error.status) tmac_ggml_fail(&s.error, false), spoil(y);
     if (y->op != tmac_ggml.get_rows) tmac_ggml_count(TMAC_RAN_PRODUCT, own);

@@ -51,11 +51,13 @@ void tmac_ggml_take_over(void) {
 
 /* ggml copies its list when it is first asked for it, which llama.cpp does for the first model. */
 static tmac_status check_offered(tmac_error *error) {
-    void **(*offered)(void *) = tmac_ggml.host.backend_reg_get_proc_address(tmac_ggml.host.cpu, "ggml_backend_dev_get_extra_bufts");
+    void **(*offered)(void *) =
+        tmac_ggml.host.backend_reg_get_proc_address(tmac_ggml.host.cpu, "ggml_backend_dev_get_extra_bufts");
     if (!offered) return tmac_unknown_host(error, "extra buffer types are");
     for (void **type = offered(tmac_ggml.device); type && *type; type++)
         if (*type == tmac_ggml.buffer_type) return TMAC_OK;
-    return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Add the kernels before the first model", "llama.cpp has loaded a model already");
+    return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Add the kernels before the first model",
+                     "llama.cpp has loaded a model already");
 }
 
 static tmac_status join(const tmac_ggml_host *host, const tmac_ggml_options *options, tmac_error *error) {

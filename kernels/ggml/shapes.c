@@ -31,7 +31,8 @@ static bool is_read_alike(int32_t type, tmac_source source) {
     tmac_tensor_complete(&one_block, NULL);
     tmac_random_tensor(&one_block, block, 1);
     theirs->to_float(block, values, ours->cols);
-    for (int col = 0; col < ours->cols; col++) size += fabsf(values[col]), miss += fabsf(values[col] - ours->weight(block, col));
+    for (int col = 0; col < ours->cols; col++)
+        size += fabsf(values[col]), miss += fabsf(values[col] - ours->weight(block, col));
     return miss < 1e-5f * size;
 }
 
@@ -41,7 +42,7 @@ static tmac_source find_source(int32_t type) {
     tmac_source source = TMAC_SOURCE_INT_N + 1;
     while (source < TMAC_SOURCE_COUNT && strcmp(tmac_source_name(source), host_type_name(type, name))) source++;
     if (source == TMAC_SOURCE_COUNT || is_read_alike(type, source)) return source;
-    tmac_ggml_say("tmac: warning: this llama.cpp's %s is not the type that tmac knows, so it stays on ggml's kernels.", name);
+    tmac_ggml_say("tmac: warning: this llama.cpp's %s is not the type that tmac knows, so ggml runs it.", name);
     return TMAC_SOURCE_COUNT;
 }
 

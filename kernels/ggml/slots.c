@@ -24,13 +24,15 @@ static void stand_in(tmac_method **table, int count, int recording) {
     was_called = false;
 }
 
+static bool saw_subject(void) { return seen[1] == (uintptr_t) subject; }
+
 /* Each calls one method, and says whether what was recorded are its arguments. */
 typedef bool trial(void *table);
 
 static bool name(void *type) { return host.backend_buft_name(type), true; }
 static bool allocate(void *type) { return host.backend_buft_alloc_buffer(type, 12345), seen[1] == 12345; }
 static bool alignment(void *type) { return host.backend_buft_get_alignment(type), true; }
-static bool tensor_bytes(void *type) { return host.backend_buft_get_alloc_size(type, subject), seen[1] == (uintptr_t) subject; }
+static bool tensor_bytes(void *type) { return host.backend_buft_get_alloc_size(type, subject), saw_subject(); }
 static bool registration_name(void *table) { return host.backend_reg_name(table), true; }
 
 static int find_in_table(int count, trial *call) {
@@ -43,11 +45,11 @@ static int find_in_table(int count, trial *call) {
 }
 
 static bool is_a_transfer(void) {
-    return seen[1] == (uintptr_t) subject && seen[2] == (uintptr_t) memory && seen[3] == 4 && seen[4] == 8;
+    return saw_subject() && seen[2] == (uintptr_t) memory && seen[3] == 4 && seen[4] == 8;
 }
 
 static bool base(void *buffer) { return host.backend_buffer_get_base(buffer), true; }
-static bool init_tensor(void *buffer) { return host.backend_buffer_init_tensor(buffer, subject), seen[1] == (uintptr_t) subject; }
+static bool init_tensor(void *buffer) { return host.backend_buffer_init_tensor(buffer, subject), saw_subject(); }
 static bool set(void *buffer) { return host.backend_tensor_set(subject, memory, 4, 8), is_a_transfer(); }
 static bool get(void *buffer) { return host.backend_tensor_get(subject, memory, 4, 8), is_a_transfer(); }
 static bool clear(void *buffer) { return host.backend_buffer_clear(buffer, 7), (uint8_t) seen[1] == 7; }

@@ -40,8 +40,8 @@ static tmac_status find(const void *address, const char *name, void *function, t
     void *found = tmac_symbol_near(address, name);
     memcpy(function, &found, sizeof found);
     if (found) return TMAC_OK;
-    return tmac_fail(error, TMAC_ERROR_HOST, "Use a llama.cpp from late 2025 on that is built as shared libraries, or the one "
-                     "that `tmac build` makes", "this llama.cpp does not export %s", name);
+    return tmac_fail(error, TMAC_ERROR_HOST, "Use a recent llama.cpp with shared libraries, or that of `tmac build`",
+                     "this llama.cpp does not export %s", name);
 }
 
 /* A program may have replaced these for all its libraries. */

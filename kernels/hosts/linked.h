@@ -16,7 +16,8 @@ namespace tmac {
 
 inline tmac_ggml_host linked_ggml() {
     tmac_ggml_host host{};
-#define TMAC_LINK(result, name, ...) host.name = reinterpret_cast<decltype(host.name)>(reinterpret_cast<void (*)()>(ggml_##name));
+#define TMAC_LINK(result, name, ...) \
+    host.name = reinterpret_cast<decltype(host.name)>(reinterpret_cast<void (*)()>(ggml_##name));
     TMAC_GGML_FUNCTIONS(TMAC_LINK, )
     TMAC_GGML_CPU_FUNCTIONS(TMAC_LINK, )
 #undef TMAC_LINK

@@ -26,17 +26,9 @@
 
 static void print_line(const char *line, void *context) { fprintf(stderr, "%s\n", line); }
 
-static tmac_ggml_options options_of_environment(void) {
-    tmac_ggml_options options = TMAC_DEFAULT_GGML_OPTIONS;
-    const char *kcfg = getenv("TMAC_KCFG_FILE");
-    options.kcfg_path = kcfg && *kcfg ? kcfg : NULL, options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
-    return options;
-}
-
 /* Whatever goes wrong in it, it leaves no trace, and runs none of the program's handlers. */
-static void rehearse_in_child(const tmac_ggml_host *host, int verdict) {
+static void rehearse_in_child(const tmac_ggml_host *host, const tmac_ggml_options *options, int verdict) {
     static const int endings[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGALRM};
-    const tmac_ggml_options options = options_of_environment();
     sigset_t none;
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) signal(endings[i], SIG_DFL);
     sigemptyset(&none), sigprocmask(SIG_SETMASK, &none, NULL);
@@ -45,16 +37,16 @@ static void rehearse_in_child(const tmac_ggml_host *host, int verdict) {
     close(STDOUT_FILENO), close(STDERR_FILENO);
     alarm(REHEARSAL_SECONDS);
     tmac_error error = {TMAC_OK};
-    if (!tmac_ggml_join(host, &options, &error)) tmac_ggml_take_over();
+    if (!tmac_ggml_join(host, options, &error)) tmac_ggml_take_over();
     _exit(write(verdict, &error, sizeof error) != sizeof error);
 }
 
 /* The probes call functions whose arguments a later ggml may have changed. So a child process tries them first. */
-static tmac_status rehearse(const tmac_ggml_host *host, tmac_error *error) {
+static tmac_status rehearse(const tmac_ggml_host *host, const tmac_ggml_options *options, tmac_error *error) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC)) ends[0] = ends[1] = -1;
     const pid_t child = ends[0] < 0 ? -1 : fork();
-    if (!child) rehearse_in_child(host, ends[1]);
+    if (!child) rehearse_in_child(host, options, ends[1]);
     const char *why = strerror(errno);
     close(ends[1]);
     ssize_t heard = 0;
@@ -70,23 +62,28 @@ static tmac_status rehearse(const tmac_ggml_host *host, tmac_error *error) {
 }
 
 /* `address` is any in llama.cpp's libraries. */
-EXPORTED tmac_status tmac_plugin_attach(const void *address, tmac_error *error) {
+static tmac_status attach(const void *address, const char *kcfg_path, tmac_error *error) {
     if (tmac_ggml_has_joined()) return TMAC_OK;
     tmac_ggml_host host;
-    tmac_ggml_options options = options_of_environment();
-    options.log = print_line;
+    tmac_ggml_options options = TMAC_DEFAULT_GGML_OPTIONS;
+    options.kcfg_path = kcfg_path, options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
     TMAC_TRY(tmac_check_cpu(&tmac_linked_kernels, error));
     TMAC_TRY(tmac_find_ggml(address, &host, error));
-    TMAC_TRY(rehearse(&host, error));
+    TMAC_TRY(rehearse(&host, &options, error));
+    options.log = print_line;
     TMAC_TRY(tmac_ggml_join(&host, &options, error));
     atexit(tmac_ggml_report_work);
     return TMAC_OK;
 }
 
+/* Python has built its kcfg in. */
+EXPORTED tmac_status tmac_plugin_attach(const void *address, tmac_error *error) { return attach(address, NULL, error); }
+
 static bool attach_or_say_why(const void *address) {
     static char said[sizeof ((tmac_error *) 0)->cause];
+    const char *kcfg_path = getenv("TMAC_KCFG_FILE");
     tmac_error why;
-    if (!tmac_plugin_attach(address, &why)) return true;
+    if (!attach(address, kcfg_path && *kcfg_path ? kcfg_path : NULL, &why)) return true;
     if (strcmp(said, why.cause))
         fprintf(stderr, "tmac: warning: %s, so the plug-in stays out, and llama.cpp runs on its own kernels. %s. [%s]\n",
                 strcpy(said, why.cause), why.fix, tmac_status_name(why.status));

@@ -169,8 +169,9 @@ void file_reader::compare_with_kcfg() const {
 void file_reader::finish() const {
     if (!kcfg) return;
     if (!describes_itself)
-        return tmac_ggml_say("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from the kcfg "
-                        "on trust. If the text is garbage, it is not the kcfg that the file was converted with.");
+        return tmac_ggml_say("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from "
+                             "the kcfg on trust. If the text is garbage, it is not the kcfg that the file was "
+                             "converted with.");
     try {
         compare_with_kcfg();
     } catch (const tmac_error &why) {

@@ -43,12 +43,11 @@ void hear_of_failure(const tmac_error &error) {
 }
 
 void begin_loading(const std::string &path) {
-    static const bool is_set = [] {
+    [[maybe_unused]] static const bool is_set = [] {
         tmac_ggml.overlay.describe = describe_int_n;
         tmac_ggml.overlay.model_path = [] { return model_path.empty() ? nullptr : model_path.c_str(); };
         return true;
     }();
-    (void) is_set;
     model_path = path, failure.reset();
 }
 
@@ -59,7 +58,7 @@ ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op
                   "%s is stored as INT_N, and the kernels have not been added", weight->name);
         refuse(error);
     }
-    if (is_low_bit(weight) && !tmac_ggml.runtime && tmac_ggml.overlay.start_failure) refuse(*tmac_ggml.overlay.start_failure);
+    if (tmac_ggml.overlay.start_failure && is_low_bit(weight)) refuse(*tmac_ggml.overlay.start_failure);
     refuse_if_failed();
     if (tmac_is_int_n(weight->type) && !tmac_ggml_can_multiply(as_ours(weight), op)) {
         tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Pack the model again with `tmac pack`",

@@ -22,7 +22,9 @@ bool start_runtime() {
     options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
     options.log = [](const char *line, void *) { fprintf(stderr, "%s\n", line); };
     tmac_ggml.overlay.reports_tensors = true;
-    tmac_ggml.overlay.on_failure = [](const tmac_error *why, bool is_loading) { is_loading ? hear_of_failure(*why) : stop(*why); };
+    tmac_ggml.overlay.on_failure = [](const tmac_error *why, bool is_loading) {
+        is_loading ? hear_of_failure(*why) : stop(*why);
+    };
     if (tmac_ggml_start_runtime(&options, &failure)) tmac_ggml.overlay.start_failure = &failure;
     return !atexit(tmac_ggml_report_work);
 }

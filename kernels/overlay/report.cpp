@@ -30,6 +30,8 @@ bool is_multiplied(const ggml_tensor *t, bool is_tied) {
     return !strstr(t->name, "_embd.") || (is_tied && !strcmp(t->name, "token_embd.weight"));
 }
 
+bool is_tuned(const ggml_tensor *held) { return tmac_plan_is_tuned(tmac_ggml_shape_of(as_ours(held), nullptr)->plan); }
+
 void report_left(const std::string &type, const tally &own) {
     std::string roles;
     size_t named = 0;
@@ -64,7 +66,7 @@ void report_loaded(const named_tensors &tensors) {
         if (!holds(t) && !is_multiplied(t, is_tied)) continue;
         tally &own = tallies[type_name_of(t)];
         own.tensors++, bytes += ggml_nbytes(t);
-        if (holds(t)) own.taken++, own.tuned += tmac_plan_is_tuned(tmac_ggml_shape_of(as_ours(t), nullptr)->plan), taken_bytes += ggml_nbytes(t);
+        if (holds(t)) own.taken++, own.tuned += is_tuned(t), taken_bytes += ggml_nbytes(t);
         else own.left.insert(role_of(name)), own.in_place += tmac_ggml_decodes_in_place(as_ours(t));
     }
 

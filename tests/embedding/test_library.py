@@ -145,8 +145,8 @@ def test_one_call_adds_the_kernels_to_an_installed_llama_cpp(library, real_q4_0,
     )
     assert configured.returncode == 0, configured.stderr
     run(CMAKE, "--build", tmp_path, "--target", "generate")
-    answer = run(tmp_path / "generate", real_q4_0, "The capital of France")
-    assert answer.stdout.startswith(" is Paris") and "tmac: 210 Q4_0 tensors are on" in answer.stderr
+    answer = run(tmp_path / "generate", real_q4_0, "1, 2, 3, 4, 5,")
+    assert answer.stdout.startswith(" 6, 7, 8") and "tmac: 210 Q4_0 tensors are on" in answer.stderr
 
 
 def test_with_the_patch_an_apps_llama_cpp_opens_int_n(library, tiny, tmp_path):

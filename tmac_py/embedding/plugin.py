@@ -3,12 +3,14 @@
 import ctypes
 import os
 import shutil
+import signal
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
 from tmac_py.base import cache
@@ -57,8 +59,8 @@ def build_plugin(kcfg: Kcfg | None = None) -> Path:
 def _has_llama_cpp_inside(program: Path) -> bool:
     with program.open("rb") as file:
         try:
-            dynamic = list(ELFFile(file).iter_segments("PT_DYNAMIC"))
-            needed = [tag.needed for segment in dynamic for tag in segment.iter_tags("DT_NEEDED")]
+            dynamic = [x for x in ELFFile(file).iter_segments() if isinstance(x, DynamicSegment)]
+            needed = [vars(tag)["needed"] for segment in dynamic for tag in segment.iter_tags("DT_NEEDED")]
         except ELFError:  # a script
             return False
     return not any("ggml" in name or "llama" in name for name in needed) and _IN_EVERY_LLAMA_CPP in program.read_bytes()
@@ -83,6 +85,8 @@ def run_with_plugin(plugin: Path, program: Path, arguments: Sequence[str]) -> No
     environment = {**os.environ, "GGML_BACKEND_PATH": os.environ.get("GGML_BACKEND_PATH") or str(plugin)}
     for variable, own in (("LD_PRELOAD", plugin.name), ("LD_LIBRARY_PATH", str(plugin.parent))):
         environment[variable] = ":".join(filter(None, [os.environ.get(variable), own]))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the program would inherit that
+        signal.signal(number, signal.SIG_DFL)
     os.execve(program, [str(program), *arguments], environment)
 
 

@@ -60,7 +60,8 @@ void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_
     }
 }
 
-INLINE void scale_column(const tmac_weight_format *f, group_parts g, const int32_t *codes, float *restrict values, int rows) {
+INLINE void scale_column(const tmac_weight_format *f, group_parts g, const int32_t *codes, float *restrict values,
+                         int rows) {
     float scales[TMAC_MAX_TILE_ROWS], offsets[TMAC_MAX_TILE_ROWS];
     read_factors(f, g, 0, rows, scales, offsets);
     for (int row = 0; row < rows; row++) values[row] = scales[row] * (codes[row] - midpoint_of(f)) + offsets[row];

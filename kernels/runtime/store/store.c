@@ -54,7 +54,11 @@ void *tmac_store_range(const tmac_store *store) { return store->memory; }
 tmac_store *tmac_store_of_range(const void *range) { return *(tmac_store *const *) ((const char *) range - TMAC_ALIGNMENT); }
 const uint8_t *tmac_store_weights(const tmac_store *store) { return store->is_caching ? NULL : store->weights; }
 bool tmac_store_is_full(const tmac_store *store) { return store->filled == store->count; }
-const tmac_plan *tmac_store_plan(const tmac_store *store, size_t i) { return i < store->count ? store->entries[i].plan : NULL; }
+
+const tmac_plan *tmac_store_plan(const tmac_store *store, size_t index) {
+    return index < store->count ? store->entries[index].plan : NULL;
+}
+
 const char *tmac_store_note(const tmac_store *store) { return store->note; }
 
 size_t tmac_stored_matrix_bytes(const tmac_plan *plan) {
@@ -65,11 +69,24 @@ static size_t bytes_of(const entry *e) { return e->matrices * tmac_stored_matrix
 static size_t source_bytes_of(const entry *e) { return e->matrices * tmac_tensor_bytes(&e->plan->tensor); }
 static size_t in_file(const tmac_store *store, size_t offset) { return tmac_cache_weights_offset(store->count) + offset; }
 
-static void move_to_memory(tmac_store *store);
+/* Ends all use of files. */
+static void move_to_memory(tmac_store *store) {
+    for (entry *e = store->entries; e < store->entries + store->count; e++) {
+        uint8_t *own = store->memory + e->offset;
+        const tmac_file *from = e->place == IN_OLD_FILE ? &store->old_file : &store->new_file;
+        if (e->place == ABSENT || e->place == IN_MEMORY) continue;
+        size_t start = from->bytes - store->bytes;
+        if (!tmac_os_read_at(from, start + e->offset, own, bytes_of(e))) memset(own, NOT_A_NUMBER, bytes_of(e));
+        e->place = IN_MEMORY;
+    }
+    tmac_os_abandon_file(store->path, &store->new_file);
+    tmac_os_close_file(&store->old_file);
+    store->weights = store->memory, store->is_caching = false;
+}
 
 tmac_status tmac_store_announce(tmac_store *store, size_t offset, const tmac_plan *plan, int64_t matrices,
                                 tmac_error *error) {
-    if (store->filled) move_to_memory(store);
+    if (store->filled) move_to_memory(store); /* a file has room only for the tensors that it began with */
     entry *entries = realloc(store->entries, (store->count + 1) * sizeof *entries);
     if (!entries) return tmac_out_of_memory(error);
     (store->entries = entries)[store->count++] = (entry){offset, plan, matrices};
@@ -82,8 +99,9 @@ tmac_status tmac_store_announce(tmac_store *store, size_t offset, const tmac_pla
  * go as they are read. Reading maps their neighbours too. */
 static void drop_source(const tmac_store *store, const uint8_t *start, const uint8_t *end) {
     if (!store->model.end) return;
-    const uintptr_t first = (uintptr_t) start - store->model.start > PART_BYTES ? (uintptr_t) start - PART_BYTES : store->model.start;
-    const uintptr_t last = store->model.end - (uintptr_t) end > PART_BYTES ? (uintptr_t) end + PART_BYTES : store->model.end;
+    const tmac_mapping *model = &store->model;
+    const uintptr_t first = (uintptr_t) start - model->start > PART_BYTES ? (uintptr_t) start - PART_BYTES : model->start;
+    const uintptr_t last = model->end - (uintptr_t) end > PART_BYTES ? (uintptr_t) end + PART_BYTES : model->end;
     tmac_os_drop_pages((const void *) first, last - first);
 }
 
@@ -104,7 +122,7 @@ static uint64_t hash_source(const tmac_store *store, const entry *e, const uint8
 static tmac_status repack(tmac_store *store, const entry *e, const uint8_t *data, tmac_error *error) {
     const int32_t rows = e->plan->tensor.rows;
     const size_t matrix_bytes = tmac_tensor_bytes(&e->plan->tensor);
-    const int32_t part_rows = (int32_t) (PART_BYTES * (size_t) rows / matrix_bytes / TMAC_REPACK_ROWS + 1) * TMAC_REPACK_ROWS;
+    const int32_t part_rows = (PART_BYTES * (size_t) rows / matrix_bytes / TMAC_REPACK_ROWS + 1) * TMAC_REPACK_ROWS;
     for (int64_t matrix = 0; matrix < e->matrices; matrix++, data += matrix_bytes) {
         uint8_t *weights = store->memory + e->offset + matrix * tmac_stored_matrix_bytes(e->plan);
         for (int32_t row = 0; row < rows; row += part_rows) {
@@ -119,20 +137,6 @@ static tmac_status repack(tmac_store *store, const entry *e, const uint8_t *data
 
 void tmac_store_use_cache(tmac_store *store, const char *setting, const char *model_path) {
     store->setting = setting, store->model_path = model_path;
-}
-
-static void move_to_memory(tmac_store *store) {
-    for (entry *e = store->entries; e < store->entries + store->count; e++) {
-        uint8_t *own = store->memory + e->offset;
-        const tmac_file *from = e->place == IN_OLD_FILE ? &store->old_file : &store->new_file;
-        if (e->place == ABSENT || e->place == IN_MEMORY) continue;
-        size_t start = from->bytes - store->bytes;
-        if (!tmac_os_read_at(from, start + e->offset, own, bytes_of(e))) memset(own, NOT_A_NUMBER, bytes_of(e));
-        e->place = IN_MEMORY;
-    }
-    tmac_os_abandon_file(store->path, &store->new_file);
-    tmac_os_close_file(&store->old_file);
-    store->weights = store->memory, store->is_caching = false;
 }
 
 static void stop_caching(tmac_store *store, const char *what, const char *why) {
@@ -175,7 +179,8 @@ static void open_cache(tmac_store *store, const entry *first, const uint8_t *dat
 /* Fills in the entry's hash of its source, whatever the answer. */
 static bool is_in_old_file(tmac_store *store, entry *e, const uint8_t *data) {
     tmac_cache_record old = {0};
-    if (store->old_file.mapped) memcpy(&old, store->old_file.mapped + tmac_cache_record_offset(e - store->entries), sizeof old);
+    if (store->old_file.mapped)
+        memcpy(&old, store->old_file.mapped + tmac_cache_record_offset(e - store->entries), sizeof old);
     const bool is_unchanged = old.stamp && old.stamp == tmac_cache_stamp(&old, &store->model, data);
     e->record = (tmac_cache_record){is_unchanged ? old.source : hash_source(store, e, data), old.weights};
     return store->old_file.mapped && e->record.source == old.source &&
@@ -200,8 +205,10 @@ static bool write_records(const tmac_store *store, const tmac_file *file) {
 
 static bool replace_old_file(tmac_store *store) {
     for (entry *e = store->entries; e < store->entries + store->count; e++)
-        if (e->place == IN_OLD_FILE && !write_entry(store, e, store->old_file.mapped + in_file(store, e->offset))) return false;
-    if (!write_records(store, &store->new_file) || !tmac_os_write_at(&store->new_file, 0, &store->header, sizeof store->header) ||
+        if (e->place == IN_OLD_FILE && !write_entry(store, e, store->old_file.mapped + in_file(store, e->offset)))
+            return false;
+    if (!write_records(store, &store->new_file) ||
+        !tmac_os_write_at(&store->new_file, 0, &store->header, sizeof store->header) ||
         !tmac_os_commit_file(store->path, &store->new_file))
         return false;
     tmac_os_close_file(&store->old_file);

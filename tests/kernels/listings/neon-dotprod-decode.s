@@ -28,16 +28,18 @@ tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8:
 	.loc	1 0 0
 	.cfi_sections .debug_frame
 	.cfi_startproc
-	stp	x24, x23, [sp, #-48]!
-	stp	x22, x21, [sp, #16]
-	stp	x20, x19, [sp, #32]
-	.cfi_def_cfa_offset 48
+	str	x25, [sp, #-64]!
+	stp	x24, x23, [sp, #16]
+	stp	x22, x21, [sp, #32]
+	stp	x20, x19, [sp, #48]
+	.cfi_def_cfa_offset 64
 	.cfi_offset w19, -8
 	.cfi_offset w20, -16
 	.cfi_offset w21, -24
 	.cfi_offset w22, -32
 	.cfi_offset w23, -40
 	.cfi_offset w24, -48
+	.cfi_offset w25, -64
 .Ltmp0:
 	.loc	1 0 0 prologue_end
 	add	x9, x5, #15
@@ -59,7 +61,7 @@ tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8:
 	cmp	x12, #1
 	mov	w16, #-884998144
 	movi	v3.8h, #16, lsl #8
-	ldr	x9, [sp, #64]
+	ldr	x9, [sp, #80]
 	csinc	x12, x12, xzr, gt
 	cmp	x4, #1
 	dup	v4.4s, w16
@@ -74,135 +76,135 @@ tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8:
 	csinc	x15, x3, xzr, gt
 	add	x16, x0, x9
 	add	x17, x0, #16
-	add	x18, x1, #32
+	add	x1, x1, #32
 .Ltmp6:
 .LBB0_1:
-	mul	x3, x8, x7
+	mul	x4, x8, x7
 .Ltmp7:
 	movi	v7.2d, #0000000000000000
 .Ltmp8:
 	movi	v16.2d, #0000000000000000
-	mov	x1, xzr
+	mov	x3, xzr
 .Ltmp9:
-	mov	x5, x18
+	mov	x6, x1
 .Ltmp10:
-	mov	x6, x17
+	mov	x19, x17
+	mov	x20, x16
+	add	x5, x0, x4
 .Ltmp11:
-	mov	x19, x16
-	add	x4, x0, x3
-.Ltmp12:
 .LBB0_2:
-	madd	x20, x1, x10, x4
-.Ltmp13:
+	madd	x21, x3, x10, x5
+.Ltmp12:
 	mov	v18.16b, v1.16b
 	mov	v17.16b, v1.16b
-	mov	x21, x5
 	mov	x22, x6
 	mov	x23, x19
-	mov	x24, x12
-.Ltmp14:
+	mov	x24, x20
+	mov	x25, x12
+.Ltmp13:
 .LBB0_3:
-	prfm	pldl1keep, [x23]
-	ldp	q19, q20, [x22, #-16]
+	prfm	pldl1keep, [x24]
+	ldp	q19, q20, [x23, #-16]
+.Ltmp14:
+	ldp	q21, q22, [x22, #-32]
 .Ltmp15:
-	ldp	q21, q22, [x21, #-32]
+	subs	x25, x25, #1
+	ldp	q23, q24, [x22], #64
 .Ltmp16:
-	subs	x24, x24, #1
-	ldp	q23, q24, [x21], #64
-.Ltmp17:
 	sri	v0.16b, v19.16b, #4
-.Ltmp18:
+.Ltmp17:
 	sli	v19.16b, v2.16b, #4
-.Ltmp19:
+.Ltmp18:
 	sri	v3.16b, v20.16b, #4
-.Ltmp20:
+.Ltmp19:
 	sli	v20.16b, v2.16b, #4
-.Ltmp21:
+.Ltmp20:
+	add	x24, x24, #32
 	add	x23, x23, #32
-	add	x22, x22, #32
 	tbl	v19.16b, { v21.16b, v22.16b }, v19.16b
-.Ltmp22:
+.Ltmp21:
 	tbl	v20.16b, { v21.16b, v22.16b }, v20.16b
+.Ltmp22:
+	sdot	v18.4s, v19.16b, v6.16b
 .Ltmp23:
-	sdot	v18.4s, v19.16b, v6.16b
-.Ltmp24:
 	tbl	v19.16b, { v23.16b, v24.16b }, v0.16b
+.Ltmp24:
+	sdot	v17.4s, v20.16b, v6.16b
 .Ltmp25:
-	sdot	v17.4s, v20.16b, v6.16b
-.Ltmp26:
 	tbl	v20.16b, { v23.16b, v24.16b }, v3.16b
-.Ltmp27:
+.Ltmp26:
 	sdot	v18.4s, v19.16b, v6.16b
-.Ltmp28:
+.Ltmp27:
 	sdot	v17.4s, v20.16b, v6.16b
-.Ltmp29:
+.Ltmp28:
 	b.ne	.LBB0_3
+.Ltmp29:
+	add	x22, x11, x3, lsl #3
 .Ltmp30:
-	add	x21, x11, x1, lsl #3
-.Ltmp31:
 	fadd	v18.4s, v18.4s, v4.4s
 	fadd	v17.4s, v17.4s, v4.4s
+.Ltmp31:
+	add	x23, x21, #128
+	add	x3, x3, #1
 .Ltmp32:
-	add	x22, x20, #128
-	add	x1, x1, #1
+	add	x20, x20, #160
+	ld1r	{ v19.4s }, [x22], #4
+	prfm	pldl1keep, [x23, x9]
+	ldp	d20, d21, [x21, #128]
 .Ltmp33:
+	cmp	x3, x14
 	add	x19, x19, #160
-	ld1r	{ v19.4s }, [x21], #4
-	prfm	pldl1keep, [x22, x9]
-	ldp	d20, d21, [x20, #128]
-.Ltmp34:
-	cmp	x1, x14
-	add	x6, x6, #160
-	add	x5, x5, #256
+	add	x6, x6, #256
 	fmul	v18.4s, v18.4s, v19.4s
-.Ltmp35:
+.Ltmp34:
 	fmul	v17.4s, v17.4s, v19.4s
-.Ltmp36:
+.Ltmp35:
 	fcvtl	v19.4s, v20.4h
-.Ltmp37:
+.Ltmp36:
 	fcvtl	v20.4s, v21.4h
+.Ltmp37:
+	ldp	d21, d22, [x21, #144]
 .Ltmp38:
-	ldp	d21, d22, [x20, #144]
-.Ltmp39:
 	fcvtl	v21.4s, v21.4h
-.Ltmp40:
+.Ltmp39:
 	fcvtl	v22.4s, v22.4h
-.Ltmp41:
+.Ltmp40:
 	fmla	v7.4s, v19.4s, v18.4s
-.Ltmp42:
+.Ltmp41:
 	fmla	v16.4s, v20.4s, v17.4s
+.Ltmp42:
+	ldr	s17, [x22]
 .Ltmp43:
-	ldr	s17, [x21]
-.Ltmp44:
 	fmla	v7.4s, v21.4s, v17.s[0]
-.Ltmp45:
+.Ltmp44:
 	fmla	v16.4s, v22.4s, v17.s[0]
-.Ltmp46:
+.Ltmp45:
 	b.ne	.LBB0_2
-.Ltmp47:
-	add	x1, x13, x3
+.Ltmp46:
+	add	x3, x13, x4
 	add	x16, x16, x7
 	add	x17, x17, x7
-	ldp	q17, q18, [x1]
-.Ltmp48:
-	add	x1, x2, x8, lsl #5
+	ldp	q17, q18, [x3]
+.Ltmp47:
+	add	x3, x2, x8, lsl #5
 	add	x8, x8, #1
-.Ltmp49:
+.Ltmp48:
 	cmp	x8, x15
-.Ltmp50:
+.Ltmp49:
 	fmul	v7.4s, v7.4s, v17.4s
 	fmul	v16.4s, v16.4s, v18.4s
-.Ltmp51:
+.Ltmp50:
 	fmul	v7.4s, v7.4s, v5.s[0]
 	fmul	v16.4s, v16.4s, v5.s[0]
-	stp	q7, q16, [x1]
+	stp	q7, q16, [x3]
 	b.ne	.LBB0_1
-.Ltmp52:
-	ldp	x20, x19, [sp, #32]
-	ldp	x22, x21, [sp, #16]
-	ldp	x24, x23, [sp], #48
+.Ltmp51:
+	ldp	x20, x19, [sp, #48]
+	ldp	x22, x21, [sp, #32]
+	ldp	x24, x23, [sp, #16]
+	ldr	x25, [sp], #64
 	ret
-.Ltmp53:
+.Ltmp52:
 .Lfunc_end0:
 	.size	tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8, .Lfunc_end0-tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8
 	.cfi_endproc
@@ -362,8 +364,8 @@ __extendhfsf2:
 	.xword	.Ltmp6-.Lfunc_begin0
 	.hword	1
 	.byte	81
-	.xword	.Ltmp9-.Lfunc_begin0
-	.xword	.Ltmp12-.Lfunc_begin0
+	.xword	.Ltmp6-.Lfunc_begin0
+	.xword	.Lfunc_end0-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -376,8 +378,8 @@ __extendhfsf2:
 	.xword	.Ltmp6-.Lfunc_begin0
 	.hword	1
 	.byte	83
-	.xword	.Ltmp7-.Lfunc_begin0
-	.xword	.Ltmp12-.Lfunc_begin0
+	.xword	.Ltmp9-.Lfunc_begin0
+	.xword	.Ltmp11-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -390,6 +392,13 @@ __extendhfsf2:
 	.xword	.Ltmp6-.Lfunc_begin0
 	.hword	1
 	.byte	84
+	.xword	.Ltmp7-.Lfunc_begin0
+	.xword	.Ltmp11-.Lfunc_begin0
+	.hword	4
+	.byte	243
+	.byte	1
+	.byte	84
+	.byte	159
 	.xword	0
 	.xword	0
 .Ldebug_loc3:
@@ -397,13 +406,6 @@ __extendhfsf2:
 	.xword	.Ltmp6-.Lfunc_begin0
 	.hword	1
 	.byte	85
-	.xword	.Ltmp10-.Lfunc_begin0
-	.xword	.Ltmp12-.Lfunc_begin0
-	.hword	4
-	.byte	243
-	.byte	1
-	.byte	85
-	.byte	159
 	.xword	0
 	.xword	0
 .Ldebug_loc4:
@@ -411,8 +413,8 @@ __extendhfsf2:
 	.xword	.Ltmp6-.Lfunc_begin0
 	.hword	1
 	.byte	86
+	.xword	.Ltmp10-.Lfunc_begin0
 	.xword	.Ltmp11-.Lfunc_begin0
-	.xword	.Ltmp12-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -444,30 +446,30 @@ __extendhfsf2:
 	.hword	1
 	.byte	88
 	.xword	.Ltmp7-.Lfunc_begin0
+	.xword	.Ltmp11-.Lfunc_begin0
+	.hword	3
+	.byte	17
+	.byte	0
+	.byte	159
 	.xword	.Ltmp12-.Lfunc_begin0
-	.hword	3
-	.byte	17
-	.byte	0
-	.byte	159
 	.xword	.Ltmp13-.Lfunc_begin0
-	.xword	.Ltmp14-.Lfunc_begin0
 	.hword	3
 	.byte	17
 	.byte	0
 	.byte	159
-	.xword	.Ltmp33-.Lfunc_begin0
-	.xword	.Ltmp47-.Lfunc_begin0
+	.xword	.Ltmp32-.Lfunc_begin0
+	.xword	.Ltmp46-.Lfunc_begin0
 	.hword	1
-	.byte	81
-	.xword	.Ltmp47-.Lfunc_begin0
-	.xword	.Ltmp49-.Lfunc_begin0
+	.byte	83
+	.xword	.Ltmp46-.Lfunc_begin0
+	.xword	.Ltmp48-.Lfunc_begin0
 	.hword	5
 	.byte	120
 	.byte	0
 	.byte	51
 	.byte	36
 	.byte	159
-	.xword	.Ltmp49-.Lfunc_begin0
+	.xword	.Ltmp48-.Lfunc_begin0
 	.xword	.Lfunc_end0-.Lfunc_begin0
 	.hword	1
 	.byte	88
@@ -480,16 +482,16 @@ __extendhfsf2:
 	.byte	144
 	.byte	64
 	.xword	.Ltmp6-.Lfunc_begin0
-	.xword	.Ltmp18-.Lfunc_begin0
+	.xword	.Ltmp17-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	67
-	.xword	.Ltmp18-.Lfunc_begin0
-	.xword	.Ltmp20-.Lfunc_begin0
+	.xword	.Ltmp17-.Lfunc_begin0
+	.xword	.Ltmp19-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	64
-	.xword	.Ltmp20-.Lfunc_begin0
+	.xword	.Ltmp19-.Lfunc_begin0
 	.xword	.Lfunc_end0-.Lfunc_begin0
 	.hword	2
 	.byte	144
@@ -498,166 +500,166 @@ __extendhfsf2:
 	.xword	0
 .Ldebug_loc7:
 	.xword	.Ltmp8-.Lfunc_begin0
-	.xword	.Ltmp12-.Lfunc_begin0
+	.xword	.Ltmp11-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	71
+	.xword	.Ltmp34-.Lfunc_begin0
 	.xword	.Ltmp35-.Lfunc_begin0
-	.xword	.Ltmp36-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	82
-	.xword	.Ltmp36-.Lfunc_begin0
-	.xword	.Ltmp42-.Lfunc_begin0
+	.xword	.Ltmp35-.Lfunc_begin0
+	.xword	.Ltmp41-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	81
+	.xword	.Ltmp41-.Lfunc_begin0
 	.xword	.Ltmp42-.Lfunc_begin0
-	.xword	.Ltmp43-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	71
-	.xword	.Ltmp43-.Lfunc_begin0
-	.xword	.Ltmp45-.Lfunc_begin0
+	.xword	.Ltmp42-.Lfunc_begin0
+	.xword	.Ltmp44-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	80
+	.xword	.Ltmp44-.Lfunc_begin0
 	.xword	.Ltmp45-.Lfunc_begin0
-	.xword	.Ltmp46-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	71
-	.xword	.Ltmp46-.Lfunc_begin0
-	.xword	.Ltmp51-.Lfunc_begin0
+	.xword	.Ltmp45-.Lfunc_begin0
+	.xword	.Ltmp50-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	80
 	.xword	0
 	.xword	0
 .Ldebug_loc8:
-	.xword	.Ltmp14-.Lfunc_begin0
-	.xword	.Ltmp24-.Lfunc_begin0
+	.xword	.Ltmp13-.Lfunc_begin0
+	.xword	.Ltmp23-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	81
-	.xword	.Ltmp24-.Lfunc_begin0
-	.xword	.Ltmp26-.Lfunc_begin0
+	.xword	.Ltmp23-.Lfunc_begin0
+	.xword	.Ltmp25-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	82
-	.xword	.Ltmp26-.Lfunc_begin0
-	.xword	.Ltmp28-.Lfunc_begin0
+	.xword	.Ltmp25-.Lfunc_begin0
+	.xword	.Ltmp27-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	81
+	.xword	.Ltmp27-.Lfunc_begin0
 	.xword	.Ltmp28-.Lfunc_begin0
-	.xword	.Ltmp29-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	82
-	.xword	.Ltmp29-.Lfunc_begin0
-	.xword	.Ltmp32-.Lfunc_begin0
+	.xword	.Ltmp28-.Lfunc_begin0
+	.xword	.Ltmp31-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	81
 	.xword	0
 	.xword	0
 .Ldebug_loc9:
+	.xword	.Ltmp15-.Lfunc_begin0
+	.xword	.Ltmp16-.Lfunc_begin0
+	.hword	2
+	.byte	144
+	.byte	85
 	.xword	.Ltmp16-.Lfunc_begin0
 	.xword	.Ltmp17-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	85
+	.byte	87
 	.xword	.Ltmp17-.Lfunc_begin0
 	.xword	.Ltmp18-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	87
+	.byte	64
 	.xword	.Ltmp18-.Lfunc_begin0
 	.xword	.Ltmp19-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	64
+	.byte	83
 	.xword	.Ltmp19-.Lfunc_begin0
 	.xword	.Ltmp20-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	83
+	.byte	67
 	.xword	.Ltmp20-.Lfunc_begin0
 	.xword	.Ltmp21-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	67
+	.byte	86
 	.xword	.Ltmp21-.Lfunc_begin0
 	.xword	.Ltmp22-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	86
-	.xword	.Ltmp22-.Lfunc_begin0
-	.xword	.Ltmp23-.Lfunc_begin0
-	.hword	2
-	.byte	144
 	.byte	83
-	.xword	.Ltmp23-.Lfunc_begin0
-	.xword	.Ltmp25-.Lfunc_begin0
+	.xword	.Ltmp22-.Lfunc_begin0
+	.xword	.Ltmp24-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	88
-	.xword	.Ltmp25-.Lfunc_begin0
-	.xword	.Ltmp27-.Lfunc_begin0
+	.xword	.Ltmp24-.Lfunc_begin0
+	.xword	.Ltmp26-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	83
-	.xword	.Ltmp27-.Lfunc_begin0
-	.xword	.Ltmp34-.Lfunc_begin0
+	.xword	.Ltmp26-.Lfunc_begin0
+	.xword	.Ltmp33-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	84
 	.xword	0
 	.xword	0
 .Ldebug_loc10:
-	.xword	.Ltmp44-.Lfunc_begin0
-	.xword	.Ltmp48-.Lfunc_begin0
+	.xword	.Ltmp43-.Lfunc_begin0
+	.xword	.Ltmp47-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	81
 	.xword	0
 	.xword	0
 .Ldebug_loc11:
-	.xword	.Ltmp34-.Lfunc_begin0
-	.xword	.Ltmp39-.Lfunc_begin0
+	.xword	.Ltmp33-.Lfunc_begin0
+	.xword	.Ltmp38-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	85
-	.xword	.Ltmp39-.Lfunc_begin0
-	.xword	.Ltmp41-.Lfunc_begin0
+	.xword	.Ltmp38-.Lfunc_begin0
+	.xword	.Ltmp40-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	86
 	.xword	0
 	.xword	0
 .Ldebug_loc12:
+	.xword	.Ltmp36-.Lfunc_begin0
 	.xword	.Ltmp37-.Lfunc_begin0
-	.xword	.Ltmp38-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	83
-	.xword	.Ltmp38-.Lfunc_begin0
-	.xword	.Ltmp40-.Lfunc_begin0
+	.xword	.Ltmp37-.Lfunc_begin0
+	.xword	.Ltmp39-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	84
+	.xword	.Ltmp39-.Lfunc_begin0
 	.xword	.Ltmp40-.Lfunc_begin0
-	.xword	.Ltmp41-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	85
-	.xword	.Ltmp41-.Lfunc_begin0
-	.xword	.Ltmp48-.Lfunc_begin0
+	.xword	.Ltmp40-.Lfunc_begin0
+	.xword	.Ltmp47-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	86
-	.xword	.Ltmp48-.Lfunc_begin0
+	.xword	.Ltmp47-.Lfunc_begin0
 	.xword	.Lfunc_end0-.Lfunc_begin0
 	.hword	2
 	.byte	144
@@ -815,90 +817,90 @@ __extendhfsf2:
 	.byte	3
 	.byte	1
 	.byte	80
-	.word	285
+	.word	287
 	.byte	4
 	.word	.Ldebug_loc0
-	.word	285
+	.word	287
 	.byte	3
 	.byte	1
 	.byte	82
-	.word	285
+	.word	287
 	.byte	5
 	.word	.Ldebug_loc1
 	.word	.Linfo_string5
-	.word	297
+	.word	299
 	.byte	5
 	.word	.Ldebug_loc2
 	.word	.Linfo_string7
-	.word	297
+	.word	299
 	.byte	5
 	.word	.Ldebug_loc3
 	.word	.Linfo_string8
-	.word	297
+	.word	299
 	.byte	5
 	.word	.Ldebug_loc4
 	.word	.Linfo_string9
-	.word	297
+	.word	299
 	.byte	6
 	.byte	1
 	.byte	87
 	.word	.Linfo_string10
-	.word	297
-	.byte	6
-	.byte	2
-	.byte	145
-	.byte	48
-	.word	.Linfo_string11
-	.word	297
-	.byte	6
-	.byte	2
-	.byte	145
-	.byte	56
-	.word	.Linfo_string12
-	.word	297
+	.word	299
 	.byte	6
 	.byte	3
 	.byte	145
 	.asciz	"\300"
+	.word	.Linfo_string11
+	.word	299
+	.byte	6
+	.byte	3
+	.byte	145
+	.asciz	"\310"
+	.word	.Linfo_string12
+	.word	299
+	.byte	6
+	.byte	3
+	.byte	145
+	.asciz	"\320"
 	.word	.Linfo_string13
-	.word	297
+	.word	299
 	.byte	7
 	.byte	2
 	.byte	112
 	.byte	0
-	.word	285
+	.word	287
 	.byte	8
 	.word	.Ldebug_loc5
 	.word	.Linfo_string14
-	.word	297
+	.word	299
 	.byte	9
 	.word	.Ldebug_loc6
-	.word	304
+	.word	306
 	.byte	9
 	.word	.Ldebug_loc7
-	.word	316
+	.word	318
 	.byte	9
 	.word	.Ldebug_loc8
-	.word	328
+	.word	330
 	.byte	8
 	.word	.Ldebug_loc9
 	.word	.Linfo_string14
-	.word	309
+	.word	311
 	.byte	8
 	.word	.Ldebug_loc10
 	.word	.Linfo_string14
-	.word	340
+	.word	342
 	.byte	8
 	.word	.Ldebug_loc11
 	.word	.Linfo_string14
-	.word	347
+	.word	349
 	.byte	8
 	.word	.Ldebug_loc12
 	.word	.Linfo_string14
-	.word	321
+	.word	323
 	.byte	0
 	.byte	10
-	.word	290
+	.word	292
 	.byte	11
 	.word	.Linfo_string4
 	.byte	7
@@ -908,19 +910,19 @@ __extendhfsf2:
 	.byte	5
 	.byte	8
 	.byte	10
-	.word	309
+	.word	311
 	.byte	11
 	.word	.Linfo_string15
 	.byte	5
 	.byte	16
 	.byte	10
-	.word	321
+	.word	323
 	.byte	11
 	.word	.Linfo_string16
 	.byte	4
 	.byte	16
 	.byte	10
-	.word	333
+	.word	335
 	.byte	11
 	.word	.Linfo_string17
 	.byte	5
@@ -981,7 +983,7 @@ __extendhfsf2:
 .LpubNames_start0:
 	.hword	2
 	.word	.Lcu_begin0
-	.word	355
+	.word	357
 	.word	42
 	.asciz	"tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8"
 	.word	0
@@ -991,20 +993,20 @@ __extendhfsf2:
 .LpubTypes_start0:
 	.hword	2
 	.word	.Lcu_begin0
-	.word	355
-	.word	290
+	.word	357
+	.word	292
 	.asciz	"uint8"
-	.word	297
+	.word	299
 	.asciz	"int64"
-	.word	309
+	.word	311
 	.asciz	"int8x16"
-	.word	321
+	.word	323
 	.asciz	"float32x4"
-	.word	333
+	.word	335
 	.asciz	"int32x4"
-	.word	340
+	.word	342
 	.asciz	"float32"
-	.word	347
+	.word	349
 	.asciz	"float16x4"
 	.word	0
 .LpubTypes_end0:
