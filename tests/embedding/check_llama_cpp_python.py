@@ -16,7 +16,7 @@ def test_llama_cpp_python(real_q4_0):
     script = """
 import json, sys, llama_cpp, tmac_py
 def predict():
-    model = llama_cpp.Llama(sys.argv[1], logits_all=True, verbose=False, n_threads=2)
+    model = llama_cpp.Llama(sys.argv[1], logits_all=True, n_threads=2)
     model.eval(tokens := model.tokenize(sys.argv[2].encode()))
     return model.scores[: len(tokens)].tolist()
 if sys.argv[3] == "early":
