@@ -96,6 +96,7 @@ typedef struct {
     F(void, barrier, void *)                                                                      \
     F(void *, threadpool_new, void *)                                                             \
     F(void, threadpool_free, void *)                                                              \
+    F(void, backend_cpu_set_n_threads, void *, int)                                               \
     F(void, backend_cpu_set_threadpool, void *, void *)                                           \
     F(const tmac_ggml_cpu_type *, get_type_traits_cpu, int)
 
@@ -104,7 +105,8 @@ typedef struct tmac_ggml_host {
     TMAC_GGML_FUNCTIONS(TMAC_MEMBER, tmac_ggml_tensor)
     TMAC_GGML_CPU_FUNCTIONS(TMAC_MEMBER, tmac_ggml_tensor)
 #undef TMAC_MEMBER
-    void *cpu; /* the back end's registration */
+    void *cpu;                     /* the back end's registration */
+    const char *extra_types_query; /* the name under which it offers ggml_backend_dev_get_extra_bufts */
     /* Puts a buffer type first among the CPU's extra ones, or takes it out again. False if that cannot be done. */
     bool (*set_extra)(void *buffer_type, bool is_listed);
 } tmac_ggml_host;

@@ -148,11 +148,9 @@ tmac_status tmac_probe_behaviour(tmac_error *error) {
     _Alignas(TMAC_ALIGNMENT) char pool_params[8192] = {0}; /* room for whatever the host's are */
     host.threadpool_params_init(pool_params, 1);
     const bench b = {tmac_probe_context(), host.backend_dev_init(tmac_ggml.device, NULL), host.threadpool_new(pool_params)};
-    void (*set_threads)(void *, int) = host.backend_reg_get_proc_address(host.cpu, "ggml_backend_set_n_threads");
-    tmac_status status;
-    if (!b.context || !b.backend || !b.pool) status = tmac_out_of_memory(error);
-    else if (!set_threads) status = tmac_unknown_host(error, "threads are");
-    else set_threads(b.backend, 1), host.backend_cpu_set_threadpool(b.backend, b.pool), status = probe(&b, error);
+    const bool is_ready = b.context && b.backend && b.pool;
+    if (is_ready) host.backend_cpu_set_n_threads(b.backend, 1), host.backend_cpu_set_threadpool(b.backend, b.pool);
+    const tmac_status status = is_ready ? probe(&b, error) : tmac_out_of_memory(error);
     if (b.backend) host.backend_free(b.backend);
     if (b.pool) host.threadpool_free(b.pool);
     if (b.context) host.free(b.context);

@@ -51,8 +51,8 @@ void tmac_ggml_take_over(void) {
 
 /* ggml copies its list when it is first asked for it, which llama.cpp does for the first model. */
 static tmac_status check_offered(tmac_error *error) {
-    void **(*offered)(void *) =
-        tmac_ggml.host.backend_reg_get_proc_address(tmac_ggml.host.cpu, "ggml_backend_dev_get_extra_bufts");
+    const tmac_ggml_host *host = &tmac_ggml.host;
+    void **(*offered)(void *) = host->backend_reg_get_proc_address(host->cpu, host->extra_types_query);
     if (!offered) return tmac_unknown_host(error, "extra buffer types are");
     for (void **type = offered(tmac_ggml.device); type && *type; type++)
         if (*type == tmac_ggml.buffer_type) return TMAC_OK;

@@ -61,7 +61,7 @@ tmac_status tmac_find_ggml(const void *address, tmac_ggml_host *host, tmac_error
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Add the kernels after ggml's back ends are loaded",
                          "ggml has no CPU back end yet");
     TMAC_GGML_CPU_FUNCTIONS(FIND, )
-    host->set_extra = set_extra;
+    host->set_extra = set_extra, host->extra_types_query = "ggml_backend_dev_get_extra_bufts";
     TMAC_TRY(find(address, "_Z39ggml_backend_cpu_get_extra_buffer_typesv", &extra_types, error));
     TMAC_TRY(find_in_cxx(address, "_Znwm", &cxx_new, error));
     return find_in_cxx(address, "_ZdlPv", &cxx_delete, error);

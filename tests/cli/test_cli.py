@@ -17,7 +17,7 @@ def test_the_public_names():
     import tmac_py
 
     assert tmac_py.__all__ == [
-        *("Linear", "QuantizedWeight", "TmacError", "from_pretrained", "intn"),
+        *("Linear", "QuantizedWeight", "TmacError", "add_to_llama_cpp", "from_pretrained", "intn"),
         *("load_checkpoint", "matmul", "reference", "research"),
     ]
     assert all(getattr(tmac_py, name) for name in tmac_py.__all__)

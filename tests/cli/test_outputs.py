@@ -28,6 +28,8 @@ ONTO_AN_INPUT = [
     "bench m.png --plot m.png",
     "quantize ckpt --bits 2 -o ckpt",
     "bringup report.txt -o .",
+    "plugin --kcfg m.kcfg.ini -o m.kcfg.ini",
+    "library --target host --kcfg lib/imports.txt -o .",
     "bringup ckpt --kcfg report.txt -o .",
 ]
 
@@ -42,6 +44,8 @@ def test_an_output_never_replaces_an_input(tiny, tiny_checkpoint, tmp_path, comm
     for name in ("m.gguf", "m.png", "report.txt"):
         shutil.copy(tiny, tmp_path / name)
     shutil.copy(tiny.with_suffix(".kcfg.ini"), tmp_path / "m.kcfg.ini")
+    (tmp_path / "lib").mkdir()
+    shutil.copy(tmp_path / "m.kcfg.ini", tmp_path / "lib/imports.txt")
     (tmp_path / "run.log").write_text("mine")
     (tmp_path / "link").symlink_to("ckpt/config.json")
     before, said = contents(tmp_path), tmac_error(*command.split(), cwd=tmp_path)

@@ -1,6 +1,7 @@
-"""The plug-in in builds of ggml whose insides have been changed, as a later release might change them."""
+"""Builds of ggml whose insides have been changed, as a later release or another project might change them."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +10,7 @@ import cmake
 import ninja
 import pytest
 
-from tests.support import require
+from tests.support import require, tmac
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_contents
 from tmac_py.llama.source import COMMIT, llama_source
@@ -38,17 +39,19 @@ CHANGES = {
 """The file, a line, and what is put after it. New members have no names, so that initialisers skip them."""
 
 
+def configure(tree, *flags):
+    features = ("NATIVE", "OPENMP", "CPU_REPACK", "CCACHE", "SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")
+    tools = ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR, 'ninja')}", "-DCMAKE_BUILD_TYPE=None"]
+    off = [f"-DGGML_{name}=OFF" for name in features]
+    subprocess.run([CMAKE, "-S", tree, "-B", tree / "build", *tools, *off, *flags], check=True)
+
+
 def build_hosts(folder):
     tree = folder / "tree"
     shutil.copytree(llama_source() / "ggml", tree / "ggml")
     shutil.copy(PROGRAM, tree)
     (tree / "CMakeLists.txt").write_text(PROJECT)
-    off = [
-        f"-DGGML_{name}=OFF"
-        for name in ("NATIVE", "OPENMP", "CPU_REPACK", "CCACHE", "SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")
-    ]
-    tools = ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR, 'ninja')}", "-DCMAKE_BUILD_TYPE=None"]
-    subprocess.run([CMAKE, "-S", tree, "-B", tree / "build", "-DBUILD_SHARED_LIBS=ON", *tools, *off], check=True)
+    configure(tree, "-DBUILD_SHARED_LIBS=ON")
     for name, (file, line, addition) in CHANGES.items():
         text = (path := tree / "ggml" / file).read_text()
         assert text.count(line) == 1, name
@@ -95,3 +98,40 @@ def test_a_changed_host_is_declined_and_still_answers(change, why, plugin):
 def test_changed_attention_alone_is_left_to_the_host(plugin):
     buffer_type, log = run_host("sinks", plugin)
     assert buffer_type == "CPU_TMAC" and "attention is not as tmac knows" in log
+
+
+def prefixed(text):
+    return re.sub(r"(?<![A-Za-z0-9])ggml_", "lm_ggml_", text)
+
+
+def build_prefixed_ggml(folder):
+    shutil.copytree(llama_source() / "ggml", folder / "ggml")
+    for path in (x for x in folder.rglob("*") if x.suffix in (".c", ".cpp", ".h")):
+        path.write_text(prefixed(path.read_text()))
+    (folder / "CMakeLists.txt").write_text(PROJECT.partition("add_executable")[0])
+    configure(folder, "-DBUILD_SHARED_LIBS=OFF")
+    subprocess.run([CMAKE, "--build", folder / "build", "-j2"], check=True)
+
+
+def test_the_library_joins_a_static_ggml_whose_names_have_a_prefix(tmp_path):
+    """As llama.rn's have."""
+    require("gcc", "g++")
+    ggml = cache.entry(f"programs/prefixed-ggml-{digest(COMMIT, PROJECT)}", build_prefixed_ggml)
+    tmac("library", "--target", "host", "-o", tmp_path / "tmac")
+    source = prefixed(PROGRAM.read_text()).replace("lm_ggml_backend_load_all()", "tmac_add_to_ggml(NULL, NULL)")
+    (tmp_path / "host.c").write_text(f'#include "tmac_ggml.h"\n{source}')
+    archives = " ".join(f'"{ggml}/build/ggml/src/lib{name}.a"' for name in ("ggml", "ggml-cpu", "ggml-base"))
+    (tmp_path / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.21)
+project(host C CXX)
+find_package(tmac REQUIRED)
+target_include_directories(tmac_ggml PUBLIC "{ggml}/ggml/include")
+target_compile_definitions(tmac_ggml PRIVATE TMAC_GGML_PREFIX=lm_)
+target_link_libraries(tmac_ggml PUBLIC {archives})
+add_executable(host host.c)
+target_link_libraries(host tmac::ggml)
+""")
+    configure(tmp_path, f"-Dtmac_DIR={tmp_path}/tmac/lib/cmake/tmac")
+    subprocess.run([CMAKE, "--build", tmp_path / "build", "-j2"], check=True)
+    result = subprocess.run([tmp_path / "build/host"], capture_output=True, text=True, check=True)
+    buffer_type, error = result.stdout.split()
+    assert buffer_type == "CPU_TMAC" and float(error) < 2e-4 and "tmac" not in result.stderr  # it was given no log
