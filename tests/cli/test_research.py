@@ -30,6 +30,7 @@ def test_kernel_source(language, choices, expected):
 
 
 def test_the_kernel_command():
+    assert "prepare_tables" in tmac("kernel", "--isa", "neon-dotprod", "--bits", 4, "--part", "tables").stdout
     assert "vpshufb" in tmac("kernel", "--isa", "avx2").stdout
     assert "no avx2 schedule dot.r8.t1.u1" in tmac_error("kernel", "--isa", "avx2", "--schedule", "dot.r8.t1.u1")
 

@@ -8,6 +8,7 @@ from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat, checked_table_bits
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.variants import CodeLayout
 
 LANGUAGES = ("tvm", "llvm", "asm")
 PARTS = (*PHASES, "tables")
@@ -33,7 +34,8 @@ def kernel_source(
             raise InputError(f"There is no {value!r}", f"Give one of {', '.join(known)}")
     target, phase = ISAS[isa] if isa else host_isa(), "decode" if part == "tables" else part
     format = KernelFormat.of(WeightSpec(rows=1, cols=2 * group_size, bits=bits, group_size=group_size, zeros=zeros))
-    chosen = default_schedule(target, format, phase, table_bits=checked_table_bits(table_bits))
+    layout = CodeLayout.PLANES if part == "tables" else None
+    chosen = default_schedule(target, format, phase, table_bits=checked_table_bits(table_bits), layout=layout)
     try:
         chosen = Schedule.parse(schedule if ".p" in schedule else f"{schedule}.p0") if schedule else chosen
         kernel = checked_kernel(target, format, chosen, table_bits)
