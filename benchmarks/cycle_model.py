@@ -48,7 +48,7 @@ def cycles(isa, format, schedule):
     """A loop that spills is never chosen: the models underrate what its stores and loads cost."""
     kernel = checked_kernel(isa, format, schedule)
     assembly = compile_function(isa, kernel).inspect_source("s")
-    if spill_share(assembly):
+    if spill_share(assembly, schedule):
         return dict.fromkeys(MODELS[isa], math.inf)
     return dict(zip(MODELS[isa], modelled_cycles(assembly, isa, kernel, MODELS[isa]), strict=True))
 

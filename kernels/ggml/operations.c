@@ -51,10 +51,8 @@ static bool is_product(const tmac_ggml_tensor *op) {
 }
 
 static bool serves_lookups(const tmac_ggml_tensor *table) {
-    for (const tmac_shape *shape = tmac_ggml_shapes(); shape; shape = shape->next)
-        if (shape->type == table->type && shape->cols == table->ne[0] && shape->rows == table->ne[1])
-            return shape->serves_lookups && tmac_ggml_is_matrix(table);
-    return false;
+    const tmac_shape *shape = tmac_ggml_known_shape(table);
+    return shape && shape->serves_lookups && tmac_ggml_is_matrix(table);
 }
 
 /* llama.cpp's loader asks this of each weight, in a buffer of no size, to choose where it goes. */

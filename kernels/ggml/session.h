@@ -76,6 +76,8 @@ typedef struct tmac_shape {
 tmac_shape *tmac_ggml_shapes(void);
 /* Those of the probes, before anything else has any. */
 void tmac_ggml_forget_shapes(void);
+/* NULL if it has no plan yet. */
+tmac_shape *tmac_ggml_known_shape(const tmac_ggml_tensor *weight);
 /* The first time, it chooses and checks the kernels. NULL if there are none. */
 tmac_shape *tmac_ggml_shape_of(const tmac_ggml_tensor *weight, tmac_error *error);
 

@@ -77,7 +77,7 @@ void tmac_ggml_forget_shapes(void) {
     for (tmac_shape *shape; (shape = shapes); free(shape)) shapes = shape->next, tmac_plan_free(shape->plan);
 }
 
-static tmac_shape *known_shape(const tmac_ggml_tensor *weight) {
+tmac_shape *tmac_ggml_known_shape(const tmac_ggml_tensor *weight) {
     tmac_shape *shape = shapes;
     while (shape && (shape->type != weight->type || shape->cols != weight->ne[0] || shape->rows != weight->ne[1]))
         shape = shape->next;
@@ -98,10 +98,10 @@ static tmac_shape *add_shape(const tmac_ggml_tensor *weight, tmac_error *error) 
 }
 
 tmac_shape *tmac_ggml_shape_of(const tmac_ggml_tensor *weight, tmac_error *error) {
-    tmac_shape *shape = known_shape(weight);
+    tmac_shape *shape = tmac_ggml_known_shape(weight);
     if (shape) return shape;
     tmac_os_lock();
-    if (!(shape = known_shape(weight))) shape = add_shape(weight, error);
+    if (!(shape = tmac_ggml_known_shape(weight))) shape = add_shape(weight, error);
     tmac_os_unlock();
     return shape;
 }

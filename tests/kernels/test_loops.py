@@ -39,14 +39,14 @@ def test_defaults_stay_in_vectors_and_in_registers(name, bits):
         if schedule.family is Family.TABLES:  # one lookup for each vector of nibbles, and no more
             lookups = sum(Counter(line.split()[0] for line in trace)[word] for word in ("tbl", "vpshufb", "vpermb"))
             assert lookups == schedule.rows * schedule.tokens * 128 * bits // 4 // isa.vector_bytes, schedule
-        assert spill_share(assembly) <= MAX_SPILL_SHARE[isa.arch], schedule
+        assert spill_share(assembly, schedule) <= MAX_SPILL_SHARE[isa.arch], schedule
 
 
 def test_the_guard_sees_a_kernel_that_spills():
-    assembly, _ = assembly_of(
+    assembly, kernel = assembly_of(
         ISAS["neon-dotprod"], KernelFormat(4, 128, Factors.ZEROS), Schedule.parse("dot.r32.t4.u2.p0")
     )
-    assert spill_share(assembly) > 0.03
+    assert spill_share(assembly, kernel.schedule) > 0.03
 
 
 @pytest.mark.parametrize(

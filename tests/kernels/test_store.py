@@ -142,6 +142,7 @@ def test_a_disk_that_fails_midway(program, model):
 
 
 def test_a_read_only_folder(program, model):
+    require("setpriv")
     without_privilege = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
     for expected in ("Permission denied", MAPPED):
         for path in (model.parent, *model.parent.iterdir()):

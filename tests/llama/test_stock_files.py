@@ -121,6 +121,7 @@ def test_a_cache_of_repacked_weights_gives_the_same_bits(experts, tmp_path):
 @pytest.mark.parametrize("setting", ["off", "folder"])
 def test_mlock_takes_in_the_repacked_weights(mixed, setting, tmp_path):
     """Where nothing may be locked, the attempt shows."""
+    require("prlimit", "setpriv")
     without_privilege = ["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-all"] if os.geteuid() == 0 else []
     command = [
         *without_privilege,

@@ -8,10 +8,12 @@ from tmac_py.codegen.stacked.layout import TOKENS_IN_REGISTERS
 from tmac_py.codegen.tables.layout import block_cols
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
+from tmac_py.values.schedule import Schedule
 from tmac_py.values.variants import Family
 
 _MULTIPLIES = re.compile(r"(tbl|sdot|smmla|vpmaddubsw|vpdpbusd)\b")
-_SPILL = re.compile(r"st\w+ [qv{].*\[(sp|x29)|vmov\w+ %[yz]mm\d+, .*\(")  # on x86 these loops store nothing else
+_STORE = re.compile(r"st\w+ [qv{]|vmov\w+ %[yz]mm\d+, .*\(")
+_STORE_IN_FRAME = re.compile(r"st\w+ [qv{].*\[(sp|x29)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +39,18 @@ def _parse(assembly: str) -> tuple[list[str], list[_Loop]]:
     return instructions, loops
 
 
-def spill_share(assembly: str) -> float:
+def _loops_over_pairs(schedule: Schedule) -> bool:
+    return schedule.family is Family.STACKED_PAIRS and schedule.tokens > TOKENS_IN_REGISTERS
+
+
+def spill_share(assembly: str, schedule: Schedule) -> float:
     """Of the instructions in the innermost loops that multiply, those that store a vector to the stack."""
     instructions, loops = _parse(assembly)
     bodies = [instructions[x.first : x.last + 1] for x in loops if not any(map(x.holds, loops))]
     hot = [line for body in bodies if any(map(_MULTIPLIES.match, body)) for line in body]
-    return sum(bool(_SPILL.match(line)) for line in hot) / len(hot)
+    # Only a loop over pairs has a reason to store: it walks an array of totals.
+    spill = _STORE_IN_FRAME if _loops_over_pairs(schedule) else _STORE
+    return sum(bool(spill.match(line)) for line in hot) / len(hot)
 
 
 def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
@@ -61,7 +69,7 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
         if schedule.family is Family.TABLES:
             in_block = block_cols(format.group_cols) // isa.chunk_cols // schedule.unroll
             return in_block if in_block > 1 else format.group_cols // block_cols(format.group_cols)
-        if schedule.family is Family.STACKED_PAIRS and schedule.tokens > TOKENS_IN_REGISTERS and not inside(loop):
+        if _loops_over_pairs(schedule) and not inside(loop):
             return schedule.tokens // 2
         if schedule.family is not Family.DOTS:
             return format.group_cols // BLOCK_COLS

@@ -9,17 +9,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSegment
-from elftools.elf.elffile import ELFFile
-
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code
 from tmac_py.base.errors import Fault, InputError, ToolError
 from tmac_py.base.resources import KERNELS
 from tmac_py.base.system import LINUX, host_system
-from tmac_py.base.text import capitalised
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.diagnosis.elf import read_elf
 from tmac_py.embedding.kernels import Contents, merged_tuning
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.native import objects, toolchain
@@ -57,12 +53,10 @@ def build_plugin(kcfg: Kcfg | None = None) -> Path:
 
 
 def _has_llama_cpp_inside(program: Path) -> bool:
-    with program.open("rb") as file:
-        try:
-            dynamic = [x for x in ELFFile(file).iter_segments() if isinstance(x, DynamicSegment)]
-            needed = [vars(tag)["needed"] for segment in dynamic for tag in segment.iter_tags("DT_NEEDED")]
-        except ELFError:  # a script
-            return False
+    try:
+        needed = read_elf(program).needed
+    except Fault:  # a script
+        return False
     return not any("ggml" in name or "llama" in name for name in needed) and _IN_EVERY_LLAMA_CPP in program.read_bytes()
 
 
@@ -81,7 +75,7 @@ def find_program(name: str) -> Path:
 def run_with_plugin(plugin: Path, program: Path, arguments: Sequence[str]) -> NoReturn:
     """Replaces this process. LD_PRELOAD would split a path at its spaces, so the folder goes by another variable."""
     if set(":;") & set(str(plugin)):
-        raise InputError(f"The loader cannot take the path {plugin}", "Keep : and ; out of it, by -o or TMAC_CACHE_DIR")
+        raise InputError(f"The loader cannot take the path {plugin}", "Use a TMAC_CACHE_DIR without : and ;")
     environment = {**os.environ, "GGML_BACKEND_PATH": os.environ.get("GGML_BACKEND_PATH") or str(plugin)}
     for variable, own in (("LD_PRELOAD", plugin.name), ("LD_LIBRARY_PATH", str(plugin.parent))):
         environment[variable] = ":".join(filter(None, [os.environ.get(variable), own]))
@@ -103,6 +97,5 @@ def add_to_llama_cpp(kcfg: str | Path | None = None) -> None:
     plugin, error = ctypes.CDLL(str(build_plugin(chosen))), Error()
     llama_cpp.llama_backend_init()
     address = ctypes.cast(llama_cpp.llama_backend_init, ctypes.c_void_p)
-    if status := plugin.tmac_plugin_attach(address, ctypes.byref(error)):
-        cause, fix = (text.decode(errors="replace") for text in (error.cause, error.fix))
-        raise Fault(runtime_library(host_isa()).tmac_status_name(status).decode(), capitalised(cause), fix)
+    if plugin.tmac_plugin_attach(address, ctypes.byref(error)):
+        raise error.as_fault(runtime_library(host_isa()))

@@ -32,6 +32,10 @@ SOURCE_NUMBERS = {"INT_N": 0, "Q2_0": 1}
 class Error(Structure):
     _fields_ = (("status", c_int), ("cause", c_char * 768), ("fix", c_char * 256))
 
+    def as_fault(self, runtime: ctypes.CDLL) -> Fault:
+        cause, fix = (text.decode(errors="replace") for text in (self.cause, self.fix))
+        return Fault(runtime.tmac_status_name(self.status).decode(), capitalised(cause), fix)
+
 
 class Options(Structure):
     _fields_ = (
@@ -98,9 +102,8 @@ class Runtime:
 
     def call(self, function: Callable[..., int], *arguments: object) -> None:
         """For a function that returns a status, and takes the error last."""
-        if status := function(*arguments, error := Error()):
-            cause, fix = (text.decode(errors="replace") for text in (error.cause, error.fix))
-            raise Fault(self.library.tmac_status_name(status).decode(), capitalised(cause), fix)
+        if function(*arguments, error := Error()):
+            raise error.as_fault(self.library)
 
 
 @functools.lru_cache(maxsize=64)
