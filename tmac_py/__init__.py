@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tmac_py.native.matmul import matmul
     from tmac_py.nn.linear import Linear
     from tmac_py.nn.pretrained import from_pretrained
+    from tmac_py.quantizers.save import save_checkpoint
     from tmac_py.values.weights import QuantizedWeight
 
 __version__ = "0.1.0"
@@ -27,6 +28,7 @@ __all__ = [
     "matmul",
     "reference",
     "research",
+    "save_checkpoint",
 ]
 
 # Imported on first use, so that the command line starts quickly.
@@ -37,6 +39,7 @@ _HOMES = {
     "QuantizedWeight": "values.weights",
     "load_checkpoint": "model.checkpoint",
     "matmul": "native.matmul",
+    "save_checkpoint": "quantizers.save",
 }
 
 

@@ -26,7 +26,7 @@ target_compile_options(ggml-cpu PRIVATE -mcpu=${TMAC_CPU})
 
 include(build_time.cmake)
 
-foreach(program generate score tokenize witness)
+foreach(program generate logits score tokenize witness)
     add_executable(tmac-${program} ${ROOT}/programs/${program}.cpp)
     target_link_libraries(tmac-${program} PRIVATE llama)
     target_include_directories(tmac-${program} PRIVATE . ${ROOT}/runtime)

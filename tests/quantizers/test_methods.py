@@ -50,7 +50,7 @@ def test_one_bit_keeps_signs_and_mean_magnitudes():
 def test_gptq_is_the_optimal_brain_surgeon_column_by_column(bits):
     weight, x = normal(16, 160), normal(600, 160, seed=1) @ normal(160, 160, seed=2) * normal(160, seed=3).exp()
     hessian = x.T @ x
-    grid = searched_grid(grouped(weight, 32), bits, grouped(hessian.diagonal(), 32))
+    grid = searched_grid(grouped(weight, 32), Width(bits, 32), grouped(hessian.diagonal(), 32))
     left, codes = weight.double(), torch.zeros(16, 160)
     inverse = torch.linalg.inv(hessian.double() + 0.01 * hessian.diagonal().mean() * torch.eye(160))
     for col in hessian.diagonal().argsort(descending=True):

@@ -3,11 +3,13 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import ParamSpec
+from typing import ParamSpec, TypeVar
 
 import numba
 
 Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_FAST_MATH = {"reassoc", "contract", "nsz"}
 
 
 @functools.cache
@@ -21,10 +23,15 @@ def _start_threads() -> None:
 
 def jit(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning."""
-    compiled = numba.njit(parallel=True, cache=True, fastmath={"reassoc", "contract", "nsz"})(function)
+    compiled = numba.njit(parallel=True, cache=True, fastmath=_FAST_MATH)(function)
 
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
         _start_threads()
         compiled(*arguments, **options)
 
     return call
+
+
+def callable_from_jit(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    compiled: Callable[Arguments, Result] = numba.njit(fastmath=_FAST_MATH, error_model="numpy")(function)
+    return compiled

@@ -10,7 +10,7 @@ from typing import Any
 from tmac_py.base.digests import digest, digest_contents, digest_stats
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_json
-from tmac_py.checkpoints import bitnet, compressed_tensors, one_bit
+from tmac_py.checkpoints import bitnet, compressed_tensors, extended, one_bit
 from tmac_py.checkpoints.awq import Awq
 from tmac_py.checkpoints.bitdistiller import BitDistiller
 from tmac_py.checkpoints.config import GptqConfig, quantization_settings
@@ -65,7 +65,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         self.stored_prefix = "model." if self.config is self.whole_config else keep_text_model(self.store)
         _give_usual_names(self.store, self.config)
         self.format = self._format(settings)
-        check_known(settings or {})
+        self.rotation = self.format.rotation
+        check_known((settings or {}) | ({extended.ROTATION_KEY: None} if self.rotation else {}))
         self._modules = dict.fromkeys(self.format.modules())
         self._infos: dict[str, LayerInfo] = {}
 
@@ -88,6 +89,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
             return bitnet.BitNet(self.store, settings or {})
         if settings is not None and method == one_bit.METHOD:
             return one_bit.OneBitGptq(self.store, settings)
+        if settings is not None and settings.get("checkpoint_format") == extended.FORMAT:
+            return extended.ExtendedGptq(self.store, settings)
         if settings is not None and method == compressed_tensors.METHOD:
             return compressed_tensors.CompressedTensors(self.store, settings)
         if settings is not None and method == "awq":

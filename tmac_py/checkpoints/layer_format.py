@@ -8,6 +8,7 @@ import numpy as np
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.store import Stored, TensorStore
 from tmac_py.values.columns import column_map
+from tmac_py.values.rotation import Rotation
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, QuantizedWeight
 
@@ -52,6 +53,7 @@ def info_of_groups(module: str, cols: int, bits: int, zero_points: Array, g_idx:
 class LayerFormat(ABC):
     name: str
     producer = ""
+    rotation: Rotation | None = None
     parts: tuple[str, ...]
     """The last words of the names of a quantized module's tensors. The first marks such a module."""
 

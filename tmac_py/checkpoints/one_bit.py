@@ -13,15 +13,19 @@ from tmac_py.values.weights import Array
 METHOD, VERSION_KEY, VERSION = "tmac", "tmac_version", 1
 
 
+def check_version(settings: dict[str, Any], version: int) -> None:
+    if settings.get(VERSION_KEY) != version:
+        raise InputError(
+            f"The checkpoint's {VERSION_KEY} is {settings.get(VERSION_KEY)!r}, and this tmac reads {version}",
+            "Upgrade tmac",
+        )
+
+
 class OneBitGptq(Gptq):
     bit_widths = (1, *Gptq.bit_widths)
 
     def __init__(self, store: TensorStore, settings: dict[str, Any]) -> None:
-        if settings.get(VERSION_KEY) != VERSION:
-            raise InputError(
-                f"The checkpoint's {VERSION_KEY} is {settings.get(VERSION_KEY)!r}, and this tmac reads {VERSION}",
-                "Upgrade tmac",
-            )
+        check_version(settings, VERSION)
         super().__init__(store, GptqConfig(settings | {"checkpoint_format": "gptq_v2"}))
         self.name = "tmac 1-bit GPTQ"
 

@@ -12,7 +12,7 @@ from tmac_py.packing.options import PackOptions
 @click.option("--exact", is_flag=True, help="Take a larger type rather than round the scales beyond float16.")
 @click.option(
     "--without",
-    type=click.Choice(["q1_0", "q2_0", "tq1_0"], case_sensitive=False),
+    type=click.Choice(["q1_0", "q2_0", "tq1_0", "tq2_0"], case_sensitive=False),
     multiple=True,
     help="Do not use this type, which an older llama.cpp lacks. Repeat it for several.",
 )

@@ -1,3 +1,4 @@
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import click
 
 from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-from tmac_py.quantizers.recipe import METHODS, Training
+from tmac_py.quantizers.recipe import GRIDS, METHODS, Training
 
 _USUAL = Training()
 
@@ -29,16 +30,23 @@ def _override(text: str) -> tuple[str, str]:
     "overrides",
     multiple=True,
     metavar="LAYERS=WIDTH",
-    help="As in down_proj=4, layers.0=4:32 or 'layers.29.*_proj=float'. Repeat it; the last match wins.",
+    help="As in down_proj=4, layers.0=8:32, lm_head=4 or 'layers.29.*_proj=float'. Repeat it; the last match wins.",
 )
+@click.option(
+    "--grid",
+    type=click.Choice(GRIDS, case_sensitive=False),
+    help="Whole zero points (GPTQ's, the default), fractional ones (distill's default), or none, for `tmac export`.",
+)
+@click.option("--rotate", is_flag=True, help="Rotate each layer's input, which spreads its outliers.")
 @click.option("--calibration", type=options.FILE, metavar="TEXT", help="Without it, the model samples its own text.")
-@click.option("--windows", type=int, default=128, help="Of calibration text.")
+@click.option("--windows", type=int, help="Of calibration text. The default is 128, and 32 for distill.")
 @options.context
 @click.option("--seed", type=int, default=0)
 @click.option("--block-epochs", type=int, default=_USUAL.block_epochs, help="efficientqat: passes for each block.")
 @click.option(
-    "--end-to-end-steps", type=int, default=_USUAL.end_to_end_steps, help="efficientqat: steps that train the scales."
+    "--end-to-end-steps", type=int, default=_USUAL.end_to_end_steps, help="Steps that train the whole model's scales."
 )
+@click.option("--batch", type=int, help="Windows in a step of training. The default is one for each process.")
 @click.option("--torch-device", metavar="NAME", help="cpu, cuda or cuda:N. The default is a GPU if there is one.")
 @options.as_json
 def quantize(
@@ -49,17 +57,21 @@ def quantize(
     group_size: int | None,
     plan: Path | None,
     overrides: tuple[str, ...],
+    grid: str | None,
+    rotate: bool,
     calibration: Path | None,
-    windows: int,
+    windows: int | None,
     context: int,
     seed: int,
     block_epochs: int,
     end_to_end_steps: int,
+    batch: int | None,
     torch_device: str | None,
     as_json: bool,
 ) -> None:
-    """Quantize a float model to a GPTQ checkpoint.
+    """Quantize a float model to a checkpoint. The best results are by --method distill --rotate.
 
+    Under torchrun, the processes share the work.
     Finished work is kept in DIR.partial, and after an interruption the same command resumes from there.
     """
     in_order: dict[str, int | str] = {}
@@ -67,6 +79,7 @@ def quantize(
         in_order.pop(pattern, None)
         in_order[pattern] = width
     training = Training(block_epochs=block_epochs, end_to_end_steps=end_to_end_steps)
+    is_shared = "TORCHELASTIC_RUN_ID" in os.environ
 
     from tmac_py.quantizers.quantize import quantize as run
 
@@ -78,13 +91,19 @@ def quantize(
         group_size=group_size,
         plan=plan,
         overrides=in_order,
+        grid=grid,
+        rotate=rotate,
         calibration=calibration,
         windows=windows,
         context=context,
         seed=seed,
         training=training,
+        batch=batch,
         torch_device=torch_device,
+        data_parallel=is_shared,
     )
+    if is_shared and os.environ["RANK"] != "0":
+        return
     if as_json:
         options.print_json(asdict(result) | {"folder": str(result.folder), "layers": result.records()})
     else:

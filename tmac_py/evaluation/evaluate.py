@@ -14,7 +14,7 @@ from tmac_py.base.progress import bar, note
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.base.text import printable
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.evaluation.passes import Predict, float_predictor, is_generated, last_hidden, predictor, table_layers
+from tmac_py.evaluation.passes import Predict, float_predictor, is_generated, predictor, table_layers
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.source import Rounded, float_checkpoint, open_checkpoint
@@ -152,9 +152,9 @@ def evaluate(
         ran_on = f"the {'generated kernels' if is_generated(tables) else 'reference'} with {tables}"
         # The kernels go first, as they are what may refuse the tables.
         tabled, exact = Blocks(checkpoint, context, make_linear=table_layers(tables)), Blocks(checkpoint, context)
-        on_tables = predictor(tabled, last_hidden(tabled, tokens, "Running on tables"))
+        on_tables = predictor(tabled, tabled.last_hidden(tokens, "Running on tables"))
         models = {
-            "dequantized": predictor(exact, last_hidden(exact, tokens, "Running dequantized")),
+            "dequantized": predictor(exact, exact.last_hidden(tokens, "Running dequantized")),
             "tabled": on_tables,
         }
     if original is not None:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code
-from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.linear import Linear
@@ -42,15 +41,6 @@ def table_layers(tables: Tables) -> MakeLinear:
     return partial(Linear, table_bits=tables.bits) if is_generated(tables) else partial(_ReferenceLinear, tables=tables)
 
 
-def last_hidden(blocks: Blocks, windows: Tensor, doing: str) -> Tensor:
-    hidden = blocks.embed(windows)
-    with bar(doing, len(blocks), unit="block", leave=False) as progress:
-        for index in range(len(blocks)):
-            hidden = blocks.run(index, blocks.load(index), hidden)
-            progress.update()
-    return hidden
-
-
 def predictor(blocks: Blocks, hidden: Tensor) -> Predict:
     predicting = hidden[:, :-1].flatten(0, 1)
     return lambda part: blocks.logits(predicting[part]).log_softmax(-1)
@@ -63,6 +53,6 @@ def float_predictor(checkpoint: Checkpoint, windows: Tensor) -> Predict:
     key = digest(checkpoint.content_digest(), windows.shape, windows.numpy().tobytes(), code)
 
     def make(folder: Path) -> None:
-        np.save(folder / "hidden.npy", last_hidden(blocks, windows, "Running the float model").numpy())
+        np.save(folder / "hidden.npy", blocks.last_hidden(windows, "Running the float model").numpy())
 
     return predictor(blocks, torch.from_numpy(np.load(cache.entry(f"evaluations/{key}", make) / "hidden.npy")))

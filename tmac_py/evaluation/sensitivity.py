@@ -16,7 +16,7 @@ from tmac_py.nn.source import float_checkpoint
 from tmac_py.quantizers.calibration import shuffled_windows
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe, Training
-from tmac_py.quantizers.widths import Shapes, Width, group_size_for, layer_shapes
+from tmac_py.quantizers.widths import Shapes, Width, group_size_for, model_layers
 
 BITS = (1, 2, 3, 4)
 USUAL_WINDOWS = 16
@@ -93,10 +93,10 @@ class Study:
         self, model: str | Path, text: str | Path, method: str, group_size: int | None, windows: int, context: int
     ) -> None:
         Recipe(method=method, windows=windows, context=context, seed=0, training=Training())
-        if method == "efficientqat":
-            raise InputError("efficientqat does not quantize one layer alone", "Use gptq, whose plans it takes too")
+        if method not in ("rtn", "gptq"):
+            raise InputError(f"{method} does not quantize one layer alone", "Use gptq, whose plans it takes too")
         self._checkpoint, self._method = float_checkpoint(model), method
-        self._shapes = layer_shapes(self._checkpoint)
+        self._shapes = model_layers(self._checkpoint).shapes
         self._group_size = group_size_for(self._shapes, group_size)
         for name, shape in self._shapes.items():
             Width(1, self._group_size).check_fits(name, shape)
@@ -110,7 +110,7 @@ class Study:
 
     def run(self) -> Sensitivity:
         blocks, widths = Blocks(self._checkpoint, self._windows.shape[1]), [Width(x, self._group_size) for x in BITS]
-        kl = estimated_kl(blocks, self._windows, self._method, widths)
+        kl = estimated_kl(blocks, self._windows, self._shapes, self._method, widths)
         return Sensitivity(
             kl={name: kl[name] for name in self._shapes},
             shapes=self._shapes,

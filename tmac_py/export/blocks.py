@@ -37,6 +37,10 @@ def tq1_0(levels: Array, d: Array) -> Array:
     return _join(base_3(levels[:, :160], 32), base_3(levels[:, 160:240], 16), base_3(levels[:, 240:], 4), d)
 
 
+def tq2_0(levels: Array, d: Array) -> Array:
+    return _join(_fields(levels, 2, 32), d)
+
+
 def q2_k(levels: Array, d: Array, scales: Array, d_min: Array, mins: Array) -> Array:
     return _join(scales | mins << 4, _fields(levels, 2, 32), d, d_min)
 

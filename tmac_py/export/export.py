@@ -1,5 +1,6 @@
 """Writes a GGUF that stock llama.cpp runs."""
 
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from tmac_py.export.fitting import STOCK_TYPES, Fit, StockType, fit
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile
+from tmac_py.formats.rotation import is_rotated
 from tmac_py.formats.stock import TYPE_IDS
 from tmac_py.intn.tensor import dequantize, read_map, unpack_layout
 from tmac_py.values.layout import Layout
@@ -83,6 +85,12 @@ def export(model: ModelFile, output: Path, is_exact: bool, without: Collection[s
     if ACTIVATION_KEY in model.container.metadata:
         raise InputError(
             "Stock llama.cpp would run this BitNet with SiLU in place of its squared ReLU", "Run it with `tmac run`"
+        )
+    if is_rotated(model.container.metadata):
+        warnings.warn(
+            "The weights are rotated. A llama.cpp that does not know `prism.hadamard` loads this file all the same, "
+            "and writes nonsense: check the one that will run it with `tmac validate --llama-cli`.",
+            stacklevel=2,
         )
     choices = {}
     with bar("Choosing types", len(model.layouts), unit="tensor") as progress:

@@ -29,6 +29,7 @@ class StockType:
 STOCK_TYPES = (  # smallest first
     StockType("Q1_0", blocks.q1_0, 1, 0.5),
     StockType("TQ1_0", blocks.tq1_0, 2, 1),
+    StockType("TQ2_0", blocks.tq2_0, 2, 1),
     StockType("Q2_0", blocks.q2_0, 3, 1),
     StockType("Q2_K", blocks.q2_k, 3, None, 16, 15),
     StockType("Q3_K", blocks.q3_k, 7, 4, 16, 31),

@@ -23,6 +23,7 @@ from tmac_py.formats.container import (
     write_model,
 )
 from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.rotation import is_rotated
 from tmac_py.formats.split import read_whole
 from tmac_py.formats.stock import BLOCKS, SOURCE_OF_TYPE, TYPE_NAMES, stock_bytes
 from tmac_py.values.layout import Layout
@@ -65,7 +66,7 @@ def why_t_mac_would_misread(metadata: Metadata, layouts: dict[str, Layout]) -> s
         return "it has scattered groups or 8-bit layers"
     if any("_exps." in name for name in layouts):
         return "it has experts"
-    if any(key.startswith("prism.hadamard.") for key in metadata):
+    if is_rotated(metadata):
         return "its weights are rotated"
     if "output.weight" in layouts:
         return "its output layer is quantized"

@@ -15,4 +15,8 @@ def load_checkpoint(folder: str | Path) -> Mapping[str, QuantizedWeight]:
         raise InputError(f"{found.path} is a file, not a checkpoint", "Give the folder that holds config.json")
     if not (checkpoint := Checkpoint(found.path)):
         raise InputError(f"{folder} has no quantized layers", "Give one that has; `tmac pack --bits` takes float ones")
+    if checkpoint.rotation:
+        raise InputError(
+            f"The layers of {folder} are rotated, so by themselves they give wrong products", "Use `from_pretrained`"
+        )
     return checkpoint

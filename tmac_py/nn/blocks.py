@@ -11,9 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from tmac_py.base.errors import InputError
+from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.nn.skeleton import MakeLinear, block_name, dequantized_linear, empty_model, fill, fill_ends
+from tmac_py.nn.carrying import Call, Carrier
+from tmac_py.nn.skeleton import MakeLinear, Skeleton, dequantized_linear
 
+LOGITS_AT_ONCE = 128  # tokens
 _TOKENS_AT_ONCE = 1024
 
 
@@ -21,16 +24,21 @@ def physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-class _Recorder(nn.Module):
-    """Stands in for a block, to learn the masks and positions that the model hands it."""
+class _StandIn(nn.Module):
+    """Takes a block's place, to learn what the model hands it, or to hand the model a hidden state."""
 
-    def forward(self, hidden: Tensor, **arguments: Any) -> Tensor:
-        self.arguments = arguments
-        return hidden
+    def __init__(self, block: nn.Module, answer: Callable[[Call], Any]) -> None:
+        super().__init__()
+        vars(self).update({name: value for name, value in vars(block).items() if not name.startswith("_")})
+        self._answer = answer
+
+    def forward(self, residual: Tensor, *positional: Any, **named: Any) -> Any:
+        return self._answer(Call(residual, positional, named))
 
 
 class Blocks:
-    """In float32, for windows of `context` tokens. Hidden states are [window, token, channel]."""
+    """In float32, for windows of `context` tokens. Hidden states are [window, token, channel], and their first `width`
+    channels are the residual stream. Layers go by their names in the checkpoint."""
 
     def __init__(
         self,
@@ -39,49 +47,122 @@ class Blocks:
         device: torch.device | str = "cpu",
         make_linear: MakeLinear = dequantized_linear,
     ) -> None:
-        self.checkpoint, self.device, self._make_linear = checkpoint, torch.device(device), make_linear
-        self._model = model = empty_model(checkpoint)
-        self._empty_blocks = list(model.model.layers)
-        model.model.layers = nn.ModuleList(_Recorder() for _ in self._empty_blocks)
-        fill_ends(model, checkpoint, make_linear)
-        model.to(device).model(torch.zeros((1, context), dtype=torch.long, device=device), use_cache=False)
-        self._arguments = [recorder.arguments for recorder in model.model.layers]
+        self.checkpoint, self.device = checkpoint, torch.device(device)
+        self._skeleton = skeleton = Skeleton(checkpoint, make_linear)
+        self._model, self._empty_blocks = skeleton.model, list(skeleton.blocks)
+        self._calls: list[Call] = []
+        self._returns_tuples: bool | None = None
+        self._last_residual: Tensor | None = None
+        stand_ins = nn.ModuleList(_StandIn(block, self._answer) for block in self._empty_blocks)
+        self._model.set_submodule(skeleton.blocks_name, stand_ins)
+        skeleton.fill_ends()
+        self._model.to(device)
+        calls, others = (self._calls_for(torch.full((1, context), token, device=device)) for token in (0, 1))
+        if not all(call.residual is calls[0].residual for call in calls):
+            raise InputError(
+                f"{checkpoint.architecture} computes between its blocks, so it cannot be run one block at a time",
+                "Round it with `tmac pack --bits`, and score that file",
+            )
+        self._carrier = Carrier(calls, others)
+        self.width, self.head_name = self._carrier.width, skeleton.stored_module(skeleton.head_name)
+
+    def _answer(self, call: Call) -> Any:
+        if self._returns_tuples is None:  # as the blocks of some older families do
+            output = self.load(0)(call.residual, *call.positional, **call.named)
+            self._returns_tuples = isinstance(output, tuple)
+        self._calls.append(call)
+        is_last = self._last_residual is not None and len(self._calls) == len(self)
+        residual = self._last_residual if is_last else call.residual
+        return (residual, None, None) if self._returns_tuples else residual
+
+    @torch.no_grad()
+    def _calls_for(self, windows: Tensor) -> list[Call]:
+        self._calls = []
+        self._model.base_model(windows, use_cache=False)
+        return self._calls
 
     def __len__(self) -> int:
         return len(self._empty_blocks)
 
+    @property
+    def head(self) -> nn.Module:
+        """The output layer."""
+        head: nn.Module = self._model.get_submodule(self._skeleton.head_name)
+        return head
+
     def load(self, index: int) -> nn.Module:
         empty = copy.deepcopy(self._empty_blocks[index])
-        return fill(empty, block_name(index), self.checkpoint, self._make_linear).to(self.device)
+        return self._skeleton.fill(empty, f"{self._skeleton.blocks_name}.{index}").to(self.device)
+
+    def paths(self, index: int, block: nn.Module) -> dict[str, str]:
+        """Where in the block each of its linear layers is."""
+        parts = [part for part, module in block.named_modules() if isinstance(module, nn.Linear)]
+        return {self._skeleton.stored_module(f"{self._skeleton.blocks_name}.{index}.{part}"): part for part in parts}
+
+    def linears(self, index: int, block: nn.Module) -> dict[str, Any]:
+        return {name: block.get_submodule(path) for name, path in self.paths(index, block).items()}
 
     def embed(self, windows: Tensor, copies: int = 3) -> Tensor:
         """The caller will hold `copies` of such hidden states."""
-        needed = copies * windows.numel() * self._model.config.hidden_size * 4
+
+        def embedded(part: Tensor) -> Tensor:
+            return self._carrier.first_hidden(self._calls_for(part.to(self.device)))
+
+        if not len(windows):
+            return torch.empty((*windows.shape, self.width), device=self.device)
+        needed = copies * len(windows) * embedded(windows[:1]).nbytes
         if self.device.type == "cpu" and needed > physical_memory():
             raise InputError(
                 f"The hidden states of {len(windows)} windows take {needed / 2**30:.0f} GiB, which do not fit",
                 "Lower --windows or --context",
             )
-        hidden: Tensor = self._model.model.embed_tokens(windows.to(self.device))
-        return hidden
+        return torch.cat([embedded(part) for part in batches(windows)])
 
     def bound(self, index: int, block: nn.Module) -> Callable[[Tensor], Tensor]:
-        return lambda hidden: block(hidden, **self._arguments[index])
+        return partial(self._carrier.call, index, block)
 
     @torch.no_grad()
     def run(self, index: int, block: nn.Module, hidden: Tensor) -> Tensor:
-        output, step = torch.empty_like(hidden), max(1, _TOKENS_AT_ONCE // hidden.shape[1])
-        for part, result in zip(torch.split(hidden, step), torch.split(output, step), strict=True):
-            result.copy_(self.bound(index, block)(part))
-        return output
+        output = None
+        for number, part in enumerate(batches(hidden)):
+            result = self.bound(index, block)(part)
+            output = result.new_empty((len(hidden), *result.shape[1:])) if output is None else output
+            batches(output)[number].copy_(result)
+        return hidden if output is None else output
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self._model.lm_head(self._model.model.norm(hidden))
+    def last_hidden(self, windows: Tensor, doing: str) -> Tensor:
+        """Only the residual stream."""
+        hidden = self.embed(windows)
+        with bar(doing, len(self), unit="block", leave=False) as progress:
+            for index in range(len(self)):
+                hidden = self.run(index, self.load(index), hidden)
+                progress.update()
+        return hidden[..., : self.width]
+
+    def logits(self, hidden: Tensor, head: nn.Module | None = None) -> Tensor:
+        """For [token, channel], through the model's own ending, which may scale or cap them."""
+        own_head, self._calls, self._last_residual = self.head, [], hidden[:, None, : self.width]
+        self._model.set_submodule(self._skeleton.head_name, head or own_head)
+        try:
+            tokens = torch.zeros((len(hidden), 1), dtype=torch.long, device=self.device)
+            logits: Tensor = self._model(tokens, use_cache=False).logits.squeeze(1)
+        finally:
+            self._model.set_submodule(self._skeleton.head_name, own_head)
+            self._last_residual = None
         return logits
 
+    def head_inputs(self, hidden: Tensor) -> Tensor:
+        """[window, token, channel]"""
+        seen: list[Tensor] = []
+        with watching({"": (probe := nn.Identity())}, lambda _, x, __: seen.append(x.squeeze(1))):
+            for window in hidden:
+                self.logits(window, probe)
+        return torch.stack(seen)
 
-def linears_of(block: nn.Module) -> dict[str, nn.Linear]:
-    return {name: module for name, module in block.named_modules() if isinstance(module, nn.Linear)}
+
+def batches(windows: Tensor) -> tuple[Tensor, ...]:
+    """As many windows at a time as stay in cache."""
+    return tuple(torch.split(windows, max(1, _TOKENS_AT_ONCE // windows.shape[1])))
 
 
 @contextmanager

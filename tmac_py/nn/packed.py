@@ -1,5 +1,6 @@
 """An INT_N GGUF, read as the checkpoint that transformers would run in the same way."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tmac_py.checkpoints.store import Stored, TensorStore
 from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_model
+from tmac_py.formats.rotation import rotation_in
 from tmac_py.intn.tensor import unpack_weight
 from tmac_py.values.weights import Array, QuantizedWeight, rows_of
 
@@ -114,6 +116,10 @@ class _Tensors(TensorStore):
         return _values(self._model, self.infos[name])[self.row_order(name)][rows or slice(None)]
 
 
+def is_readable(model: ModelFile) -> bool:
+    return bool(model.layouts) and model.container.get("general.architecture") in _CLASSES
+
+
 class Packed(Checkpoint):
     store: _Tensors
 
@@ -123,6 +129,10 @@ class Packed(Checkpoint):
         self.store = _Tensors(self.file, self.config)
         quantized = [name for name, info in self.store.infos.items() if info.name in self.file.layouts]
         self._modules = dict.fromkeys(name.removesuffix(".weight") for name in quantized)
+        self.rotation = rotation_in(self.file.container)
+        if self.rotation:
+            rotated = [name for name, info in self.store.infos.items() if info.name in self.rotation.modules]
+            self.rotation = replace(self.rotation, modules=frozenset(x.removesuffix(".weight") for x in rotated))
 
     def info(self, name: str) -> LayerInfo:
         spec = (layout := self.file.layouts[self.store.infos[f"{name}.weight"].name]).spec

@@ -1,26 +1,25 @@
 """A transformers model without weights, and filling parts of it from a checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
-from tmac_py.packing.architectures import OUTPUT, has_own_output, projection_names, vocabulary_size
+from tmac_py.nn.rotation import behind, rotator_for
+from tmac_py.packing.architectures import check_complete, has_own_output, vocabulary_size
 from tmac_py.packing.matrices import float_tensors
 from tmac_py.values.weights import Array, QuantizedWeight
+from tmac_py.witness.loading import parameter_makers
 
 MakeLinear = Callable[[QuantizedWeight, Tensor | None], nn.Module]
 """From a layer's weight and bias."""
-
-
-def block_name(index: int) -> str:
-    return f"model.layers.{index}"
 
 
 def tensor_of(array: Array) -> Tensor:
@@ -42,22 +41,23 @@ def dequantized_linear(weight: QuantizedWeight, bias: Tensor | None) -> nn.Modul
     return float_linear(torch.from_numpy(weight.dequantize()), bias)
 
 
+def linear_shape(module: Any) -> tuple[int, int] | None:
+    """Outputs and inputs, if it is a linear layer. GPT-2's hold their weights the other way round."""
+    if isinstance(module, Conv1D):
+        return module.nf, module.nx
+    return (module.out_features, module.in_features) if isinstance(module, nn.Linear) else None
+
+
 def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    settings = {key: value for key, value in checkpoint.config.items() if key != "quantization_config"}
+    settings = {key: value for key, value in checkpoint.config.items() if not key.startswith("quantization")}
     if checkpoint.architecture == "BitnetForCausalLM":
         raise InputError(
             "transformers has no class for 1bitLLM's BitNet, and tmac never runs a checkpoint's own code",
             "Use `tmac run`, or Microsoft's BitNet",
         )
-    projection_names(checkpoint)
+    check_complete(checkpoint)
     rows = vocabulary_size(checkpoint)
     return settings | {"vocab_size": rows, "tie_word_embeddings": not has_own_output(checkpoint)}
-
-
-def empty_model(checkpoint: Checkpoint) -> Any:
-    settings = _settings(checkpoint)
-    float_tensors(checkpoint)
-    return model_without_weights(settings)
 
 
 def _check_shape(name: str, found: tuple[int, ...], expected: tuple[int, ...]) -> None:
@@ -68,54 +68,102 @@ def _check_shape(name: str, found: tuple[int, ...], expected: tuple[int, ...]) -
         )
 
 
-def _read(checkpoint: Checkpoint, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    if name not in checkpoint.store.index:
-        raise InputError(f"The checkpoint lacks {name}", "Download all of its files again")
-    _check_shape(name, checkpoint.store.index[name].shape, shape)
-    tensor = tensor_of(checkpoint.store.read(name)).to(dtype)
-    if not all(end.isfinite() for end in tensor.aminmax()):
-        raise InputError(f"{name} has values that are NaN or too large for {dtype}", "Download the checkpoint again")
-    return tensor
+class Skeleton:
+    """Modules go by their names in the model, which a checkpoint may spell in another way."""
 
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        make_linear: MakeLinear = dequantized_linear,
+        dtype: torch.dtype = torch.float32,
+        attention: str | None = None,
+    ) -> None:
+        self.checkpoint, self._make_linear, self._dtype = checkpoint, make_linear, dtype
+        settings, stored = _settings(checkpoint), [*float_tensors(checkpoint), *(f"{x}.weight" for x in checkpoint)]
+        self.model = model_without_weights(settings, attention)
+        self._makers, modules = parameter_makers(self.model, stored), dict(self.model.named_modules())
+        lists = [name for name, module in modules.items() if isinstance(module, nn.ModuleList)]
+        lists = [name for name in lists if len(modules[name]) == self.model.config.num_hidden_layers]
+        has_experts = any("expert" in name for name in modules)
+        if has_experts or not lists or not all(isinstance(maker, str) for maker in self._makers.values()):
+            raise InputError(
+                f"Unsupported checkpoint: its architecture is {checkpoint.architecture}, which tmac packs and runs but "
+                "does not load in torch",
+                "For this, use a dense model: one list of blocks, and no experts",
+            )
+        self.blocks_name: str = lists[0]
+        self.head_name: str = next(name for name, x in modules.items() if x is self.model.get_output_embeddings())
 
-def fill(
-    module: nn.Module, name: str, checkpoint: Checkpoint, make_linear: MakeLinear, dtype: torch.dtype = torch.float32
-) -> nn.Module:
-    """The module with its weights: itself, or what takes its place if it is a quantized layer."""
-    if isinstance(module, nn.Linear):
-        has_bias = module.bias is not None or f"{name}.bias" in checkpoint.store.index
-        bias = _read(checkpoint, f"{name}.bias", (module.out_features,), dtype) if has_bias else None
+    @property
+    def blocks(self) -> nn.ModuleList:
+        blocks: nn.ModuleList = self.model.get_submodule(self.blocks_name)
+        return blocks
+
+    def _stored(self, name: str) -> str:
+        return str(self._makers.get(name, name))
+
+    def stored_module(self, name: str) -> str:
+        return self._stored(f"{name}.weight").removesuffix(".weight")
+
+    def _read(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        store, name = self.checkpoint.store, self._stored(name)
+        if name not in store.index:
+            raise InputError(f"The checkpoint lacks {name}", "Download all of its files again")
+        _check_shape(name, store.index[name].shape, shape)
+        tensor = tensor_of(store.read(name)).to(self._dtype)
+        if not all(end.isfinite() for end in tensor.aminmax()):
+            raise InputError(
+                f"{name} has values that are NaN or too large for {self._dtype}", "Download the checkpoint again"
+            )
+        return tensor
+
+    def _linear(self, module: Any, name: str, shape: tuple[int, int]) -> nn.Module:
+        checkpoint, stored = self.checkpoint, self.stored_module(name)
+        has_bias = module.bias is not None or f"{stored}.bias" in checkpoint.store.index
+        bias = self._read(f"{stored}.bias", shape[:1]) if has_bias else None
         if bias is not None and module.bias is None and not bias.any():  # AutoGPTQ gives every layer one
             bias = None
-        if name in checkpoint:
-            weight = checkpoint[name]
-            _check_shape(name, weight.shape, module.weight.shape)
-            return make_linear(weight, bias)
-        return float_linear(_read(checkpoint, f"{name}.weight", module.weight.shape, dtype), bias)
-    for part, empty in list(module.named_parameters(recurse=False)):
-        values = _read(checkpoint, f"{name}.{part}", empty.shape, dtype)
-        module.register_parameter(part, nn.Parameter(values, requires_grad=False))
-    for part, child in list(module.named_children()):
-        module.add_module(part, fill(child, f"{name}.{part}", checkpoint, make_linear, dtype))
-    return module
+        if stored in checkpoint:
+            _check_shape(stored, (weight := checkpoint[stored]).shape, shape)
+            layer = self._make_linear(weight, bias)
+        else:
+            floats = self._read(f"{name}.weight", module.weight.shape)
+            layer = float_linear(floats.T.contiguous() if isinstance(module, Conv1D) else floats, bias)
+        return behind(rotator_for(checkpoint.rotation, stored, shape[1]), layer)
+
+    def fill(self, module: nn.Module, name: str, but: Collection[str] = ()) -> nn.Module:
+        """The module with its weights: itself, or what takes its place if it is a linear layer."""
+        if shape := linear_shape(module):
+            return self._linear(module, name, shape)
+        prefix = f"{name}." if name else ""
+        for part, empty in list(module.named_parameters(recurse=False)):
+            module.register_parameter(part, nn.Parameter(self._read(prefix + part, empty.shape), requires_grad=False))
+        for part, buffer in list(module.named_buffers(recurse=False)):
+            if prefix + part in self._makers and part not in module._non_persistent_buffers_set:
+                module.register_buffer(part, self._read(prefix + part, buffer.shape))
+        for part, child in list(module.named_children()):
+            if prefix + part not in but:
+                module.add_module(part, self.fill(child, prefix + part, but))
+        return module
+
+    def fill_ends(self) -> None:
+        """Everything but the blocks."""
+        model, is_tied = self.model, self.model.config.tie_word_embeddings
+        self.fill(model, "", but=[self.blocks_name, *[self.head_name] * is_tied])
+        if is_tied:
+            head, embedding = model.get_submodule(self.head_name), model.get_input_embeddings()
+            head.weight = embedding.weight
+            if head.bias is not None:
+                head.bias = nn.Parameter(self._read(f"{self.head_name}.bias", head.bias.shape), requires_grad=False)
 
 
-def fill_ends(model: Any, checkpoint: Checkpoint, make_linear: MakeLinear, dtype: torch.dtype = torch.float32) -> None:
-    """Everything but the blocks."""
-    for part in ("embed_tokens", "norm"):
-        fill(getattr(model.model, part), f"model.{part}", checkpoint, make_linear, dtype)
-    if model.config.tie_word_embeddings:
-        model.lm_head.weight = model.model.embed_tokens.weight
-    else:
-        model.lm_head = fill(model.lm_head, OUTPUT, checkpoint, make_linear, dtype)
-
-
-def filled_model(checkpoint: Checkpoint, make_linear: MakeLinear, dtype: torch.dtype) -> Any:
-    model = empty_model(checkpoint)
-    fill_ends(model, checkpoint, make_linear, dtype)
-    with bar("Loading", len(model.model.layers), unit="block", leave=False) as progress:
-        for index, block in enumerate(model.model.layers):
-            fill(block, block_name(index), checkpoint, make_linear, dtype)
+def filled_model(
+    checkpoint: Checkpoint, make_linear: MakeLinear, dtype: torch.dtype, attention: str | None = None
+) -> Any:
+    (skeleton := Skeleton(checkpoint, make_linear, dtype, attention)).fill_ends()
+    with bar("Loading", len(skeleton.blocks), unit="block", leave=False) as progress:
+        for index, block in enumerate(skeleton.blocks):
+            skeleton.fill(block, f"{skeleton.blocks_name}.{index}")
             progress.update()
-    model.config.dtype = dtype
-    return model
+    skeleton.model.config.dtype = dtype
+    return skeleton.model

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
+from transformers.pytorch_utils import Conv1D
+
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.layer_format import LayerInfo
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.nn.packed import Packed
+from tmac_py.nn.skeleton import Skeleton
 from tmac_py.packing.layers import int_n_layers
+from tmac_py.packing.matrices import matrices_of
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.specs import check_group_size
 from tmac_py.values.weights import QuantizedWeight
@@ -19,7 +23,10 @@ class Rounded(Checkpoint):
 
     def __init__(self, path: Path, options: PackOptions) -> None:
         super().__init__(path)
-        self._layers = int_n_layers(self, options)
+        skeleton = Skeleton(self)
+        turned = [name for name, module in skeleton.model.named_modules() if isinstance(module, Conv1D)]
+        matrices = matrices_of(self, {f"{skeleton.stored_module(name)}.weight" for name in turned})
+        self._layers = int_n_layers(Checkpoint(path), options, matrices)
         self._modules = dict.fromkeys(self._layers)
 
     def __getitem__(self, name: str) -> QuantizedWeight:
@@ -50,3 +57,8 @@ def float_checkpoint(model: str | Path) -> Checkpoint:
     if checkpoint := open_checkpoint(model):
         raise InputError(f"{model} is already quantized", "Give the float model")
     return checkpoint
+
+
+def recorded_name(model: str | Path) -> str:
+    """One that finds the model from any folder."""
+    return str(path.resolve() if (path := Path(model).expanduser()).exists() else model)

@@ -57,14 +57,9 @@ def _shape(checkpoint: Checkpoint, module: str) -> tuple[int, ...]:
     return checkpoint.store.index[f"{module}.weight"].shape
 
 
-def projection_names(checkpoint: Checkpoint) -> list[str]:
-    """Of a plain dense model, which is all that the tools in torch take. Also checks that nothing is missing."""
-    if not (projections := _PROJECTIONS.get(architecture_of(checkpoint))):
-        raise InputError(
-            f"Unsupported checkpoint: its architecture is {checkpoint.architecture}, which tmac packs and runs but "
-            "does not load in torch",
-            "For this, use a Llama, Mistral, Qwen2, Qwen3, Phi-3 or BitNet model",
-        )
+def _projection_names(checkpoint: Checkpoint) -> list[str]:
+    """Of a plain dense model. Also checks that nothing is missing."""
+    projections = _PROJECTIONS[architecture_of(checkpoint)]
     blocks = checkpoint.config.get("num_hidden_layers")
     stored = {int(match[1]) for name in checkpoint.store.index if (match := re.match(r"model\.layers\.(\d+)\.", name))}
     if not isinstance(blocks, int) or len(stored) != blocks:
@@ -83,7 +78,7 @@ def check_complete(checkpoint: Checkpoint) -> None:
     """As far as is known beforehand. What else is missing shows when the checkpoint is run in transformers."""
     is_dense = architecture_of(checkpoint) in _PROJECTIONS
     implied = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
-    for name in projection_names(checkpoint) if is_dense else ():
+    for name in _projection_names(checkpoint) if is_dense else ():
         if name.endswith("down_proj") and (shape := _shape(checkpoint, name)) != implied:
             raise InputError(
                 f"{name} is {' x '.join(map(str, shape))}, and config.json implies {implied[0]} x {implied[1]}",

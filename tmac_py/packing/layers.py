@@ -30,6 +30,11 @@ class Layer:
         return self.info.for_kernels()[0]
 
 
+def is_worth_quantizing(key: str, cols: int) -> bool:
+    """Of a block's matrices."""
+    return not _ROUTER.search(key) and not (cols % 32 and cols < _NARROW)
+
+
 def _rounded_layers(
     checkpoint: Checkpoint, matrices: list[Matrix], bits: int, options: PackOptions
 ) -> dict[str, Layer]:
@@ -84,7 +89,7 @@ def int_n_layers(
     matrices = matrices or matrices_of(checkpoint)
     in_blocks = [x for x in matrices.values() if _IN_A_BLOCK.search(x.key)]
     if options.bits and not checkpoint:
-        chosen = [x for x in in_blocks if not _ROUTER.search(x.key) and not (x.shape[1] % 32 and x.shape[1] < _NARROW)]
+        chosen = [x for x in in_blocks if is_worth_quantizing(x.key, x.shape[1])]
         layers = _rounded_layers(checkpoint, chosen, options.bits, options)
     else:
         output = [output_module(checkpoint)] * (options.output_type is None)

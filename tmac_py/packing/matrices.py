@@ -9,7 +9,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.store import FLOAT_TYPES
 from tmac_py.values.weights import Array
 
-_NARROWEST = 32
+NARROWEST = 32
 _UNUSED_PREFIXES = ("v_head.", "score.", "mtp.")  # heads for training, and for guessing further tokens
 _UNUSED_ENDINGS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq")  # buffers that old releases saved
 
@@ -62,7 +62,7 @@ def matrices_of(checkpoint: Checkpoint, transposed: Collection[str] = ()) -> dic
     found = []
     for name in float_tensors(checkpoint):
         shape = checkpoint.store.index[name].shape
-        if len(shape) in (2, 3) and min(shape[-2:]) >= _NARROWEST and not name.endswith("bias"):
+        if len(shape) in (2, 3) and min(shape[-2:]) >= NARROWEST and not name.endswith("bias"):
             rows, cols = shape[:-3:-1] if name in transposed else shape[-2:]
             experts = range(math.prod(shape[:-2])) if len(shape) == 3 else [None]
             found += [Matrix(name, expert, (rows, cols), name in transposed) for expert in experts]

@@ -13,6 +13,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats.container import Metadata, PendingTensor, stock_tensor
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, type_id, write_int_n
+from tmac_py.formats.rotation import rotation_metadata
 from tmac_py.formats.stock import TYPE_IDS
 from tmac_py.llama.source import llama_source
 from tmac_py.packing.architectures import vocabulary_size
@@ -24,6 +25,7 @@ from tmac_py.packing.options import PackOptions
 from tmac_py.packing.positions import check_positions, position_metadata
 from tmac_py.packing.vocabulary import PRE_TOKENIZER, vocabulary_metadata
 from tmac_py.values.layout import Layout
+from tmac_py.values.rotation import Rotation
 from tmac_py.values.specs import WeightSpec
 
 _NEGLIGIBLE_WEIGHTS = 1 << 17  # such as the gates of linear attention
@@ -70,6 +72,19 @@ def _layouts(placements: dict[str, Placement], layers: dict[str, Layer], kcfg: K
     return {name: replace(tilings[spec], inputs=inputs) for name, (spec, inputs) in specs.items()}
 
 
+def _rotation_metadata(rotation: Rotation | None, placements: dict[str, Placement]) -> Metadata:
+    if rotation is None:
+        return {}
+    names = [name for name, x in placements.items() if any(part.matrix.key in rotation.modules for part in x.parts)]
+    for name, place in ((name, placements[name]) for name in names):
+        if place.columns is not None or not all(part.matrix.key in rotation.modules for part in place.parts):
+            raise InputError(
+                f"Unsupported checkpoint: llama.cpp cannot rotate {name} as the checkpoint does",
+                "Quantize it again without --rotate",
+            )
+    return rotation_metadata(replace(rotation, modules=frozenset(names)))
+
+
 @contextmanager
 def converted(
     checkpoint: Checkpoint, model_name: str, options: PackOptions, kcfg: Kcfg | None, checkout: Path | None
@@ -97,6 +112,7 @@ def converted(
         tensors = [ModelFile(found.rest, {}).unchanged(info) for info in found.rest.tensors]
         tensors += [pending(name, place) for name, place in found.placements.items()]
         metadata = found.rest.metadata | vocabulary | position_metadata(checkpoint, found.rest)
+        metadata |= _rotation_metadata(checkpoint.rotation, found.placements)
         yield Conversion(metadata, tensors, layouts, found.placements, layers)
 
 

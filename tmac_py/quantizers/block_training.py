@@ -1,16 +1,17 @@
 """EfficientQAT's first phase, Block-AP (Chen et al., 2024): train a block's weights, scales and zero points, so that
 from the quantized model's inputs it gives the float model's outputs."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tmac_py.nn.rotation import behind
 from tmac_py.quantizers.descent import Descent
 from tmac_py.quantizers.grid import Grid, grouped, searched_grid
-from tmac_py.quantizers.recipe import Training
-from tmac_py.quantizers.widths import Width
+from tmac_py.quantizers.layers import Block, BlockLayer
+from tmac_py.quantizers.processes import Processes
+from tmac_py.quantizers.recipe import Recipe, Training
 from tmac_py.values.weights import QuantizedWeight
 
 _MOMENTUM = 0.6  # a code that has flipped should not be carried on by stale gradients
@@ -43,11 +44,11 @@ class RoundedWeight(torch.autograd.Function):
 class _TrainedLinear(nn.Module):
     """Weights are kept in steps of their grid and scales as logarithms, so that one rate suits every layer."""
 
-    def __init__(self, linear: nn.Linear, width: Width, importance: Tensor) -> None:
+    def __init__(self, layer: BlockLayer, importance: Tensor) -> None:
         super().__init__()
-        groups = grouped(linear.weight.detach(), width.group_size)
-        grid = searched_grid(groups, width.bits, grouped(importance, width.group_size))
-        self.bits, self.bias = width.bits, linear.bias
+        groups = grouped(layer.weight, (width := layer.width).group_size)
+        grid = searched_grid(groups, width, grouped(importance, width.group_size))
+        self.width, self.bits, self.bias = width, width.bits, layer.linear.bias
         self.levels = nn.Parameter(groups / grid.scales)
         self.log_scales, self.zero_points = nn.Parameter(grid.scales.log()), nn.Parameter(grid.zero_points)
 
@@ -66,7 +67,7 @@ class _TrainedLinear(nn.Module):
     @torch.no_grad()
     def quantized(self) -> QuantizedWeight:
         zero_points = self.zero_points if self.bits == 1 else self.zero_points.round().clamp(0, 2**self.bits - 1)
-        return Grid(self.bits, self.log_scales.exp(), zero_points).quantized(self.levels)
+        return Grid(self.width, self.log_scales.exp(), zero_points).quantized(self.levels)
 
 
 def relative_error(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -75,24 +76,27 @@ def relative_error(outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 def train_block(
-    block: nn.Module,
-    call: Callable[[Tensor], Tensor],
-    layers: dict[str, tuple[nn.Linear, Width, Tensor]],
-    examples: tuple[Tensor, Tensor],
-    training: Training,
-    generator: torch.Generator,
+    block: Block, energies: dict[str, Tensor], examples: tuple[Tensor, Tensor], recipe: Recipe, processes: Processes
 ) -> dict[str, QuantizedWeight]:
-    """`layers` come with each column's importance, `examples` are inputs and targets, and `call` runs the block."""
-    trained = {name: _TrainedLinear(*layer) for name, layer in layers.items()}
-    for name, layer in trained.items():
-        block.set_submodule(name, layer)
-    inputs, targets = examples
-    epochs = (torch.randperm(len(inputs), generator=generator).tolist() for _ in range(training.block_epochs))
-    order = [window for epoch in epochs for window in epoch]
-    descent = Descent((rate for layer in trained.values() for rate in layer.rates(training)), len(order), _MOMENTUM)
+    """`energies` are each column's importance, and `examples` this process's inputs and target residual streams."""
+    trained = {name: _TrainedLinear(layer, energies[name]) for name, layer in block.layers.items()}
+    for name, layer in block.layers.items():
+        block.module.set_submodule(layer.path, behind(layer.rotator, trained[name]))
+    (inputs, targets), turns = examples, recipe.batch // processes.count
+    # A seed for each block, so that a resumed run draws what an unbroken one does.
+    generator = torch.Generator().manual_seed(recipe.seed + 7919 * (block.index + 1))
+    batches = len(inputs) // turns
+    epochs = (torch.randperm(batches, generator=generator).tolist() for _ in range(recipe.training.block_epochs))
+    order = [batch for epoch in epochs for batch in epoch]
+    rates = (rate for layer in trained.values() for rate in layer.rates(recipe.training))
+    descent = Descent(rates, len(order), _MOMENTUM, recipe.batch, processes)
+
+    def loss(window: int) -> Tensor:
+        return relative_error(block.call(inputs[window, None])[..., : targets.shape[-1]], targets[window, None])
+
     with torch.enable_grad():
-        for step, window in enumerate(order):
-            descent.take(step, relative_error(call(inputs[window, None]), targets[window, None]))
-    for name, (linear, _, _) in layers.items():
-        block.set_submodule(name, linear)
+        for step, batch in enumerate(order):
+            descent.take(step, map(loss, range(batch * turns, (batch + 1) * turns)))
+    for layer in block.layers.values():
+        block.module.set_submodule(layer.path, layer.linear)
     return {name: layer.quantized() for name, layer in trained.items()}

@@ -42,7 +42,8 @@ def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int,
         raise InputError("config.json names no token to start sampling from", "Give a text with --calibration")
     model: Any = filled_model(checkpoint, dequantized_linear, _sampling_dtype(checkpoint, device)).to(device)
     config, batches = model.config, []
-    width = config.hidden_size // config.num_attention_heads * config.num_key_value_heads
+    heads = getattr(config, "num_attention_heads", 1)
+    width = config.hidden_size // heads * (getattr(config, "num_key_value_heads", None) or heads)
     window_bytes = 2 * config.num_hidden_layers * width * context * model.dtype.itemsize
     model.generation_config.update(do_sample=True, top_k=0, max_new_tokens=context - 1, eos_token_id=None)
     model.config.eos_token_id = None

@@ -1,6 +1,6 @@
 """GPTQ (Frantar et al., 2022): the columns still to be rounded make up for the error of each one that has been."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import torch
 from torch import Tensor, nn
@@ -15,28 +15,46 @@ _DAMPING = 0.01
 _COLUMNS_AT_ONCE = 64
 
 
+def upper_factor(matrix: Tensor, order: Tensor, damping: float) -> Tensor:
+    """U, where U U^T is the matrix in this order, plus at least `damping` times the mean of its diagonal."""
+    # It is the lower Cholesky factor with both axes reversed.
+    reverse, identity = order.flip(0), torch.eye(len(matrix), device=matrix.device)
+    if not matrix.isfinite().all():
+        raise InputError("The model's activations overflow on this text", "Check the model with `tmac eval`")
+    damping = damping * float(matrix.diagonal().clone().mean()) or 1.0
+    while (factored := torch.linalg.cholesky_ex(matrix[reverse][:, reverse] + damping * identity)).info:
+        damping *= 10
+    upper: Tensor = factored.L.flip(0, 1)
+    return upper
+
+
 class Curvature:
     """The Hessian of a layer's squared output error, H = X^T X, in the form that the rounding needs."""
 
-    def __init__(self, hessian: Tensor) -> None:
-        if not hessian.isfinite().all():
-            raise InputError("The model's activations overflow on this text", "Check the model with `tmac eval`")
+    def __init__(self, hessian: Tensor, order: Tensor | None = None) -> None:
         self.importance = hessian.diagonal().clone()
-        self.order = self.importance.argsort(descending=True, stable=True)
-        # The upper Cholesky factor of H's inverse is the inverse of the upper factor of H itself, which is the lower
-        # one with both axes reversed.
-        reverse, identity = self.order.flip(0), torch.eye(len(hessian), device=hessian.device)
-        damping = _DAMPING * float(self.importance.mean()) or 1.0
-        while (factored := torch.linalg.cholesky_ex(hessian[reverse][:, reverse] + damping * identity)).info:
-            damping *= 10
-        upper = torch.linalg.solve_triangular(factored.L.flip(0, 1), identity, upper=True)
-        self.spread = upper / upper.diagonal()[:, None]
+        self.order = self.importance.argsort(descending=True, stable=True) if order is None else order
+        # The upper Cholesky factor of H's inverse is the inverse of the upper factor of H itself.
+        factor, identity = upper_factor(hessian, self.order, _DAMPING), torch.eye(len(hessian), device=hessian.device)
+        upper = torch.linalg.solve_triangular(factor, identity, upper=True)
+        self.spread: Tensor = upper / upper.diagonal()[:, None]
         """Row i: what each later column takes of column i's error."""
+        self.costs = factor.diagonal().square()
+        """Of each column's squared error, once the later ones have made up for it."""
+
+    def divided(self, rows: Tensor) -> Tensor:
+        """rows @ H^-1"""
+        return ((rows[:, self.order] @ self.spread.T / self.costs) @ self.spread)[:, self.order.argsort()]
 
 
-def curvatures(linears: dict[str, nn.Linear], run: Callable[[], object]) -> dict[str, Curvature]:
+def check_all_ran(linears: Collection[str], seen: Collection[str]) -> None:
+    if idle := [name for name in linears if name not in seen]:
+        raise InputError(f"The model never calls {idle[0]} as a layer", f"Leave it out: --override {idle[0]}=float")
+
+
+def hessians(linears: dict[str, nn.Linear], run: Callable[[], object]) -> dict[str, Tensor]:
     """Of the inputs that `run` sends through the layers. Layers that read the same input share one."""
-    hessians: dict[str, Tensor] = {}
+    sums: dict[str, Tensor] = {}
     owners: dict[str, str] = {}
     last: tuple[str, Tensor] | None = None
 
@@ -44,21 +62,27 @@ def curvatures(linears: dict[str, nn.Linear], run: Callable[[], object]) -> dict
         nonlocal last
         if last is None or last[1] is not inputs:
             last, x = (name, inputs), inputs.detach().flatten(0, -2)
-            if name not in hessians:
-                hessians[name] = x.new_zeros((x.shape[1], x.shape[1]))
-            hessians[name].addmm_(x.T, x)
+            if name not in sums:
+                sums[name] = x.new_zeros((x.shape[1], x.shape[1]))
+            sums[name].addmm_(x.T, x)
         owners[name] = last[0]
 
     with watching(linears, record):
         run()
-    distinct = {name: Curvature(hessian) for name, hessian in hessians.items()}
-    return {name: distinct[owner] for name, owner in owners.items()}
+    check_all_ran(linears, owners)
+    return {name: sums[owner] for name, owner in owners.items()}
+
+
+def curvatures(found: dict[str, Tensor]) -> dict[str, Curvature]:
+    """Layers that share a Hessian share its curvature."""
+    distinct = {key: Curvature(hessian) for key, hessian in {id(x): x for x in found.values()}.items()}
+    return {name: distinct[id(hessian)] for name, hessian in found.items()}
 
 
 def gptq(weight: Tensor, curvature: Curvature, width: Width) -> QuantizedWeight:
     """Columns go in order of importance. The grid is fixed first, so groups stay contiguous and need no g_idx."""
-    bits, group_size = width.bits, width.group_size
-    grid = searched_grid(grouped(weight, group_size), bits, grouped(curvature.importance, group_size))
+    group_size = width.group_size
+    grid = searched_grid(grouped(weight, group_size), width, grouped(curvature.importance, group_size))
     columns, spread = weight.T[curvature.order], curvature.spread  # [column, row]
     groups = (curvature.order // group_size).tolist()
     scales, zero_points = (x[..., 0].T.contiguous() for x in (grid.scales, grid.zero_points))
@@ -66,7 +90,7 @@ def gptq(weight: Tensor, curvature: Curvature, width: Width) -> QuantizedWeight:
         end = min(start + _COLUMNS_AT_ONCE, len(columns))
         errors = torch.empty_like(columns[start:end])
         for col, error in enumerate(errors, start):
-            column, of_column = columns[col], Grid(bits, scales[groups[col]], zero_points[groups[col]])
+            column, of_column = columns[col], Grid(width, scales[groups[col]], zero_points[groups[col]])
             rounded = of_column.nearest(column / of_column.scales)
             torch.addcmul(column, rounded, of_column.scales, value=-1, out=error)
             columns[col + 1 : end].addr_(spread[col, col + 1 : end], error, alpha=-1)

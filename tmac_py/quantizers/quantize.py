@@ -1,30 +1,37 @@
-"""From a float model to a GPTQ checkpoint."""
+"""From a float model to a quantized checkpoint."""
 
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tmac_py import __version__
+from tmac_py.base.checks import check_count
 from tmac_py.base.digests import digest
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import note
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.checkpoints.writer import gptq_settings, write_checkpoint
+from tmac_py.checkpoints.writer import write_checkpoint
 from tmac_py.nn.blocks import Blocks
-from tmac_py.nn.source import float_checkpoint
+from tmac_py.nn.source import float_checkpoint, recorded_name
 from tmac_py.quantizers.calibration import sampled_windows, shuffled_windows
+from tmac_py.quantizers.methods import Job
+from tmac_py.quantizers.own_method import OwnMethod
 from tmac_py.quantizers.plan import Plan
-from tmac_py.quantizers.recipe import Recipe, Training
+from tmac_py.quantizers.processes import ALONE, Processes, joined, own_gpu
+from tmac_py.quantizers.recipe import MAX_WINDOWS, Recipe, Training, usual_grid, usual_windows
+from tmac_py.quantizers.rotating import chosen_rotation
 from tmac_py.quantizers.scale_training import train_scales
 from tmac_py.quantizers.walk import quantize_blocks
-from tmac_py.quantizers.widths import Shapes, Width, group_size_for, layer_shapes, layer_widths
-from tmac_py.quantizers.workspace import Workspace, check_output
+from tmac_py.quantizers.widths import ModelLayers, Width, group_size_for, layer_widths, model_layers, on_grid
+from tmac_py.quantizers.workspace import Factors, Workspace, check_output
 
 _SAMPLES = "samples"
 
@@ -60,78 +67,135 @@ def _device(name: str | None) -> torch.device:
 
 
 def _chosen_widths(
-    shapes: Shapes, bits: int | None, group_size: int | None, plan: Plan | None, overrides: Mapping[str, int | str]
+    layers: ModelLayers, bits: int | None, group_size: int | None, plan: Plan | None, overrides: Mapping[str, int | str]
 ) -> dict[str, Width]:
     if plan is not None and bits is None and group_size in (None, plan.group_size):
-        return layer_widths(shapes, plan.bits, plan.group_size, overrides)
+        return layer_widths(layers.shapes, plan.bits, plan.group_size, overrides, layers.head)
     if plan is not None:
         raise InputError("The plan has bits and a group size of its own", "Leave out --bits and --group-size")
     if bits is None:
         raise InputError("No width is given", "Give --bits or --plan")
-    return layer_widths(shapes, bits, group_size_for(shapes, group_size), overrides)
+    check_count("bits", bits, 1, 4)
+    return layer_widths(layers.shapes, bits, group_size_for(layers.shapes, group_size), overrides, layers.head)
+
+
+def _given_text(checkpoint: Checkpoint, calibration: str | Path | None, recipe: Recipe) -> Tensor:
+    if recipe.method == "rtn" or calibration is None:
+        return torch.empty((0, recipe.context), dtype=torch.long)
+    text = shuffled_windows(checkpoint, Path(calibration).expanduser(), recipe.context, recipe.seed)
+    if len(text) < recipe.windows:
+        note(f"{calibration} fills only {len(text)} of the {recipe.windows} windows; more text would calibrate better")
+    return text
 
 
 def _own_text(checkpoint: Checkpoint, recipe: Recipe, work: Workspace, device: torch.device) -> Tensor:
-    if not work.has(_SAMPLES):
-        sampled = sampled_windows(checkpoint, recipe.windows, recipe.context, recipe.seed, device)
-        work.save(_SAMPLES, {"tokens": sampled.numpy()})
+    if not work.has(_SAMPLES) and work.processes.is_first:
+        unseen = recipe.training.end_to_end_steps * recipe.batch if recipe.method == "distill" else 0
+        count = min(recipe.windows + unseen, MAX_WINDOWS)
+        work.save(_SAMPLES, {"tokens": sampled_windows(checkpoint, count, recipe.context, recipe.seed, device).numpy()})
     return torch.tensor(work.load(_SAMPLES)["tokens"])
+
+
+def _fitted_windows(text: Tensor, recipe: Recipe, processes: Processes) -> Tensor:
+    """Every process needs some, and training a block takes whole batches."""
+    count, multiple = min(len(text), recipe.windows), recipe.batch if recipe.method == "efficientqat" else 1
+    if recipe.method != "rtn" and count < (least := max(multiple, processes.count)):
+        raise InputError(f"A batch, or the processes, need {least} windows, and there are {count}", "Give more windows")
+    return text[: count - count % multiple]
+
+
+def _run_settings(recipe: Recipe, rotate: bool) -> dict[str, Any]:
+    """A setting at its default is None, as it reads from the unfinished run of a release that did not have it."""
+    return {
+        "method": recipe.method if isinstance(recipe.method, str) else "function",
+        **{"windows": recipe.windows, "context": recipe.context, "seed": recipe.seed},
+        "training": asdict(recipe.training),
+        "grid": None if recipe.grid == "whole" else recipe.grid,
+        "batch": None if recipe.batch == 1 else recipe.batch,
+        "rotation": rotate or None,
+    }
+
+
+def _result(folder: Path, recipe: Recipe, seconds: float) -> Quantization:
+    infos = list(map((written := Checkpoint(folder)).info, written))
+    return Quantization(
+        folder=folder,
+        method=recipe.name,
+        layers=dict(Counter((info.bits, info.group_size) for info in infos)),
+        average_bits=sum(x.bits * x.rows * x.cols for x in infos) / sum(x.rows * x.cols for x in infos),
+        bytes=sum(path.stat().st_size for path in written.weight_files),
+        seconds=seconds,
+    )
 
 
 def quantize(
     model: str | Path,
     output: str | Path,
     *,
-    method: str = "gptq",
+    method: str | OwnMethod = "gptq",
     bits: int | None = None,
     group_size: int | None = None,
     plan: Plan | str | Path | None = None,
     overrides: Mapping[str, int | str] | None = None,
+    grid: str | None = None,
+    rotate: bool = False,
     calibration: str | Path | None = None,
-    windows: int = 128,
+    windows: int | None = None,
     context: int = 512,
     seed: int = 0,
     training: Training | None = None,
+    batch: int | None = None,
     torch_device: str | None = None,
+    data_parallel: bool = False,
 ) -> Quantization:
     """Writes the folder `output`, which must not exist yet. After an interruption the same call resumes.
 
-    `method` is "rtn", "gptq" or "efficientqat". Give `bits` or a `plan`; `overrides` maps patterns such as
-    "layers.*.down_proj" to 4, "4:32" or "float". Without a `calibration` text, the model samples its own.
+    `method` is "rtn", "gptq", "efficientqat", "distill", or a function from a `Layer` to a `QuantizedWeight`. Give
+    `bits` or a `plan`; `overrides` maps patterns such as "layers.*.down_proj" to 4, "4:32" or "float". Without a
+    `calibration` text, the model samples its own. With `data_parallel`, every process of torchrun makes this call.
+    docs/quantizing.md has the rest.
     """
     started, folder = time.monotonic(), Path(output).expanduser().resolve()
-    recipe = Recipe(method=method, windows=windows, context=context, seed=seed, training=training or Training())
-    check_output(folder)
-    device, plan = _device(torch_device), Plan.load(plan) if isinstance(plan, str | Path) else plan
-    shapes = layer_shapes(checkpoint := float_checkpoint(model))
-    widths = _chosen_widths(shapes, bits, group_size, plan, overrides or {})
-    text = torch.empty((0, context), dtype=torch.long)
-    if method != "rtn" and calibration is not None:
-        text = shuffled_windows(checkpoint, Path(calibration).expanduser(), context, seed)
-        if len(text) < windows:
-            note(f"{calibration} fills only {len(text)} of the {windows} windows; more text would calibrate better")
-    pairs = {name: (widths[name].bits, widths[name].group_size) if name in widths else None for name in shapes}
-    run = {"tmac": __version__, "model": checkpoint.fingerprint(), **asdict(recipe), "width": pairs}
-    work = Workspace(folder)
-    with work.held(run | {"calibration text": digest(text.numpy().tobytes())}):
-        if method != "rtn" and calibration is None:
-            text = _own_text(checkpoint, recipe, work, device)
-        blocks, scales = Blocks(checkpoint, context, device), {}
-        quantize_blocks(blocks, text[:windows], widths, recipe, work)
-        if method == "efficientqat" and recipe.training.end_to_end_steps:
-            # First the windows that the blocks have not been fitted to.
-            scales = train_scales(blocks, work, torch.cat([text[windows:], text[:windows]]), recipe.training)
-        base = str(Path(model).expanduser().resolve() if Path(model).expanduser().exists() else model)
-        settings = gptq_settings(pairs, {"base_model": base, "method": method, "seed": seed})
-        work.finish(
-            lambda x: write_checkpoint(x, checkpoint, widths, lambda n: work.weight(n, scales.get(n)), settings)
+    device = _device(torch_device or (own_gpu() if data_parallel and torch.cuda.is_available() else None))
+    with joined(device) if data_parallel else nullcontext(ALONE) as processes:
+        recipe = Recipe(
+            method=method,
+            windows=usual_windows(method) if windows is None else windows,
+            context=context,
+            seed=seed,
+            training=training or Training(),
+            grid=grid or usual_grid(method),
+            batch=1 if batch is None else batch,
         )
-    counts = {name: shapes[name][0] * shapes[name][1] for name in widths}
-    return Quantization(
-        folder=folder,
-        method=method,
-        layers=dict(Counter(filter(None, pairs.values()))),
-        average_bits=sum(widths[name].bits * count for name, count in counts.items()) / sum(counts.values()),
-        bytes=sum(path.stat().st_size for path in folder.glob("*.safetensors")),
-        seconds=time.monotonic() - started,
-    )
+        if recipe.trains and (recipe := replace(recipe, batch=batch or processes.count)).batch % processes.count:
+            raise InputError(f"{processes.count} processes cannot share a batch of {batch}", "Give a multiple")
+        processes.from_first(lambda: check_output(folder))
+        layers = model_layers(checkpoint := float_checkpoint(model))
+        plan = Plan.load(plan) if isinstance(plan, str | Path) else plan
+        widths = on_grid(_chosen_widths(layers, bits, group_size, plan, overrides or {}), recipe.grid)
+        rotation = chosen_rotation(checkpoint, layers.shapes | layers.head, widths, seed) if rotate else None
+        text, floats = _given_text(checkpoint, calibration, recipe), [x for x in layers.shapes if x not in widths]
+        pairs = dict.fromkeys(floats) | {name: (width.bits, width.group_size) for name, width in widths.items()}
+        run = {"tmac": __version__, "model": checkpoint.fingerprint(), **_run_settings(recipe, rotate), "width": pairs}
+        run["calibration text"] = digest(text.numpy().tobytes())
+        # Nothing tells whether a function still does what it did.
+        with (work := Workspace(folder, processes)).held(run, resumes=not callable(method)):
+            if method != "rtn" and calibration is None:
+                text = _own_text(checkpoint, recipe, work, device)
+            job = Job(
+                Blocks(checkpoint, context, device), _fitted_windows(text, recipe, processes), widths, recipe, work
+            )
+            quantize_blocks(job, rotation)
+            factors: dict[str, Factors] = {}
+            if recipe.trains and recipe.training.end_to_end_steps:
+                # First the windows that the blocks have not been fitted to.
+                factors = train_scales(job, text.roll(-len(job.windows), 0), rotation)
+            alone, meta = Workspace(folder), {"base_model": recorded_name(model), "method": recipe.name, "seed": seed}
+
+            def write(result: Path) -> None:
+                write_checkpoint(
+                    result, checkpoint, widths, lambda x: alone.weight(x, factors.get(x)), floats, meta, rotation
+                )
+
+            processes.from_first(lambda: alone.finish(write))
+        return processes.from_first(lambda: _result(folder, recipe, time.monotonic() - started))

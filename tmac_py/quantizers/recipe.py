@@ -1,22 +1,26 @@
 """What the user chooses when quantizing."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 
-METHODS = ("rtn", "gptq", "efficientqat")
+METHODS = ("rtn", "gptq", "efficientqat", "distill")
+GRIDS = ("whole", "fractional", "symmetric", "ternary")
+MAX_BATCH = 4096
 MAX_CONTEXT = 1 << 15
 MAX_WINDOWS = 1 << 16
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Training:
-    """EfficientQAT's settings. The rates are Adam's at their peak, in steps of the grid."""
+    """The rates are Adam's at their peak, in steps of the grid. Distillation has only the two `end_to_end` settings."""
 
     block_epochs: int = 2
-    """Passes over the calibration windows for each block, one window a step."""
+    """Passes over the calibration windows for each block."""
     end_to_end_steps: int = 64
     weight_rate: float = 0.02
     scale_rate: float = 0.05
@@ -36,17 +40,45 @@ class Training:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recipe:
-    method: str
+    method: str | Callable[[Any], Any]
     windows: int
     context: int
     seed: int
     training: Training
+    grid: str = "whole"
+    batch: int = 1
+    """Windows in a step of training, over all processes."""
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
+        if self.method not in METHODS and not callable(self.method):
             raise InputError(f"There is no method {self.method!r}", f"Use one of {', '.join(METHODS)}")
+        if self.grid not in GRIDS:
+            raise InputError(f"There is no grid {self.grid!r}", f"Use one of {', '.join(GRIDS)}")
+        if self.grid != "whole" and self.method not in ("rtn", "gptq", "distill"):
+            raise InputError(f"{self.name} has a grid of its own", "Leave out --grid, or use distill")
         check_count("windows", self.windows, 1, MAX_WINDOWS)
         check_count("context", self.context, 2, MAX_CONTEXT)
         check_count("seed", self.seed, 0, 2**32 - 1)
-        if self.method != "efficientqat" and self.training != Training():
-            raise InputError(f"{self.method} does not train", "Leave out the training settings, or use efficientqat")
+        check_count("batch", self.batch, 1, MAX_BATCH)
+        if not self.trains and (self.training != Training() or self.batch > 1):
+            raise InputError(f"{self.name} does not train", "Leave out the training settings, or use distill")
+        last_phase = {name: getattr(self.training, name) for name in ("end_to_end_steps", "end_to_end_rate")}
+        if self.method == "distill" and self.training != Training(**last_phase):
+            raise InputError("distill does not train single blocks", "Give only the end-to-end settings")
+
+    @property
+    def name(self) -> str:
+        return self.method if isinstance(self.method, str) else getattr(self.method, "__name__", "a function")
+
+    @property
+    def trains(self) -> bool:
+        return self.method in ("efficientqat", "distill")
+
+
+def usual_windows(method: object) -> int:
+    """Distillation spends several times as long on each, and reads more text as it trains."""
+    return 32 if method == "distill" else 128
+
+
+def usual_grid(method: object) -> str:
+    return "fractional" if method == "distill" else "whole"

@@ -1,94 +1,60 @@
 """Takes a method through the model, one block at a time."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tmac_py.base.progress import bar, note
-from tmac_py.nn.blocks import Blocks, linears_of, watching
-from tmac_py.nn.skeleton import block_name
-from tmac_py.quantizers.block_training import train_block
-from tmac_py.quantizers.gptq import curvatures, gptq
-from tmac_py.quantizers.grid import round_to_span
-from tmac_py.quantizers.recipe import Recipe
-from tmac_py.quantizers.widths import Width
-from tmac_py.quantizers.workspace import Workspace
-from tmac_py.values.weights import QuantizedWeight
-
-_Layers = dict[str, tuple[nn.Linear, Width]]
+from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.rotation import rotator_for
+from tmac_py.nn.skeleton import float_linear
+from tmac_py.quantizers.layers import Block, BlockLayer
+from tmac_py.quantizers.methods import Job, method_for
+from tmac_py.values.rotation import Rotation
 
 
-class _Method(ABC):
-    def __init__(self, blocks: Blocks, windows: Tensor, recipe: Recipe) -> None:
-        self.blocks, self.recipe = blocks, recipe
-        self.hidden = blocks.embed(windows)
-        """What the quantized model so far hands the next block."""
+def _blocks(blocks: Blocks, job: Job, rotation: Rotation | None) -> Iterator[Block]:
+    def layers(module: nn.Module, paths: dict[str, str]) -> dict[str, BlockLayer]:
+        found = {}
+        for name in (name for name in paths if name in job.widths):
+            linear: Any = module.get_submodule(paths[name])
+            rotator = rotator_for(rotation, name, linear.in_features)
+            found[name] = BlockLayer(linear, paths[name], job.widths[name], rotator and rotator.to(blocks.device))
+        return found
 
-    def meet(self, index: int, block: nn.Module, layers: _Layers) -> None:  # noqa: B027  (most have nothing to do)
-        """Sees every block while it is still float, also one that an earlier run has finished."""
+    def through_head(hidden: Tensor) -> Tensor:
+        head(hidden)
+        return hidden
 
-    @abstractmethod
-    def quantize(self, index: int, block: nn.Module, layers: _Layers) -> dict[str, QuantizedWeight]: ...
-
-
-class _Rtn(_Method):
-    def quantize(self, index: int, block: nn.Module, layers: _Layers) -> dict[str, QuantizedWeight]:
-        return {name: round_to_span(linear.weight, width) for name, (linear, width) in layers.items()}
-
-
-class _Gptq(_Method):
-    def quantize(self, index: int, block: nn.Module, layers: _Layers) -> dict[str, QuantizedWeight]:
-        linears = {name: linear for name, (linear, _) in layers.items()}
-        found = curvatures(linears, lambda: self.blocks.run(index, block, self.hidden))
-        return {name: gptq(linear.weight, found[name], width) for name, (linear, width) in layers.items()}
-
-
-class _EfficientQat(_Method):
-    def __init__(self, blocks: Blocks, windows: Tensor, recipe: Recipe) -> None:
-        super().__init__(blocks, windows, recipe)
-        self._targets = self.hidden
-
-    def meet(self, index: int, block: nn.Module, layers: _Layers) -> None:
-        self._energies = {name: torch.zeros_like(linear.weight[0]) for name, (linear, _) in layers.items()}
-
-        def record(name: str, inputs: Tensor, _: Tensor) -> None:
-            self._energies[name] += inputs.square().sum((0, 1))
-
-        with watching({name: linear for name, (linear, _) in layers.items()}, record):
-            self._targets = self.blocks.run(index, block, self._targets)
-
-    def quantize(self, index: int, block: nn.Module, layers: _Layers) -> dict[str, QuantizedWeight]:
-        # A seed for each block, so that a resumed run draws what an unbroken one does.
-        generator = torch.Generator().manual_seed(self.recipe.seed + 7919 * (index + 1))
-        weighed = {name: (*layer, self._energies[name]) for name, layer in layers.items()}
-        examples, training = (self.hidden, self._targets), self.recipe.training
-        return train_block(block, self.blocks.bound(index, block), weighed, examples, training, generator)
-
-
-_METHODS: dict[str, type[_Method]] = {"rtn": _Rtn, "gptq": _Gptq, "efficientqat": _EfficientQat}
+    for index in range(len(blocks)):
+        block = blocks.load(index)
+        yield Block(index, block, blocks.bound(index, block), layers(block, blocks.paths(index, block)))
+    if blocks.head_name in job.widths:
+        head = float_linear(blocks.head.get_parameter("weight").clone(), None)  # the embedding may share the original
+        yield Block(len(blocks), head, through_head, layers(head, {blocks.head_name: ""}))
 
 
 @torch.no_grad()
-def quantize_blocks(blocks: Blocks, windows: Tensor, widths: dict[str, Width], recipe: Recipe, work: Workspace) -> None:
-    """Leaves every layer of `widths` in `work`."""
-    if finished := sum(map(work.has, widths)):
-        note(f"Resuming from {work.folder}, where {finished} of {len(widths)} layers are done")
-    if finished == len(widths):
+def quantize_blocks(job: Job, rotation: Rotation | None) -> None:
+    """Leaves every layer of the job's widths in its workspace."""
+    blocks, work = job.blocks, job.work
+    if finished := sum(map(work.has, job.widths)):
+        note(f"Resuming from {work.folder}, where {finished} of {len(job.widths)} layers are done")
+    if finished == len(job.widths):
         return
-    method = _METHODS[recipe.method](blocks, windows, recipe)
-    with bar(f"Quantizing by {recipe.method}", len(blocks), unit="block") as progress:
-        for index in range(len(blocks)):
-            block, prefix = blocks.load(index), f"{block_name(index)}."
-            layers = {
-                part: (x, widths[prefix + part]) for part, x in linears_of(block).items() if prefix + part in widths
-            }
-            method.meet(index, block, layers)
-            if not all(work.has(prefix + part) for part in layers):
-                for part, weight in method.quantize(index, block, layers).items():
-                    work.save_weight(prefix + part, weight)
-            if len(windows) and index + 1 < len(blocks):
-                for part, (linear, _) in layers.items():
-                    linear.weight.copy_(torch.from_numpy(work.weight(prefix + part).dequantize()))
-                method.hidden = blocks.run(index, block, method.hidden)
+    method, count = method_for(job), len(blocks) + (blocks.head_name in job.widths)
+    with bar(f"Quantizing by {job.recipe.name}", count, unit="block") as progress:
+        for block in _blocks(blocks, job, rotation):
+            if block.index == len(blocks) and len(job.windows):
+                method.reach_head()
+            method.meet(block)
+            if not all(map(work.has, block.layers)):
+                for name, weight in method.quantize(block).items():
+                    work.save_weight(name, weight)
+            if len(job.windows) and block.index + 1 < count:
+                for name, layer in block.layers.items():
+                    layer.assign(work.weight(name))
+                method.hidden = blocks.run(block.index, block.module, method.hidden)
             progress.update()

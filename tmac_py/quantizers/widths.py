@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.packing.architectures import projection_names
+from tmac_py.nn.skeleton import Skeleton, linear_shape
+from tmac_py.packing.architectures import OUTPUT
+from tmac_py.packing.layers import is_worth_quantizing
+from tmac_py.packing.matrices import NARROWEST
 from tmac_py.packing.nearest import fitting_group_size
 from tmac_py.values.specs import check_group_size
 
@@ -19,10 +22,24 @@ Shapes = Mapping[str, tuple[int, int]]
 class Width:
     bits: int
     group_size: int
+    grid: str = "whole"
+    """One of `GRIDS`."""
 
     def __post_init__(self) -> None:
-        check_count("bits", self.bits, 1, 4)
+        if self.bits != 8:
+            check_count("bits", self.bits, 1, 4)
         check_group_size(self.group_size)
+
+    @property
+    def zero_point(self) -> float | None:
+        """Where the grid fixes it. At 1 bit a whole one would make one of the two levels 0."""
+        if self.grid == "fractional" or (self.grid == "whole" and self.bits > 1):
+            return None
+        return 0.5 if self.bits == 1 else float(1 << (self.bits - 1))
+
+    @property
+    def lowest_code(self) -> int:
+        return int(self.grid == "ternary")
 
     def stored_bytes(self, shape: tuple[int, int]) -> int:
         """In a GPTQ checkpoint: the codes, float16 scales, zero points and g_idx."""
@@ -41,10 +58,28 @@ class Width:
             )
 
 
-def layer_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, int]]:
-    """Of a float model's projections."""
-    shapes = {name: checkpoint.store.index[f"{name}.weight"].shape for name in projection_names(checkpoint)}
-    return {name: (shape[0], shape[-1]) for name, shape in shapes.items()}
+@dataclass(frozen=True, slots=True)
+class ModelLayers:
+    """The linear layers of a float model, by their names in the checkpoint."""
+
+    shapes: dict[str, tuple[int, int]]
+    """Of those in its blocks."""
+    head: dict[str, tuple[int, int]]
+    stored_names: dict[str, str]
+    """By their names in transformers' model."""
+
+
+def model_layers(checkpoint: Checkpoint) -> ModelLayers:
+    skeleton = Skeleton(checkpoint)
+    linears = {name: shape for name, x in skeleton.model.named_modules() if (shape := linear_shape(x))}
+    stored = {name: skeleton.stored_module(name) for name in linears}
+    shapes = {
+        stored[name]: shape
+        for name, shape in linears.items()
+        if name.startswith(f"{skeleton.blocks_name}.") and min(shape) >= NARROWEST
+        if is_worth_quantizing(name, shape[1])
+    }
+    return ModelLayers(shapes, {stored[skeleton.head_name]: linears[skeleton.head_name]}, stored)
 
 
 def group_size_for(shapes: Shapes, wanted: int | None) -> int:
@@ -56,11 +91,16 @@ def _overridden(value: int | str, group_size: int) -> Width | None:
         return None
     if not (match := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", text, re.ASCII)):
         raise InputError(f"{value!r} is not a width", "Give BITS, BITS:GROUP_SIZE or float")
+    if int(match[1]) not in (1, 2, 3, 4, 8):
+        raise InputError(f"An override asks for {match[1]} bits", "Give from 1 to 4, or 8")
     return Width(int(match[1]), int(match[2] or group_size))
 
 
-def _matching(pattern: str, shapes: Shapes) -> list[str]:
-    """A pattern stands for any run of whole parts of a name, so `layers.1` does not match `layers.12`."""
+def _matching(pattern: str, shapes: Shapes, head: Shapes) -> list[str]:
+    """A pattern stands for any run of whole parts of a name, so `layers.1` does not match `layers.12`. The output
+    layer is matched only by its name."""
+    if head and pattern.strip() in (OUTPUT, *head):
+        return list(head)
     names = [name for name in shapes if fnmatchcase(f".{name}.", f"*.{pattern.strip()}.*")]
     if not names:
         raise InputError(
@@ -71,7 +111,11 @@ def _matching(pattern: str, shapes: Shapes) -> list[str]:
 
 
 def layer_widths(
-    shapes: Shapes, bits: int | Mapping[str, int], group_size: int, overrides: Mapping[str, int | str]
+    shapes: Shapes,
+    bits: int | Mapping[str, int],
+    group_size: int,
+    overrides: Mapping[str, int | str],
+    head: Shapes | None = None,
 ) -> dict[str, Width]:
     """Layers that stay float are left out. The last override that matches a layer wins."""
     by_layer = bits if isinstance(bits, Mapping) else dict.fromkeys(shapes, bits)
@@ -80,9 +124,19 @@ def layer_widths(
         raise InputError(f"Only the {whose} has the layer {strangers[0]!r}", "Use a plan made for this model")
     chosen: dict[str, Width | None] = {name: Width(by_layer[name], group_size) for name in shapes}
     for pattern, value in overrides.items():
-        chosen |= dict.fromkeys(_matching(pattern, shapes), _overridden(value, group_size))
+        chosen |= dict.fromkeys(_matching(pattern, shapes, head or {}), _overridden(value, group_size))
     if not (widths := {name: width for name, width in chosen.items() if width}):
         raise InputError("The overrides leave every layer float", "Narrow them")
     for name, width in widths.items():
-        width.check_fits(name, shapes[name])
+        width.check_fits(name, {**shapes, **(head or {})}[name])
     return widths
+
+
+def on_grid(widths: Mapping[str, Width], grid: str) -> dict[str, Width]:
+    """Beside ternary layers, those of other widths are symmetric."""
+    if grid == "ternary" and all(width.bits != 2 for width in widths.values()):
+        raise InputError("A ternary grid is stored in 2 bits, and no layer has 2", "Give --bits 2")
+    return {
+        name: replace(width, grid="symmetric" if grid == "ternary" and width.bits != 2 else grid)
+        for name, width in widths.items()
+    }

@@ -17,10 +17,14 @@ from tmac_py.base import files
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints import words
 from tmac_py.checkpoints.writer import save_tensors
+from tmac_py.quantizers.processes import ALONE, Processes
 from tmac_py.values.weights import Array, QuantizedWeight
 
 _VERSION = 1
 _RUN = "tmac-run.json"
+
+Factors = tuple[Array, Array]
+"""Scales and zero points."""
 
 
 def check_output(output: Path) -> None:
@@ -31,22 +35,29 @@ def check_output(output: Path) -> None:
 
 
 class Workspace:
-    def __init__(self, output: Path) -> None:
-        self._output, self.folder = output, output.with_name(f"{output.name}.partial")
+    """Only the first process touches the folder, so the others need not share a disk with it."""
+
+    def __init__(self, output: Path, processes: Processes = ALONE) -> None:
+        self._output, self.folder, self.processes = output, output.with_name(f"{output.name}.partial"), processes
 
     @contextmanager
-    def held(self, run: dict[str, Any]) -> Iterator[None]:
-        """`run` is all that decides the result."""
+    def held(self, run: dict[str, Any], resumes: bool = True) -> Iterator[None]:
+        """`run` is all that decides the result, if the work `resumes`."""
+        if not self.processes.is_first:
+            yield
+            return
         self.folder.mkdir(exist_ok=True)
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             if not lock_descriptor(descriptor, blocking=False):
                 raise InputError(f"Another tmac is writing {self._output}", "Wait for it, or stop it")
             self._claim({"version": _VERSION, **run})
+            for path in () if resumes else self.folder.glob("*.safetensors"):
+                path.unlink()
             try:
                 yield
             finally:
-                if self.folder.exists() and not any(self.folder.glob("*.safetensors")):
+                if self.folder.exists() and not (resumes and any(self.folder.glob("*.safetensors"))):
                     shutil.rmtree(self.folder)  # nothing to resume, so nothing to stand in the next run's way
         finally:
             os.close(descriptor)
@@ -67,13 +78,18 @@ class Workspace:
         return self.folder / f"{name}.safetensors"
 
     def has(self, name: str) -> bool:
-        return self._path(name).is_file()
+        return self.processes.from_first(self._path(name).is_file)
 
     def save(self, name: str, arrays: dict[str, Array]) -> None:
+        if not self.processes.is_first:
+            return
         with files.replacing(self._path(name)) as temporary:
             save_tensors({key: np.asarray(array, order="C") for key, array in arrays.items()}, temporary)
 
     def load(self, name: str) -> dict[str, Array]:
+        return self.processes.from_first(lambda: self._read(name))
+
+    def _read(self, name: str) -> dict[str, Array]:
         try:
             return load_file(self._path(name))
         except SafetensorError:
@@ -81,12 +97,14 @@ class Workspace:
 
     def save_weight(self, name: str, weight: QuantizedWeight) -> None:
         arrays = {"scales": weight.scales, "zero_points": weight.zero_points, "bits": np.array(weight.bits)}
+        arrays |= {} if weight.g_idx is None else {"g_idx": weight.g_idx}
         self.save(name, {"words": words.pack_rows(weight.codes, weight.bits), **arrays})
 
-    def weight(self, name: str, scales: Array | None = None) -> QuantizedWeight:
+    def weight(self, name: str, factors: Factors | None = None) -> QuantizedWeight:
         saved = self.load(name)
         codes = words.unpack_rows(saved["words"], bits := int(saved["bits"]))
-        return QuantizedWeight(codes, saved["scales"] if scales is None else scales, saved["zero_points"], bits)
+        scales, zero_points = factors or (saved["scales"], saved["zero_points"])
+        return QuantizedWeight(codes, scales, zero_points, bits, g_idx=saved.get("g_idx"))
 
     def finish(self, write: Callable[[Path], None]) -> None:
         """The output appears whole or not at all."""

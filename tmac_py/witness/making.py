@@ -23,7 +23,7 @@ from tmac_py.packing.soundness import check_sound
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness import probes
 from tmac_py.witness.loading import parameter_makers
-from tmac_py.witness.matrices import rounded_matrix, stored_matrix
+from tmac_py.witness.matrices import rounded_matrix, stored_matrix, unrotated
 from tmac_py.witness.record import Prediction, Witness, fingerprint
 
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 128, 32
@@ -99,6 +99,7 @@ class _Weights:
         if name.endswith(".weight") and module in checkpoint:
             matrix = stored_matrix(checkpoint, module, (info := checkpoint.info(module)).rows, info.cols)
             self.fingerprints[module] = fingerprint(matrix)
+            matrix = unrotated(checkpoint, module, matrix)
             return matrix.T if is_transposed else matrix[rows or slice(None)]
         if rows:
             return np.concatenate([checkpoint.store.read(name, slice(x, x + 1)) for x in rows]).astype(np.float32)

@@ -73,6 +73,11 @@ def _gptq(checkpoint: Checkpoint, module: str, read: _Read, rows: int, cols: int
     return _from_stream(qweight, bits, groups, scales, zeros, per_word)
 
 
+def _extended(read: _Read, cols: int) -> Array:
+    words = read("qweight")
+    return _from_stream(words, 32 * len(words) // cols, read("g_idx"), read("scales"), read("zero_points"))
+
+
 def _awq(read: _Read, cols: int) -> Array:
     def values(words: Array) -> Array:
         by_row = np.empty((*words.shape, 8), np.float32)
@@ -133,9 +138,22 @@ def stored_matrix(checkpoint: Checkpoint, module: str, rows: int, cols: int) -> 
         return _mlx(read, cols)
     if "weight" in parts:
         return _bitnet(checkpoint, read)
+    if "zero_points" in parts:
+        return _extended(read, cols)
     others = {"AWQ": _awq, "BitDistiller": _bitdistiller}
     other = others.get(checkpoint.format.name)
     return other(read, cols) if other else _gptq(checkpoint, module, read, rows, cols)
+
+
+def unrotated(checkpoint: Checkpoint, module: str, matrix: Array) -> Array:
+    """W from W D H, for transformers, which does not rotate a layer's input."""
+    stated = (checkpoint.settings or {}).get("hadamard")
+    if not stated or module not in stated["modules"]:
+        return matrix
+    indices = np.arange(size := stated["block_size"])
+    block = np.where(np.bitwise_count(indices[:, None] & indices) % 2, -1, 1) / np.sqrt(size)
+    signs = np.where(np.array(list(stated["signs"][str(matrix.shape[1])])) == "+", 1, -1).astype(np.float32)
+    return np.asarray((matrix.reshape(-1, size) @ block.astype(np.float32)).reshape(matrix.shape) * signs)
 
 
 def rounded_matrix(module: str, floats: Array, rounded: QuantizedWeight) -> Array:

@@ -1,0 +1,52 @@
+"""The layers that a method is given, one block's at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from tmac_py.nn.rotation import Rotator
+from tmac_py.quantizers.widths import Width
+from tmac_py.values.weights import QuantizedWeight
+
+
+@dataclass(frozen=True, slots=True)
+class BlockLayer:
+    """The block itself is never rotated: weights and statistics are, on their way to the rounding."""
+
+    linear: nn.Linear
+    path: str
+    """Within its block."""
+    width: Width
+    rotator: Rotator | None
+
+    def rotated(self, values: Tensor) -> Tensor:
+        turned: Tensor = self.rotator(values) if self.rotator else values
+        return turned
+
+    def rotated_square(self, matrix: Tensor) -> Tensor:
+        return self.rotated(self.rotated(matrix.T).T)
+
+    @property
+    def weight(self) -> Tensor:
+        return self.rotated(self.linear.weight.detach())
+
+    def assign(self, weight: QuantizedWeight) -> None:
+        values = torch.from_numpy(weight.dequantize()).to(self.linear.weight.device)
+        self.linear.weight.copy_(self.rotator.undo(values) if self.rotator else values)
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """The output layer counts as a block after the last, which hands its input on unchanged."""
+
+    index: int
+    module: nn.Module
+    call: Callable[[Tensor], Tensor]
+    layers: dict[str, BlockLayer]
+    """Those to quantize, by their names in the checkpoint."""
+
+    @property
+    def linears(self) -> dict[str, nn.Linear]:
+        return {name: layer.linear for name, layer in self.layers.items()}
