@@ -18,7 +18,7 @@ def test_the_public_names():
 
     assert tmac_py.__all__ == [
         *("Linear", "QuantizedWeight", "TmacError", "add_to_llama_cpp", "from_pretrained", "intn"),
-        *("load_checkpoint", "matmul", "reference", "research"),
+        *("load_checkpoint", "matmul", "reference", "research", "save_checkpoint"),
     ]
     assert all(getattr(tmac_py, name) for name in tmac_py.__all__)
 

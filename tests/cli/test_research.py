@@ -10,8 +10,8 @@ from tmac_py import TmacError, research
 
 def test_the_public_names():
     assert research.__all__ == [
-        *("Evaluation", "Plan", "Quantization", "Sensitivity", "Speed", "Training", "Trials"),
-        *("evaluate", "kernel_source", "plot", "quantize", "read_trials", "sensitivity", "speed"),
+        *("Comparison", "Evaluation", "Layer", "Plan", "Quantization", "Sensitivity", "Speed", "Training", "Trials"),
+        *("compare", "evaluate", "kernel_source", "plot", "quantize", "read_trials", "sensitivity", "speed"),
     ]
 
 

@@ -67,6 +67,17 @@ def test_what_cannot_be_loaded_is_named(tmp_path, tiny_checkpoint):
         from_pretrained(tmp_path / "odd")
 
 
+def test_a_revision_and_a_kind_of_attention(trained, monkeypatch):
+    asked = []
+    monkeypatch.setattr("tmac_py.model.argument.download", lambda hub_id: asked.append(hub_id.revision) or trained)
+    model = from_pretrained("owner/name", bits=4, revision="v2", attn_implementation="eager")
+    assert asked == ["v2"] and len(model(TOKENS, output_attentions=True).attentions) == 3
+    with pytest.raises(TmacError, match="with a hub id"):
+        from_pretrained(trained, bits=4, revision="v2")
+    with pytest.raises(TmacError, match="attn_implementation"):
+        from_pretrained(trained, bits=4, attn_implementation="fastest")
+
+
 def test_a_real_model_answers(hub_model):
     from transformers import AutoTokenizer
 

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.quantizing import normal
 from tests.support.weights import pack_rows
 from tmac_py import TmacError
 from tmac_py.checkpoints import words
@@ -14,10 +15,6 @@ from tmac_py.quantizers.gptq import Curvature, gptq
 from tmac_py.quantizers.grid import grouped, round_to_span, searched_grid
 from tmac_py.quantizers.scale_training import ScaledProduct
 from tmac_py.quantizers.widths import Width, layer_widths
-
-
-def normal(*shape, seed=0):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
 def error_of(quantized, weight):
@@ -88,8 +85,8 @@ def test_block_trainings_gradients_are_the_straight_through_estimate():
 
 
 def test_scale_trainings_gradients():
-    codes, zero = (normal(4, 2, 32) > 0).to(torch.uint8) * 3, torch.ones(4, 2, 1)
-    x, scales = leaves = [normal(1, 5, 64).requires_grad_(), normal(4, 2, 1).requires_grad_()]
+    codes, zero = (normal(4, 2, 32) > 0).to(torch.uint8) * 3, torch.ones(4, 2, 1, requires_grad=True)
+    x, scales, _ = leaves = [normal(1, 5, 64).requires_grad_(), normal(4, 2, 1).requires_grad_(), zero]
     assert_same_gradients(
         ScaledProduct.apply(x, codes, zero, scales), x @ (scales * (codes - zero)).flatten(1).T, leaves
     )

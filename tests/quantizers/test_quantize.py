@@ -2,8 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-from hashlib import sha256
-from itertools import count
 from pathlib import Path
 
 import gguf
@@ -15,29 +13,18 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.support import ROOT, tmac, tmac_error
 from tests.support.models import trained_model
+from tests.support.packing import pack
+from tests.support.quantizing import digest_of, interrupt, run, score
 from tmac_py import TmacError, load_checkpoint
 from tmac_py.checkpoints import writer
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.llama.source import llama_source
 from tmac_py.quantizers import calibration, descent, scale_training
 from tmac_py.quantizers.workspace import Workspace
-from tmac_py.research import Plan, Training, evaluate, quantize
+from tmac_py.research import Plan, Training
 
 STORED = Path(__file__).with_name("version-1")
 BRIEF = Training(block_epochs=1, end_to_end_steps=6)
-
-
-def run(model, output, **options):
-    usual = {"bits": 2, "calibration": model / "text.txt", "windows": 32, "context": 64}
-    return quantize(model, output, **usual | options).folder
-
-
-def score(model, folder):
-    return evaluate(folder, model / "text.txt", context=64)
-
-
-def digest_of(folder):
-    return sha256((folder / "model.safetensors").read_bytes()).hexdigest()
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3])
@@ -96,6 +83,15 @@ def test_overrides_reach_the_config_and_llama_cli(trained, tmp_path):
     assert "20 of 20 INT_N" in tmac("run", tmp_path / "out", "--raw", "-p", "A name", "-n", 4).stderr
 
 
+def test_a_tied_output_layer_gets_weights_of_its_own(trained, tmp_path):
+    folder = run(trained, tmp_path / "out", bits=4, overrides={"*": 8, "lm_head": "4:32"})
+    checkpoint, embedding = Checkpoint(folder), "model.embed_tokens.weight"
+    assert checkpoint["lm_head"].bits == 4 and not checkpoint.config["tie_word_embeddings"]
+    assert np.array_equal(checkpoint.store.read(embedding), Checkpoint(trained).store.read(embedding))
+    assert 0 < score(trained, folder).total.kl_divergence < 0.005
+    assert "output.weight" in pack(folder)[0].layouts
+
+
 def test_transformers_takes_the_config(trained, tmp_path):
     from transformers import GPTQConfig
 
@@ -118,18 +114,6 @@ def test_shards_hold_the_same_tensors(trained, tmp_path, monkeypatch):
     store = Checkpoint(run(trained, tmp_path / "shards", method="rtn")).store
     assert len({stored.file for stored in store.index.values()}) > 2 and store.index.keys() == whole.keys()
     assert all(np.array_equal(store.read(name), values) for name, values in whole.items())
-
-
-def interrupt(monkeypatch, owner, name, after):
-    calls, original = count(), getattr(owner, name)
-
-    def failing(*arguments):
-        if next(calls) == after:
-            raise KeyboardInterrupt
-        return original(*arguments)
-
-    monkeypatch.setattr(owner, name, failing)
-    return calls
 
 
 @pytest.mark.parametrize(("steps_done", "steps_left"), [(12, 2 * 8 + 6), (3 * 8 + 4, 2)])
@@ -157,15 +141,17 @@ def test_gptq_resumes_within_a_block(trained, tmp_path, monkeypatch):
     assert digest_of(run(trained, tmp_path / "out")) == digest_of(unbroken)
 
 
-@pytest.mark.parametrize(("method", "text"), [("gptq", None), ("efficientqat", "text.txt")])
+@pytest.mark.parametrize(("method", "text"), [("gptq", None), ("efficientqat", "text.txt"), ("distill", "text.txt")])
 def test_another_torch_device_writes_the_same_bytes(trained, tmp_path, monkeypatch, method, text):
     settings = {"method": method, "bits": 2, "windows": 2, "context": 8}
-    training = Training(end_to_end_steps=2) if text else None
+    rotate, training = method == "distill", Training(end_to_end_steps=2) if text else None
     # The stand-in's arithmetic: it samples in bfloat16, and has no fused attention, which rounds differently.
     monkeypatch.setattr(calibration, "_sampling_dtype", lambda *_: torch.bfloat16)
     with sdpa_kernel(SDPBackend.MATH):
-        on_cpu = run(trained, tmp_path / "cpu", calibration=text and trained / text, training=training, **settings)
-    flags = [f"--{key}={value}" for key, value in settings.items()] + ["--torch-device=standin"]
+        on_cpu = run(
+            trained, tmp_path / "cpu", calibration=text and trained / text, training=training, rotate=rotate, **settings
+        )
+    flags = [f"--{key}={value}" for key, value in settings.items()] + ["--torch-device=standin"] + ["--rotate"] * rotate
     flags += ["--end-to-end-steps=2", f"--calibration={trained / text}"] if text else []
     command = [sys.executable, "-m", "tests.support.torch_device", "quantize", trained, "-o", tmp_path / "out", *flags]
     subprocess.run(command, cwd=ROOT, check=True)
@@ -237,6 +223,12 @@ def test_bad_plans(trained, tmp_path, content, cause):
         ({"calibration": "absent.txt"}, "Cannot read absent.txt"),
         ({"torch_device": "cuda:99"}, "cannot use the device"),
         ({"training": BRIEF}, "gptq does not train"),
+        ({"batch": 2}, "gptq does not train"),
+        ({"method": "distill", "training": BRIEF}, "does not train single blocks"),
+        ({"method": "efficientqat", "grid": "symmetric"}, "has a grid of its own"),
+        ({"method": "efficientqat", "batch": 64}, "need 64 windows"),
+        ({"grid": "ternary", "bits": 3}, "Give --bits 2"),
+        ({"grid": "nf4"}, "no grid 'nf4'"),
         ({"plan": Plan({"a": 2}, 32)}, "bits and a group size of its own"),
     ],
 )

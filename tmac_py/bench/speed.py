@@ -1,8 +1,11 @@
 """The time of all of a model's quantized layers, from the benchmark of each shape."""
 
+import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
@@ -15,7 +18,13 @@ from tmac_py.bench.results import Row
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.model.argument import identify
 from tmac_py.model.resolve import model_shapes
+from tmac_py.native.matmul import padded_int_n
 from tmac_py.packing.options import PackOptions
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.weights import QuantizedWeight
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -42,8 +51,24 @@ def _record(row: Row, layers: int) -> Record:
     return {"shape": row.shape, "bits": row.bits, "layers": layers, **times}
 
 
+def _layers_in_memory(model: Any) -> tuple[list[WeightSpec], set[int | None]]:
+    """With the widths of tables that they ask for."""
+    from tmac_py.nn import linear, operator
+
+    if isinstance(model, Mapping) and all(isinstance(x, QuantizedWeight) for x in model.values()):
+        specs, tables = [padded_int_n(weight)[0].spec for weight in model.values()], set()
+    else:
+        layers = [x for x in getattr(model, "modules", list)() if isinstance(x, linear.Linear)]
+        specs, tables = [operator.layout_of(x.layout).spec for x in layers], {x.table_bits for x in layers}
+    if not specs:
+        raise InputError(
+            "The model has no quantized layers", "Give one with tmac_py.Linear, or QuantizedWeights by name"
+        )
+    return specs, tables
+
+
 def speed(
-    model: str | Path,
+    model: "str | Path | nn.Module | Mapping[str, QuantizedWeight]",
     *,
     bits: int | None = None,
     group_size: int | None = None,
@@ -59,8 +84,16 @@ def speed(
     for name, value, most in (("tokens", tokens, 4096), ("threads", threads, 256), ("rounds", rounds, 1000)):
         check_count(name, 1 if value is None else value, 1, most)
     tilings = Kcfg.chosen(Path(kcfg) if kcfg else None)
-    conditions = conditions_for(device, tilings, table_bits, threads, rounds)
-    counts = Counter(model_shapes(identify(model), tilings, PackOptions(bits=bits, group_size=group_size)).specs)
+    if isinstance(model, str | os.PathLike):
+        specs = model_shapes(identify(model), tilings, PackOptions(bits=bits, group_size=group_size)).specs
+    elif bits or group_size:
+        raise InputError("A model in memory is timed as it is", "Leave out bits and group_size")
+    else:
+        specs, asked = _layers_in_memory(model)
+        if table_bits is None and len(asked) > 1:
+            raise InputError("The model's layers differ in their tables", "Give table_bits")
+        table_bits = table_bits or next(iter(asked), None)
+    conditions, counts = conditions_for(device, tilings, table_bits, threads, rounds), Counter(specs)
     if baseline not in GGML_BASELINES:
         raise InputError(f"There is no baseline {baseline!r}", f"Give one of {', '.join(GGML_BASELINES)}")
     baselines = baselines_for(list(counts), [baseline])

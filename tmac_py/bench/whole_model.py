@@ -84,6 +84,28 @@ class _Side:
         return Samples(weight_bytes + cache_bytes, min(ways, key=statistics.median))
 
 
+def _our_side(conditions: Conditions, model: ModelFile, tilings: Kcfg | None, environment: dict[str, str]) -> _Side:
+    kernels = kernels_for(conditions.device.description.isa, map(KernelFormat.of, model.specs), conditions.tuning)
+    program = build_program("llama-bench", kernels)
+    return _Side(program=program, model=model, tuning=conditions.tuning, tilings=tilings, environment=environment)
+
+
+def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None = None) -> _Side:
+    program = program or stock_llama_bench(conditions.device)
+    return _Side(program=program, model=model, tuning=ALL_ON_GGML, flags=_PEERS_FLAGS, environment=_HUGE_PAGES)
+
+
+def decoding_rates(conditions: Conditions, models: Sequence[ModelFile]) -> list[float]:
+    """Tokens a second, in turns: INT_N files on tmac's llama.cpp, and the others on stock llama.cpp."""
+    sides = [_our_side(conditions, x, None, {}) if x.layouts else _stock_side(conditions, x) for x in models]
+    turns = sides * conditions.round_count(5)
+    with bar("llama-bench", len(turns), unit="run") as progress:
+        for side in turns:
+            confirm_kernels(side.take_turn(conditions, [1]).log, side.model, bool(side.model.layouts))
+            progress.update()
+    return [1e9 / side.best(1, conditions.depth).median for side in sides]
+
+
 def time_model(
     conditions: Conditions,
     model: ModelFile,
@@ -94,21 +116,8 @@ def time_model(
 ) -> list[Row]:
     """One token is decoding, and more are a prompt. Without a baseline, the peer runs the same stock file."""
     described, rounds = conditions.device.description, conditions.round_count(3)
-    kernels = kernels_for(described.isa, map(KernelFormat.of, model.specs), conditions.tuning)
-    ours = _Side(
-        program=build_program("llama-bench", kernels),
-        model=model,
-        tuning=conditions.tuning,
-        tilings=tilings,
-        environment={"TMAC_PROFILE": "1"},
-    )
-    theirs = _Side(
-        program=peer_program or stock_llama_bench(conditions.device),
-        model=peer_model(model, ggml_type(baseline)) if baseline else model,
-        tuning=ALL_ON_GGML,
-        flags=_PEERS_FLAGS,
-        environment=_HUGE_PAGES,
-    )
+    ours = _our_side(conditions, model, tilings, {"TMAC_PROFILE": "1"})
+    theirs = _stock_side(conditions, peer_model(model, ggml_type(baseline)) if baseline else model, peer_program)
     is_expected = bool(preferred_matrices(model, described, conditions.tuning))
     specs, threads, depth = model.products, len(conditions.cpus), conditions.depth
     reader, readings = push_program(conditions, specs[:1]), []

@@ -113,7 +113,9 @@ def _config(source: Checkpoint, settings: dict[str, Any]) -> dict[str, Any]:
     if source.config is not source.whole_config:  # only the text model is written
         from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-        config["architectures"] = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config["model_type"], source.architecture)]
+        config["architectures"] = [
+            MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(str(config["model_type"])) or source.architecture
+        ]
     return config | ({"tie_word_embeddings": False} if settings["lm_head"] else {})
 
 

@@ -74,7 +74,7 @@ def _layers(model: str, text: Path, output: Path | None, choices: dict[str, Any]
 @click.option("--size", type=options.Amount(0, 1 << 24), metavar="MIB", help="Or its limit for the whole checkpoint.")
 @options.as_json
 def evaluate(model: str, text: Path, sensitivity: bool, plan: Path | None, as_json: bool, **choices: Any) -> None:
-    """Measure perplexity, and the error of quantization apart from that of the kernels."""
+    """Measure a checkpoint's or any GGUF's perplexity, and its KL divergence from the float model."""
     if not plan:
         _refuse(choices, _OF_PLANS, "needs --plan")
     if sensitivity or plan:

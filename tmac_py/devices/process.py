@@ -76,8 +76,7 @@ def _collect(
             has_ended = process.poll() is not None
             ready = selector.select(0 if has_ended else 0.1 if selector.get_map() else 0.002)
             if has_ended and not ready:
-                status = process.returncode
-                return Outcome(128 - status if status < 0 else status, None, bytes(stdout.data), bytes(stderr.data))
+                return Outcome(shell_status(process.returncode), None, bytes(stdout.data), bytes(stderr.data))
             for key, _ in ready:
                 if not (data := os.read(key.fd, 1 << 16)):
                     selector.unregister(key.fileobj)
@@ -88,6 +87,10 @@ def _collect(
             elif time.monotonic() > min(started + timeout, last_heard + silence):
                 stop = Stop.TIME_LIMIT
     return Outcome(None, stop, bytes(stdout.data), bytes(stderr.data))
+
+
+def shell_status(returncode: int) -> int:
+    return 128 - returncode if returncode < 0 else returncode
 
 
 def run_process(

@@ -1,32 +1,28 @@
 """Perplexity, and how far the predictions move: from float to quantized weights, and from those to the kernels."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError, TmacError
-from tmac_py.base.progress import bar, note
+from tmac_py.base.progress import bar
 from tmac_py.base.tabular import Record, Tabular
-from tmac_py.base.text import printable
-from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.evaluation.passes import Predict, float_predictor, is_generated, predictor, table_layers
-from tmac_py.nn.blocks import Blocks
-from tmac_py.nn.packed import Packed
-from tmac_py.nn.source import Rounded, float_checkpoint, open_checkpoint
+from tmac_py.evaluation import passes
+from tmac_py.evaluation.subjects import Model, Subject, base_of, is_float, open_subject, reader_for
+from tmac_py.formats.model_file import ModelFile
+from tmac_py.nn.blocks import LOGITS_AT_ONCE
+from tmac_py.nn.skeleton import dequantized_linear
 from tmac_py.nn.tokens import text_windows
-from tmac_py.packing.architectures import vocabulary_size
 from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
 from tmac_py.reference import Tables
 
-_SAME_IN_BASE = ("hidden_size", "intermediate_size", "num_hidden_layers")
-_TOKENS_AT_ONCE = 128
 _NOTABLE_CHANGE = 0.01
-_ADDED_TOKENS = 256  # at most; EfficientQAT's Llama-2 has one more than its base
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +34,8 @@ class Divergence:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Evaluation(Tabular):
-    """What needs a model that was not there is None: the float one, or for a float model the quantized one."""
+    """What was not measured is None. Only a quantized checkpoint, or a GGUF that torch can read, is also run
+    dequantized."""
 
     perplexity: float
     """On the kernels, if the model is quantized."""
@@ -49,7 +46,7 @@ class Evaluation(Tabular):
     kernels: Divergence | None
     """From the dequantized model to the kernels."""
     total: Divergence | None
-    """From the float model to the kernels."""
+    """From the float model to the model as it runs."""
     ran_on: str
     windows: int
     context: int
@@ -75,98 +72,95 @@ class Evaluation(Tabular):
         return title + warning * (abs(change) > _NOTABLE_CHANGE)
 
 
-def _score(models: dict[str, Predict], windows: Tensor) -> tuple[dict[str, float], dict[tuple[str, str], Divergence]]:
-    """Each model's perplexity, and its divergence from each one before it."""
-    targets, losses = windows[:, 1:].flatten(), dict.fromkeys(models, 0.0)
-    pairs = {pair: [0.0, 0.0] for pair in combinations(models, 2)}
-    with bar("Scoring", count := len(targets), unit="token", leave=False) as progress:
-        for part in (slice(start, start + _TOKENS_AT_ONCE) for start in range(0, count, _TOKENS_AT_ONCE)):
-            logs = {name: predict(part) for name, predict in models.items()}
+def score(
+    models: dict[str, passes.Predictions], windows: Tensor, pairs: Iterable[tuple[str, str]]
+) -> tuple[dict[str, float], dict[tuple[str, str], Divergence]]:
+    """Each model's perplexity, and for each pair the second's divergence from the first."""
+    targets = (part for window in windows for part in window[1:].split(LOGITS_AT_ONCE))
+    losses, sums = dict.fromkeys(models, 0.0), {pair: [0.0, 0.0] for pair in pairs}
+    with bar("Scoring", count := windows[:, 1:].numel(), unit="token", leave=False) as progress:
+        # Strictly, so that each source runs to its end, where it makes its own checks.
+        for part, *found in zip(targets, *models.values(), strict=True):
+            logs = dict(zip(models, found, strict=True))
             likeliest = {name: values.numpy().argmax(-1) for name, values in logs.items()}
             for name, values in logs.items():
-                losses[name] -= float(values.gather(1, targets[part, None]).sum())
+                losses[name] -= float(values.gather(1, part[:, None]).sum())
                 if not math.isfinite(losses[name]):
                     raise TmacError(f"The {name} model predicts NaN", "Check its weights")
-            for (exact, other), sums in pairs.items():
-                sums[0] += float((logs[exact] - logs[other][:, : logs[exact].shape[1]]).mul_(logs[exact].exp()).sum())
-                sums[1] += int((likeliest[exact] == likeliest[other]).sum())
-            progress.update(len(targets[part]))
-    divergences = {pair: Divergence(max(kl, 0) / count, same / count) for pair, (kl, same) in pairs.items()}
+            for (exact, other), own in sums.items():
+                own[0] += float((logs[exact] - logs[other][:, : logs[exact].shape[1]]).mul_(logs[exact].exp()).sum())
+                own[1] += int((likeliest[exact] == likeliest[other]).sum())
+            progress.update(len(part))
+    divergences = {pair: Divergence(max(kl, 0) / count, same / count) for pair, (kl, same) in sums.items()}
     return {name: math.exp(min(loss / count, 700)) for name, loss in losses.items()}, divergences
 
 
-def _recorded_base(model: str | Path, checkpoint: Checkpoint) -> Checkpoint | None:
-    meta, reason = (checkpoint.settings or {}).get("meta"), f"{model} does not name its float model"
-    if isinstance(meta, dict) and isinstance(name := meta.get("base_model"), str):
-        try:
-            return float_checkpoint(name)
-        except InputError as error:
-            reason = f"The float model of {model} cannot be used: {error.cause}"
-    note(f"{printable(reason)}. Give --base to see the error of quantization too.")
-    return None
+def plain_predictions(subject: Subject, windows: Tensor) -> passes.Predictions:
+    """Of anything but a quantized checkpoint."""
+    if isinstance(subject, nn.Module):
+        return passes.module_predictions(subject, windows)
+    if isinstance(subject, ModelFile):
+        return passes.file_predictions(subject, windows)
+    return passes.float_predictions(subject, windows)
 
 
-def _base_of(model: str | Path, checkpoint: Checkpoint, base: str | Path | None) -> Checkpoint | None:
-    if base is None and (not checkpoint or isinstance(checkpoint, Rounded)):
-        return float_checkpoint(model)
-    if not checkpoint:
-        raise InputError(f"{model} is a float model, so it has no base", "Leave out --base, or give --bits")
-    if (found := _recorded_base(model, checkpoint) if base is None else float_checkpoint(base)) is None:
-        return None
-    differing = [key for key in _SAME_IN_BASE if found.config.get(key) != checkpoint.config.get(key)]
-    added = vocabulary_size(checkpoint) - vocabulary_size(found)
-    if differing := differing + ["vocab_size"] * (not 0 <= added <= _ADDED_TOKENS):
-        raise InputError(f"{model} and its base differ in {differing[0]}", "Give the model that it was quantized from")
-    return found
+def _check_tables(subject: Subject, tables: Tables) -> None:
+    if isinstance(subject, ModelFile) and subject.layouts:
+        if not passes.is_generated(tables):
+            raise InputError("This GGUF runs in llama.cpp, which has no such tables", "Give its checkpoint")
+    elif tables != Tables() and (isinstance(subject, ModelFile | nn.Module) or is_float(subject)):
+        raise InputError("The model is scored as it is, which uses no tables", "Give --bits, or a quantized checkpoint")
+
+
+def _runs(subject: Subject, windows: Tensor, tables: Tables) -> tuple[dict[str, passes.Predictions], str]:
+    """The last is the model as it runs, and the text says on what."""
+    on_tables = f"the {'generated kernels' if passes.is_generated(tables) else 'reference'} with {tables}"
+    if isinstance(subject, ModelFile):
+        ran_on = f"{on_tables}, in llama.cpp" if subject.layouts else "llama.cpp's own kernels"
+        return {"scored": passes.file_predictions(subject, windows, tables.bits)}, ran_on
+    if isinstance(subject, nn.Module) or is_float(subject):
+        return {"scored": plain_predictions(subject, windows)}, "torch"
+    # The kernels go first, as they are what may refuse the tables.
+    tabled = passes.block_predictions(subject, windows, passes.table_layers(tables), "Running on tables")
+    exact = passes.block_predictions(subject, windows, dequantized_linear, "Running dequantized")
+    return {"dequantized": exact, "scored": tabled}, on_tables
 
 
 @torch.no_grad()
 def evaluate(
-    model: str | Path,
+    model: Model,
     text: str | Path,
     *,
-    base: str | Path | None = None,
+    base: Model | None = None,
     bits: int | None = None,
     group_size: int | None = None,
     tables: Tables | None = None,
     windows: int = 32,
     context: int = 512,
 ) -> Evaluation:
-    """Scores every prediction in the first `windows` windows of the file `text`, in float32.
+    """Scores every prediction in the first `windows` windows of the file `text`.
 
-    `base` is the float model, and defaults to the one that `quantize` recorded. `bits` and `group_size` round a float
+    `model` and `base`, the float model, are each a checkpoint, a GGUF or a torch model in memory. `base` defaults to
+    the one that `quantize` recorded, or that a model in memory was loaded from. `bits` and `group_size` round a float
     `model` as `tmac pack` does. `tables` that the generated kernels lack run on the reference.
     """
     check_count("windows", windows, 1, MAX_WINDOWS)
     check_count("context", context, 2, MAX_CONTEXT)
-    checkpoint, tables = open_checkpoint(model, bits, group_size), tables or Tables()
-    if not checkpoint and tables != Tables():
-        raise InputError(f"{model} is a float model, which uses no tables", "Give --bits, or a quantized model")
-    original = _base_of(model, checkpoint, base)
-    # The float model's tokenizer spares a GGUF the build of llama.cpp.
-    reader = original if isinstance(checkpoint, Packed) and original is not None else checkpoint
-    tokens = text_windows(reader, Path(text).expanduser(), context, windows)
-    models: dict[str, Predict] = {}
-    ran_on = "torch"
-    if checkpoint:
-        ran_on = f"the {'generated kernels' if is_generated(tables) else 'reference'} with {tables}"
-        # The kernels go first, as they are what may refuse the tables.
-        tabled, exact = Blocks(checkpoint, context, make_linear=table_layers(tables)), Blocks(checkpoint, context)
-        on_tables = predictor(tabled, tabled.last_hidden(tokens, "Running on tables"))
-        models = {
-            "dequantized": predictor(exact, exact.last_hidden(tokens, "Running dequantized")),
-            "tabled": on_tables,
-        }
+    subject, tables = open_subject(model, bits, group_size), tables or Tables()
+    _check_tables(subject, tables)
+    original = base_of(subject, base)
+    tokens = text_windows(reader_for(subject, original), Path(text).expanduser(), context, windows)
+    models, ran_on = _runs(subject, tokens, tables)
     if original is not None:
-        models = {"float": float_predictor(original, tokens), **models}
-    perplexities, divergences = _score(models, tokens)
+        models = {"float": plain_predictions(original, tokens), **models}
+    perplexities, divergences = score(models, tokens, combinations(models, 2))
     return Evaluation(
-        perplexity=perplexities["tabled" if checkpoint else "float"],
+        perplexity=perplexities["scored"],
         dequantized_perplexity=perplexities.get("dequantized"),
-        float_perplexity=perplexities.get("float"),
+        float_perplexity=perplexities.get("float", perplexities["scored"] if is_float(subject) else None),
         quantization=divergences.get(("float", "dequantized")),
-        kernels=divergences.get(("dequantized", "tabled")),
-        total=divergences.get(("float", "tabled")),
+        kernels=divergences.get(("dequantized", "scored")),
+        total=divergences.get(("float", "scored")),
         ran_on=ran_on,
         windows=len(tokens),
         context=context,

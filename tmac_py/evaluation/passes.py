@@ -1,6 +1,6 @@
-"""The ways to run a model's windows up to its output layer."""
+"""The ways to get a model's predictions for windows of tokens."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -10,16 +10,19 @@ from torch import Tensor, nn
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.nn.blocks import Blocks
+from tmac_py.formats.model_file import ModelFile
+from tmac_py.llama.logits import window_logits
+from tmac_py.nn.blocks import LOGITS_AT_ONCE, Blocks
 from tmac_py.nn.linear import Linear
 from tmac_py.nn.skeleton import MakeLinear
 from tmac_py.reference import Tables, fast_table_matmul
 from tmac_py.values.kernel import TABLE_BITS
 from tmac_py.values.weights import QuantizedWeight
 
-Predict = Callable[[slice], Tensor]
-"""The log-probabilities of some of the predictions, which are numbered through all windows."""
+Predictions = Iterator[Tensor]
+"""Log-probabilities [position, token], for `LOGITS_AT_ONCE` of a window's positions at a time, and not for its last."""
 
 
 class _ReferenceLinear(nn.Module):
@@ -41,12 +44,33 @@ def table_layers(tables: Tables) -> MakeLinear:
     return partial(Linear, table_bits=tables.bits) if is_generated(tables) else partial(_ReferenceLinear, tables=tables)
 
 
-def predictor(blocks: Blocks, hidden: Tensor) -> Predict:
-    predicting = hidden[:, :-1].flatten(0, 1)
-    return lambda part: blocks.logits(predicting[part]).log_softmax(-1)
+def _from_hidden(blocks: Blocks, hidden: Tensor) -> Predictions:
+    return (blocks.logits(part).log_softmax(-1) for window in hidden for part in window[:-1].split(LOGITS_AT_ONCE))
 
 
-def float_predictor(checkpoint: Checkpoint, windows: Tensor) -> Predict:
+def _from_logits(windows: Iterator[Tensor]) -> Predictions:
+    return (part.cpu().float().log_softmax(-1) for window in windows for part in torch.split(window, LOGITS_AT_ONCE))
+
+
+def block_predictions(checkpoint: Checkpoint, windows: Tensor, make_linear: MakeLinear, doing: str) -> Predictions:
+    blocks = Blocks(checkpoint, windows.shape[1], make_linear=make_linear)
+    return _from_hidden(blocks, blocks.last_hidden(windows, doing))
+
+
+def file_predictions(model: ModelFile, windows: Tensor, table_bits: int = 8) -> Predictions:
+    return _from_logits(map(torch.tensor, window_logits(model, windows.numpy(), table_bits)))
+
+
+def module_predictions(model: nn.Module, windows: Tensor) -> Predictions:
+    """On its own device and in its own type."""
+    if model.training:
+        raise InputError("The model is in training mode, in which dropout is at work", "Call its eval() first")
+    device = next((x.device for x in model.parameters()), None)
+    outputs = (model(window[None].to(device)) for window in windows)
+    return _from_logits(getattr(output, "logits", output)[0, :-1] for output in outputs)
+
+
+def float_predictions(checkpoint: Checkpoint, windows: Tensor) -> Predictions:
     """Every experiment on one model and text needs this same pass, so it is cached."""
     blocks = Blocks(checkpoint, windows.shape[1])
     code = digest_code(__name__, libraries=("torch", "transformers"))
@@ -55,4 +79,4 @@ def float_predictor(checkpoint: Checkpoint, windows: Tensor) -> Predict:
     def make(folder: Path) -> None:
         np.save(folder / "hidden.npy", blocks.last_hidden(windows, "Running the float model").numpy())
 
-    return predictor(blocks, torch.from_numpy(np.load(cache.entry(f"evaluations/{key}", make) / "hidden.npy")))
+    return _from_hidden(blocks, torch.from_numpy(np.load(cache.entry(f"evaluations/{key}", make) / "hidden.npy")))

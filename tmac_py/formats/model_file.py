@@ -151,6 +151,10 @@ class ModelFile:
         value = self.container.get(f"{self.container.get('general.architecture')}.{name}", default)
         return int(max(value) if isinstance(value, list) else value)
 
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.container.get("tokenizer.ggml.tokens", [])) or self.setting("vocab_size")
+
     def type_name(self, info: TensorInfo) -> str:
         return "INT_N" if int_n_bits(self.container, info) else TYPE_NAMES.get(info.type_id, str(info.type_id))
 

@@ -58,7 +58,7 @@ class Blocks:
         skeleton.fill_ends()
         self._model.to(device)
         calls, others = (self._calls_for(torch.full((1, context), token, device=device)) for token in (0, 1))
-        if not all(call.residual is calls[0].residual for call in calls):
+        if not all(call.residual.equal(calls[0].residual) for call in calls):
             raise InputError(
                 f"{checkpoint.architecture} computes between its blocks, so it cannot be run one block at a time",
                 "Round it with `tmac pack --bits`, and score that file",

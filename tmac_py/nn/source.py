@@ -23,7 +23,7 @@ class Rounded(Checkpoint):
 
     def __init__(self, path: Path, options: PackOptions) -> None:
         super().__init__(path)
-        skeleton = Skeleton(self)
+        self.path, skeleton = path, Skeleton(self)
         turned = [name for name, module in skeleton.model.named_modules() if isinstance(module, Conv1D)]
         matrices = matrices_of(self, {f"{skeleton.stored_module(name)}.weight" for name in turned})
         self._layers = int_n_layers(Checkpoint(path), options, matrices)

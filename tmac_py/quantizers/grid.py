@@ -12,7 +12,7 @@ from tmac_py.values.weights import QuantizedWeight
 _CLIPS = 12
 _TIGHTEST_CLIP = {2: 0.45, 3: 0.6, 4: 0.75, 8: 0.95}  # share of the range
 _TIGHTEST_TERNARY_CLIP = 0.25
-_SMALLEST_SCALE = 2.0**-24  # of float16
+SMALLEST_SCALE = 2.0**-24  # of float16
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def grouped(matrix: Tensor, group_size: int) -> Tensor:
 
 
 def storable(scales: Tensor) -> Tensor:
-    rounded = scales.detach().abs().clamp(min=_SMALLEST_SCALE).copysign(scales.detach()).half().float()
+    rounded = scales.detach().abs().clamp(min=SMALLEST_SCALE).copysign(scales.detach()).half().float()
     if not rounded.isfinite().all():
         raise InputError("Some scales are NaN or too large for float16", "Check the model, or lower the learning rates")
     return rounded

@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from tmac_py.base.jit import callable_from_jit, jit
+from tmac_py.quantizers.grid import SMALLEST_SCALE
 from tmac_py.quantizers.widths import Width
 from tmac_py.values.weights import Array
 
@@ -36,18 +37,16 @@ def _code(value: np.float32, inverse: np.float32, zero_point: np.float32, levels
 
 
 @callable_from_jit
-def _propose(
-    ends: Array, reaches: Array, levels: _Levels, scales: Array, zero_points: Array
-) -> None:
+def _propose(ends: Array, reaches: Array, levels: _Levels, scales: Array, zero_points: Array) -> None:
     """A grid for each lane, between `ends`: the low one, the middle and the high one."""
     low, middle, high = ends[0], ends[1], ends[2]
     for lane in range(_LANES):
         if levels.zero_point >= 0:  # the levels lie unevenly about it, so both directions are tried
             scale = max(-low, high) * reaches[0, lane] / (levels.zero_point - levels.lowest)
-            scales[lane], zero_points[lane] = max(scale, 1e-12) * (1 - 2 * (lane & 1)), levels.zero_point
+            scales[lane], zero_points[lane] = max(scale, SMALLEST_SCALE) * (1 - 2 * (lane & 1)), levels.zero_point
         else:
             start, end = middle + (low - middle) * reaches[0, lane], middle + (high - middle) * reaches[1, lane]
-            scales[lane] = max((end - start) / levels.highest, 1e-12)
+            scales[lane] = max((end - start) / levels.highest, SMALLEST_SCALE)
             zero_points[lane] = -start / scales[lane]
             if levels.zero_point == _WHOLE:
                 zero_points[lane] = _code(np.float32(0), np.float32(0), zero_points[lane], levels)

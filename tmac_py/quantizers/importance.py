@@ -34,7 +34,7 @@ class Importance:
 def _projected(blocks: Blocks, seed: int, work: Workspace, number: int, hidden: Tensor) -> Tensor:
     """Each window has its own random signs, whichever process takes it."""
     window = number * work.processes.count + work.processes.rank
-    generator, gradients = torch.Generator().manual_seed(seed + 7919 * window), []
+    generator, gradients = torch.Generator().manual_seed(seed + 7919 * window), list[Tensor]()
     for part in torch.split(hidden, LOGITS_AT_ONCE):
         with torch.enable_grad():
             logits = blocks.logits(leaf := part.clone().requires_grad_())

@@ -1,0 +1,119 @@
+"""Distillation's maths against the plainest way to write it, and what it gains on a small model."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.quantizing import digest_of, interrupt, kl_of, normal, run
+from tmac_py import load_checkpoint
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.tokens import text_windows
+from tmac_py.quantizers import aiming, descent, importance, scale_training
+from tmac_py.quantizers.gptq import Curvature, gptq
+from tmac_py.quantizers.layers import Block, BlockLayer
+from tmac_py.quantizers.two_sided import curvature_by_groups, round_two_sided
+from tmac_py.quantizers.widths import Width
+from tmac_py.quantizers.workspace import Workspace
+from tmac_py.research import Training
+
+UNTRAINED = Training(end_to_end_steps=0)
+
+
+def correlated(size, seed):
+    x = normal(4 * size, size, seed=seed) @ (normal(size, size, seed=seed + 1) / torch.arange(1, size + 1)[:, None])
+    return x.T @ x
+
+
+def cost(found, weight, hessian, fisher=None):
+    error = torch.from_numpy(found.dequantize()) - weight
+    return float((error @ hessian * (error if fisher is None else fisher @ error)).sum())
+
+
+@pytest.mark.parametrize("grid", ["whole", "fractional", "symmetric", "ternary"])
+def test_the_search_rounds_as_the_optimal_brain_surgeon_on_a_better_grid(grid):
+    weight, hessian, width = normal(32, 96), correlated(96, 1), Width(2, 32, grid)
+    found = round_two_sided(weight, curvature := curvature_by_groups(hessian, 32), [], width)
+    left, codes = weight.double(), torch.zeros(32, 96)
+    inverse = torch.linalg.inv(hessian.double() + 0.01 * hessian.diagonal().mean() * torch.eye(96))
+    for col in curvature.order:
+        scale, zero = (torch.tensor(x[:, col // 32].astype("f8")) for x in (found.scales, found.zero_points))
+        codes[:, col] = (left[:, col] / scale + zero).round().clamp(grid == "ternary", 3)
+        stored = scale * (torch.tensor(found.codes[:, col]) - zero)
+        left = left - torch.outer(left[:, col] - stored, inverse[col] / inverse[col, col])
+        inverse = inverse - torch.outer(inverse[:, col], inverse[col] / inverse[col, col])
+    assert (found.codes == codes.numpy()).mean() > 0.99  # the factors are rounded to float16 afterwards
+    assert cost(found, weight, hessian) < 0.85 * cost(gptq(weight, Curvature(hessian), width), weight, hessian)
+    assert (found.zero_points % 1 == 0).all() == (grid != "fractional")
+    assert (found.zero_points == 2).all() == (grid in ("symmetric", "ternary"))
+
+
+def test_later_rows_make_up_for_earlier_ones():
+    weight, hessian, fisher = normal(192, 64), correlated(64, 1), correlated(96, 3)
+    arguments, width = (weight, curvature_by_groups(hessian, 32)), Width(3, 32, "fractional")
+    alone, together = (round_two_sided(*arguments, bands, width) for bands in ([], [fisher, fisher]))
+    whole = torch.block_diag(fisher, fisher)
+    assert cost(together, weight, hessian, whole) < 0.7 * cost(alone, weight, hessian, whole)
+
+
+@pytest.mark.parametrize("bits", [1, 4, 8])
+@pytest.mark.parametrize("grid", ["whole", "fractional", "symmetric"])
+def test_odd_groups_and_dead_inputs(bits, grid):
+    weight, nothing = normal(16, 64), torch.zeros(64, 64)
+    weight[0], weight[1], weight[2] = 0, 3, weight[2] * 1e-9
+    found = round_two_sided(weight, curvature_by_groups(nothing, 32), [nothing[:16, :16]], Width(bits, 32, grid))
+    errors = np.abs(found.dequantize() - weight.numpy())
+    assert errors[[0, 2]].max() < 1e-6 and errors.mean() < 1.5 / 2**bits
+
+
+def test_the_importance_is_the_curvature_of_the_kl_divergence(trained, tmp_path):
+    """In the last block, so that no token's error reaches another."""
+    blocks, name = Blocks(checkpoint := Checkpoint(trained), 64), "model.layers.2.mlp.down_proj"
+    windows, change = text_windows(checkpoint, trained / "text.txt", 64, 32), 0.003 * normal(64)
+    with torch.no_grad(), (work := Workspace(tmp_path / "out")).held({}):
+        importance.measure_importance(blocks, windows, [name], 0, work)
+        found = importance.importance_of(name, work, "cpu")
+        hidden = blocks.last_hidden(windows, "").flatten(0, 1)
+        exact, moved = (blocks.logits(x).double().log_softmax(-1) for x in (hidden, hidden + change))
+    kl = float((exact.exp() * (exact - moved)).sum())
+    assert float(change @ found.bands[0] @ change / 2) == pytest.approx(kl, rel=0.15)
+    assert float(found.tokens.sum()) == pytest.approx(float(found.bands[0].trace()), rel=1e-4)
+
+
+@torch.no_grad()
+def test_stages_and_residual_streams_are_found_by_running_the_block(trained):
+    module = (blocks := Blocks(Checkpoint(trained), 8)).load(0)
+    layers = {x: BlockLayer(module.get_submodule(x), x, Width(2, 32), None) for x in blocks.paths(0, module).values()}
+    stages = aiming.stages_of(Block(0, module, blocks.bound(0, module), layers), blocks.embed(torch.arange(8)[None]))
+    assert [([name.split(".")[1][0] for name in stage.names], stage.stream) for stage in stages] == [
+        (["q", "k", "v"], None),
+        (["o"], module.input_layernorm),
+        (["g", "u"], None),
+        (["d"], module.post_attention_layernorm),
+    ]
+
+
+def test_each_part_of_the_recipe_gains(trained, tmp_path, monkeypatch):
+    folders = [run(trained, tmp_path / "whole", method="distill")]
+    folders += [run(trained, tmp_path / "untrained", method="distill", training=UNTRAINED)]
+    monkeypatch.setattr(aiming, "_SHARE_OF_FIT", 0)
+    folders += [run(trained, tmp_path / "unaimed", method="distill", training=UNTRAINED)]
+    found = [kl_of(trained, folder) for folder in [*folders, run(trained, tmp_path / "gptq")]]
+    assert found == sorted(set(found)) and 5 * found[0] < found[-1]
+    after, before = (load_checkpoint(folder)["model.layers.0.mlp.up_proj"] for folder in folders[:2])
+    assert np.array_equal(before.codes, after.codes) and not np.array_equal(before.zero_points, after.zero_points)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "after"),
+    [(Workspace, "save", 5), (Workspace, "save_weight", 10), (descent.Descent, "take", 3)],
+    ids=["measuring", "rounding", "training"],
+)
+def test_a_resumed_run_writes_the_same_bytes(trained, tmp_path, monkeypatch, owner, name, after):
+    options = {"method": "distill", "rotate": True, "windows": 4, "training": Training(end_to_end_steps=5)}
+    unbroken = run(trained, tmp_path / "unbroken", **options)
+    monkeypatch.setattr(scale_training, "SAVE_SECONDS", 0)
+    interrupt(monkeypatch, owner, name, after)
+    with pytest.raises(KeyboardInterrupt):
+        run(trained, tmp_path / "out", **options)
+    assert digest_of(run(trained, tmp_path / "out", **options)) == digest_of(unbroken)

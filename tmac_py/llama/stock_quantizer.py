@@ -1,0 +1,63 @@
+"""llama.cpp's own quantizations of a float checkpoint, made by its converter and tools, and kept in the cache."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tmac_py.base import cache
+from tmac_py.base.digests import digest
+from tmac_py.base.errors import ToolError
+from tmac_py.base.progress import working
+from tmac_py.base.text import printable
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.llama.build import host_program
+from tmac_py.llama.source import COMMIT, llama_source
+
+_NAME = "model.gguf"
+
+
+def _made(inputs: object, doing: str, fix: str, command: Callable[[], Sequence[object]], text: str = "") -> Path:
+    """The command runs in a new entry of the cache, reads `text` as text.txt, and writes `_NAME`."""
+
+    def make(folder: Path) -> None:
+        arguments = list(map(str, command()))
+        (folder / "text.txt").write_text(text, encoding="utf-8")
+        with working(doing):
+            result = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, cwd=folder)
+        (folder / "text.txt").unlink()
+        if result.returncode or not (folder / _NAME).is_file():
+            said = printable(" ".join(result.stderr.decode(errors="replace").split())[-400:])
+            raise ToolError(f"{doing} failed: {said}", fix)
+
+    return cache.entry(f"models/stock-{digest(COMMIT, inputs, text)}", make, doing) / _NAME
+
+
+def float16_file(checkpoint: Checkpoint) -> Path:
+    def command() -> list[object]:
+        script = llama_source() / "convert_hf_to_gguf.py"
+        return [sys.executable, "-B", script, checkpoint.folder.resolve(), "--outfile", _NAME, "--outtype", "f16"]
+
+    fix = "Use a model that llama.cpp's own converter takes"
+    return _made(checkpoint.content_digest(), "Converting to float16", fix, command)
+
+
+def importance_matrix(floats: Path, text: str, windows: int, context: int) -> Path:
+    """From the text's first windows."""
+
+    def command() -> list[object]:
+        sizes = ["-c", context, "--chunks", windows, "--no-ppl", "--output-frequency", windows + 1]
+        return [host_program("llama-imatrix"), "-m", floats, "-f", "text.txt", "-o", _NAME, *sizes]
+
+    inputs, fix = (floats.parent.name, windows, context), "Give a calibration text of at least two windows"
+    return _made(inputs, "Measuring the importance matrix", fix, command, text)
+
+
+def quantized_file(floats: Path, importance: Path, kind: str) -> Path:
+    """With llama-quantize's own mixture of types for `kind`."""
+
+    def command() -> list[object]:
+        return [host_program("llama-quantize"), "--imatrix", importance, floats, _NAME, kind]
+
+    fix = "Give types that llama-quantize lists, such as Q4_K_M"
+    return _made((importance.parent.name, kind), f"Quantizing to {kind}", fix, command)
