@@ -33,7 +33,7 @@ def outputs_of(tmp_path, monkeypatch):
 
 def test_they_are_stored_without_output():
     cells = {path.stem: nbformat.read(path, 4).cells for path in NOTEBOOKS.glob("*.ipynb")}
-    assert cells.keys() == {"lookup", "tradeoff", "tuning"}
+    assert cells.keys() == {"lookup", "quantizer", "tradeoff", "tuning"}
     assert not any(cell.get("outputs") for own in cells.values() for cell in own)
 
 
@@ -43,9 +43,18 @@ def test_lookup(outputs_of):
 
 
 def test_tradeoff(outputs_of, trained, tmp_path):
-    small = {"CONTEXT": 64, "CALIBRATION_WINDOWS": 8, "RUNS": {"gptq": [2]}, "ROUNDS": 1}
+    small = {"CONTEXT": 64, "CALIBRATION_WINDOWS": 8, "RUNS": {"distill": [2]}, "ROUNDS": 1}
     text, pictures = outputs_of("tradeoff", MODEL=str(trained), **small)
     assert pictures == 1 and "A plan for 21 layers" in text and (tmp_path / "checkpoints/mixed-3-g64").is_dir()
+
+
+def test_quantizer(outputs_of, trained, tmp_path):
+    text, pictures = outputs_of("quantizer", MODEL=str(trained), CONTEXT=64)
+    assert pictures == 1 and "mine" in text and (tmp_path / "checkpoints/weighted-fit.gguf").is_file()
+    (cell,) = (
+        x for x in nbformat.read(NOTEBOOKS / "quantizer.ipynb", 4).cells if "quantizer" in x.metadata.get("tags", ())
+    )
+    assert len(cell.source.splitlines()) < 30
 
 
 def test_tuning(outputs_of, square):

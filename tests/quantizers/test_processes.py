@@ -49,7 +49,6 @@ def test_two_processes_train_as_one_does_on_the_same_batches(trained, tmp_path, 
         one, other = (load_checkpoint(x)["model.layers.0.self_attn.q_proj"].dequantize() for x in (alone, folder))
         return np.median(np.abs(one - other)) / np.abs(one).mean()
 
-    print(distance(folders[0]), distance(halved))
     assert distance(folders[0]) < 0.3 * distance(halved)
     assert kl_of(trained, folders[0]) == pytest.approx(kl_of(trained, alone), rel=0.15)
 
