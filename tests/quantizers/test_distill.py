@@ -10,8 +10,10 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.tokens import text_windows
 from tmac_py.quantizers import aiming, descent, importance, scale_training
+from tmac_py.quantizers.calibration import with_own_text
 from tmac_py.quantizers.gptq import Curvature, gptq
 from tmac_py.quantizers.layers import Block, BlockLayer
+from tmac_py.quantizers.recipe import Recipe
 from tmac_py.quantizers.two_sided import curvature_by_groups, round_two_sided
 from tmac_py.quantizers.widths import Width
 from tmac_py.quantizers.workspace import Workspace
@@ -91,6 +93,14 @@ def test_stages_and_residual_streams_are_found_by_running_the_block(trained):
         (["g", "u"], None),
         (["d"], module.post_attention_layernorm),
     ]
+
+
+def test_the_models_own_text_is_spread_among_the_given_windows(trained, tmp_path):
+    given, checkpoint = torch.arange(1000, 1007)[:, None].expand(7, 8), Checkpoint(trained)
+    recipe = Recipe(method="distill", windows=4, context=8, seed=0, training=Training(), own_text=0.25)
+    with (work := Workspace(tmp_path / "out")).held({}):
+        found = with_own_text(given, checkpoint, recipe, work, torch.device("cpu"))
+    assert found[:, 0].tolist() == [1000, 1001, 1002, 1, 1003, 1004, 1005, 1, 1006]
 
 
 def test_each_part_of_the_recipe_gains(trained, tmp_path, monkeypatch):

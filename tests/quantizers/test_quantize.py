@@ -232,6 +232,7 @@ def test_bad_plans(trained, tmp_path, content, cause):
         ({"method": "efficientqat", "grid": "symmetric"}, "has a grid of its own"),
         ({"method": "efficientqat", "batch": 64}, "need 64 windows"),
         ({"grid": "ternary", "bits": 3}, "Give --bits 2"),
+        ({"own_text": 25}, "from 0 to 1"),
         ({"grid": "nf4"}, "no grid 'nf4'"),
         ({"plan": Plan({"a": 2}, 32)}, "bits and a group size of its own"),
     ],

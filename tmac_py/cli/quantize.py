@@ -39,7 +39,13 @@ def _override(text: str) -> tuple[str, str]:
 )
 @click.option("--rotate", is_flag=True, help="Rotate each layer's input, which spreads its outliers.")
 @click.option("--calibration", type=options.FILE, metavar="TEXT", help="Without it, the model samples its own text.")
-@click.option("--windows", type=int, help="Of calibration text. The default is 128, and 32 for distill.")
+@click.option(
+    "--own-text",
+    type=options.Amount(0, 1),
+    metavar="SHARE",
+    help="Sampled beside that text. The default is 0, and 0.25 for distill.",
+)
+@click.option("--windows", type=int, help="Of calibration text. The default is 128, and 40 for distill.")
 @options.context
 @click.option("--seed", type=int, default=0)
 @click.option("--block-epochs", type=int, default=_USUAL.block_epochs, help="efficientqat: passes for each block.")
@@ -60,6 +66,7 @@ def quantize(
     grid: str | None,
     rotate: bool,
     calibration: Path | None,
+    own_text: float | None,
     windows: int | None,
     context: int,
     seed: int,
@@ -94,6 +101,7 @@ def quantize(
         grid=grid,
         rotate=rotate,
         calibration=calibration,
+        own_text=own_text,
         windows=windows,
         context=context,
         seed=seed,

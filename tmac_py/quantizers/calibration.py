@@ -1,5 +1,6 @@
-"""The windows of tokens that a method learns from: the user's text, or text that the model writes itself."""
+"""The windows of tokens that a method learns from: the user's text, and text that the model writes itself."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,16 @@ import torch
 from torch import Tensor
 
 from tmac_py.base.errors import InputError
-from tmac_py.base.progress import bar
+from tmac_py.base.progress import bar, note
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blocks import physical_memory
 from tmac_py.nn.skeleton import dequantized_linear, filled_model
 from tmac_py.nn.tokens import check_context, text_windows, token_id
+from tmac_py.quantizers.recipe import MAX_WINDOWS, Recipe
+from tmac_py.quantizers.workspace import Workspace
 
+_SAMPLES = "samples"
+_WITHOUT_SAMPLING = "Give a text with --calibration, and --own-text 0"
 _CACHE_BYTES = 1 << 30  # of keys and values, for the windows that are sampled together
 
 
@@ -28,7 +33,7 @@ def _sampling_dtype(checkpoint: Checkpoint, device: torch.device) -> torch.dtype
     if 3 * weights > memory:
         raise InputError(
             f"Sampling text needs the whole model in memory, {2 * weights / 2**30:.0f} GiB of it",
-            "Give a text with --calibration",
+            _WITHOUT_SAMPLING,
         )
     return torch.float32 if device.type == "cpu" and 8 * weights < memory else torch.bfloat16
 
@@ -39,7 +44,7 @@ def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int,
     check_context(checkpoint, context)
     starts = [token for role in ("bos", "eos") if (token := token_id(checkpoint, role)) is not None]
     if not starts:
-        raise InputError("config.json names no token to start sampling from", "Give a text with --calibration")
+        raise InputError("config.json names no token to start sampling from", _WITHOUT_SAMPLING)
     model: Any = filled_model(checkpoint, dequantized_linear, _sampling_dtype(checkpoint, device)).to(device)
     config, batches = model.config, []
     heads = getattr(config, "num_attention_heads", 1)
@@ -59,3 +64,31 @@ def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int,
         ):
             batches.append(model.generate(first, attention_mask=torch.ones_like(first), logits_processor=[count_step]))
     return torch.cat(batches).cpu()
+
+
+def given_windows(checkpoint: Checkpoint, calibration: str | Path | None, recipe: Recipe) -> Tensor:
+    if recipe.method == "rtn" or calibration is None:
+        return torch.empty((0, recipe.context), dtype=torch.long)
+    text = shuffled_windows(checkpoint, Path(calibration).expanduser(), recipe.context, recipe.seed)
+    if len(text) < (wanted := math.ceil(recipe.windows * (1 - recipe.own_text))):
+        note(f"{calibration} fills only {len(text)} of the {wanted} windows; more text would calibrate better")
+    return text
+
+
+def with_own_text(
+    given: Tensor, checkpoint: Checkpoint, recipe: Recipe, work: Workspace, device: torch.device
+) -> Tensor:
+    """The model's own windows are spread evenly among the given ones, for as long as those last."""
+    if not (share := recipe.own_text if len(given) else 1):
+        return given
+    unseen = recipe.training.end_to_end_steps * recipe.batch if recipe.method == "distill" else 0
+    is_own = (torch.arange(min(recipe.windows + unseen, MAX_WINDOWS) + 1).double() * share).floor().diff().bool()
+    is_own = is_own[(~is_own).cumsum(0) <= len(given)]
+    text = given.new_empty((len(is_own), recipe.context))
+    text[~is_own] = given[: int((~is_own).sum())]
+    if count := int(is_own.sum()):
+        if not work.has(_SAMPLES) and work.processes.is_first:
+            sampled = sampled_windows(checkpoint, count, recipe.context, recipe.seed, device)
+            work.save(_SAMPLES, {"tokens": sampled.numpy()})
+        text[is_own] = torch.tensor(work.load(_SAMPLES)["tokens"])
+    return text

@@ -15,25 +15,22 @@ from tmac_py import __version__
 from tmac_py.base.checks import check_count
 from tmac_py.base.digests import digest
 from tmac_py.base.errors import InputError
-from tmac_py.base.progress import note
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.writer import write_checkpoint
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.source import float_checkpoint, recorded_name
-from tmac_py.quantizers.calibration import sampled_windows, shuffled_windows
+from tmac_py.quantizers.calibration import given_windows, with_own_text
 from tmac_py.quantizers.methods import Job
 from tmac_py.quantizers.own_method import OwnMethod
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.processes import ALONE, Processes, joined, own_gpu
-from tmac_py.quantizers.recipe import MAX_WINDOWS, Recipe, Training, usual_grid, usual_windows
+from tmac_py.quantizers.recipe import Recipe, Training, usual_settings
 from tmac_py.quantizers.rotating import chosen_rotation
 from tmac_py.quantizers.scale_training import train_scales
 from tmac_py.quantizers.walk import quantize_blocks
 from tmac_py.quantizers.widths import ModelLayers, Width, group_size_for, layer_widths, model_layers, on_grid
 from tmac_py.quantizers.workspace import Factors, Workspace, check_output
-
-_SAMPLES = "samples"
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -79,23 +76,6 @@ def _chosen_widths(
     return layer_widths(layers.shapes, bits, group_size_for(layers.shapes, group_size), overrides, layers.head)
 
 
-def _given_text(checkpoint: Checkpoint, calibration: str | Path | None, recipe: Recipe) -> Tensor:
-    if recipe.method == "rtn" or calibration is None:
-        return torch.empty((0, recipe.context), dtype=torch.long)
-    text = shuffled_windows(checkpoint, Path(calibration).expanduser(), recipe.context, recipe.seed)
-    if len(text) < recipe.windows:
-        note(f"{calibration} fills only {len(text)} of the {recipe.windows} windows; more text would calibrate better")
-    return text
-
-
-def _own_text(checkpoint: Checkpoint, recipe: Recipe, work: Workspace, device: torch.device) -> Tensor:
-    if not work.has(_SAMPLES) and work.processes.is_first:
-        unseen = recipe.training.end_to_end_steps * recipe.batch if recipe.method == "distill" else 0
-        count = min(recipe.windows + unseen, MAX_WINDOWS)
-        work.save(_SAMPLES, {"tokens": sampled_windows(checkpoint, count, recipe.context, recipe.seed, device).numpy()})
-    return torch.tensor(work.load(_SAMPLES)["tokens"])
-
-
 def _fitted_windows(text: Tensor, recipe: Recipe, processes: Processes) -> Tensor:
     """Every process needs some, and training a block takes whole batches."""
     count, multiple = min(len(text), recipe.windows), recipe.batch if recipe.method == "efficientqat" else 1
@@ -112,6 +92,7 @@ def _run_settings(recipe: Recipe, rotate: bool) -> dict[str, Any]:
         "training": asdict(recipe.training),
         "grid": None if recipe.grid == "whole" else recipe.grid,
         "batch": None if recipe.batch == 1 else recipe.batch,
+        "share of own text": recipe.own_text or None,
         "rotation": rotate or None,
     }
 
@@ -140,6 +121,7 @@ def quantize(
     grid: str | None = None,
     rotate: bool = False,
     calibration: str | Path | None = None,
+    own_text: float | None = None,
     windows: int | None = None,
     context: int = 512,
     seed: int = 0,
@@ -158,15 +140,9 @@ def quantize(
     started, folder = time.monotonic(), Path(output).expanduser().resolve()
     device = _device(torch_device or (own_gpu() if data_parallel and torch.cuda.is_available() else None))
     with joined(device) if data_parallel else nullcontext(ALONE) as processes:
-        recipe = Recipe(
-            method=method,
-            windows=usual_windows(method) if windows is None else windows,
-            context=context,
-            seed=seed,
-            training=training or Training(),
-            grid=grid or usual_grid(method),
-            batch=1 if batch is None else batch,
-        )
+        stated = {"windows": windows, "grid": grid, "own_text": own_text, "batch": batch}
+        settings = usual_settings(method) | {name: value for name, value in stated.items() if value is not None}
+        recipe = Recipe(method=method, context=context, seed=seed, training=training or Training(), **settings)
         if recipe.trains and (recipe := replace(recipe, batch=batch or processes.count)).batch % processes.count:
             raise InputError(f"{processes.count} processes cannot share a batch of {batch}", "Give a multiple")
         processes.from_first(lambda: check_output(folder))
@@ -174,14 +150,14 @@ def quantize(
         plan = Plan.load(plan) if isinstance(plan, str | Path) else plan
         widths = on_grid(_chosen_widths(layers, bits, group_size, plan, overrides or {}), recipe.grid)
         rotation = chosen_rotation(checkpoint, layers.shapes | layers.head, widths, seed) if rotate else None
-        text, floats = _given_text(checkpoint, calibration, recipe), [x for x in layers.shapes if x not in widths]
+        text, floats = given_windows(checkpoint, calibration, recipe), [x for x in layers.shapes if x not in widths]
         pairs = dict.fromkeys(floats) | {name: (width.bits, width.group_size) for name, width in widths.items()}
         run = {"tmac": __version__, "model": checkpoint.fingerprint(), **_run_settings(recipe, rotate), "width": pairs}
         run["calibration text"] = digest(text.numpy().tobytes())
         # Nothing tells whether a function still does what it did.
         with (work := Workspace(folder, processes)).held(run, resumes=not callable(method)):
-            if method != "rtn" and calibration is None:
-                text = _own_text(checkpoint, recipe, work, device)
+            if method != "rtn":
+                text = with_own_text(text, checkpoint, recipe, work, device)
             job = Job(
                 Blocks(checkpoint, context, device), _fitted_windows(text, recipe, processes), widths, recipe, work
             )

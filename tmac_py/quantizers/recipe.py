@@ -48,6 +48,8 @@ class Recipe:
     grid: str = "whole"
     batch: int = 1
     """Windows in a step of training, over all processes."""
+    own_text: float = 0
+    """The share of the windows that the model writes itself, beside a calibration text."""
 
     def __post_init__(self) -> None:
         if self.method not in METHODS and not callable(self.method):
@@ -60,6 +62,8 @@ class Recipe:
         check_count("context", self.context, 2, MAX_CONTEXT)
         check_count("seed", self.seed, 0, 2**32 - 1)
         check_count("batch", self.batch, 1, MAX_BATCH)
+        if not isinstance(self.own_text, int | float) or not 0 <= self.own_text <= 1:
+            raise InputError(f"The share of the model's own text is {self.own_text!r}", "Give a number from 0 to 1")
         if not self.trains and (self.training != Training() or self.batch > 1):
             raise InputError(f"{self.name} does not train", "Leave out the training settings, or use distill")
         last_phase = {name: getattr(self.training, name) for name in ("end_to_end_steps", "end_to_end_rate")}
@@ -75,10 +79,9 @@ class Recipe:
         return self.method in ("efficientqat", "distill")
 
 
-def usual_windows(method: object) -> int:
-    """Distillation spends several times as long on each, and reads more text as it trains."""
-    return 32 if method == "distill" else 128
-
-
-def usual_grid(method: object) -> str:
-    return "fractional" if method == "distill" else "whole"
+def usual_settings(method: object) -> dict[str, Any]:
+    """Distillation spends several times as long on each window. It also fits its text so well that, on one kind of text
+    alone, a chat model forgets how to answer."""
+    if method == "distill":
+        return {"windows": 40, "grid": "fractional", "own_text": 0.25}
+    return {"windows": 128, "grid": "whole", "own_text": 0}
