@@ -46,8 +46,8 @@ class Processes:
 ALONE = Processes()
 
 
-def own_gpu() -> str:
-    return f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+def own_gpu() -> torch.device:
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
 
 
 @contextmanager

@@ -31,6 +31,7 @@ from tmac_py.quantizers.scale_training import train_scales
 from tmac_py.quantizers.walk import quantize_blocks
 from tmac_py.quantizers.widths import ModelLayers, Width, group_size_for, layer_widths, model_layers, on_grid
 from tmac_py.quantizers.workspace import Factors, Workspace, check_output
+from tmac_py.values.rotation import Rotation
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -53,9 +54,10 @@ class Quantization(Tabular):
         return f"Wrote {self.folder} ({contents}) by {self.method} in {self.seconds:.0f} s"
 
 
-def _device(name: str | None) -> torch.device:
+def _device(name: str | None, is_shared: bool) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = own_gpu() if is_shared and device == torch.device("cuda") else device
         torch.zeros(1, device=device).item()
     except Exception as error:  # each backend has an error of its own
         reason = str(error).partition("\n")[0][:120]
@@ -95,6 +97,18 @@ def _run_settings(recipe: Recipe, rotate: bool) -> dict[str, Any]:
         "share of own text": recipe.own_text or None,
         "rotation": rotate or None,
     }
+
+
+def _carry_out(
+    blocks: Blocks, text: Tensor, widths: dict[str, Width], rotation: Rotation | None, recipe: Recipe, work: Workspace
+) -> dict[str, Factors]:
+    """Leaves the layers in `work`, and returns what training has made of their factors."""
+    if recipe.method != "rtn":
+        text = with_own_text(text, blocks.checkpoint, recipe, work, blocks.device)
+    quantize_blocks(job := Job(blocks, _fitted_windows(text, recipe, work.processes), widths, recipe, work), rotation)
+    if not (recipe.trains and recipe.training.end_to_end_steps):
+        return {}
+    return train_scales(job, text.roll(-len(job.windows), 0), rotation)  # first the windows that are still unseen
 
 
 def _result(folder: Path, recipe: Recipe, seconds: float) -> Quantization:
@@ -138,9 +152,9 @@ def quantize(
     docs/quantizing.md has the rest.
     """
     started, folder = time.monotonic(), Path(output).expanduser().resolve()
-    device = _device(torch_device or (own_gpu() if data_parallel and torch.cuda.is_available() else None))
+    device = _device(torch_device, data_parallel)
     with joined(device) if data_parallel else nullcontext(ALONE) as processes:
-        stated = {"windows": windows, "grid": grid, "own_text": own_text, "batch": batch}
+        stated: dict[str, Any] = {"windows": windows, "grid": grid, "own_text": own_text, "batch": batch}
         settings = usual_settings(method) | {name: value for name, value in stated.items() if value is not None}
         recipe = Recipe(method=method, context=context, seed=seed, training=training or Training(), **settings)
         if recipe.trains and (recipe := replace(recipe, batch=batch or processes.count)).batch % processes.count:
@@ -156,16 +170,7 @@ def quantize(
         run["calibration text"] = digest(text.numpy().tobytes())
         # Nothing tells whether a function still does what it did.
         with (work := Workspace(folder, processes)).held(run, resumes=not callable(method)):
-            if method != "rtn":
-                text = with_own_text(text, checkpoint, recipe, work, device)
-            job = Job(
-                Blocks(checkpoint, context, device), _fitted_windows(text, recipe, processes), widths, recipe, work
-            )
-            quantize_blocks(job, rotation)
-            factors: dict[str, Factors] = {}
-            if recipe.trains and recipe.training.end_to_end_steps:
-                # First the windows that the blocks have not been fitted to.
-                factors = train_scales(job, text.roll(-len(job.windows), 0), rotation)
+            factors = _carry_out(Blocks(checkpoint, context, device), text, widths, rotation, recipe, work)
             alone, meta = Workspace(folder), {"base_model": recorded_name(model), "method": recipe.name, "seed": seed}
 
             def write(result: Path) -> None:
