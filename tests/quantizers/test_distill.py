@@ -83,6 +83,17 @@ def test_the_importance_is_the_curvature_of_the_kl_divergence(trained, tmp_path)
 
 
 @torch.no_grad()
+def test_windows_that_do_not_fit_in_memory_are_measured_in_turns(trained, tmp_path, monkeypatch):
+    blocks, name, found = Blocks(Checkpoint(trained), 8), "model.layers.0.mlp.up_proj", []
+    for memory in (1 << 30, 100_000):  # all five windows at once, and two
+        monkeypatch.setattr(importance, "physical_memory", lambda memory=memory: memory)
+        with (work := Workspace(tmp_path / str(memory))).held({}):
+            importance.measure_importance(blocks, torch.arange(40).view(5, 8), [name], 0, work)
+            found.append(work.load(f"{name}.importance"))
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-6)
+
+
+@torch.no_grad()
 def test_stages_and_residual_streams_are_found_by_running_the_block(trained):
     module = (blocks := Blocks(Checkpoint(trained), 8)).load(0)
     layers = {x: BlockLayer(module.get_submodule(x), x, Width(2, 32), None) for x in blocks.paths(0, module).values()}
@@ -104,10 +115,10 @@ def test_the_models_own_text_is_spread_among_the_given_windows(trained, tmp_path
 
 
 def test_each_part_of_the_recipe_gains(trained, tmp_path, monkeypatch):
-    folders = [run(trained, tmp_path / "whole", method="distill")]
-    folders += [run(trained, tmp_path / "untrained", method="distill", training=UNTRAINED)]
+    folders = [run(trained, tmp_path / "whole", method="distill", own_text=0)]
+    folders += [run(trained, tmp_path / "untrained", method="distill", own_text=0, training=UNTRAINED)]
     monkeypatch.setattr(aiming, "_SHARE_OF_FIT", 0)
-    folders += [run(trained, tmp_path / "unaimed", method="distill", training=UNTRAINED)]
+    folders += [run(trained, tmp_path / "unaimed", method="distill", own_text=0, training=UNTRAINED)]
     found = [kl_of(trained, folder) for folder in [*folders, run(trained, tmp_path / "gptq")]]
     assert found == sorted(set(found)) and 5 * found[0] < found[-1]
     after, before = (load_checkpoint(folder)["model.layers.0.mlp.up_proj"] for folder in folders[:2])

@@ -45,7 +45,7 @@ def _override(text: str) -> tuple[str, str]:
     metavar="SHARE",
     help="Sampled beside that text. The default is 0, and 0.25 for distill.",
 )
-@click.option("--windows", type=int, help="Of calibration text. The default is 128, and 40 for distill.")
+@click.option("--windows", type=int, default=128, help="Of calibration text.")
 @options.context
 @click.option("--seed", type=int, default=0)
 @click.option("--block-epochs", type=int, default=_USUAL.block_epochs, help="efficientqat: passes for each block.")
@@ -67,7 +67,7 @@ def quantize(
     rotate: bool,
     calibration: Path | None,
     own_text: float | None,
-    windows: int | None,
+    windows: int,
     context: int,
     seed: int,
     block_epochs: int,

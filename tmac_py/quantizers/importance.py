@@ -9,12 +9,14 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tmac_py.base.errors import TmacError
-from tmac_py.nn.blocks import LOGITS_AT_ONCE, Blocks
+from tmac_py.nn.blocks import LOGITS_AT_ONCE, Blocks, physical_memory
 from tmac_py.nn.skeleton import tensor_of
 from tmac_py.quantizers.backward import BlockGradients, backward_pass
 from tmac_py.quantizers.gram import Gram
@@ -31,10 +33,9 @@ class Importance:
     """The Fisher information of each run of outputs."""
 
 
-def _projected(blocks: Blocks, seed: int, work: Workspace, number: int, hidden: Tensor) -> Tensor:
+def _projected(blocks: Blocks, seed: int, numbers: Tensor, number: int, hidden: Tensor) -> Tensor:
     """Each window has its own random signs, whichever process takes it."""
-    window = number * work.processes.count + work.processes.rank
-    generator, gradients = torch.Generator().manual_seed(seed + 7919 * window), list[Tensor]()
+    generator, gradients = torch.Generator().manual_seed(seed + 7919 * int(numbers[number])), list[Tensor]()
     for part in torch.split(hidden, LOGITS_AT_ONCE):
         with torch.enable_grad():
             logits = blocks.logits(leaf := part.clone().requires_grad_())
@@ -48,7 +49,8 @@ def _projected(blocks: Blocks, seed: int, work: Workspace, number: int, hidden: 
     return gradient
 
 
-def _measure_block(found: BlockGradients, layers: Collection[str], windows: Tensor, work: Workspace) -> None:
+def _measure_block(found: BlockGradients, layers: Collection[str], numbers: range, work: Workspace) -> None:
+    """Adds what the windows of these numbers show to what those before them have."""
     tokens, grams = defaultdict[str, list[Tensor]](list), dict[str, list[Gram]]()
     for at_layers in found.windows:
         for name in (name for name in at_layers if name in layers):
@@ -60,18 +62,27 @@ def _measure_block(found: BlockGradients, layers: Collection[str], windows: Tens
                 gram.add(band)
             tokens[name].append(gradient.square().sum(-1))
     for name, own in tokens.items():
-        everyones = own[0].new_zeros((len(windows), len(own[0])))
+        everyones = own[0].new_zeros((len(numbers), len(own[0])))
         work.processes.share(everyones).copy_(torch.stack(own))
         parts = {"tokens": everyones} | {str(number): gram.matrix() for number, gram in enumerate(grams[name])}
-        work.save(f"{name}.importance", {key: work.processes.summed(x).cpu().numpy() for key, x in parts.items()})
+        sums = {key: work.processes.summed(x).cpu().numpy() for key, x in parts.items()}
+        for key, before in work.load(f"{name}.importance").items() if numbers.start else ():
+            sums[key] = np.concatenate([before, sums[key]]) if key == "tokens" else before + sums[key]
+        work.save(f"{name}.importance", sums)
 
 
 def measure_importance(blocks: Blocks, windows: Tensor, layers: Collection[str], seed: int, work: Workspace) -> None:
     """Leaves it in `work`. `windows` are those of all processes."""
-    if not work.has("importance"):
-        for found in backward_pass(blocks, work.processes.share(windows), partial(_projected, blocks, seed, work)):
-            _measure_block(found, layers, windows, work)
-        work.save("importance", {})
+    if work.has("importance"):
+        return
+    processes, window_bytes = work.processes, blocks.embed(windows[:1]).nbytes * (len(blocks) + 2)
+    at_once = processes.count * processes.from_first(lambda: max(1, physical_memory() // 4 // window_bytes))
+    starts = range(0, len(windows) - processes.count + 1, at_once)  # so that no process is left without a window
+    for start, end in pairwise([*starts, len(windows)]):
+        numbers = processes.share(torch.arange(start, end))
+        for found in backward_pass(blocks, windows[numbers], partial(_projected, blocks, seed, numbers)):
+            _measure_block(found, layers, range(start, end), work)
+    work.save("importance", {})
 
 
 def importance_of(name: str, work: Workspace, device: torch.device) -> Importance:

@@ -136,7 +136,7 @@ def quantize(
     rotate: bool = False,
     calibration: str | Path | None = None,
     own_text: float | None = None,
-    windows: int | None = None,
+    windows: int = 128,
     context: int = 512,
     seed: int = 0,
     training: Training | None = None,
@@ -154,9 +154,11 @@ def quantize(
     started, folder = time.monotonic(), Path(output).expanduser().resolve()
     device = _device(torch_device, data_parallel)
     with joined(device) if data_parallel else nullcontext(ALONE) as processes:
-        stated: dict[str, Any] = {"windows": windows, "grid": grid, "own_text": own_text, "batch": batch}
+        stated: dict[str, Any] = {"grid": grid, "own_text": own_text, "batch": batch}
         settings = usual_settings(method) | {name: value for name, value in stated.items() if value is not None}
-        recipe = Recipe(method=method, context=context, seed=seed, training=training or Training(), **settings)
+        recipe = Recipe(
+            method=method, windows=windows, context=context, seed=seed, training=training or Training(), **settings
+        )
         if recipe.trains and (recipe := replace(recipe, batch=batch or processes.count)).batch % processes.count:
             raise InputError(f"{processes.count} processes cannot share a batch of {batch}", "Give a multiple")
         processes.from_first(lambda: check_output(folder))

@@ -80,8 +80,5 @@ class Recipe:
 
 
 def usual_settings(method: object) -> dict[str, Any]:
-    """Distillation spends several times as long on each window. It also fits its text so well that, on one kind of text
-    alone, a chat model forgets how to answer."""
-    if method == "distill":
-        return {"windows": 40, "grid": "fractional", "own_text": 0.25}
-    return {"windows": 128, "grid": "whole", "own_text": 0}
+    """Distillation fits its text so well that, on one kind of text alone, a chat model forgets how to answer."""
+    return {"grid": "fractional", "own_text": 0.25} if method == "distill" else {}
