@@ -43,6 +43,8 @@ class ExtendedGptq(Gptq):
                     f"The config rotates {min(map(str, strangers))}, which is no quantized layer of the checkpoint",
                     "Use this checkpoint's own config files",
                 )
+            for module in self.rotation.modules:
+                self.rotation.signs_for(self._dimensions(module)[1])
 
     def _dimensions(self, module: str) -> tuple[int, int, int]:
         qweight, zero_points, scales, g_idx = (self.stored(module, part) for part in self.parts)
