@@ -1,18 +1,16 @@
 """Stock GGUFs, from llama.cpp's own quantizer and splitter."""
 
 import subprocess
-import sys
 
 import numpy as np
 
 from tests.support.logits import mean_kl, predictions
 from tests.support.models import ENGLISH
-from tmac_py.base import cache
-from tmac_py.base.digests import digest
+from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.formats.dequantized import write_dequantized
 from tmac_py.llama.build import host_program
-from tmac_py.llama.source import COMMIT, llama_source
+from tmac_py.llama.stock_quantizer import float16_file
 from tmac_py.model.argument import identify
 
 
@@ -30,16 +28,7 @@ def as_float16(model):
 
 def real_float16(hub_model, folder):
     """From llama.cpp's own converter. It is made once, and linked into the folder."""
-
-    def convert(entry):
-        command = [sys.executable, "-B", llama_source() / "convert_hf_to_gguf.py", identify(hub_model).path]
-        subprocess.run(
-            [*command, "--outfile", entry / "model.gguf", "--outtype", "f16"], check=True, capture_output=True
-        )
-
-    (path := folder / "model.gguf").symlink_to(
-        cache.entry(f"models/converted-{digest(hub_model, COMMIT)}", convert) / path.name
-    )
+    (path := folder / "model.gguf").symlink_to(float16_file(Checkpoint(identify(hub_model).path)))
     return path
 
 

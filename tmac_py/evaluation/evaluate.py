@@ -1,7 +1,6 @@
 """Perplexity, and how far the predictions move: from float to quantized weights, and from those to the kernels."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from pathlib import Path
@@ -73,11 +72,11 @@ class Evaluation(Tabular):
 
 
 def score(
-    models: dict[str, passes.Predictions], windows: Tensor, pairs: Iterable[tuple[str, str]]
+    models: dict[str, passes.Predictions], windows: Tensor
 ) -> tuple[dict[str, float], dict[tuple[str, str], Divergence]]:
-    """Each model's perplexity, and for each pair the second's divergence from the first."""
+    """Each model's perplexity, and its divergence from each one before it."""
     targets = (part for window in windows for part in window[1:].split(LOGITS_AT_ONCE))
-    losses, sums = dict.fromkeys(models, 0.0), {pair: [0.0, 0.0] for pair in pairs}
+    losses, sums = dict.fromkeys(models, 0.0), {pair: [0.0, 0.0] for pair in combinations(models, 2)}
     with bar("Scoring", count := windows[:, 1:].numel(), unit="token", leave=False) as progress:
         # Strictly, so that each source runs to its end, where it makes its own checks.
         for part, *found in zip(targets, *models.values(), strict=True):
@@ -153,7 +152,7 @@ def evaluate(
     models, ran_on = _runs(subject, tokens, tables)
     if original is not None:
         models = {"float": plain_predictions(original, tokens), **models}
-    perplexities, divergences = score(models, tokens, combinations(models, 2))
+    perplexities, divergences = score(models, tokens)
     return Evaluation(
         perplexity=perplexities["scored"],
         dequantized_perplexity=perplexities.get("dequantized"),

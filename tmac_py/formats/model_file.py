@@ -152,6 +152,11 @@ class ModelFile:
         return int(max(value) if isinstance(value, list) else value)
 
     @property
+    def unrecorded_tilings(self) -> Kcfg | None:
+        """What a program must be told of a file of T-MAC's, which does not describe itself."""
+        return Kcfg.of_layouts(self.layouts.values()) if self.layouts and not describes_itself(self.container) else None
+
+    @property
     def vocabulary_size(self) -> int:
         return len(self.container.get("tokenizer.ggml.tokens", [])) or self.setting("vocab_size")
 

@@ -12,8 +12,7 @@ from tmac_py.devices.local import Host
 from tmac_py.devices.process import Outcome, shell_status
 from tmac_py.devices.tuning import holding_tuning
 from tmac_py.diagnosis.logs import diagnose
-from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import ModelFile, describes_itself
+from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.build import build_program
 from tmac_py.llama.evidence import confirm_kernels
 from tmac_py.native.host import host_isa
@@ -27,10 +26,9 @@ def window_logits(model: ModelFile, windows: Array, table_bits: int) -> Iterator
     tuning = UNTUNED.with_table_bits(table_bits) if model.layouts else ALL_ON_GGML
     formats = map(KernelFormat.of, model.specs if model.layouts else ())
     program = build_program("tmac-logits", kernels_for(host_isa(), formats, tuning))
-    is_described = describes_itself(model.container) or not model.layouts
     shape = windows.shape[1] - 1, model.vocabulary_size
     with (
-        holding_tuning(Host(), tuning, None if is_described else Kcfg.of_layouts(model.layouts.values())) as tuned,
+        holding_tuning(Host(), tuning, model.unrecorded_tilings) as tuned,
         tempfile.TemporaryFile() as tokens,
         tempfile.TemporaryFile() as log,
     ):

@@ -16,8 +16,7 @@ class Rotator(nn.Module):
         super().__init__()
         # Whole numbers, so that casting the model does not round them.
         self.register_buffer("signs", torch.tensor(rotation.signs_for(width), dtype=torch.int8))
-        block = torch.tensor(hadamard(rotation.block_size)).sign().to(torch.int8)
-        self.register_buffer("block", block, persistent=False)
+        self.register_buffer("block", torch.tensor(hadamard(rotation.block_size)), persistent=False)
 
     def _mixed(self, x: Tensor) -> Tensor:
         size = len(self.block)

@@ -26,7 +26,7 @@ class Rounded(Checkpoint):
         self.path, skeleton = path, Skeleton(self)
         turned = [name for name, module in skeleton.model.named_modules() if isinstance(module, Conv1D)]
         matrices = matrices_of(self, {f"{skeleton.stored_module(name)}.weight" for name in turned})
-        self._layers = int_n_layers(Checkpoint(path), options, matrices)
+        self._layers = int_n_layers(self, options, matrices)
         self._modules = dict.fromkeys(self._layers)
 
     def __getitem__(self, name: str) -> QuantizedWeight:

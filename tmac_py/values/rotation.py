@@ -12,11 +12,11 @@ MAX_BLOCK_SIZE = 4096
 
 
 def hadamard(size: int) -> Array:
-    """Sylvester's, normalized, so that it is its own inverse."""
-    matrix = np.ones((1, 1), np.float32)
+    """Sylvester's, of 1 and -1. Divided by the root of its size, it is its own inverse."""
+    matrix = np.ones((1, 1), np.int8)
     while len(matrix) < size:
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
-    return matrix / np.float32(size**0.5)
+    return matrix
 
 
 @dataclass(frozen=True, slots=True)

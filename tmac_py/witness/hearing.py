@@ -7,8 +7,7 @@ from pathlib import Path
 from tmac_py.base.progress import working
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Device
-from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import ModelFile, describes_itself
+from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.build import build_program
 from tmac_py.llama.placement import Placement
 from tmac_py.llama.prompt import without_bos
@@ -66,9 +65,7 @@ def _questions(model: ModelFile, witness: Witness) -> bytes:
 def hear(device: Device, model: ModelFile, witness: Witness, checkout: Path | None, tuning: Tuning = _EXACT) -> Answers:
     kernels = kernels_for(device.description.isa, map(KernelFormat.of, model.specs), _EXACT)
     program, model_path, *_ = device.push([build_program(PROGRAM, kernels, checkout), *model.files])
-    tilings = (
-        None if describes_itself(model.container) or not model.layouts else Kcfg.of_layouts(model.layouts.values())
-    )
+    tilings = model.unrecorded_tilings
     request = Request(
         model=model, prompt="", tokens=0, tuning=tuning, tilings=tilings, placement=Placement(), timeout=_SECONDS
     )

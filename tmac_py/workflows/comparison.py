@@ -110,7 +110,7 @@ def compare(
     for (label, file), rate in zip(files.items(), decoding_rates(conditions, list(files.values())), strict=True):
         runs = {"float": float_predictions(checkpoint, tokens)}
         runs["scored"] = file_predictions(file, tokens, conditions.tuning.table_bits)
-        perplexities, divergences = score(runs, tokens, [("float", "scored")])
+        perplexities, divergences = score(runs, tokens)
         rows.append(
             {
                 "label": label,
