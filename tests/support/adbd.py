@@ -201,9 +201,10 @@ class Adbd:
         master, terminal = pty.openpty()
         process = self._start(stream, command, stdin=terminal, stdout=terminal, stderr=terminal)
         os.close(terminal)
-        with suppress(OSError, EOFError):
-            while data := os.read(master, 4096):
-                stream.write(data)
+        for _ in range(2):  # Linux may report a terminal's end before its last bytes, which the next read then gives
+            with suppress(OSError, EOFError):
+                while data := os.read(master, 4096):
+                    stream.write(data)
         os.close(master)
         process.wait()
 
