@@ -7,7 +7,7 @@ from gguf import GGMLQuantizationType, dequantize
 from tests.support.models import tiny_model
 from tests.support.packing import pack
 from tmac_py import TmacError, reference
-from tmac_py.packing.ends import as_stock_type
+from tmac_py.packing.stock_types import as_stock_type
 
 Q6_K = GGMLQuantizationType.Q6_K
 

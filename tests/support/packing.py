@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tests.support.weights import save_checkpoint
-from tmac_py.formats.model_file import open_model
+from tmac_py.formats.model_file import open_gguf, open_model
 from tmac_py.llama.build import host_program
 from tmac_py.model.resolve import pack_model
 from tmac_py.packing.options import PackOptions
@@ -21,7 +21,7 @@ def pack(folder, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         pack_model(str(folder), output, None, PackOptions(**options), None)
-    return open_model(output), "\n".join(str(warning.message) for warning in caught)
+    return open_gguf(output), "\n".join(str(warning.message) for warning in caught)
 
 
 def changed(source, folder, config=None, tensors=None):

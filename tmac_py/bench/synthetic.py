@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gguf import GGUFValue, GGUFValueType
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_file
@@ -14,7 +13,7 @@ from tmac_py.bench.blueprints import blueprint
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import ModelFile, describing, open_gguf, type_id
-from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS, TYPE_NAMES, file_type_of, stock_bytes
+from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS, TYPE_NAMES, file_type_metadata, stock_bytes
 from tmac_py.model.presets import Preset, presets
 from tmac_py.packing.ends import default_type
 from tmac_py.packing.options import PackOptions
@@ -72,7 +71,7 @@ def _write_preset(preset: Preset, options: PackOptions, output: Path) -> None:
     usual = default_type(plan.ends["token_embd.weight"][1]) if layouts else tensors[-1].type_id
     kind = TYPE_IDS[options.output_type.upper()] if options.output_type else usual
     tensors = [*(_random_stock(name, shape, kind) for name, shape in plan.ends.items()), *tensors]
-    stock_metadata = plan.metadata | {"general.file_type": GGUFValue(file_type_of(usual), GGUFValueType.UINT32)}
+    stock_metadata = plan.metadata | file_type_metadata([usual])
     metadata = describing(plan.metadata, layouts, tensors) if layouts else stock_metadata
     write_model(output, metadata, tensors, "Writing a random model")
 

@@ -37,11 +37,14 @@ def export(
 
     files.check_writable(output)
     files.check_apart([output], [*files_of(identify(model)), kcfg_path(kcfg)])
-    errors: dict[str, list[float]] = {}
-    for choice in write(
-        runnable_model(model, Kcfg.chosen(kcfg), packing), output, exact, [name.upper() for name in without]
-    ).values():
-        errors.setdefault(choice.type_name, []).append(choice.nmse)
+    packed, errors = runnable_model(model, Kcfg.chosen(kcfg), packing), dict[str, list[float]]()
+    if packing.is_stock:  # so it is in those types already
+        files.copy_file(packed.path, output)
+        chosen = [(packed.type_name(x), 0.0) for x in packed.container.tensors if x.name in packed.matrices]
+    else:
+        chosen = [(x.type_name, x.nmse) for x in write(packed, output, exact, list(map(str.upper, without))).values()]
+    for name, nmse in chosen:
+        errors.setdefault(name, []).append(nmse)
     size = output.stat().st_size
     if as_json:
         types = [{"type": name, "tensors": len(found), "max_nmse": max(found)} for name, found in errors.items()]

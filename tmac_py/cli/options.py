@@ -40,8 +40,9 @@ _PACKING = (
     group_size,
     click.option(
         "--rounding",
-        type=click.Choice(["search", "bitdistiller"], case_sensitive=False),
-        help="With --bits. The default searches for the best clipping; a BitDistiller model needs its own.",
+        type=click.Choice(["search", "stock", "bitdistiller"], case_sensitive=False),
+        help="With --bits. search, the default, makes INT_N. stock makes llama.cpp's own types, which lose less. "
+        "A BitDistiller model needs its own.",
     ),
     click.option(
         "--output-type", type=_STORAGE, help="Store the output layer like this. The default is q6_k, or else q8_0."

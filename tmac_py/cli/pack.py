@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -25,11 +26,11 @@ def pack(
 
     The result is run in llama.cpp and held against the checkpoint in transformers. OUT.kcfg.ini, which
     T-MAC's own llama-cli needs, is written beside it. Given a GGUF of T-MAC's and its --kcfg, it writes a copy that
-    no longer needs the kcfg.
+    no longer needs the kcfg. With --rounding stock, the result is a stock GGUF, and has no kcfg.
     """
     from tmac_py.base import files
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
-    from tmac_py.formats.model_file import open_model, why_t_mac_would_misread
+    from tmac_py.formats.model_file import open_gguf, why_t_mac_would_misread
     from tmac_py.model.argument import CheckpointFiles, files_of, identify
     from tmac_py.model.resolve import pack_model
 
@@ -41,19 +42,23 @@ def pack(
     files.check_apart([output], [kcfg_path(kcfg), *(inputs if isinstance(found, CheckpointFiles) else ())])
     files.check_apart([kcfg_output], inputs)
     pack_model(model, output, Kcfg.chosen(kcfg), packing, llama_src)
-    packed = open_model(output)
-    Kcfg.of_layouts(packed.layouts.values()).write_unless_covered(kcfg_output)
+    packed = open_gguf(output)
+    if packed.layouts:
+        Kcfg.of_layouts(packed.layouts.values()).write_unless_covered(kcfg_output)
     if reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts):
         click.echo(f"Only tmac's build opens this file: T-MAC's would misread it, because {reason}.", err=True)
+    size = f"{packed.container.size / 2**20:.1f} MiB"
     if as_json:
         options.print_json(
             {
                 "model": str(output),
-                "kcfg": str(kcfg_output),
+                "kcfg": str(kcfg_output) if packed.layouts else None,
                 "int_n_tensors": len(packed.layouts),
                 "bytes": packed.container.size,
             }
         )
+    elif packed.layouts:
+        click.echo(f"Wrote {output} ({size}, {len(packed.layouts)} INT_N tensors) and {kcfg_output}")
     else:
-        contents = f"{packed.container.size / 2**20:.1f} MiB, {len(packed.layouts)} INT_N tensors"
-        click.echo(f"Wrote {output} ({contents}) and {kcfg_output}")
+        counts = Counter(packed.type_name(x) for x in packed.container.tensors if x.name in packed.matrices)
+        click.echo(f"Wrote {output} ({size}, {' and '.join(f'{n} {kind}' for kind, n in counts.items())} tensors)")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmac_py.export import blocks
+from tmac_py.formats import blocks
 from tmac_py.formats.stock import BLOCKS, TYPE_IDS
 from tmac_py.values.weights import Array, QuantizedWeight
 

@@ -1,14 +1,13 @@
 """The same model with its INT_N tensors expanded, for llama.cpp's stock kernels: the reference of whole models."""
 
-import statistics
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, quantize
+from gguf import GGMLQuantizationType, quantize
 
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.formats.stock import file_type_of
+from tmac_py.formats.stock import file_type_metadata
 from tmac_py.intn.tensor import dequantize
 
 
@@ -18,8 +17,7 @@ def write_stock(
     """The model with each of these tensors replaced by one of a stock type."""
     tensors = [replace(info) if info.name in names else model.unchanged(info) for info in model.container.tensors]
     metadata = {key: value for key, value in model.container.metadata.items() if not key.startswith("tmac.")}
-    file_type = file_type_of(statistics.mode(tensor.type_id for tensor in tensors if tensor.name in names))
-    write_model(output, metadata | {"general.file_type": GGUFValue(file_type, GGUFValueType.UINT32)}, tensors, doing)
+    write_model(output, metadata | file_type_metadata(x.type_id for x in tensors if x.name in names), tensors, doing)
 
 
 def write_dequantized(model: ModelFile, output: Path, kind: GGMLQuantizationType = GGMLQuantizationType.F16) -> None:

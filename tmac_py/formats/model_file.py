@@ -82,9 +82,10 @@ def write_int_n(
     layouts: dict[str, Layout],
     accept: Accept | None = None,
 ) -> None:
+    """Without `layouts` it is a stock file, which gets none of INT_N's metadata."""
     mark = _OURS_ALONE if why_t_mac_would_misread(metadata, layouts) else 0
     marked = [replace(x, type_id=type_id(layouts[x.name]) + mark) if x.name in layouts else x for x in tensors]
-    write_model(output, describing(metadata, layouts, tensors), marked, "Packing", accept)
+    write_model(output, describing(metadata, layouts, tensors) if layouts else metadata, marked, "Packing", accept)
 
 
 def describes_itself(container: Container) -> bool:

@@ -1,10 +1,11 @@
 """The tensor types of stock llama.cpp, by their ids."""
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValue, GGUFValueType, LlamaFileType
 
 from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.weights import Array
@@ -33,10 +34,11 @@ def stock_bytes(shape: Sequence[int], type_id: int) -> int:
     return math.prod(shape) // weights * size
 
 
-def file_type_of(type_id: int) -> int:
-    """Of a file whose matrices are mostly of this type."""
-    name = TYPE_NAMES[type_id]
-    return next(_FILE_TYPES[x] for x in (f"MOSTLY_{name}", f"MOSTLY_{name}_S", f"ALL_{name}") if x in _FILE_TYPES)
+def file_type_metadata(type_ids: Iterable[int]) -> dict[str, GGUFValue]:
+    """Of a file whose matrices have these types."""
+    name = TYPE_NAMES[statistics.mode(type_ids)]
+    file_type = next(_FILE_TYPES[x] for x in (f"MOSTLY_{name}", f"MOSTLY_{name}_S", f"ALL_{name}") if x in _FILE_TYPES)
+    return {"general.file_type": GGUFValue(file_type, GGUFValueType.UINT32)}
 
 
 def is_finite(blocks: Array, type_id: int) -> bool:

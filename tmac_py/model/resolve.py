@@ -67,7 +67,7 @@ def _packed_into_cache(found: CheckpointFiles, kcfg: Kcfg | None, options: PackO
     code = digest_code(*_PACKING_CODE, libraries=_PACKING_LIBRARIES), converter_digest(checkout)
 
     def make(entry: Path) -> None:
-        if kcfg:
+        if kcfg and not options.is_stock:
             kcfg.check_fits(layer.spec for layer in int_n_layers(checkpoint, options).values())
         note(f"Packing {found.name} into the cache")
         pack_checkpoint(checkpoint, entry / "model.gguf", found.name, options, None, checkout)
@@ -82,7 +82,7 @@ def _runnable_gguf(path: Path, kcfg: Kcfg | None, options: PackOptions) -> Model
     code = digest_code(convert_gguf.__module__, libraries=("gguf", "numba", "numpy"))
     key, doing = digest(list(map(digest_file, files_beside(path))), options, code), f"Converting {path.name}"
     entry = cache.entry(f"models/{key}", lambda x: convert_gguf(container, x / "model.gguf", options), doing)
-    return open_model(entry / "model.gguf")
+    return open_gguf(entry / "model.gguf")
 
 
 def runnable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None = None) -> ModelFile:
@@ -90,11 +90,13 @@ def runnable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout
     another packing."""
     if isinstance(found := identify(model), GgufFile):
         return _runnable_gguf(found.path, kcfg, options)
-    return open_model(_packed_into_cache(found, kcfg, options, checkout), kcfg)
+    return open_gguf(_packed_into_cache(found, kcfg, options, checkout), kcfg)
 
 
 def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, options: PackOptions) -> Shapes:
-    """Without packing a checkpoint."""
+    """Without packing a checkpoint, unless it is to become stock types."""
+    if isinstance(found, CheckpointFiles) and options.is_stock:
+        return Shapes(open_gguf(_packed_into_cache(found, None, options, None)).products, [])
     if isinstance(found, GgufFile):
         model = _runnable_gguf(found.path, kcfg, options)
         if not model.specs:

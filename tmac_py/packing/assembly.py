@@ -9,8 +9,8 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.layer_format import LayerInfo
 from tmac_py.intn.tensor import pack_weight
 from tmac_py.packing.converter import Part, Placement
-from tmac_py.packing.ends import ROWS_AT_ONCE, as_stock_type
 from tmac_py.packing.layers import Layer
+from tmac_py.packing.stock_types import ROWS_AT_ONCE, as_stock_type
 from tmac_py.values.layout import Layout, smallest_bm
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, QuantizedWeight, rows_of
@@ -55,9 +55,13 @@ def _joined_info(parts: list[Part], place: Placement, layers: dict[str, Layer]) 
     return first if is_even else replace(first, g_idx=groups)
 
 
+def is_quantized(place: Placement, layers: dict[str, Layer]) -> bool:
+    return not place.is_float32 and all(part.matrix.key in layers for part in place.parts)
+
+
 def int_n_spec(place: Placement, layers: dict[str, Layer]) -> tuple[WeightSpec, int] | None:
     """With a layout's `inputs`. None unless its matrices are all quantized alike, and INT_N can hold its rows."""
-    if place.is_float32 or any(part.matrix.key not in layers for part in place.parts):
+    if not is_quantized(place, layers):
         return None
     infos = [_joined_info(parts, place, layers) for parts in _by_expert(place)]
     has_zeros = any(info and info.zeros for info in infos)

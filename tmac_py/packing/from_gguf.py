@@ -1,4 +1,4 @@
-"""Makes INT_N of another GGUF's matrices: floats by rounding, and two forks' ternary types without loss."""
+"""Converts another GGUF's matrices: floats by rounding, and two forks' ternary types to INT_N without loss."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,10 +13,11 @@ from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, dequantize
 from tmac_py.base.errors import InputError, TruncatedModelError
 from tmac_py.formats.container import REPACK, Container, Metadata, PendingTensor, TensorInfo, stock_tensor
 from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile, describes_itself, type_id, write_int_n
-from tmac_py.formats.stock import TYPE_IDS, stock_bytes
+from tmac_py.formats.stock import TYPE_IDS, file_type_metadata, stock_bytes
 from tmac_py.intn.tensor import pack_weight
-from tmac_py.packing.ends import ROWS_AT_ONCE, as_stock_type, end_types
+from tmac_py.packing.ends import end_types
 from tmac_py.packing.options import PackOptions
+from tmac_py.packing.stock_types import ROWS_AT_ONCE, as_stock_type, block_types
 from tmac_py.values.layout import Layout, smallest_bm
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, QuantizedWeight
@@ -152,10 +153,13 @@ def _metadata(container: Container) -> Metadata:
 
 
 def convert_gguf(container: Container, output: Path, options: PackOptions) -> None:
-    if (foreign := _foreign_type(container)) is None:
-        sources = _rounded_sources(container, options.bits or 4, options)
-    else:
+    sources, blocks, bits = dict[str, _Source](), dict[str, int](), options.bits or 4
+    if (foreign := _foreign_type(container)) is not None:
         sources = _exact_sources(container, foreign, options)
+    elif options.is_stock:
+        blocks = block_types(bits, {info.name: info.shape[-1] for info in _float_matrices(container)})
+    else:
+        sources = _rounded_sources(container, bits, options)
     layouts = {name: Layout.default(source.spec) for name, source in sources.items()}
     ends = end_types(options, {info.name: info.shape for info in container.tensors})
     if foreign is not None and not (options.embedding_type or options.output_type):
@@ -167,11 +171,12 @@ def convert_gguf(container: Container, output: Path, options: PackOptions) -> No
             return PendingTensor(info.name, info.shape, type_id(layout), info.experts * layout.nbytes, lambda: matrices)
         if info.type_id == foreign:
             return stock_tensor(info.name, info.shape, _Q2_0, partial(_as_q2_0, container, info))
-        if info.name in ends and info.type_id in (_F32, _F16, _BF16):
-            spans = (slice(start, start + ROWS_AT_ONCE) for start in range(0, info.shape[0], ROWS_AT_ONCE))
-            pieces = (as_stock_type(_floats(container, info, span), ends[info.name], info.name) for span in spans)
-            return stock_tensor(info.name, info.shape, ends[info.name], lambda: pieces)
+        if (kind := (blocks | ends).get(info.name)) is not None and info.type_id in (_F32, _F16, _BF16):
+            spans = (slice(at, at + ROWS_AT_ONCE) for at in range(0, math.prod(info.shape[:-1]), ROWS_AT_ONCE))
+            pieces = (as_stock_type(_floats(container, info, span), kind, info.name) for span in spans)
+            return stock_tensor(info.name, info.shape, kind, lambda: pieces)
         unchanged = ModelFile(container, {}).unchanged(info)
         return replace(unchanged, pieces=lambda: [_read(container, info, unchanged.nbytes, 0)])
 
-    write_int_n(output, _metadata(container), list(map(pending, container.tensors)), layouts)
+    metadata = _metadata(container) | (file_type_metadata(blocks.values()) if blocks else {})
+    write_int_n(output, metadata, list(map(pending, container.tensors)), layouts)

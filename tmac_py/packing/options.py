@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tmac_py.base.errors import InputError
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PackOptions:
@@ -12,3 +14,14 @@ class PackOptions:
     embedding_type: str | None = None
     no_check: bool = False
     """Neither holds the result against the checkpoint, nor stores a witness in it."""
+
+    def __post_init__(self) -> None:
+        if self.is_stock and self.group_size:
+            raise InputError("llama.cpp's types have groups of their own", "Leave out --group-size")
+        if self.is_stock and self.bits == 1:
+            raise InputError("--rounding stock has types of 2 to 4 bits", "For 1 bit, leave it out")
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether floats are rounded to llama.cpp's own types, and not to INT_N."""
+        return self.rounding == "stock"

@@ -1,4 +1,4 @@
-"""Converts a checkpoint to the parts of an INT_N GGUF, which are written one tensor at a time."""
+"""Converts a checkpoint to the parts of a GGUF, which are written one tensor at a time."""
 
 import tempfile
 import warnings
@@ -14,15 +14,16 @@ from tmac_py.formats.container import Metadata, PendingTensor, stock_tensor
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, type_id, write_int_n
 from tmac_py.formats.rotation import rotation_metadata
-from tmac_py.formats.stock import TYPE_IDS
+from tmac_py.formats.stock import TYPE_IDS, file_type_metadata
 from tmac_py.llama.source import llama_source
 from tmac_py.packing.architectures import vocabulary_size
-from tmac_py.packing.assembly import int_n_pieces, int_n_spec, stock_pieces
+from tmac_py.packing.assembly import int_n_pieces, int_n_spec, is_quantized, stock_pieces
 from tmac_py.packing.converter import Placement, convert
 from tmac_py.packing.ends import end_types
 from tmac_py.packing.layers import Layer, int_n_layers
 from tmac_py.packing.options import PackOptions
 from tmac_py.packing.positions import check_positions, position_metadata
+from tmac_py.packing.stock_types import block_types
 from tmac_py.packing.vocabulary import PRE_TOKENIZER, vocabulary_metadata
 from tmac_py.values.layout import Layout
 from tmac_py.values.rotation import Rotation
@@ -48,6 +49,13 @@ class Conversion:
     layouts: dict[str, Layout]
     placements: dict[str, Placement]
     layers: dict[str, Layer]
+    block_types: dict[str, int]
+    """With `--rounding stock`, these take the place of the layouts."""
+
+
+def _block_types(placements: dict[str, Placement], layers: dict[str, Layer], options: PackOptions) -> dict[str, int]:
+    columns = {name: place.shape[-1] for name, place in placements.items() if is_quantized(place, layers)}
+    return block_types(options.bits, columns) if options.is_stock and options.bits else {}
 
 
 def _layouts(placements: dict[str, Placement], layers: dict[str, Layer], kcfg: Kcfg | None) -> dict[str, Layout]:
@@ -100,20 +108,22 @@ def converted(
             return PendingTensor(
                 name, place.shape, type_id(layout), nbytes, partial(int_n_pieces, place, layers, layout)
             )
-        kind = ends.get(name, TYPE_IDS["F32" if place.is_float32 else "F16"])
+        kind = (blocks | ends).get(name, TYPE_IDS["F32" if place.is_float32 else "F16"])
         return stock_tensor(name, place.shape, kind, partial(stock_pieces, checkpoint, place, kind))
 
     with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
         found = convert(checkpoint, PRE_TOKENIZER not in vocabulary, llama_source(checkout), Path(scratch))
         if any(matrix.is_transposed for matrix in found.matrices.values()):
             layers = int_n_layers(checkpoint, options, found.matrices)
-        layouts = _layouts(found.placements, layers, kcfg)
+        blocks = _block_types(found.placements, layers, options)
+        layouts = {} if blocks else _layouts(found.placements, layers, kcfg)
         ends = end_types(options, {name: place.shape for name, place in found.placements.items()})
         tensors = [ModelFile(found.rest, {}).unchanged(info) for info in found.rest.tensors]
         tensors += [pending(name, place) for name, place in found.placements.items()]
         metadata = found.rest.metadata | vocabulary | position_metadata(checkpoint, found.rest)
         metadata |= _rotation_metadata(checkpoint.rotation, found.placements)
-        yield Conversion(metadata, tensors, layouts, found.placements, layers)
+        metadata |= file_type_metadata(blocks.values()) if blocks else {}
+        yield Conversion(metadata, tensors, layouts, found.placements, layers, blocks)
 
 
 def add_metadata(model: ModelFile, output: Path) -> None:

@@ -171,7 +171,7 @@ class Llama(Checks):
             if stated
             else Witness.stored_in(model.container)
         )
-        if not model.layouts and self.uses_kernels and not self.settings.program:
+        if witness is None and not model.layouts and self.uses_kernels and not self.settings.program:
             return check_stock_file(self.target, model, checkout)
         if witness is None:
             advice = "; pass --source CHECKPOINT" if model.layouts else ""

@@ -17,13 +17,13 @@ from tmac_py.base.progress import Progress, bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
 from tmac_py.packing.architectures import embedding_module, vocabulary_size
-from tmac_py.packing.ends import ROWS_AT_ONCE, as_stock_type
 from tmac_py.packing.matrices import key_of
 from tmac_py.packing.soundness import check_sound
+from tmac_py.packing.stock_types import ROWS_AT_ONCE, as_stock_type
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness import probes
 from tmac_py.witness.loading import parameter_makers
-from tmac_py.witness.matrices import rounded_matrix, stored_matrix, unrotated
+from tmac_py.witness.matrices import check_blocks, rounded_matrix, stored_matrix, unrotated
 from tmac_py.witness.record import Prediction, Witness, fingerprint
 
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 128, 32
@@ -40,6 +40,8 @@ class Intended:
     has_experts: bool = False
     rounded: Mapping[str, Callable[[], QuantizedWeight]] = field(default_factory=dict)
     """By the matrices' keys, for a float checkpoint."""
+    in_blocks: Mapping[str, tuple[int, Array | None]] = field(default_factory=dict)
+    """The same for `--rounding stock`: ggml's type id, and the order of the columns in the file."""
     stock_types: Mapping[str, int] = field(default_factory=dict)
     """ggml's type ids, by the checkpoint's names."""
     transposed: Collection[str] = ()
@@ -57,6 +59,14 @@ def _as_stock_type(name: str, matrix: Array, type_id: int | None) -> Array:
                 )
             part[:] = rounded
     return matrix
+
+
+def _in_blocks(key: str, floats: Array, type_id: int, columns: Array | None) -> Array:
+    """The same for a layer. A block has the columns that are neighbours in the file."""
+    kind, moved = gguf.GGMLQuantizationType(type_id), floats if columns is None else floats[:, columns]
+    rounded = gguf.dequantize(as_stock_type(moved, type_id, key), kind)
+    check_blocks(key, moved, rounded, bits=int(kind.name[1]))
+    return np.asarray(rounded if columns is None else rounded[:, np.argsort(columns)])
 
 
 def _check_shape(name: str, found: tuple[int, ...], implied: tuple[int, ...]) -> None:
@@ -84,13 +94,18 @@ class _Weights:
 
     def __init__(self, checkpoint: Checkpoint, intended: Intended) -> None:
         self.checkpoint, self.intended, self.fingerprints = checkpoint, intended, dict[str, list[float]]()
+        self._rounded_keys = {*intended.rounded, *intended.in_blocks}
         floats = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
         self.names = {name: name for name in [*floats, *(f"{module}.weight" for module in checkpoint)]}
         for usual, theirs in _BITNET_NORMS.items():
             self.names = {name.replace(theirs, usual): stored for name, stored in self.names.items()}
 
     def _rounded(self, key: str, floats: Array, is_transposed: bool) -> Array:
-        matrix = rounded_matrix(key, floats.T if is_transposed else floats, self.intended.rounded[key]())
+        matrix = floats.T if is_transposed else floats
+        if key in self.intended.rounded:
+            matrix = rounded_matrix(key, matrix, self.intended.rounded[key]())
+        else:
+            matrix = _in_blocks(key, matrix, *self.intended.in_blocks[key])
         self.fingerprints[key] = fingerprint(matrix)
         return matrix.T if is_transposed else matrix
 
@@ -104,9 +119,9 @@ class _Weights:
         if rows:
             return np.concatenate([checkpoint.store.read(name, slice(x, x + 1)) for x in rows]).astype(np.float32)
         values = checkpoint.store.read(name).astype(np.float32)
-        if module in self.intended.rounded:
+        if module in self._rounded_keys:
             return self._rounded(module, values, is_transposed)
-        for expert in range(len(values)) if key_of(name, 0) in self.intended.rounded else ():
+        for expert in range(len(values)) if key_of(name, 0) in self._rounded_keys else ():
             values[expert] = self._rounded(key_of(name, expert), values[expert], is_transposed)
         return values
 

@@ -16,6 +16,7 @@ from tmac_py.values.weights import Array, QuantizedWeight
 _Read = Callable[[str], Array]
 _COLUMNS_AT_ONCE = 32  # so that the steps' results stay in cache
 _SAMPLED_ROWS = 64
+_FLOAT16_UNDERFLOW = 1e-4  # a block of smaller weights may have a factor that rounds to 0
 
 
 def _fields(words: Array, bits: int, indices: Array, per_word: int = 0) -> Array:
@@ -156,15 +157,24 @@ def unrotated(checkpoint: Checkpoint, module: str, matrix: Array) -> Array:
     return np.asarray((matrix.reshape(-1, size) @ block.astype(np.float32)).reshape(matrix.shape) * signs)
 
 
+def _check_near(module: str, floats: Array, rounded: Array, steps: Array) -> None:
+    if np.mean((rounded - floats) ** 2) > 1.5 * np.mean(steps**2) / 12 + 1e-20:
+        raise Fault(
+            "wrong-weights", f"{module} was rounded far from its float weights", "Report this as a fault of tmac"
+        )
+
+
+def check_blocks(module: str, floats: Array, rounded: Array, bits: int) -> None:
+    """A stock type must be about as near as an even grid around 0 for each 32 columns."""
+    sample, found = (x[:_SAMPLED_ROWS].reshape(-1, 32) for x in (floats, rounded))
+    _check_near(module, sample, found, 2 * np.abs(sample).max(axis=-1) / (2**bits - 1) + _FLOAT16_UNDERFLOW)
+
+
 def rounded_matrix(module: str, floats: Array, rounded: QuantizedWeight) -> Array:
     """The rounding of `--bits` is taken over, once it proves about as near to the floats as the simplest one."""
     rows, groups = rounded.scales.shape
     codes, scales = rounded.codes.reshape(rows, groups, -1), rounded.scales.astype(np.float32)[..., None]
     matrix = (codes - rounded.zero_points.astype(np.float32)[..., None]) * scales
     sample = floats[:_SAMPLED_ROWS].astype(np.float32).reshape(-1, *codes.shape[1:])
-    steps = np.ptp(sample, axis=-1) / (2**rounded.bits - 1)
-    if np.mean((matrix[:_SAMPLED_ROWS] - sample) ** 2) > 1.5 * np.mean(steps**2) / 12 + 1e-20:
-        raise Fault(
-            "wrong-weights", f"{module} was rounded far from its float weights", "Report this as a fault of tmac"
-        )
+    _check_near(module, sample, matrix[:_SAMPLED_ROWS], np.ptp(sample, axis=-1) / (2**rounded.bits - 1))
     return np.asarray(matrix.reshape(rounded.shape))

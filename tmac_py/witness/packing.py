@@ -11,7 +11,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.formats.container import Metadata, PendingTensor, TensorInfo
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import ModelFile, open_model, write_int_n
+from tmac_py.formats.model_file import ModelFile, open_gguf, write_int_n
 from tmac_py.intn.tensor import unpack_weight
 from tmac_py.packing.matrices import matrices_of
 from tmac_py.packing.options import PackOptions
@@ -30,11 +30,18 @@ def _witness(
     types = {tensor.name: tensor.type_id for tensor in tensors}
     placed = [(name, part.matrix) for name, place in conversion.placements.items() for part in place.parts]
     in_int_n = [matrix.key for name, matrix in placed if name in conversion.layouts]
+    in_blocks = {
+        matrix.key: (conversion.block_types[name], conversion.placements[name].columns)
+        for name, matrix in placed
+        if name in conversion.block_types
+    }
+    others = types.keys() - conversion.layouts.keys() - conversion.block_types.keys()
     intended = Intended(
         context=metadata[f"{metadata['general.architecture'].value}.context_length"].value,
         has_experts=any("_exps." in name for name in types),
         rounded={} if checkpoint else {key: conversion.layers[key].load for key in in_int_n},
-        stock_types={x.tensor: types[name] for name, x in placed if name in types and name not in conversion.layouts},
+        in_blocks=in_blocks,
+        stock_types={matrix.tensor: types[name] for name, matrix in placed if name in others},
         transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},
     )
     witness = make_witness(checkpoint, intended)
@@ -47,7 +54,7 @@ def _accept(witness: Witness, name: str, checkout: Path | None, path: Path) -> N
     from tmac_py.witness.hearing import hear
     from tmac_py.witness.verdict import judge
 
-    model = open_model(path)
+    model = open_gguf(path)
     try:
         verdict = judge(model, witness, hear(Host(), model, witness, checkout))
     except Fault as fault:

@@ -1,8 +1,13 @@
-"""The bytes of ggml's block types. Each function takes [block, column] levels from 0 up, and the block's factors."""
+"""The bytes of ggml's block types. Each encoder takes [block, column] levels from 0 up, and the block's factors."""
 
 import numpy as np
 
 from tmac_py.values.weights import Array
+
+
+def scale_to_extreme(values: Array, level: int) -> Array:
+    """The scale that gives `level` to the value farthest from 0 along the last axis."""
+    return np.asarray(np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1) / np.float32(level))
 
 
 def _join(*parts: Array) -> Array:

@@ -1,0 +1,124 @@
+"""`--rounding stock`, held against llama.cpp's own quantizer."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType, dequantize
+
+from tests.support import tmac, tmac_error
+from tests.support.families import float_model
+from tests.support.packing import pack
+from tests.support.stock import quantized
+from tmac_py import TmacError, reference
+from tmac_py.formats.container import stock_tensor
+from tmac_py.formats.dequantized import write_stock
+from tmac_py.formats.model_file import open_gguf
+from tmac_py.packing import k_types
+from tmac_py.packing.stock_types import as_stock_type
+from tmac_py.witness import making
+
+STOCK = ("--rounding", "stock")
+
+
+def layers(model):
+    matrices = (x for x in model.container.tensors if x.name.startswith("blk.") and model.type_name(x) != "F32")
+    return {x.name: (model.type_name(x), dequantize(model.read(x), GGMLQuantizationType(x.type_id))) for x in matrices}
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """Only its down_proj is too narrow for a K type."""
+    folder = tmp_path_factory.mktemp("float") / "model"
+    float_model(folder, "llama", hidden_size=256, intermediate_size=192, num_hidden_layers=1)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def packed(checkpoint):
+    return pack(checkpoint, bits=4, rounding="stock")
+
+
+@pytest.fixture(scope="module")
+def float16(packed):
+    """With heavy tails, as trained weights have."""
+
+    def random(info):
+        values = np.random.default_rng(info.offset).standard_t(4, info.shape).astype(np.float16) / 50
+        return stock_tensor(info.name, info.shape, GGMLQuantizationType.F16, lambda: [values])
+
+    model = packed[0]
+    write_stock(
+        model,
+        path := model.path.with_name("F16.gguf"),
+        [x.name for x in model.container.tensors if len(x.shape) > 1],
+        random,
+        "",
+    )
+    return path
+
+
+@pytest.mark.parametrize(("bits", "kind"), [(2, "Q2_K"), (3, "Q3_K_S"), (4, "Q4_K_S")])
+def test_loses_less_than_llama_quantize(float16, bits, kind):
+    model, said = pack(float16, bits=bits, rounding="stock")
+    ours, floats = layers(model), layers(open_gguf(float16))
+    theirs, narrow = layers(open_gguf(quantized(float16, kind))), "blk.0.ffn_down.weight"
+    np.testing.assert_equal(ours.pop(narrow), layers(open_gguf(quantized(float16, "Q4_0")))[narrow])
+    assert (f"1 of 7 tensors, such as {narrow}" in said) == (bits < 4) and len(ours) == 6
+    for name, (found, values) in ours.items():
+        assert found == theirs[name][0] == kind[:4]
+        assert reference.nmse(values, floats[name][1]) < reference.nmse(theirs[name][1], floats[name][1])
+
+
+@pytest.mark.parametrize("kind", map(GGMLQuantizationType, k_types.K_TYPES), ids=lambda x: x.name)
+def test_odd_rows(kind):
+    rows = np.random.default_rng(0).standard_normal((8, 512), np.float32)
+    rows[0], rows[1], rows[2], rows[3, 32:], rows[4], rows[5] = 0, 0.5, -0.5, 0, abs(rows[4]), -abs(rows[5])
+    rows[6] *= 5000
+    found = dequantize(as_stock_type(rows, kind, ""), kind)
+    assert not found[0].any() and not found[3, 32:].any()
+    np.testing.assert_allclose(found[1:3], rows[1:3], rtol=0.03)
+    assert max(map(reference.nmse, found[3:], rows[3:])) < 2.2 * 4.0 ** -int(kind.name[1])
+
+
+def test_the_file_is_stock_and_has_a_witness(packed, tmp_path):
+    model, _ = packed
+    assert [key for key in model.container.metadata if key.startswith("tmac.")] == ["tmac.witness"]
+    assert model.container.get("general.file_type") == 14  # Q4_K_S
+    assert "agree with transformers" in tmac("validate", model.path, "-o", tmp_path, "-n", 2).stdout
+
+
+@pytest.mark.parametrize(
+    "family", ["granitemoe", "gpt2", "qwen3_5_text"], ids=["experts", "transposed", "moved columns"]
+)
+def test_agrees_with_transformers(family, tmp_path, monkeypatch):
+    """Packing raises if not."""
+    monkeypatch.setattr(making, "_KEPT_WEIGHTS", 4096)
+    wide = {"linear_num_value_heads": 8, "num_hidden_layers": 4} if family == "qwen3_5_text" else {"hidden_size": 256}
+    float_model(tmp_path / "model", family, **wide)
+    model, _ = pack(tmp_path / "model", bits=3, rounding="stock")
+    name = {"granitemoe": "ffn_down_exps", "gpt2": "attn_qkv", "qwen3_5_text": "ssm_out"}[family]
+    assert layers(model)[f"blk.0.{name}.weight"][0] == "Q3_K"
+
+
+def test_a_bad_rounding_is_refused(checkpoint, tmp_path, monkeypatch):
+    rounding = k_types.round_to_k_type
+    monkeypatch.setattr(k_types, "round_to_k_type", lambda matrix, kind: rounding(1.1 * matrix, kind))
+    with pytest.raises(TmacError, match="rounded far from its float weights"):
+        pack(shutil.copytree(checkpoint, tmp_path / "in"), bits=4, rounding="stock")
+
+
+def test_commands(float16, tmp_path):
+    said = json.loads(tmac("pack", float16, "--bits", 4, *STOCK, "-o", tmp_path / "packed.gguf", "--json").stdout)
+    assert said["kcfg"] is None and [x.name for x in tmp_path.iterdir()] == ["packed.gguf"]
+    assert "Q4_K" in tmac("export", float16, "--bits", 4, *STOCK, "-o", tmp_path / "exported.gguf").stdout
+    assert (tmp_path / "exported.gguf").read_bytes() == (tmp_path / "packed.gguf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(("--bits", 1), "2 to 4 bits"), (("--bits", 4, "--group-size", 32), "groups of their own"), ((), "with --bits 4")],
+)
+def test_refusals(checkpoint, flags, words, tmp_path):
+    assert words in tmac_error("pack", checkpoint, *STOCK, *flags, "-o", tmp_path / "out.gguf")
