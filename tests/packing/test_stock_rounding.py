@@ -5,26 +5,25 @@ import shutil
 
 import numpy as np
 import pytest
-from gguf import GGMLQuantizationType, dequantize
+from gguf import GGMLQuantizationType
 
 from tests.support import tmac, tmac_error
 from tests.support.families import float_model
 from tests.support.packing import pack
 from tests.support.stock import quantized
-from tmac_py import TmacError, reference
+from tmac_py import TmacError
 from tmac_py.formats.container import stock_tensor
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.packing import k_types
-from tmac_py.packing.stock_types import as_stock_type
+from tmac_py.llama.k_types import link_library
+from tmac_py.packing import stock_types
 from tmac_py.witness import making
 
 STOCK = ("--rounding", "stock")
 
 
-def layers(model):
-    matrices = (x for x in model.container.tensors if x.name.startswith("blk.") and model.type_name(x) != "F32")
-    return {x.name: (model.type_name(x), dequantize(model.read(x), GGMLQuantizationType(x.type_id))) for x in matrices}
+def matrices(model):
+    return {x.name: (model.type_name(x), model.read(x).tobytes()) for x in model.container.tensors if len(x.shape) > 1}
 
 
 @pytest.fixture(scope="module")
@@ -60,26 +59,17 @@ def float16(packed):
 
 
 @pytest.mark.parametrize(("bits", "kind"), [(2, "Q2_K"), (3, "Q3_K_S"), (4, "Q4_K_S")])
-def test_loses_less_than_llama_quantize(float16, bits, kind):
+def test_the_weights_are_those_of_llama_quantize(float16, bits, kind):
     model, said = pack(float16, bits=bits, rounding="stock")
-    ours, floats = layers(model), layers(open_gguf(float16))
-    theirs, narrow = layers(open_gguf(quantized(float16, kind))), "blk.0.ffn_down.weight"
-    np.testing.assert_equal(ours.pop(narrow), layers(open_gguf(quantized(float16, "Q4_0")))[narrow])
-    assert (f"1 of 7 tensors, such as {narrow}" in said) == (bits < 4) and len(ours) == 6
-    for name, (found, values) in ours.items():
-        assert found == theirs[name][0] == kind[:4]
-        assert reference.nmse(values, floats[name][1]) < reference.nmse(theirs[name][1], floats[name][1])
+    ends, narrow = ("--output-tensor-type", "q6_k", "--token-embedding-type", "q6_k"), "blk.0.ffn_down.weight"
+    expected = matrices(open_gguf(quantized(float16, kind, "--pure", *ends)))
+    expected[narrow] = matrices(open_gguf(quantized(float16, "Q4_0")))[narrow]
+    assert matrices(model) == expected and {found for found, _ in expected.values()} == {kind[:4], "Q4_0", "Q6_K"}
+    assert (f"1 of 7 tensors, such as {narrow}" in said) == (bits < 4)
 
 
-@pytest.mark.parametrize("kind", map(GGMLQuantizationType, k_types.K_TYPES), ids=lambda x: x.name)
-def test_odd_rows(kind):
-    rows = np.random.default_rng(0).standard_normal((8, 512), np.float32)
-    rows[0], rows[1], rows[2], rows[3, 32:], rows[4], rows[5] = 0, 0.5, -0.5, 0, abs(rows[4]), -abs(rows[5])
-    rows[6] *= 5000
-    found = dequantize(as_stock_type(rows, kind, ""), kind)
-    assert not found[0].any() and not found[3, 32:].any()
-    np.testing.assert_allclose(found[1:3], rows[1:3], rtol=0.03)
-    assert max(map(reference.nmse, found[3:], rows[3:])) < 2.2 * 4.0 ** -int(kind.name[1])
+def test_the_library_links_for_a_mac(tmp_path):
+    assert b"tmac_round_to_k_type" in link_library("aarch64-macos.13.0", tmp_path / "library.so").read_bytes()
 
 
 def test_the_file_is_stock_and_has_a_witness(packed, tmp_path):
@@ -99,12 +89,12 @@ def test_agrees_with_transformers(family, tmp_path, monkeypatch):
     float_model(tmp_path / "model", family, **wide)
     model, _ = pack(tmp_path / "model", bits=3, rounding="stock")
     name = {"granitemoe": "ffn_down_exps", "gpt2": "attn_qkv", "qwen3_5_text": "ssm_out"}[family]
-    assert layers(model)[f"blk.0.{name}.weight"][0] == "Q3_K"
+    assert matrices(model)[f"blk.0.{name}.weight"][0] == "Q3_K"
 
 
 def test_a_bad_rounding_is_refused(checkpoint, tmp_path, monkeypatch):
-    rounding = k_types.round_to_k_type
-    monkeypatch.setattr(k_types, "round_to_k_type", lambda matrix, kind: rounding(1.1 * matrix, kind))
+    rounding = stock_types.round_to_k_type
+    monkeypatch.setattr(stock_types, "round_to_k_type", lambda matrix, kind: rounding(1.1 * matrix, kind))
     with pytest.raises(TmacError, match="rounded far from its float weights"):
         pack(shutil.copytree(checkpoint, tmp_path / "in"), bits=4, rounding="stock")
 

@@ -1,13 +1,8 @@
-"""The bytes of ggml's block types. Each encoder takes [block, column] levels from 0 up, and the block's factors."""
+"""The bytes of ggml's block types. Each function takes [block, column] levels from 0 up, and the block's factors."""
 
 import numpy as np
 
 from tmac_py.values.weights import Array
-
-
-def scale_to_extreme(values: Array, level: int) -> Array:
-    """The scale that gives `level` to the value farthest from 0 along the last axis."""
-    return np.asarray(np.take_along_axis(values, np.abs(values).argmax(-1)[..., None], -1) / np.float32(level))
 
 
 def _join(*parts: Array) -> Array:
@@ -68,6 +63,10 @@ def q4_k(levels: Array, d: Array, scales: Array, d_min: Array, mins: Array) -> A
 
 def q4_1(levels: Array, d: Array, minimum: Array) -> Array:
     return _join(d, -minimum, _fields(levels, 4, 16))
+
+
+def q6_k(levels: Array, d: Array, scales: Array) -> Array:
+    return _join(_fields(levels, 4, 64), _fields(levels >> 4, 2, 32), scales, d)
 
 
 def q8_0(levels: Array, d: Array) -> Array:

@@ -173,7 +173,9 @@ def convert_gguf(container: Container, output: Path, options: PackOptions) -> No
             return stock_tensor(info.name, info.shape, _Q2_0, partial(_as_q2_0, container, info))
         if (kind := (blocks | ends).get(info.name)) is not None and info.type_id in (_F32, _F16, _BF16):
             spans = (slice(at, at + ROWS_AT_ONCE) for at in range(0, math.prod(info.shape[:-1]), ROWS_AT_ONCE))
-            pieces = (as_stock_type(_floats(container, info, span), kind, info.name) for span in spans)
+            pieces = (
+                as_stock_type(_floats(container, info, span), kind, info.name, options.is_stock) for span in spans
+            )
             return stock_tensor(info.name, info.shape, kind, lambda: pieces)
         unchanged = ModelFile(container, {}).unchanged(info)
         return replace(unchanged, pieces=lambda: [_read(container, info, unchanged.nbytes, 0)])

@@ -109,7 +109,7 @@ def converted(
                 name, place.shape, type_id(layout), nbytes, partial(int_n_pieces, place, layers, layout)
             )
         kind = (blocks | ends).get(name, TYPE_IDS["F32" if place.is_float32 else "F16"])
-        return stock_tensor(name, place.shape, kind, partial(stock_pieces, checkpoint, place, kind))
+        return stock_tensor(name, place.shape, kind, partial(stock_pieces, checkpoint, place, kind, options.is_stock))
 
     with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
         found = convert(checkpoint, PRE_TOKENIZER not in vocabulary, llama_source(checkout), Path(scratch))

@@ -48,11 +48,11 @@ class Intended:
     """The tensors that transformers holds with a row for each input."""
 
 
-def _as_stock_type(name: str, matrix: Array, type_id: int | None) -> Array:
+def _as_stock_type(name: str, matrix: Array, type_id: int | None, is_searched: bool) -> Array:
     """Packing's rounding is taken over, once the `gguf` package reads it as near the floats."""
     if type_id in gguf.GGML_QUANT_SIZES and gguf.GGML_QUANT_SIZES[kind := gguf.GGMLQuantizationType(type_id)][0] > 1:
         for part in np.array_split(matrix, -(-len(matrix) // ROWS_AT_ONCE)):
-            rounded = gguf.dequantize(as_stock_type(part, kind, name), kind)
+            rounded = gguf.dequantize(as_stock_type(part, kind, name, is_searched), kind)
             if np.abs(rounded - part).max() > np.abs(part).max() / 7 + 1e-5:  # a step of 4 bits, and a little more
                 raise Fault(
                     "wrong-weights", f"{name} was rounded far from its floats", "Report this as a fault of tmac"
@@ -64,7 +64,7 @@ def _as_stock_type(name: str, matrix: Array, type_id: int | None) -> Array:
 def _in_blocks(key: str, floats: Array, type_id: int, columns: Array | None) -> Array:
     """The same for a layer. A block has the columns that are neighbours in the file."""
     kind, moved = gguf.GGMLQuantizationType(type_id), floats if columns is None else floats[:, columns]
-    rounded = gguf.dequantize(as_stock_type(moved, type_id, key), kind)
+    rounded = gguf.dequantize(as_stock_type(moved, type_id, key, is_searched=True), kind)
     check_blocks(key, moved, rounded, bits=int(kind.name[1]))
     return np.asarray(rounded if columns is None else rounded[:, np.argsort(columns)])
 
@@ -126,8 +126,9 @@ class _Weights:
         return values
 
     def read(self, name: str, rows: list[int] | None = None) -> torch.Tensor:
-        stored = self.names[name]
-        return torch.from_numpy(_as_stock_type(name, self._values(stored, rows), self.intended.stock_types.get(stored)))
+        stored, is_searched = self.names[name], bool(self.intended.in_blocks)
+        type_id = self.intended.stock_types.get(stored)
+        return torch.from_numpy(_as_stock_type(name, self._values(stored, rows), type_id, is_searched))
 
 
 class _LazyModel:
