@@ -16,7 +16,10 @@ from tmac_py.formats.container import stock_tensor
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.llama.k_types import link_library
+from tmac_py.model.argument import identify
+from tmac_py.model.resolve import model_shapes
 from tmac_py.packing import stock_types
+from tmac_py.packing.options import PackOptions
 from tmac_py.witness import making
 
 STOCK = ("--rounding", "stock")
@@ -112,3 +115,12 @@ def test_commands(float16, tmp_path):
 )
 def test_refusals(checkpoint, flags, words, tmp_path):
     assert words in tmac_error("pack", checkpoint, *STOCK, *flags, "-o", tmp_path / "out.gguf")
+
+
+def test_a_preset_is_not_timed_as_int_n_instead():
+    assert "--type" in tmac_error("bench", "llama-3.2-1b", "--bits", 4, *STOCK)
+
+
+def test_bench_takes_the_shapes_of_the_stock_types(checkpoint):
+    shapes = model_shapes(identify(checkpoint), None, PackOptions(bits=4, rounding="stock", no_check=True))
+    assert shapes.specs == pack(checkpoint, bits=4, rounding="stock", no_check=True)[0].products and not shapes.tilings

@@ -1,7 +1,7 @@
 """Floats as K types, by llama.cpp's own code.
 
-Two roundings with the same error in the weights can differ by 15% in a model's KL divergence, either way. So only the
-same bytes are sure to be no worse than llama-quantize's.
+A search of our own can have less error in the weights and still a larger KL divergence. So only the same bytes are sure
+to be no worse than llama-quantize's.
 """
 
 import ctypes

@@ -95,6 +95,8 @@ def runnable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout
 
 def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, options: PackOptions) -> Shapes:
     """Without packing a checkpoint, unless it is to become stock types."""
+    if isinstance(found, Preset) and options.is_stock:
+        raise InputError("A preset has no weights to round", "Choose its type with --type, as in --type q4_k")
     if isinstance(found, CheckpointFiles) and options.is_stock:
         return Shapes(open_gguf(_packed_into_cache(found, None, options, None)).products, [])
     if isinstance(found, GgufFile):
