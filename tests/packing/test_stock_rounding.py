@@ -95,10 +95,20 @@ def test_agrees_with_transformers(family, tmp_path, monkeypatch):
     assert matrices(model)[f"blk.0.{name}.weight"][0] == "Q3_K"
 
 
-def test_a_bad_rounding_is_refused(checkpoint, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "flipped", "raised"),
+    [("Q4_K", 1, 0), ("Q4_K", 0, 255), ("Q6_K", 0, 255)],
+    ids=["a layer is off", "a layer is NaN", "the embedding is NaN"],
+)
+def test_a_bad_rounding_is_refused(kind, flipped, raised, checkpoint, tmp_path, monkeypatch):
     rounding = stock_types.round_to_k_type
-    monkeypatch.setattr(stock_types, "round_to_k_type", lambda matrix, kind: rounding(1.1 * matrix, kind))
-    with pytest.raises(TmacError, match="rounded far from its float weights"):
+
+    def damaged(matrix, type_id):
+        blocks = rounding(matrix, type_id)
+        return blocks ^ flipped | raised if type_id == GGMLQuantizationType[kind] else blocks
+
+    monkeypatch.setattr(stock_types, "round_to_k_type", damaged)
+    with pytest.raises(TmacError, match=f"{'proj' if kind == 'Q4_K' else 'weight'} was rounded far from its float"):
         pack(shutil.copytree(checkpoint, tmp_path / "in"), bits=4, rounding="stock")
 
 

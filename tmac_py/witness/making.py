@@ -53,7 +53,7 @@ def _as_stock_type(name: str, matrix: Array, type_id: int | None, is_searched: b
     if type_id in gguf.GGML_QUANT_SIZES and gguf.GGML_QUANT_SIZES[kind := gguf.GGMLQuantizationType(type_id)][0] > 1:
         for part in np.array_split(matrix, -(-len(matrix) // ROWS_AT_ONCE)):
             rounded = gguf.dequantize(as_stock_type(part, kind, name, is_searched), kind)
-            if np.abs(rounded - part).max() > np.abs(part).max() / 7 + 1e-5:  # a step of 4 bits, and a little more
+            if not np.abs(rounded - part).max() <= np.abs(part).max() / 7 + 1e-5:  # a little over a step of 4 bits
                 raise Fault(
                     "wrong-weights", f"{name} was rounded far from its floats", "Report this as a fault of tmac"
                 )

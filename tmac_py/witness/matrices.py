@@ -158,7 +158,7 @@ def unrotated(checkpoint: Checkpoint, module: str, matrix: Array) -> Array:
 
 
 def _check_near(module: str, floats: Array, rounded: Array, steps: Array) -> None:
-    if np.mean((rounded - floats) ** 2) > 1.5 * np.mean(steps**2) / 12 + 1e-20:
+    if not np.mean((rounded - floats) ** 2) <= 1.5 * np.mean(steps**2) / 12 + 1e-20:
         raise Fault(
             "wrong-weights", f"{module} was rounded far from its float weights", "Report this as a fault of tmac"
         )
