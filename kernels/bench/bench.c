@@ -1,11 +1,11 @@
-/* tmac-bench: the command `time` of tmac-kernels, with the peers "read:WAY" and "ggml:TYPE:IS_REPACKED". */
+/* tmac-bench: the command `time` of tmac-kernels, with the peers "read:WAY" and "ggml:TYPE:IS_REPACKED:COLS". */
 #include "peers.h"
 
 static readiness make_peer(const char *name, contender *self) {
-    int type, way;
+    int type, way, cols;
     if (sscanf(name, "read:%d", &way) == 1) return make_reader(way, self);
-    require_usage(sscanf(name, "ggml:%d:%d", &type, &way) == 2, "tmac-bench knows no such peer");
-    return make_ggml_product(type, way, self);
+    require_usage(sscanf(name, "ggml:%d:%d:%d", &type, &way, &cols) == 3, "tmac-bench knows no such peer");
+    return make_ggml_product(type, way, cols, self);
 }
 
 int main(int argc, char **argv) {

@@ -19,13 +19,20 @@ typedef struct {
     int64_t start;
 } peer;
 
-static ggml_backend_buffer_type_t repacking_buffer_type(void) {
+/* The first of ggml's extra buffer types that takes the weight, as llama.cpp chooses: AMX, if it is there. Or NULL. */
+static ggml_backend_buffer_type_t repacking_buffer_type(struct ggml_context *context, struct ggml_tensor *weight) {
     ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
     ggml_backend_dev_get_extra_bufts_t list = (ggml_backend_dev_get_extra_bufts_t) ggml_backend_reg_get_proc_address(
         ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts");
-    for (ggml_backend_buffer_type_t *type = list(cpu); *type; type++)
-        if (!strcmp(ggml_backend_buft_name(*type), "CPU_REPACK")) return *type;
-    require_usage(false, "ggml was built without its repacked kernels");
+    require_usage(*list(cpu), "ggml was built without its repacked kernels");
+    struct ggml_tensor *product = ggml_mul_mat(context, weight, ggml_new_tensor_1d(context, GGML_TYPE_F32, weight->ne[0]));
+    for (ggml_backend_buffer_type_t *type = list(cpu); *type; type++) {
+        weight->buffer = ggml_backend_buft_alloc_buffer(*type, 0);
+        const bool is_taken = ggml_backend_dev_supports_op(cpu, product);
+        ggml_backend_buffer_free(weight->buffer);
+        weight->buffer = NULL;
+        if (is_taken) return *type;
+    }
     return NULL;
 }
 
@@ -65,29 +72,29 @@ static bool is_right(const struct ggml_tensor *like, const uint8_t *matrix, cons
     return noise < MAX_NMSE * signal;
 }
 
-readiness make_ggml_product(int type, bool is_repacked, contender *self) {
+readiness make_ggml_product(int type, bool is_repacked, int cols, contender *self) {
     ggml_cpu_init();
     const workload *work = self->work;
     const tmac_tensor *shape = &work->plan.tensor;
     peer *p = self->own = allocate(sizeof *p);
-    self->bytes = ggml_row_size(type, shape->cols) * shape->rows, self->sample = sample;
+    self->bytes = ggml_row_size(type, cols) * shape->rows, self->sample = sample;
     p->copies = work->cold_bytes / self->bytes < MAX_COPIES ? work->cold_bytes / self->bytes + 1 : MAX_COPIES;
     size_t nodes = 2 * MAX_COPIES + 8;
     struct ggml_init_params room = {nodes * ggml_tensor_overhead() + ggml_graph_overhead_custom(nodes, 0), NULL, true};
     struct ggml_context *weights = ggml_init(room), *products = ggml_init(room);
-    for (size_t i = 0; i < p->copies; i++) ggml_new_tensor_2d(weights, type, shape->cols, shape->rows);
-    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors_from_buft(
-        weights, is_repacked ? repacking_buffer_type() : ggml_backend_cpu_buffer_type());
+    for (size_t i = 0; i < p->copies; i++) ggml_new_tensor_2d(weights, type, cols, shape->rows);
+    struct ggml_tensor *first = ggml_get_first_tensor(weights);
+    ggml_backend_buffer_type_t kind = is_repacked ? repacking_buffer_type(products, first) : ggml_backend_cpu_buffer_type();
+    if (!kind) return CONTENDER_ABSENT;
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights, kind);
     tmac_error error;
     if (!buffer) require(tmac_out_of_memory(&error), &error);
-    struct ggml_tensor *first = ggml_get_first_tensor(weights);
-    if (is_repacked && !first->extra) return ggml_backend_buffer_free(buffer), CONTENDER_ABSENT;
 #ifdef MADV_HUGEPAGE
     /* llama.cpp does not ask for huge pages. Our weights have them, so the peer's get them too. */
     madvise((void *) ((uintptr_t) first->data & -65536), ggml_backend_buffer_get_size(buffer), MADV_HUGEPAGE);
 #endif
 
-    struct ggml_tensor *x = ggml_new_tensor_2d(products, GGML_TYPE_F32, shape->cols, work->tokens), *ready = x;
+    struct ggml_tensor *x = ggml_new_tensor_2d(products, GGML_TYPE_F32, cols, work->tokens), *ready = x;
     x->data = work->x[0];
     for (int i = 0; i < 2; i++) ready = ggml_map_custom1_inplace(products, ready, get_ready, GGML_N_TASKS_MAX, self);
     p->graph = ggml_new_graph_custom(products, nodes, false);
@@ -95,7 +102,7 @@ readiness make_ggml_product(int type, bool is_repacked, contender *self) {
     uint8_t *matrix = quantized_matrix(first);
     ggml_backend_tensor_set(first, matrix, 0, self->bytes);
     for (struct ggml_tensor *w = first; w; w = ggml_get_next_tensor(weights, w)) {
-        if (w != first) memcpy(w->data, first->data, self->bytes);
+        if (w != first) memcpy(w->data, first->data, ggml_backend_buft_get_alloc_size(kind, first));
         struct ggml_tensor *y = ggml_mul_mat(products, w, x);
         y->data = work->y;
         ggml_build_forward_expand(p->graph, y);

@@ -2,17 +2,18 @@
 #include "attention/attention.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "operations.h"
 #include "preference.h"
 
-#define KNOWN_SOURCES 5   /* queries, keys, values, mask and sinks */
+#define KNOWN_SOURCES 6   /* queries, keys, values, mask, sinks and a list of rows */
 #define KNOWN_OP_PARAMS 5 /* the scale, ALiBi's bias and the cap, and two hints that change no result */
 
 typedef tmac_ggml_tensor tensor;
 
-static atomic_bool is_taken, is_left;
+static atomic_bool is_taken, is_left, are_row_lists_left;
 static bool is_only_avx2;
 
 /* A dimension of one serves every index. */
@@ -26,27 +27,36 @@ static tmac_cache cache_of(const tensor *t) {
     return (tmac_cache){rows_of(t), t->type == TMAC_GGML_F16 ? TMAC_CACHE_F16 : TMAC_CACHE_Q8_0, (int32_t) t->ne[0]};
 }
 
-static bool is_usual(const tensor *op) {
-    const tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3];
-    for (int i = KNOWN_SOURCES; i < TMAC_GGML_SOURCES; i++) /* such as a list of the rows to read */
-        if (op->src[i]) return false;
+static bool is_a_row_list(const tensor *list, const tensor *q) {
+    return list->type == TMAC_GGML_I32 && list->nb[0] == sizeof(int32_t) && list->ne[1] == q->ne[3] && tmac_ggml_is_matrix(list);
+}
+
+/* NULL if the kernels know its form. */
+static const char *why_unusual(const tensor *op) {
+    const tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3], *list = op->src[5];
+    for (int i = KNOWN_SOURCES; i < TMAC_GGML_SOURCES; i++)
+        if (op->src[i]) return "it has an input that tmac does not know";
     for (int i = KNOWN_OP_PARAMS; i < TMAC_GGML_OP_PARAMS; i++)
-        if (op->op_params[i]) return false;
+        if (op->op_params[i]) return "it has a parameter that tmac does not know";
+    if (list && (are_row_lists_left || !is_a_row_list(list, q))) return "its list of rows is not as tmac knows";
     for (int i = 0; i < 4; i++) {
         const tensor *t = op->src[i];
-        if (t && t->nb[0] != tmac_ggml.host.get_type_traits(t->type)->block_bytes) return false;
-        if (t && t->ne[3] != 1 && t->ne[3] != q->ne[3]) return false;
+        if (t && t->nb[0] != tmac_ggml.host.get_type_traits(t->type)->block_bytes) return "its rows are not contiguous";
+        if (t && t->ne[3] != 1 && t->ne[3] != q->ne[3]) return "only some of its sequences share an input";
     }
-    return q->type == TMAC_GGML_F32 && op->type == TMAC_GGML_F32 && is_a_cache(k) && is_a_cache(v) && k->ne[2] == v->ne[2] &&
-           tmac_is_dense(op) && (!mask || (mask->type == TMAC_GGML_F16 && mask->ne[2] == 1));
+    if (q->type != TMAC_GGML_F32 || op->type != TMAC_GGML_F32 || !tmac_is_dense(op))
+        return "its queries or its result are not plain float32";
+    if (k->ne[2] != v->ne[2]) return "its keys and its values differ in their number of heads";
+    return mask && (mask->type != TMAC_GGML_F16 || mask->ne[2] != 1) ? "its mask is not one of float16 for all heads" : NULL;
 }
 
 static tmac_attention attention_of(const tensor *op) {
-    const tensor *q = op->src[0], *k = op->src[1], *sinks = op->src[4];
+    const tensor *q = op->src[0], *k = op->src[1], *sinks = op->src[4], *list = op->src[5];
     struct { float scale, max_bias, cap; } given;
     memcpy(&given, op->op_params, sizeof given);
     return (tmac_attention){
-        .sequences = q->ne[3], .tokens = q->ne[1], .positions = k->ne[1], .heads = q->ne[2], .cache_heads = k->ne[2],
+        .sequences = q->ne[3], .tokens = q->ne[1], .heads = q->ne[2], .cache_heads = k->ne[2],
+        .positions = list ? list->ne[0] : k->ne[1], .row_list = {list ? list->data : NULL, 0, 0, list ? list->nb[1] : 0},
         .queries = rows_of(q), .keys = cache_of(k), .values = cache_of(op->src[2]), .mask = rows_of(op->src[3]),
         .sinks = sinks ? sinks->data : NULL, .scale = given.scale, .cap = given.cap, .max_bias = given.max_bias,
         .out = op->data,
@@ -61,13 +71,31 @@ static bool is_faster_on_ggml(const tensor *q, const tensor *k, const tensor *v)
     return !is_only_avx2 || q->ne[2] < TMAC_MAX_HEADS * k->ne[2] || bytes > 8 << 20;
 }
 
+static bool decline(const char *why) {
+    tmac_ggml_say("tmac: attention stays on ggml's kernels, as %s", why);
+    return false;
+}
+
 bool tmac_takes_attention(const tensor *op) {
     const tensor *q = op->src[0], *k = op->src[1], *v = op->src[2];
-    if (!is_taken || is_faster_on_ggml(q, k, v)) return false;
+    char why[200];
+    if (!is_taken || !tmac_ggml_rows(q)) return false;
+    const char *unusual = why_unusual(op);
+    if (unusual) return decline(unusual);
+    if (!is_a_cache(k) || !is_a_cache(v)) {
+        snprintf(why, sizeof why, "its cache has keys of %s and values of %s, and tmac reads f16 and q8_0",
+                 tmac_ggml.host.type_name(k->type), tmac_ggml.host.type_name(v->type));
+        return decline(why);
+    }
     const tmac_attention work = attention_of(op);
-    if (is_usual(op) && tmac_can_attend(&tmac_linked_attention, &work)) return true;
-    tmac_ggml_say("tmac: the attention stays on ggml's kernels for keys of %d %s and values of %d %s", (int) k->ne[0],
-                  tmac_ggml.host.type_name(k->type), (int) v->ne[0], tmac_ggml.host.type_name(v->type));
+    if (!tmac_can_attend(&tmac_linked_attention, &work)) {
+        snprintf(why, sizeof why, "its heads have keys of %d and values of %d, and tmac needs multiples of 16",
+                 (int) k->ne[0], (int) v->ne[0]);
+        return decline(why);
+    }
+    if (!is_faster_on_ggml(q, k, v)) return true;
+    if (op->data)
+        tmac_ggml_say("tmac: attention for batches of 64 tokens or more stays on ggml's kernels, as they are faster there");
     return false;
 }
 
@@ -89,10 +117,12 @@ const tmac_operation tmac_attention_operation = {workspace_bytes, compute};
 
 void tmac_take_attention(bool is_now_taken) { is_taken = is_now_taken; }
 void tmac_leave_attention_to_ggml(void) { is_left = true; }
+void tmac_leave_row_lists_to_ggml(void) { are_row_lists_left = true; }
 
 void tmac_take_over_attention(void) {
     tmac_error why;
-    if (is_left || tmac_kcfg_leaves_to_ggml(tmac_ggml.runtime, "attention")) return;
+    if (is_left) return;
+    if (tmac_kcfg_leaves_to_ggml(tmac_ggml.runtime, "attention")) return (void) decline("the kcfg says so");
     is_only_avx2 = !strcmp(tmac_runtime_isa(tmac_ggml.runtime), "avx2");
     if (tmac_verify_attention(&tmac_linked_attention, &why)) tmac_ggml_decline(&why);
     else is_taken = true;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "plan.h"
+#include "restore.h"
 #include "slots.h"
 #include "status.h"
 #include "store/store.h"
@@ -81,7 +82,10 @@ static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data,
     }
     if (tmac_store_fill(store, offset_of(tensor), data, &error)) {
         tmac_fail(&named, error.status, error.fix, "in %s, %s", tensor->name, error.cause);
-        tmac_ggml_fail(&named, true);
+        /* A quantizer writes NaN for an expert that its text never reached, and that other text may not reach either. */
+        const bool may_be_idle = tensor->ne[2] > 1 && tmac_ggml_known_shape(tensor)->plan->tensor.source != TMAC_SOURCE_INT_N;
+        if (may_be_idle) tmac_ggml_say("tmac: warning: %s, so no token can use that expert.", named.cause);
+        else tmac_ggml_fail(&named, true);
     }
     if (!tmac_store_is_full(store) || tmac_ggml.is_probing) return;
     has_held = true;
@@ -90,8 +94,19 @@ static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data,
 }
 
 static void get_tensor(void *buffer, const tmac_ggml_tensor *tensor, void *data, size_t offset, size_t bytes) {
-    memset(data, 0xff, bytes); /* NaN scales, which nothing can take for the weights */
-    fail_at_raw_use(tensor, "the bytes");
+    const tmac_shape *shape = tmac_ggml_known_shape(tensor);
+    const uint8_t *weights = tmac_ggml_weights_of(tensor);
+    if (!shape || !weights || shape->plan->tensor.source == TMAC_SOURCE_INT_N) { /* whose floats have been rounded */
+        memset(data, 0xff, bytes); /* NaN scales, which nothing can take for the weights */
+        return fail_at_raw_use(tensor, "the bytes");
+    }
+    const size_t matrix_bytes = tmac_tensor_bytes(&shape->plan->tensor);
+    for (size_t done = 0, part; done < bytes; done += part) {
+        const size_t matrix = (offset + done) / matrix_bytes, within = (offset + done) % matrix_bytes;
+        part = matrix_bytes - within < bytes - done ? matrix_bytes - within : bytes - done;
+        tmac_restore(shape->plan, weights + matrix * tmac_stored_matrix_bytes(shape->plan), within, part,
+                     (uint8_t *) data + done);
+    }
 }
 
 /* Its tensors are filled afterwards, whatever it held. */

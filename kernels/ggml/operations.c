@@ -76,7 +76,8 @@ static void notice_if_idle(const tmac_ggml_tensor *op) {
     __atomic_store_n(&has_looked, true, __ATOMIC_RELAXED);
     if (!tmac_ggml_has_held())
         tmac_ggml_say("tmac: warning: no tensor of this model is on the lookup-table kernels. They take Q1_0 to Q4_K on the "
-                      "CPU, unless repacking is turned off or a GPU has the first claim; `tmac inspect` says more.");
+                      "CPU, unless repacking is turned off, or a GPU or a matrix unit has the first claim; `tmac inspect` "
+                      "says more.");
 }
 
 static const traits *get_tensor_traits(const tmac_object *self, const tmac_ggml_tensor *op) {

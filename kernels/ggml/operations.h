@@ -38,6 +38,7 @@ void tmac_take_over_in_place(void);
 /* For the probe. */
 void tmac_take_attention(bool is_taken);
 void tmac_leave_attention_to_ggml(void);
+void tmac_leave_row_lists_to_ggml(void);
 
 bool tmac_takes_attention(const tmac_ggml_tensor *op);
 bool tmac_takes_in_place(const tmac_ggml_tensor *op);

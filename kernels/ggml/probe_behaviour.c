@@ -113,8 +113,8 @@ static tmac_status probe_product(const bench *b, int experts, tmac_error *error)
     return has_run && agree(theirs, ours) ? TMAC_OK : tmac_unknown_host(error, "matrix products are");
 }
 
-/* With shared heads, a mask, ALiBi, a soft cap and sinks. */
-static bool attends_alike(const bench *b) {
+/* With shared heads, a mask, ALiBi, a soft cap and sinks. A ggml that has no lists of rows ignores one, and so differs. */
+static bool attends_alike(const bench *b, bool with_row_list) {
     enum { SIZE = 32, POSITIONS = 256, HEADS = 4, TOKENS = 2, PADDED_TOKENS = 64, HIDDEN = 0xfc00 };
     tensor *queries = random_floats(b, TMAC_GGML_F32, SIZE, TOKENS, HEADS);
     tensor *sinks = random_floats(b, TMAC_GGML_F32, HEADS, 1, 1);
@@ -123,10 +123,13 @@ static bool attends_alike(const bench *b) {
     tensor *mask = random_floats(b, TMAC_GGML_F16, POSITIONS, PADDED_TOKENS, 1), *results[2];
     for (int i = 0; i < POSITIONS * PADDED_TOKENS; i++)
         if (i % POSITIONS > 4 + i / POSITIONS) ((uint16_t *) mask->data)[i] = HIDDEN;
+    tensor *row_list = with_row_list ? tmac_probe_tensor(b->context, TMAC_GGML_I32, POSITIONS, 1, 1) : NULL;
+    for (int i = 0; row_list && i < POSITIONS; i++) ((int32_t *) row_list->data)[i] = (7 * i + 3) % POSITIONS;
     bool has_run = true;
     for (int is_ours = 0; is_ours < 2; is_ours++) {
         results[is_ours] = host.flash_attn_ext(b->context, queries, keys, values, mask, 0.7f, 1.5f, 2);
         host.flash_attn_ext_add_sinks(results[is_ours], sinks);
+        results[is_ours]->src[5] = row_list;
         tmac_take_attention(is_ours);
         has_run &= run(b, results[is_ours]);
     }
@@ -138,7 +141,10 @@ static tmac_status probe(const bench *b, tmac_error *error) {
     TMAC_TRY(probe_calls(b, error));
     TMAC_TRY(probe_product(b, 1, error));
     TMAC_TRY(probe_product(b, 3, error));
-    if (attends_alike(b)) return TMAC_OK;
+    if (attends_alike(b, false)) {
+        if (!attends_alike(b, true)) tmac_leave_row_lists_to_ggml();
+        return TMAC_OK;
+    }
     tmac_leave_attention_to_ggml();
     tmac_ggml_say("tmac: warning: this llama.cpp's attention is not as tmac knows, so it stays on ggml's kernels.");
     return TMAC_OK;

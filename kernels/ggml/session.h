@@ -81,6 +81,11 @@ tmac_shape *tmac_ggml_known_shape(const tmac_ggml_tensor *weight);
 /* The first time, it chooses and checks the kernels. NULL if there are none. */
 tmac_shape *tmac_ggml_shape_of(const tmac_ggml_tensor *weight, tmac_error *error);
 
+/* ---- matrix_units.c ---- */
+
+/* The name of the host's kernels for a matrix unit that would multiply by this weight, or NULL. */
+const char *tmac_ggml_matrix_unit_for(const tmac_ggml_tensor *weight);
+
 /* ---- buffer.c ---- */
 
 bool tmac_ggml_holds(const tmac_ggml_tensor *weight);

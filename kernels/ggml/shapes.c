@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "os/os.h"
+#include "preference.h"
 #include "session.h"
 #include "sources/blocks.h"
 #include "status.h"
@@ -66,7 +67,14 @@ const char *tmac_ggml_type_name(const tmac_ggml_tensor *weight, char name[TMAC_T
 bool tmac_ggml_wants(const tmac_ggml_tensor *weight) {
     tmac_tensor tensor;
     if (!tmac_ggml.runtime || !tmac_ggml_describe(weight, &tensor)) return false;
-    return tmac_ggml.is_probing || tmac_runtime_prefers(tmac_ggml.runtime, &tensor);
+    if (tmac_ggml.is_probing || tensor.source == TMAC_SOURCE_INT_N) return true;
+    if (!tmac_runtime_prefers(tmac_ggml.runtime, &tensor)) return false;
+    if (tmac_kcfg_states_owner(tmac_ggml.runtime, &tensor) || tmac_runtime_table_bits(tmac_ggml.runtime) == 16) return true;
+    const char *unit = tmac_ggml_matrix_unit_for(weight);
+    if (unit)
+        tmac_ggml_say("tmac: %s tensors stay on this llama.cpp's %s kernels, as tmac's have not been timed against them. "
+                      "`kernels = tmac` in a kcfg's [tmac] section takes them.", tmac_source_name(tensor.source), unit);
+    return !unit;
 }
 
 static tmac_shape *_Atomic shapes;

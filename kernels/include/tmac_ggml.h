@@ -17,7 +17,7 @@ typedef struct {
     const char *kcfg_path; /* as in tmac_options */
     const char *kcfg_text;
     /* Where repacked weights are kept: "beside" the model, in a folder that this names, or with "off" in memory. By
-     * default they are beside a large model if the system has no huge pages, as on most phones. */
+     * default they are beside a large model on Android, and on any other system that has no huge pages. */
     const char *weight_cache;
     bool lock_weights; /* for a program that has llama.cpp lock its own */
     tmac_log_fn *log;  /* without it nothing is said */

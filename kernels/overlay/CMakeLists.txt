@@ -18,7 +18,11 @@ foreach(target ggml-base ggml-cpu llama)
     target_include_directories(${target} PRIVATE . ${ROOT}/include ${ROOT}/runtime ${ROOT}/ggml ${ROOT}/hosts)
 endforeach()
 target_sources(ggml-base PRIVATE file_reader.cpp)
-target_sources(ggml-cpu PRIVATE loader.cpp memory_watch.cpp own_build.cpp placed_threads.cpp profile.cpp report.cpp)
+target_sources(ggml-cpu PRIVATE finite.cpp loader.cpp memory_watch.cpp own_build.cpp placed_threads.cpp profile.cpp
+                                report.cpp)
+target_sources(llama PRIVATE tiling_probe.cpp)
+target_sources(llama-server-impl PRIVATE server_defaults.cpp)
+target_include_directories(llama-server-impl PRIVATE .)
 target_link_libraries(ggml-base PRIVATE ${ROOT}/libtmac.a)
 
 # Only ggml-cpu depends on the feature level, so another level recompiles nothing else.

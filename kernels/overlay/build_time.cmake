@@ -36,7 +36,7 @@ endfunction()
 
 # Of a template that several units instantiate, the linker keeps the first copy. So optimised units come first.
 compile_together(llama decoding -O2 "llama|llama-(arch|batch|context|[ch]params|graph|impl|io|kv-|memory|mmap|moe-)[a-z-]*")
-compile_together(llama text -Os "llama-(vocab|sampler|grammar|kv-cache-dsv4)|unicode")
+compile_together(llama text -Os "llama-(vocab|sampler|grammar|kv-cache-dsv4)|unicode|tiling_probe")
 # These run once, or never; and a model's graph is built once and then reused from token to token.
 compile_together(llama loading -O0 "llama-(model[a-z-]*|quant|adapter|chat)|unicode-data|models/(glm5-next|modern-bert)")
 compile_together(llama models -O0 "models/[^/]*")
@@ -48,4 +48,4 @@ compile_together(ggml-base backend -Os "ggml|ggml-(backend|threading)|gguf|file_
 compile_together(ggml-base unused -O0 "ggml-(opt|backend-meta)")
 compile_together(ggml registry -O0 "ggml-backend-(reg|dl)")
 compile_together(ggml-cpu buffers -O2
-                 "ggml-cpu|traits|hbm|amx|mmq|loader|memory_watch|own_build|placed_threads|profile|report")
+                 "ggml-cpu|traits|hbm|amx|mmq|finite|loader|memory_watch|own_build|placed_threads|profile|report")

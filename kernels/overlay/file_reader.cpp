@@ -17,6 +17,7 @@ constexpr int64_t max_experts = 1 << 16;
 constexpr int max_layouts = GGML_TYPE_COUNT - GGML_TYPE_TMAC_FIRST;
 
 tmac_tensor layouts[max_layouts];
+thread_local bool is_tiling_from_kcfg;
 
 constexpr const char *pack_again = "Pack the model again with `tmac pack`";
 
@@ -166,12 +167,13 @@ void file_reader::compare_with_kcfg() const {
     }
 }
 
+bool took_tiling_from_kcfg() { return is_tiling_from_kcfg; }
+
 void file_reader::finish() const {
+    is_tiling_from_kcfg = kcfg && !describes_itself;
     if (!kcfg) return;
-    if (!describes_itself)
-        return tmac_ggml_say("tmac: warning: this file does not record its tiling, so bm and kfactor are taken from "
-                             "the kcfg on trust. If the text is garbage, it is not the kcfg that the file was "
-                             "converted with.");
+    if (is_tiling_from_kcfg)
+        return tmac_ggml_say("tmac: this file does not record its tiling, so bm and kfactor are the kcfg's");
     try {
         compare_with_kcfg();
     } catch (const tmac_error &why) {

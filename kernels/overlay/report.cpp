@@ -4,8 +4,10 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "own_build.h"
+#include "preference.h"
 #include "status.h"
 
 namespace tmac {
@@ -15,7 +17,7 @@ constexpr size_t roles_named = 6;
 
 struct tally {
     int tensors = 0, taken = 0, tuned = 0, in_place = 0;
-    std::set<std::string> left;  // by their roles
+    std::set<std::string> left, reasons;  // the tensors by their roles
 };
 
 // "blk.3.ffn_down.weight" is "ffn_down".
@@ -32,6 +34,15 @@ bool is_multiplied(const ggml_tensor *t, bool is_tied) {
 
 bool is_tuned(const ggml_tensor *held) { return tmac_plan_is_tuned(tmac_ggml_shape_of(as_ours(held), nullptr)->plan); }
 
+const char *why_left(const ggml_tensor *t, bool may_repack) {
+    const tmac_runtime *runtime = shared_runtime();
+    tmac_tensor described;
+    if (!may_repack) return "repacking is turned off";
+    if (!runtime || !tmac_ggml_describe(as_ours(t), &described)) return "the lookup-table kernels do not read the type";
+    if (tmac_runtime_prefers(runtime, &described)) return "llama.cpp has not offered them for a plain product";
+    return tmac_kcfg_states_owner(runtime, &described) ? "the kcfg says so" : "ggml's are faster for their shape";
+}
+
 void report_left(const std::string &type, const tally &own) {
     std::string roles;
     size_t named = 0;
@@ -42,6 +53,8 @@ void report_left(const std::string &type, const tally &own) {
             count == 1 ? "tensor stays" : "tensors stay", roles.c_str());
     if (own.in_place == count) fputs(", except in decoding", stderr);
     else if (own.in_place) fprintf(stderr, ", except for %d in decoding", own.in_place);
+    const char *joint = ", as";
+    for (const std::string &reason : own.reasons) fprintf(stderr, "%s %s", std::exchange(joint, ", or"), reason.c_str());
     fputs("\n", stderr);
 }
 
@@ -54,7 +67,7 @@ void report_taken(const std::string &type, const tally &own, const tmac_runtime 
 
 }  // namespace
 
-void report_loaded(const named_tensors &tensors) {
+void report_loaded(const named_tensors &tensors, bool may_repack) {
     std::map<std::string, const ggml_tensor *> loaded;  // a tied embedding may be there twice
     for (const auto &[name, t] : tensors)
         if (holds(t) || !loaded.count(name)) loaded[name] = t;
@@ -66,8 +79,13 @@ void report_loaded(const named_tensors &tensors) {
         if (!holds(t) && !is_multiplied(t, is_tied)) continue;
         tally &own = tallies[type_name_of(t)];
         own.tensors++, bytes += ggml_nbytes(t);
-        if (holds(t)) own.taken++, own.tuned += is_tuned(t), taken_bytes += ggml_nbytes(t);
-        else own.left.insert(role_of(name)), own.in_place += tmac_ggml_decodes_in_place(as_ours(t));
+        if (holds(t)) {
+            own.taken++, own.tuned += is_tuned(t), taken_bytes += ggml_nbytes(t);
+            continue;
+        }
+        own.left.insert(role_of(name));
+        own.reasons.insert(why_left(t, may_repack));
+        own.in_place += tmac_ggml_decodes_in_place(as_ours(t));
     }
 
     tmac_error why;

@@ -54,6 +54,9 @@ class file_reader {
     std::unique_ptr<tmac_kcfg, decltype(&tmac_kcfg_free)> kcfg{nullptr, tmac_kcfg_free};
 };
 
+// Of the file that this thread read last.
+bool took_tiling_from_kcfg();
+
 int count_int_n_tensors(const gguf_context *file);
 
 using named_tensors = std::vector<std::pair<std::string, ggml_tensor *>>;

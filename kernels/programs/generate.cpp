@@ -2,7 +2,8 @@
 //
 // Continues the prompt, and writes the text as it comes. THREADS may be 0, for the usual number. Sampling is
 // llama-cli's: top-k, top-p, min-p and then the temperature, with the model's own values where its file has them.
-// The log's last line is "tmac-generate: PROMPT_TOKENS_PER_SECOND GENERATED_TOKENS_PER_SECOND".
+// The log's last line is "tmac-generate: PROMPT_TOKENS_PER_SECOND GENERATED_TOKENS_PER_SECOND END", where END is "stop" if the
+// model ended its turn, and else "length".
 #include "ggml-cpu.h"
 #include "llama_program.h"
 
@@ -80,14 +81,15 @@ int main(int argc, char **argv) {
     decode(context, prompt.data(), count);
     int64_t prompted = ggml_time_us();
     int decoded = 0;
+    bool has_ended = false;
     for (;; decoded++) {
         llama_token token = llama_sampler_sample(sampler, context, -1);
-        if (llama_vocab_is_eog(vocab, token)) break;
+        if ((has_ended = llama_vocab_is_eog(vocab, token))) break;
         std::string piece = piece_of(vocab, token, false);
         if (fwrite(piece.data(), 1, piece.size(), stdout) != piece.size() || fflush(stdout)) return 1;
         if (decoded + 1 == most) break;
         decode(context, &token, 1);
     }
-    fprintf(stderr, "tmac-generate: %.1f %.1f\n", per_second(count, prompted - started),
-            per_second(decoded, ggml_time_us() - prompted));
+    fprintf(stderr, "tmac-generate: %.1f %.1f %s\n", per_second(count, prompted - started),
+            per_second(decoded, ggml_time_us() - prompted), has_ended ? "stop" : "length");
 }

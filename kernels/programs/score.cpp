@@ -8,17 +8,20 @@
 #include <string>
 #include <vector>
 
-#include "llama_program.h"
+#include "exact_context.h"
 
 namespace {
 
 const char *const white_space = " \t\r\n";
+const char *const replacement = "\xef\xbf\xbd";  // what a front end shows for a byte that is no character
 
 std::string hex(const std::string &text) {
     std::string digits = "x";
     for (unsigned char byte : text) digits += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
     return digits;
 }
+
+struct failed_decoding {};
 
 struct step {
     llama_token token, best;
@@ -33,11 +36,14 @@ struct walker {
     std::string text;
     int prompt_tokens, max_tokens, evaluations_left;
     std::vector<step> path;
+    std::vector<llama_token> seen;
 
     // Front ends trim the white space around the text, and hold back a character that the token limit cuts.
     bool spells(llama_token token, size_t &at) const {
         if (llama_vocab_is_eog(vocab, token)) return at == text.size();
         const std::string &piece = pieces[token];
+        const bool is_lone_byte = piece.size() == 1 && piece[0] & 0x80 && piece[0] != *replacement;
+        if (is_lone_byte && !text.compare(at, 3, replacement)) return at += 3, true;
         size_t i = at ? 0 : std::min(piece.find_first_not_of(white_space), piece.size());
         for (; i < piece.size() && at < text.size(); i++, at++)
             if (piece[i] != text[at]) return false;
@@ -55,9 +61,13 @@ struct walker {
         return found;
     }
 
+    // A recurrent state cannot go back, so it starts again.
     void decode(llama_token *tokens, int count, int position) {
-        llama_memory_seq_rm(llama_get_memory(context), 0, position, -1);
-        if (llama_decode(context, llama_batch_get_one(tokens, count))) exit(1);
+        seen.resize(position);
+        seen.insert(seen.end(), tokens, tokens + count);
+        if (!llama_memory_seq_rm(llama_get_memory(context), 0, position, -1))
+            llama_memory_clear(llama_get_memory(context), true), position = 0;
+        if (llama_decode(context, llama_batch_get_one(&seen[position], int(seen.size()) - position))) throw failed_decoding();
     }
 
     // Returns whether this step ends the generation; if not, the model has moved on to the next one.
@@ -89,6 +99,21 @@ struct walker {
     }
 };
 
+void score(walker walk, std::vector<llama_token> prompt, float margin) {
+    if (!walk.context) exit(1);
+    for (llama_token token = 0; token < llama_vocab_n_tokens(walk.vocab); token++)
+        walk.pieces.push_back(piece_of(walk.vocab, token, false));
+    walk.decode(prompt.data(), walk.prompt_tokens, 0);
+    if (!walk.search(0, margin)) {
+        walk.decode(prompt.data(), walk.prompt_tokens, 0);
+        walk.follow();
+    }
+    for (const step &s : walk.path)
+        printf("token %f %s %s\n", s.gap, hex(piece_of(walk.vocab, s.token, true)).c_str(),
+               hex(piece_of(walk.vocab, s.best, true)).c_str());
+    printf("unread %zu\n", walk.text.size() - (walk.path.empty() ? 0 : walk.path.back().consumed));
+}
+
 }  // namespace
 
 int main(int argc, char **argv) {
@@ -103,19 +128,15 @@ int main(int argc, char **argv) {
     llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = parameters.n_batch = count + max_tokens + 1;
     parameters.n_threads = parameters.n_threads_batch = std::min(thread_count(0), 8);
-    walker walk{
-        llama_init_from_model(model, parameters), vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}};
-    if (!walk.context) return 1;
-    for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++)
-        walk.pieces.push_back(piece_of(vocab, token, false));
-
-    walk.decode(tokens.data(), count, 0);
-    if (!walk.search(0, float(atof(argv[5])))) {
-        walk.decode(tokens.data(), count, 0);
-        walk.follow();
+    // ggml's float16 sums can overflow on a sound model. The second way cannot, and is slow.
+    for (const llama_context_params &way : {parameters, exact_context_params(parameters)}) {
+        try {
+            llama_context *context = llama_init_from_model(model, way);
+            score({context, vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}, {}}, tokens,
+                  float(atof(argv[5])));
+            return 0;
+        } catch (const failed_decoding &) {
+        }
     }
-    for (const step &s : walk.path)
-        printf("token %f %s %s\n", s.gap, hex(piece_of(vocab, s.token, true)).c_str(),
-               hex(piece_of(vocab, s.best, true)).c_str());
-    printf("unread %zu\n", walk.text.size() - (walk.path.empty() ? 0 : walk.path.back().consumed));
+    return 1;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kcfg_keys.h"
 #include "os/os.h"
 #include "sources/int_n.h"
 #include "status.h"
@@ -77,9 +78,13 @@ static tmac_status check_settings(const tmac_kcfg *kcfg, tmac_error *error) {
                     "version " VERSION, kcfg->origin, version);
     if (bits && strcmp(bits, "8") && strcmp(bits, "16"))
         return FAIL("Make it 8 or 16", "the kcfg %s gives table_bits as %.20s", kcfg->origin, bits);
-    for (const entry *e = kcfg->entries; e < kcfg->entries + kcfg->count; e++)
+    for (const entry *e = kcfg->entries; e < kcfg->entries + kcfg->count; e++) {
+        if (tmac_is_mistaken_section(e->section) || tmac_is_mistaken_key(e->section, e->key))
+            return FAIL("Correct it; `tmac inspect` of the kcfg says how", "%.40s in [%.60s] of the kcfg %s is misspelt "
+                        "or in the wrong section, and would do nothing", e->key, e->section, kcfg->origin);
         if (is_ours(e->section) && starts_with(e->key, "kernels") && strcmp(e->value, "tmac") && strcmp(e->value, "ggml"))
             return FAIL("Make it tmac or ggml", "the kcfg %s gives %.40s as %.20s", kcfg->origin, e->key, e->value);
+    }
     return TMAC_OK;
 }
 

@@ -31,6 +31,11 @@ bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor
     return owner ? !strcmp(owner, "tmac") : !(runtime->set->left_to_ggml >> tensor->source & 1);
 }
 
+bool tmac_kcfg_states_owner(const tmac_runtime *runtime, const tmac_tensor *tensor) {
+    char type[TMAC_SHAPE_NAME_BYTES];
+    return stated(runtime, tmac_type_key(tensor, type));
+}
+
 bool tmac_kcfg_leaves_to_ggml(const tmac_runtime *runtime, const char *subject) {
     const char *owner = stated(runtime, subject);
     return owner && strcmp(owner, "tmac");

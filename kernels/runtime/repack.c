@@ -3,10 +3,12 @@
 
 #include "families/layouts.h"
 #include "plan.h"
+#include "restore.h"
 #include "status.h"
 
 size_t tmac_plan_weight_bytes(const tmac_plan *plan) {
-    return tmac_all_tiles_bytes(plan) + tmac_map_bytes(&plan->tensor) + plan->format->overread_bytes;
+    const tmac_tensor *t = &plan->tensor;
+    return tmac_all_tiles_bytes(plan) + tmac_map_bytes(t) + tmac_kept_minimum_bytes(t) + plan->format->overread_bytes;
 }
 
 static tmac_status copy_map(const tmac_tensor *t, const uint8_t *data, int32_t *map, tmac_error *error) {
@@ -29,14 +31,17 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
     const tmac_tensor *t = &plan->tensor;
     uint8_t *tile = (uint8_t *) weights + first_row / plan->format->tile_rows * plan->tile_bytes;
     int32_t end = rows < t->rows - first_row ? first_row + rows : t->rows;
-    for (int32_t row = first_row; row < end; row += plan->format->tile_rows, tile += plan->tile_bytes) {
-        if (tmac_write_tile(plan->format, t, data, row, tile)) continue;
-        bool is_int_n = t->source == TMAC_SOURCE_INT_N;
-        return tmac_fail(error, TMAC_ERROR_MODEL, is_int_n ? "Pack it again with `tmac pack`" : "Download it again",
-                         "a scale near row %d is infinite or NaN, so the file is damaged%s", row,
-                         is_int_n ? " or was read with another model's kcfg" : "");
-    }
-    return end < t->rows ? TMAC_OK : copy_map(t, data, (int32_t *) tile, error);
+    int32_t bad_row = -1;
+    for (int32_t row = first_row; row < end; row += plan->format->tile_rows, tile += plan->tile_bytes)
+        if (!tmac_write_tile(plan->format, t, data, row, tile) && bad_row < 0) bad_row = row;
+    tmac_keep_minimums(plan, data, weights, first_row, end);
+    if (end == t->rows) TMAC_TRY(copy_map(t, data, (int32_t *) tile, error));
+    if (bad_row < 0) return TMAC_OK;
+    if (t->source == TMAC_SOURCE_INT_N)
+        return tmac_fail(error, TMAC_ERROR_MODEL, "Pack it again with `tmac pack`", "a scale near row %d is infinite or NaN, "
+                         "so the file is damaged or was read with another model's kcfg", bad_row);
+    return tmac_fail(error, TMAC_ERROR_MODEL, "Compare the file's SHA-256 with its source's; if they agree, its quantizer "
+                     "wrote this, so use another file", "a scale near row %d is infinite or NaN", bad_row);
 }
 
 void tmac_read_row(const tmac_plan *plan, const void *weights, int32_t row, float *values) {

@@ -30,6 +30,7 @@ typedef struct {
 /* Some positions that a token sees. The last is repeated, hidden, to fill a multiple. */
 typedef struct {
     int64_t count, next;
+    int64_t next_row; /* of the cache, at which the following block is likely to begin */
     int64_t key_offsets[TMAC_BLOCK_POSITIONS], value_offsets[TMAC_BLOCK_POSITIONS];
     float biases[TMAC_BLOCK_POSITIONS];
 } block;
@@ -84,13 +85,17 @@ static segmenting split_positions(const tmac_attention *a) {
 }
 
 /* Hidden rows are never read: they may be another sequence's, and hold anything. */
-static bool next_block(const tmac_attention *a, const uint16_t *mask, int64_t end, block *b) {
+static bool next_block(const tmac_attention *a, int64_t token, int64_t end, block *b) {
+    const uint16_t *mask = mask_of(a, token);
+    const int32_t *row_list = a->row_list.data ? row_of_token(a, a->row_list, token) : NULL;
     for (b->count = 0; b->next < end && b->count < TMAC_BLOCK_POSITIONS; b->next++) {
-        if (mask && mask[b->next] == HIDDEN) continue;
+        const int64_t row = row_list ? row_list[b->next] : b->next;
+        if (row < 0 || (mask && mask[b->next] == HIDDEN)) continue;
+        b->next_row = row + 1;
         _Float16 bias = 0;
         if (mask) memcpy(&bias, mask + b->next, sizeof bias);
-        b->key_offsets[b->count] = b->next * a->keys.rows.row_stride;
-        b->value_offsets[b->count] = b->next * a->values.rows.row_stride;
+        b->key_offsets[b->count] = row * a->keys.rows.row_stride;
+        b->value_offsets[b->count] = row * a->values.rows.row_stride;
         b->biases[b->count++] = bias;
     }
     for (; b->count % TMAC_POSITION_MULTIPLE; b->count++) {
@@ -114,7 +119,8 @@ static const uint8_t *rows_of(const tmac_cache *cache, int64_t sequence, int cac
 
 /* The cache has all heads of a position side by side. Each head prefetches its share of the next block's bytes. */
 static const uint8_t *ahead_of(const tmac_cache *cache, int64_t sequence, int cache_head, const block *b) {
-    return rows_of(cache, sequence, 0) + b->next * cache->rows.row_stride + cache_head * b->count * cache->rows.head_stride;
+    return rows_of(cache, sequence, 0) + b->next_row * cache->rows.row_stride +
+           cache_head * b->count * cache->rows.head_stride;
 }
 
 static void add_block(const tmac_attention_kernels *kernels, const tmac_attention *a, int64_t token, const block *b,
@@ -147,7 +153,7 @@ static void attend_segment(const tmac_attention_kernels *kernels, const tmac_att
     block b;
     b.next = split.first + segment % split.count * split.length;
     int64_t token = segment / split.count, end = least(b.next + split.length, split.end);
-    while (next_block(a, mask_of(a, token), end, &b)) add_block(kernels, a, token, &b, own);
+    while (next_block(a, token, end, &b)) add_block(kernels, a, token, &b, own);
 }
 
 static void merge(const tmac_attention *a, segmenting split, workspace *shared, int64_t token, int head) {

@@ -29,6 +29,7 @@ typedef struct {
     int32_t heads, cache_heads; /* consecutive heads share one of the cache's */
     tmac_rows queries;          /* float32 */
     tmac_cache keys, values;
+    tmac_rows row_list; /* an int32 for each position: its row of the cache, or under 0 for none. No data is row i for i */
     tmac_rows mask;     /* a float16 for each position, the same for all heads, or no data. -inf hides a position. */
     const float *sinks; /* or NULL */
     float scale, cap;   /* a cap of 0 is none */

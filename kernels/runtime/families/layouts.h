@@ -18,12 +18,25 @@ static inline const tmac_layout *tmac_layout_of(const tmac_weight_format *format
     return format->layout == TMAC_LAYOUT_STACKED ? &tmac_stacked_layout : &tmac_planes_layout;
 }
 
-/* Writes the tile that starts at `first_row`. False if one of its factors is infinite or NaN. */
+/* Writes the tile that starts at `first_row`. False if one of its factors is infinite or NaN, as that row's products
+ * then are. */
 bool tmac_write_tile(const tmac_weight_format *format, const tmac_tensor *tensor, const uint8_t *data, int32_t first_row,
                      uint8_t *tile);
 
 /* The weights of one of a tile's rows. */
 void tmac_read_tile_row(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row, float *values);
+
+/* One group of a row, as its source gave it. */
+typedef struct {
+    float codes[TMAC_SUPER_BLOCK_COLS];
+    float scale;
+    /* In place of that, where the factors have super-blocks. */
+    _Float16 d, m;
+    int scale_multiplier, min_multiplier;
+} tmac_stored_group;
+
+void tmac_read_tile_group(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int row, int group,
+                          tmac_stored_group *out);
 
 /* One weight of each of a tile's rows. */
 void tmac_read_tile_column(const tmac_weight_format *format, const uint8_t *tile, int32_t groups, int col, float *values);

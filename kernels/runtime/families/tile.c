@@ -12,17 +12,18 @@ static bool choose_units(const tmac_tensor *t, const uint8_t *data, int row, flo
         source->read_factors(t, data, row, group, scales, offsets);
         for (int r = 0; r < 8; r++) {
             float size = fabsf(scales[r]) > fabsf(offsets[r]) ? fabsf(scales[r]) : fabsf(offsets[r]);
-            largest[r] = size > largest[r] ? size : largest[r];
+            largest[r] = size > largest[r] && size < INFINITY ? size : largest[r];
             poison[r] += 0 * scales[r] + 0 * offsets[r]; /* NaN, unless both factors are finite */
         }
     }
+    bool is_finite = true;
     for (int r = 0; r < 8; r++) {
-        if (poison[r] != 0) return false;
+        is_finite &= poison[r] == 0;
         int exponent;
         frexpf(largest[r], &exponent);
         units[r] = ldexpf(1, exponent - 15 < -126 ? -126 : exponent - 15);
     }
-    return true;
+    return is_finite;
 }
 
 static void write_factors(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data, int first_row,
@@ -37,9 +38,9 @@ static void write_factors(const tmac_weight_format *f, const tmac_tensor *t, con
     }
 }
 
-/* Its float16 factors, as they are, and then each group's codes and multipliers. NULL if a factor is not finite. */
+/* Its float16 factors, as they are, and then each group's codes and multipliers. Returns its end. */
 static uint8_t *write_super_block(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data,
-                                  tmac_strip *strip, int col, uint8_t *out) {
+                                  tmac_strip *strip, int col, uint8_t *out, bool *is_finite) {
     tmac_super_block eights[TMAC_MAX_TILE_ROWS / 8];
     int rows = f->tile_rows, has_mins = tmac_has_offsets(f->factors), shares_a_byte = has_mins && f->bits == 2;
     float poison = 0;
@@ -61,7 +62,8 @@ static uint8_t *write_super_block(const tmac_weight_format *f, const tmac_tensor
         }
         out += rows * (1 + has_mins - shares_a_byte);
     }
-    return poison == 0 ? out : NULL;
+    *is_finite &= poison == 0;
+    return out;
 }
 
 static void read_strip(const tmac_tensor *t, const uint8_t *data, int col, tmac_strip *strip) {
@@ -72,12 +74,13 @@ static void read_strip(const tmac_tensor *t, const uint8_t *data, int col, tmac_
 
 static bool write_super_blocks(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data, tmac_strip *strip,
                                uint8_t *tile) {
-    for (int col = 0; tile && col < t->cols; col += TMAC_SUPER_BLOCK_COLS) {
+    bool is_finite = true;
+    for (int col = 0; col < t->cols; col += TMAC_SUPER_BLOCK_COLS) {
         if (col % TMAC_STRIP_COLS == 0) read_strip(t, data, col, strip);
-        tile = write_super_block(f, t, data, strip, col, tile);
+        tile = write_super_block(f, t, data, strip, col, tile, &is_finite);
     }
-    for (int row = 0; tile && row < f->tile_rows; row++) ((float *) tile)[row] = 1; /* the rows' units */
-    return tile;
+    for (int row = 0; row < f->tile_rows; row++) ((float *) tile)[row] = 1; /* the rows' units */
+    return is_finite;
 }
 
 bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data, int32_t first_row,
@@ -88,8 +91,8 @@ bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const ui
     if (tmac_has_super_blocks(f->factors)) return write_super_blocks(f, t, data, &strip, tile);
 
     float units[TMAC_MAX_TILE_ROWS];
-    for (int row = 0; row < f->tile_rows; row += 8)
-        if (!choose_units(t, data, first_row + row, units + row)) return false;
+    bool is_finite = true;
+    for (int row = 0; row < f->tile_rows; row += 8) is_finite &= choose_units(t, data, first_row + row, units + row);
     for (int col = 0; col < t->cols; col += f->group_cols, tile += f->tile.per_group) {
         if (col % TMAC_STRIP_COLS == 0) read_strip(t, data, col, &strip);
         tmac_layout_of(f)->write_codes(f, &strip, col % TMAC_STRIP_COLS / 4, tile);
@@ -101,5 +104,5 @@ bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const ui
     if (f->factors) memcpy(tail, units, f->tile_rows * sizeof(float));
     for (int row = 0; !f->factors && row < f->tile_rows; row += 8)
         source->read_factors(t, data, first_row + row, 0, tail + row, tail + f->tile_rows + row);
-    return true;
+    return is_finite;
 }

@@ -60,6 +60,21 @@ void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_
     }
 }
 
+void tmac_read_tile_group(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int row, int group,
+                          tmac_stored_group *out) {
+    const group_parts parts = find_group(f, tile, groups, group);
+    float offset;
+    tmac_layout_of(f)->read_row(f, parts.codes, row, out->codes);
+    read_factors(f, parts, row, 1, &out->scale, &offset);
+    if (!parts.header) return;
+    const bool has_mins = tmac_has_offsets(f->factors), shares_a_byte = has_mins && f->bits == 2;
+    const uint8_t byte = parts.factors[row];
+    out->d = parts.header[row];
+    out->m = has_mins ? parts.header[f->tile_rows + row] : 0;
+    out->scale_multiplier = shares_a_byte ? byte & 15 : (int8_t) byte;
+    out->min_multiplier = shares_a_byte ? byte >> 4 : has_mins ? parts.factors[f->tile_rows + row] : 0;
+}
+
 INLINE void scale_column(const tmac_weight_format *f, group_parts g, const int32_t *codes, float *restrict values,
                          int rows) {
     float scales[TMAC_MAX_TILE_ROWS], offsets[TMAC_MAX_TILE_ROWS];

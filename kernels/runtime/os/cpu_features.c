@@ -53,6 +53,7 @@ const char *tmac_os_missing_feature(const char *word) {
         {"asimdhp", "fp16 (asimdhp)", has("hw.optional.arm.FEAT_FP16")},
         {"asimddp", "dotprod (asimddp)", has("hw.optional.arm.FEAT_DotProd")},
         {"i8mm", "i8mm", has("hw.optional.arm.FEAT_I8MM")},
+        {"sme", "SME", has("hw.optional.arm.FEAT_SME")},
         {0},
     };
     return missing_among(features, word);
@@ -67,6 +68,7 @@ const char *tmac_os_missing_feature(const char *word) {
         {"asimdhp", "fp16 (asimdhp)", first & 1 << 10},
         {"asimddp", "dotprod (asimddp)", first & 1 << 20},
         {"i8mm", "i8mm", second & 1 << 13},
+        {"sme", "SME", second & 1 << 23},
         {0},
     };
     return missing_among(features, word);

@@ -14,7 +14,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "affinity.h"
 #include "os.h"
+
+#ifdef __linux__
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#endif
 
 #define SPARE_DISK_BYTES (512 << 20) /* Android starts deleting apps' caches at about this */
 #define PARTIAL_PATH_BYTES (TMAC_PATH_BYTES + 16)
@@ -60,13 +66,14 @@ static const char *partial_path(const char *path, char partial[PARTIAL_PATH_BYTE
 
 bool tmac_os_begin_file(const char *path, size_t bytes, tmac_file *file) {
     char partial[PARTIAL_PATH_BYTES];
-    int descriptor = open(partial_path(path, partial), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
+    int descriptor = open(partial_path(path, partial), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
     *file = (tmac_file){descriptor, bytes, NULL, descriptor >= 0};
     if (!file->is_open) return false;
     if (flock(descriptor, LOCK_EX | LOCK_NB)) return give_up(file, errno == EWOULDBLOCK ? EBUSY : errno);
     /* The last holder of the lock may have renamed this file meanwhile, and be running on it. */
     struct stat held, named;
     if (fstat(descriptor, &held) || lstat(partial, &named) || held.st_ino != named.st_ino) return give_up(file, EBUSY);
+    if (held.st_mode & 077) fchmod(descriptor, 0600); /* one that was left behind. Some file systems have no modes */
     struct statvfs disk;
     int why = ftruncate(descriptor, 0) || fstatvfs(descriptor, &disk) ? errno : 0;
     if (!why && (uint64_t) disk.f_bavail * disk.f_frsize < bytes + SPARE_DISK_BYTES) why = ENOSPC;
@@ -105,15 +112,29 @@ bool tmac_os_read_at(const tmac_file *file, size_t offset, void *data, size_t by
     return transfer(file, offset, data, bytes, false);
 }
 
-void tmac_os_make_folder(const char *path) { mkdir(path, 0777); }
+void tmac_os_make_folder(const char *path) { mkdir(path, 0700); }
 
 #ifdef __linux__
-static void identify(tmac_mapping *mapping) {
+/* Through a mapping, only the first write to a clean page moves the file's times. So all pages are made clean, which
+ * those of a file system in memory never become. */
+static bool will_show_writes(int descriptor) {
+    struct statfs system;
+    if (fstatfs(descriptor, &system)) return false;
+    const uint32_t kind = (uint32_t) system.f_type;
+    if (kind == TMPFS_MAGIC || kind == RAMFS_MAGIC || kind == HUGETLBFS_MAGIC) return false;
+    return !fdatasync(descriptor);
+}
+
+void tmac_os_identify(tmac_mapping *mapping) {
     struct stat s;
     memset(mapping->identity, 0, sizeof mapping->identity);
-    if (stat(mapping->path, &s) || s.st_ctime + SETTLING_SECONDS >= time(NULL)) return;
-    const uint64_t facts[] = {s.st_dev, s.st_ino, s.st_size, s.st_mtime, s.st_ctime, s.st_ctim.tv_nsec};
-    memcpy(mapping->identity, facts, sizeof facts);
+    const int descriptor = open(mapping->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return;
+    if (will_show_writes(descriptor) && !fstat(descriptor, &s) && s.st_ctime + SETTLING_SECONDS < time(NULL)) {
+        const uint64_t facts[] = {s.st_dev, s.st_ino, s.st_size, s.st_mtime, s.st_ctime, s.st_ctim.tv_nsec};
+        memcpy(mapping->identity, facts, sizeof facts);
+    }
+    close(descriptor);
 }
 
 bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping) {
@@ -128,12 +149,12 @@ bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping) {
         if (is_found) snprintf(mapping->path, TMAC_PATH_BYTES, "%.*s", (int) strcspn(line + path_at, "\n"), line + path_at);
     }
     if (maps) fclose(maps);
-    if (is_found) identify(mapping);
-    else mapping->start = mapping->end = 0;
+    if (!is_found) mapping->start = mapping->end = 0;
     return is_found;
 }
 
-bool tmac_os_lacks_huge_pages(void) {
+bool tmac_os_prefers_mapped_weights(void) {
+    if (tmac_os_is_android()) return true;
     size_t size;
     char *setting = tmac_os_read_file("/sys/kernel/mm/transparent_hugepage/enabled", 100, &size);
     bool lacks = !setting || strstr(setting, "[never]");
@@ -141,7 +162,8 @@ bool tmac_os_lacks_huge_pages(void) {
 }
 #else
 bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping) { return false; }
-bool tmac_os_lacks_huge_pages(void) { return false; } /* unknown */
+void tmac_os_identify(tmac_mapping *mapping) {}
+bool tmac_os_prefers_mapped_weights(void) { return false; } /* unknown */
 #endif
 
 void tmac_os_drop_pages(const void *start, size_t bytes) {

@@ -19,7 +19,7 @@ void tmac_os_read_ahead(const tmac_file *file);
 void tmac_os_close_file(tmac_file *file);
 
 /* Starts the file under another name, which only one process can hold, and which the next takes over if that one dies.
- * It fails unless the disk would keep room to spare. */
+ * Only its owner can read it, whoever may read the model. It fails unless the disk would keep room to spare. */
 bool tmac_os_begin_file(const char *path, size_t bytes, tmac_file *file);
 /* Maps it, and gives it its name once it is on the disk. */
 bool tmac_os_commit_file(const char *path, tmac_file *file);
@@ -39,10 +39,13 @@ typedef struct {
 
 /* False if the address is in no such mapping, or the system does not tell. */
 bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping);
+/* Fills in its identity, which finding it leaves alone. It waits for any writes to the file to reach the disk. */
+void tmac_os_identify(tmac_mapping *mapping);
 
 /* Frees the whole pages of a range. Those of a mapped file come back when they are read, and others come back as 0. */
 void tmac_os_drop_pages(const void *start, size_t bytes);
 bool tmac_os_lock_pages(const void *start, size_t bytes);
 
-/* Whether tmac_allocate's pages are as small as a mapped file's, so that a file costs no speed. */
-bool tmac_os_lacks_huge_pages(void);
+/* On Android, which would have to swap other memory; and where tmac_allocate's pages are as small as a mapped file's, so
+ * that a file costs no speed. */
+bool tmac_os_prefers_mapped_weights(void);

@@ -19,6 +19,12 @@ static inline void unpack_runs(const uint8_t *restrict in, uint8_t *restrict cod
             for (int i = 0; i < run; i++) codes[i] = in[i] >> shift & ((1 << bits) - 1);
 }
 
+static void pack_runs(const uint8_t *restrict codes, uint8_t *restrict out, int cols, int bits, int run) {
+    for (; cols; cols -= run * 8 / bits, out += run)
+        for (int shift = 0; shift < 8; shift += bits, codes += run)
+            for (int i = 0; i < run; i++) out[i] |= (codes[i] & ((1 << bits) - 1)) << shift;
+}
+
 static inline void turn_round(uint8_t *codes, int cols) {
     for (int col = 0; col < cols; col++) codes[col] = 3 - codes[col];
 }
@@ -31,6 +37,8 @@ static void unpack_q1_0(const uint8_t *restrict block, uint8_t *restrict codes) 
         memcpy(codes + 4 * i, &four, 4);
     }
 }
+
+static void pack_q1_0(uint8_t *restrict codes, uint8_t *restrict block) { pack_runs(codes, block + 2, 128, 1, 1); }
 
 static float weight_q1_0(const uint8_t *block, int col) {
     return block[2 + col / 8] >> col % 8 & 1 ? half_at(block) : -half_at(block);
@@ -46,6 +54,11 @@ static void unpack_q2_0(const uint8_t *restrict block, uint8_t *restrict codes) 
     }
 }
 
+static void pack_q2_0(uint8_t *restrict codes, uint8_t *restrict block) {
+    turn_round(codes, 64);
+    pack_runs(codes, block + 2, 64, 2, 1);
+}
+
 static float weight_q2_0(const uint8_t *block, int col) {
     return half_at(block) * ((block[2 + col / 4] >> 2 * (col % 4) & 3) - 1);
 }
@@ -55,6 +68,11 @@ static float weight_q2_0(const uint8_t *block, int col) {
 static void unpack_tq2_0(const uint8_t *restrict block, uint8_t *restrict codes) {
     unpack_runs(block, codes, 256, 2, 32);
     turn_round(codes, 256);
+}
+
+static void pack_tq2_0(uint8_t *restrict codes, uint8_t *restrict block) {
+    turn_round(codes, 256);
+    pack_runs(codes, block, 256, 2, 32);
 }
 
 static int two_bits_in_runs(const uint8_t *runs, int col) {
@@ -79,6 +97,21 @@ static void unpack_tq1_0(const uint8_t *restrict block, uint8_t *restrict codes)
     turn_round(codes, 256);
 }
 
+static void pack_digits(const uint8_t *restrict codes, uint8_t *restrict out, int run, int digits) {
+    for (int i = 0; i < run; i++) {
+        int number = 0;
+        for (int digit = 0; digit < 5; digit++) number = 3 * number + (digit < digits ? codes[digit * run + i] : 0);
+        out[i] = (number * 256 + 242) / 243;
+    }
+}
+
+static void pack_tq1_0(uint8_t *restrict codes, uint8_t *restrict block) {
+    turn_round(codes, 256);
+    pack_digits(codes, block, 32, 5);
+    pack_digits(codes + 160, block + 32, 16, 5);
+    pack_digits(codes + 240, block + 48, 4, 4);
+}
+
 static float weight_tq1_0(const uint8_t *block, int col) {
     int byte = col < 160 ? col % 32 : col < 240 ? 32 + col % 16 : 48 + col % 4;
     int digit = col < 160 ? col / 32 : col < 240 ? (col - 160) / 16 : (col - 240) / 4;
@@ -93,6 +126,8 @@ static void unpack_q4_0(const uint8_t *restrict block, uint8_t *restrict codes) 
     unpack_runs(block + 2, codes, 32, 4, 16);
 }
 
+static void pack_q4_0(uint8_t *restrict codes, uint8_t *restrict block) { pack_runs(codes, block + 2, 32, 4, 16); }
+
 static float weight_q4_0(const uint8_t *block, int col) {
     return half_at(block) * ((col < 16 ? block[2 + col] % 16 : block[2 + col - 16] / 16) - 8);
 }
@@ -102,6 +137,8 @@ static float weight_q4_0(const uint8_t *block, int col) {
 static void unpack_q4_1(const uint8_t *restrict block, uint8_t *restrict codes) {
     unpack_runs(block + 4, codes, 32, 4, 16);
 }
+
+static void pack_q4_1(uint8_t *restrict codes, uint8_t *restrict block) { pack_runs(codes, block + 4, 32, 4, 16); }
 
 static float weight_q4_1(const uint8_t *block, int col) {
     return half_at(block) * (col < 16 ? block[4 + col] % 16 : block[4 + col - 16] / 16) + half_at(block + 2);
@@ -116,6 +153,10 @@ static void unpack_q2_k(const uint8_t *restrict block, uint8_t *restrict codes) 
 static void multipliers_q2_k(const uint8_t *block, int group, int *scale, int *min) {
     *scale = block[group] & 15, *min = block[group] >> 4;
 }
+
+static void pack_q2_k(uint8_t *restrict codes, uint8_t *restrict block) { pack_runs(codes, block + 16, 256, 2, 32); }
+
+static void pack_multipliers_q2_k(uint8_t *block, int group, int scale, int min) { block[group] = scale | min << 4; }
 
 static float weight_q2_k(const uint8_t *block, int col) {
     int both = block[col / 16];
@@ -134,6 +175,17 @@ static void unpack_q3_k(const uint8_t *restrict block, uint8_t *restrict codes) 
 static void multipliers_q3_k(const uint8_t *block, int group, int *scale, int *min) {
     int low = block[96 + (group & 7)] >> (group >> 3) * 4 & 15, high = block[104 + (group & 3)] >> (group >> 2) * 2 & 3;
     *scale = (low | high << 4) - 32, *min = 0;
+}
+
+static void pack_q3_k(uint8_t *restrict codes, uint8_t *restrict block) {
+    pack_runs(codes, block + 32, 256, 2, 32);
+    for (int col = 0; col < 256; col++) codes[col] >>= 2;
+    pack_runs(codes, block, 256, 1, 32);
+}
+
+static void pack_multipliers_q3_k(uint8_t *block, int group, int scale, int min) {
+    block[96 + (group & 7)] |= ((scale + 32) & 15) << (group >> 3) * 4;
+    block[104 + (group & 3)] |= (scale + 32) >> 4 << (group >> 2) * 2;
 }
 
 static float weight_q3_k(const uint8_t *block, int col) {
@@ -155,6 +207,14 @@ static void multipliers_q4_k(const uint8_t *block, int group, int *scale, int *m
     else *scale = (at[8] & 15) | at[0] >> 6 << 4, *min = at[8] >> 4 | at[4] >> 6 << 4;
 }
 
+static void pack_q4_k(uint8_t *restrict codes, uint8_t *restrict block) { pack_runs(codes, block + 16, 256, 4, 32); }
+
+static void pack_multipliers_q4_k(uint8_t *block, int group, int scale, int min) {
+    uint8_t *at = block + 4 + (group & 3);
+    if (group < 4) at[0] |= scale, at[4] |= min;
+    else at[0] |= scale >> 4 << 6, at[4] |= min >> 4 << 6, at[8] = (scale & 15) | min << 4;
+}
+
 static float weight_q4_k(const uint8_t *block, int col) {
     int group = col / 32, byte = block[16 + col / 64 * 32 + col % 32];
     int s = group < 4 ? block[4 + group] % 64 : block[8 + group] % 16 + block[group] / 64 * 16;
@@ -164,16 +224,22 @@ static float weight_q4_k(const uint8_t *block, int col) {
 
 /* A line is: the name; a block's columns and bytes; bits, group and factors; d_at, min_at and scale_per_d. */
 const tmac_block_type tmac_block_types[TMAC_SOURCE_COUNT] = {
-    [TMAC_SOURCE_Q1_0] = {"Q1_0", 128, 18, 1, 128, TMAC_FACTORS_CENTRED, 0, 0, 2, unpack_q1_0, NULL, weight_q1_0},
-    [TMAC_SOURCE_Q2_0] = {"Q2_0", 64, 18, 2, 64, TMAC_FACTORS_SCALES, 0, 0, -1, unpack_q2_0, NULL, weight_q2_0},
-    [TMAC_SOURCE_TQ1_0] = {"TQ1_0", 256, 54, 2, 256, TMAC_FACTORS_SCALES, 52, 0, -1, unpack_tq1_0, NULL, weight_tq1_0},
-    [TMAC_SOURCE_TQ2_0] = {"TQ2_0", 256, 66, 2, 256, TMAC_FACTORS_SCALES, 64, 0, -1, unpack_tq2_0, NULL, weight_tq2_0},
-    [TMAC_SOURCE_Q4_0] = {"Q4_0", 32, 18, 4, 32, TMAC_FACTORS_SCALES, 0, 0, 1, unpack_q4_0, NULL, weight_q4_0},
-    [TMAC_SOURCE_Q4_1] = {"Q4_1", 32, 20, 4, 32, TMAC_FACTORS_ZEROS, 0, 2, 1, unpack_q4_1, NULL, weight_q4_1},
-    [TMAC_SOURCE_Q2_K] = {"Q2_K", 256, 84, 2, 16, TMAC_FACTORS_SUPER_ZEROS, 80, 82, 1, unpack_q2_k, multipliers_q2_k,
-                          weight_q2_k},
-    [TMAC_SOURCE_Q3_K] = {"Q3_K", 256, 110, 3, 16, TMAC_FACTORS_SUPER_SCALES, 108, 0, 1, unpack_q3_k, multipliers_q3_k,
-                          weight_q3_k},
-    [TMAC_SOURCE_Q4_K] = {"Q4_K", 256, 144, 4, 32, TMAC_FACTORS_SUPER_ZEROS, 0, 2, 1, unpack_q4_k, multipliers_q4_k,
-                          weight_q4_k},
+    [TMAC_SOURCE_Q1_0] = {"Q1_0", 128, 18, 1, 128, TMAC_FACTORS_CENTRED, 0, 0, 2,
+                          unpack_q1_0, NULL, pack_q1_0, NULL, weight_q1_0},
+    [TMAC_SOURCE_Q2_0] = {"Q2_0", 64, 18, 2, 64, TMAC_FACTORS_SCALES, 0, 0, -1,
+                          unpack_q2_0, NULL, pack_q2_0, NULL, weight_q2_0},
+    [TMAC_SOURCE_TQ1_0] = {"TQ1_0", 256, 54, 2, 256, TMAC_FACTORS_SCALES, 52, 0, -1,
+                          unpack_tq1_0, NULL, pack_tq1_0, NULL, weight_tq1_0},
+    [TMAC_SOURCE_TQ2_0] = {"TQ2_0", 256, 66, 2, 256, TMAC_FACTORS_SCALES, 64, 0, -1,
+                          unpack_tq2_0, NULL, pack_tq2_0, NULL, weight_tq2_0},
+    [TMAC_SOURCE_Q4_0] = {"Q4_0", 32, 18, 4, 32, TMAC_FACTORS_SCALES, 0, 0, 1,
+                          unpack_q4_0, NULL, pack_q4_0, NULL, weight_q4_0},
+    [TMAC_SOURCE_Q4_1] = {"Q4_1", 32, 20, 4, 32, TMAC_FACTORS_ZEROS, 0, 2, 1,
+                          unpack_q4_1, NULL, pack_q4_1, NULL, weight_q4_1},
+    [TMAC_SOURCE_Q2_K] = {"Q2_K", 256, 84, 2, 16, TMAC_FACTORS_SUPER_ZEROS, 80, 82, 1,
+                          unpack_q2_k, multipliers_q2_k, pack_q2_k, pack_multipliers_q2_k, weight_q2_k},
+    [TMAC_SOURCE_Q3_K] = {"Q3_K", 256, 110, 3, 16, TMAC_FACTORS_SUPER_SCALES, 108, 0, 1,
+                          unpack_q3_k, multipliers_q3_k, pack_q3_k, pack_multipliers_q3_k, weight_q3_k},
+    [TMAC_SOURCE_Q4_K] = {"Q4_K", 256, 144, 4, 32, TMAC_FACTORS_SUPER_ZEROS, 0, 2, 1,
+                          unpack_q4_k, multipliers_q4_k, pack_q4_k, pack_multipliers_q4_k, weight_q4_k},
 };

@@ -14,6 +14,9 @@ typedef struct {
     void (*unpack)(const uint8_t *restrict block, uint8_t *restrict codes);
     /* For K types: what a group multiplies the block's scale and minimum by. */
     void (*multipliers)(const uint8_t *block, int group, int *scale, int *min);
+    /* The inverses of those two, for a host that reads a tensor back. They add their bits to a block of zeros. */
+    void (*pack)(uint8_t *restrict codes, uint8_t *restrict block);
+    void (*pack_multipliers)(uint8_t *block, int group, int scale, int min);
     /* One weight, straight from the type's definition. It shares nothing with the fields above. */
     float (*weight)(const uint8_t *block, int col);
 } tmac_block_type;

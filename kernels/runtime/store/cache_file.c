@@ -5,7 +5,7 @@
 #include "hash.h"
 #include "verify.h"
 
-#define VERSION 1
+#define VERSION 2
 #define SUFFIX ".repacked"
 
 tmac_cache_header tmac_cache_header_for(uint64_t structure) { return (tmac_cache_header){"TMACRPK", VERSION, structure}; }

@@ -8,6 +8,7 @@
 #include "os/os.h"
 #include "plan.h"
 #include "status.h"
+#include "text.h"
 
 #define PART_BYTES (2 << 20)          /* of the model, after which its pages are dropped */
 #define WORTH_A_FILE_BYTES (64 << 20) /* unless one is asked for */
@@ -27,6 +28,7 @@ struct tmac_store {
     entry *entries;
     const uint8_t *weights;
     tmac_mapping model;
+    uintptr_t identified; /* the start of the mapping whose identity `model` has */
 
     const char *setting, *model_path;
     bool is_caching, is_asked_for;
@@ -109,6 +111,13 @@ static void find_model(tmac_store *store, const uint8_t *data, size_t bytes) {
     if (!tmac_os_find_mapping(data, &store->model) || (uintptr_t) data + bytes > store->model.end) store->model.end = 0;
 }
 
+/* Once for each file of the model, and before any of its bytes are read. */
+static void identify_model(tmac_store *store) {
+    if (!store->model.end || store->model.start == store->identified) return;
+    tmac_os_identify(&store->model);
+    store->identified = store->model.start;
+}
+
 static uint64_t hash_source(const tmac_store *store, const entry *e, const uint8_t *data) {
     uint64_t hash = 0;
     for (size_t at = 0, bytes = source_bytes_of(e); at < bytes; at += PART_BYTES) {
@@ -121,16 +130,18 @@ static uint64_t hash_source(const tmac_store *store, const entry *e, const uint8
 
 static tmac_status repack(tmac_store *store, const entry *e, const uint8_t *data, tmac_error *error) {
     const int32_t rows = e->plan->tensor.rows;
+    tmac_status status = TMAC_OK;
     const size_t matrix_bytes = tmac_tensor_bytes(&e->plan->tensor);
     const int32_t part_rows = (PART_BYTES * (size_t) rows / matrix_bytes / TMAC_REPACK_ROWS + 1) * TMAC_REPACK_ROWS;
     for (int64_t matrix = 0; matrix < e->matrices; matrix++, data += matrix_bytes) {
         uint8_t *weights = store->memory + e->offset + matrix * tmac_stored_matrix_bytes(e->plan);
         for (int32_t row = 0; row < rows; row += part_rows) {
-            TMAC_TRY(tmac_repack_rows(e->plan, data, weights, row, part_rows, error));
+            const tmac_status own = tmac_repack_rows(e->plan, data, weights, row, part_rows, status ? NULL : error);
+            if (!status) status = own;
             drop_source(store, data, data + matrix_bytes);
         }
     }
-    return TMAC_OK;
+    return status;
 }
 
 /* ---- The cache ---- */
@@ -159,12 +170,20 @@ static uint64_t structure_of(const tmac_store *store) {
     return hash;
 }
 
+/* In any case. Each of the `words` has a space on both sides. */
+static bool is_one_of(const char *setting, const char *words) {
+    char copy[32], spaced[40];
+    snprintf(copy, sizeof copy, "%s", setting);
+    snprintf(spaced, sizeof spaced, " %s ", tmac_lowered(tmac_trim(copy)));
+    return strstr(words, spaced);
+}
+
 static void open_cache(tmac_store *store, const entry *first, const uint8_t *data) {
     const char *setting = store->setting, *model_path = store->model.end ? store->model.path : store->model_path;
-    if (!setting || !strcmp(setting, "off")) return;
+    if (!setting || is_one_of(setting, " off no false none 0 ")) return;
     store->is_asked_for = *setting;
-    if (!*setting && !(store->model.end && store->bytes >= WORTH_A_FILE_BYTES && tmac_os_lacks_huge_pages())) return;
-    const char *folder = *setting && strcmp(setting, "beside") ? setting : NULL;
+    if (!*setting && !(store->model.end && store->bytes >= WORTH_A_FILE_BYTES && tmac_os_prefers_mapped_weights())) return;
+    const char *folder = *setting && !is_one_of(setting, " beside on yes true 1 ") ? setting : NULL;
     store->header = tmac_cache_header_for(structure_of(store));
     const uint64_t content = model_path ? 0 : store->header.structure ^ hash_source(store, first, data);
     if (!tmac_cache_path(folder, model_path, content, store->path))
@@ -234,7 +253,11 @@ static tmac_status fill_entry(tmac_store *store, entry *e, const uint8_t *data, 
     uint8_t *own = store->memory + e->offset;
     e->place = store->is_caching && is_in_old_file(store, e, data) ? IN_OLD_FILE : IN_MEMORY;
     tmac_status status = e->place == IN_MEMORY ? repack(store, e, data, error) : TMAC_OK;
-    if (status) return memset(own, NOT_A_NUMBER, bytes_of(e)), move_to_memory(store), status;
+    if (status) {
+        if (e->plan->tensor.source == TMAC_SOURCE_INT_N) memset(own, NOT_A_NUMBER, bytes_of(e)); /* its map may be bad too */
+        move_to_memory(store); /* so that the next start meets the fault again */
+        return status;
+    }
     if (store->is_caching && e->place == IN_MEMORY) {
         e->record.weights = tmac_hash(e->record.source, own, bytes_of(e));
         if (write_entry(store, e, own)) tmac_os_drop_pages(own, bytes_of(e));
@@ -250,6 +273,7 @@ tmac_status tmac_store_fill(tmac_store *store, size_t offset, const void *data, 
     if (e == end) return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Report it", "a tensor was loaded that was not announced");
     find_model(store, data, source_bytes_of(e));
     if (!store->filled) open_cache(store, e, data);
+    if (store->is_caching) identify_model(store);
     if (e->place == ABSENT) store->filled++;
     else move_to_memory(store);
     tmac_status status = fill_entry(store, e, data, error);

@@ -25,7 +25,7 @@ tmac_status tmac_store_announce(tmac_store *store, size_t offset, const tmac_pla
  * then that of the mapped file which the first tensor comes from. Both must outlive the filling. */
 void tmac_store_use_cache(tmac_store *store, const char *setting, const char *model_path);
 
-/* From the tensor's bytes in its file. If they are damaged, its products will be NaN. */
+/* From the tensor's bytes in its file. If a scale is not finite, that is an error, and its products will be NaN. */
 tmac_status tmac_store_fill(tmac_store *store, size_t offset, const void *data, tmac_error *error);
 
 bool tmac_store_is_full(const tmac_store *store);
