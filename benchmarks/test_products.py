@@ -10,6 +10,7 @@ from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.regression import record_ratio
 from tmac_py.devices.local import Host
 from tmac_py.model.presets import Preset
+from tmac_py.values.layout import LayerShape
 
 
 @pytest.mark.parametrize(("bits", "tokens"), [(1, 1), (2, 1), (3, 1), (4, 1), (2, 32), (4, 32)])
@@ -19,7 +20,8 @@ def test_time_over_the_peers(benchmark, record, bits, tokens):
     program = push_program(conditions, specs)
 
     def one_round():
-        own = [row for spec in specs for row in time_shape(conditions, program, spec, tokens, baselines_for(specs, ()))]
+        baselines = baselines_for([LayerShape(spec, spec.cols) for spec in specs], ())
+        own = [row for spec in specs for row in time_shape(conditions, program, spec, tokens, baselines)]
         rows.extend(own)
         return math.prod(row.speedup for row in own) ** (-1 / len(own))
 

@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import platformdirs
 from filelock import lock_descriptor
 
+from tmac_py.base.privacy import is_public, narrow_mode
 from tmac_py.base.progress import note, working
 
 
@@ -46,21 +47,23 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[int]:
                 return
 
 
-def entry(name: str, make: Callable[[Path], object], doing: str = "") -> Path:
-    """The folder `name`, which `make` fills under another name if it does not exist yet. `doing` names slow work."""
-    folder = root() / name
+def entry(name: str, make: Callable[[Path], object], doing: str = "", sources: Iterable[Path] = ()) -> Path:
+    """The folder `name`, which `make` fills under another name if it does not exist yet. `doing` names slow work.
+    Other users cannot open it unless they can read all of `sources`, the user's files that it is made from."""
+    folder, mode = root() / name, 0o777 if all(map(is_public, sources)) else 0o700
     if not folder.is_dir():
         with locked(folder):
             if not folder.is_dir():
-                _make(folder, make, doing)
+                _make(folder, make, doing, mode)
+    narrow_mode(folder, mode)
     mark_used(folder)
     return folder
 
 
-def _make(folder: Path, make: Callable[[Path], object], doing: str) -> None:
+def _make(folder: Path, make: Callable[[Path], object], doing: str, mode: int) -> None:
     partial = folder.with_name(f"{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
+    partial.mkdir(mode)
     try:
         with working(doing) if doing else nullcontext():
             make(partial)

@@ -3,16 +3,19 @@
 import ast
 import functools
 import hashlib
+import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from importlib.metadata import version
 from pathlib import Path
 
 from tmac_py.base import cache
 from tmac_py.base.files import sha256
+from tmac_py.base.progress import working
 
 _PACKAGE = Path(__file__).parents[1]
+_MOUNTS = Path("/proc/self/mountinfo")
 _REMEMBERED_BYTES = 1 << 20  # smaller files are quicker to read again
 _SETTLED_SECONDS = 2  # a file's times may miss a second write that comes sooner than this
 
@@ -27,16 +30,40 @@ def digest_stats(paths: Iterable[Path]) -> str:
     return digest(*((str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats))
 
 
+def _lies_in_memory(device: int) -> bool:
+    mounts = _MOUNTS.read_text(errors="replace") if _MOUNTS.exists() else ""
+    number = f"{os.major(device)}:{os.minor(device)}"
+    return bool(re.search(rf"^\d+ \d+ {number} .* - (tmpfs|ramfs|hugetlbfs) ", mounts, re.MULTILINE))
+
+
+def _will_show_writes(path: Path) -> bool:
+    """Through a mapping, only the first write to a clean page moves the file's times. So all pages are made clean,
+    which those of a file system in memory never become."""
+    with path.open("rb") as file:
+        try:
+            os.fsync(file.fileno())
+        except OSError:
+            return False
+        found = os.fstat(file.fileno())
+    return time.time() - found.st_ctime >= _SETTLED_SECONDS and not _lies_in_memory(found.st_dev)
+
+
+def remembered(paths: Collection[Path], question: object, answer: Callable[[], str], doing: str) -> str:
+    """What `answer` says of these files' contents. Large ones are asked once, and again when they have changed."""
+    is_large = sum(path.stat().st_size for path in paths) >= _REMEMBERED_BYTES
+    if not (is_large and all(map(_will_show_writes, paths))):
+        with working(doing):
+            return answer()
+    key = digest(digest_stats(paths), question)
+    known = cache.entry(f"digests/{key}", lambda x: (x / "answer").write_text(answer(), "utf-8"), doing, paths)
+    return (known / "answer").read_text("utf-8")
+
+
 def digest_file(path: Path) -> str:
-    """Of its contents. A large file is read once, and again only when its size or times have changed."""
-    stat = path.stat()
-    if stat.st_size < _REMEMBERED_BYTES:
+    """Of its contents."""
+    if path.stat().st_size < _REMEMBERED_BYTES:
         return sha256(path)
-    stats = digest_stats([path])
-    if time.time() - stat.st_ctime < _SETTLED_SECONDS and not (cache.root() / "digests" / stats).is_dir():
-        return sha256(path)
-    known = cache.entry(f"digests/{stats}", lambda x: (x / "sha256").write_text(sha256(path)), f"Reading {path.name}")
-    return (known / "sha256").read_text()
+    return remembered([path], "sha256", lambda: sha256(path), f"Reading {path.name}")
 
 
 def digest_contents(paths: Iterable[Path]) -> str:

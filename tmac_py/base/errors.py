@@ -34,6 +34,18 @@ class TruncatedModelError(InputError):
     kind = "truncated-model"
 
 
+class ModelError(InputError):
+    """A model's file has a fault of a kind that reports name."""
+
+    def __init__(self, kind: str, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.kind, self.args = kind, (kind, cause, fix)
+
+
+class Inference(ModelError):
+    """One whose cause is the likeliest reading of a statistic."""
+
+
 class Fault(TmacError):
     """Something went wrong in the runtime, on a device, or on the way to it."""
 

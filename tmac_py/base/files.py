@@ -7,6 +7,7 @@ import json
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from filelock import lock_descriptor
 
 from tmac_py.base.errors import InputError
+from tmac_py.base.privacy import allowed_mode, group_of_new_files, keep_as_private
 
 _PARTIAL = f".*.{'[0-9a-f]' * 8}.partial"
 _NOT_JSON = {
@@ -49,11 +51,11 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def _partial_file(path: Path) -> Iterator[Path]:
+def _partial_file(path: Path, mode: int) -> Iterator[Path]:
     while True:
         temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
         try:
-            with temporary.open("xb") as file:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 lock_descriptor(file.fileno())
                 if os.fstat(file.fileno()).st_nlink:  # or else another writer took it for abandoned
                     yield temporary
@@ -63,12 +65,14 @@ def _partial_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, and renames it to `path` if the block completes."""
+def replacing(path: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yields a temporary path, and renames it to `path` if the block completes. It is no more readable than the files
+    that it is made from, or than the one that it replaces."""
     check_writable(path)
     path = path.resolve()
     _remove_abandoned(path.parent)
-    with _partial_file(path) as temporary:
+    mode = allowed_mode([*sources, *filter(Path.exists, [path])], group_of_new_files(path.parent))
+    with _partial_file(path, mode & 0o666) as temporary:
         yield temporary
         with temporary.open("rb") as written:
             os.fsync(written.fileno())
@@ -81,10 +85,13 @@ def write_text(path: Path, text: str) -> None:
 
 
 def copy_file(source: Path, path: Path) -> None:
-    """With its permissions. A file that is the same already is left alone."""
+    """A program stays one. A file that is the same already is left alone."""
     if not (path.is_file() and filecmp.cmp(source, path)):
-        with replacing(path) as temporary:
-            shutil.copy2(source, temporary)
+        with replacing(path, [source]) as temporary:
+            shutil.copyfile(source, temporary)
+            if source.stat().st_mode & stat.S_IXUSR:
+                temporary.chmod((mode := temporary.stat().st_mode) | mode >> 2 & 0o111)
+    keep_as_private(path, [source])
 
 
 def write_if_changed(path: Path, content: bytes, mode: int = 0o644) -> None:

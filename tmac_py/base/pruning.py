@@ -12,7 +12,7 @@ from tmac_py.base import cache
 
 _KEYED = r"[\w.-]*[0-9a-f]{9,16}"
 _KINDS = {
-    "digests": (_KEYED, "hashes of large files"),
+    "digests": (_KEYED, "hashes and checks of large files"),
     "evaluations": (_KEYED, "passes of float models"),
     "kernels": (_KEYED, "generated kernels"),
     "libraries": (_KEYED, "plug-ins, archives, the runtime for Python, and ggml for tmac bench"),
@@ -57,7 +57,7 @@ def _paths(kind: str) -> list[Path]:
     if not names:
         return [folder] if (folder / "h").is_dir() and (folder / "o").is_dir() else []
     named = [path for path in sorted(folder.glob("*")) if re.fullmatch(names, path.name.removesuffix(_UNFINISHED))]
-    return [path for path in named if path.is_dir() and not path.is_symlink() and (kind == "reports" or _is_ours(path))]
+    return [path for path in named if path.is_dir() and not path.is_symlink() and _is_ours(path)]
 
 
 def _finished(path: Path) -> Path:

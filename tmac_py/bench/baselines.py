@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from tmac_py.base.errors import InputError
 from tmac_py.formats.stock import BLOCKS, TYPE_IDS
+from tmac_py.values.layout import LayerShape
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import STOCK_SOURCES, StockSpec
 
 TORCH = "torch_int4"
-_USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0"}
+_USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0", 8: "q8_0"}
 GGML_BASELINES = tuple(sorted(name.lower() for name in STOCK_SOURCES))
 
 
@@ -25,14 +26,14 @@ def own_type(spec: WeightSpec) -> list[str]:
     return [spec.source.name.lower()] if isinstance(spec, StockSpec) else []
 
 
-def baselines_for(specs: Sequence[WeightSpec], wanted: Sequence[str]) -> list[str]:
+def baselines_for(layers: Sequence[LayerShape], wanted: Sequence[str]) -> list[str]:
     """By default, ggml's type of the same width; or Q4_0 if that one's blocks do not fit, as llama.cpp falls back."""
     for baseline in wanted:
-        for spec in specs:
-            if spec.cols % _block(baseline):
+        for layer in layers:
+            if layer.width % _block(baseline):
                 raise InputError(
-                    f"{baseline} needs a multiple of {_block(baseline)} columns, and the model has {spec.cols}",
+                    f"{baseline} needs a multiple of {_block(baseline)} columns, and the model has {layer.width}",
                     "Choose another --baseline",
                 )
-    usual = _USUAL[max(specs, key=lambda spec: (not own_type(spec), spec.rows * spec.cols)).bits]
-    return list(dict.fromkeys(wanted)) or ["q4_0" if any(spec.cols % _block(usual) for spec in specs) else usual]
+    usual = _USUAL[max(layers, key=lambda x: (not own_type(x.spec), x.spec.rows * x.width)).bits]
+    return list(dict.fromkeys(wanted)) or ["q4_0" if any(x.width % _block(usual) for x in layers) else usual]

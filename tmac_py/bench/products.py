@@ -12,6 +12,7 @@ from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.timing.harness import PLANNED, Effort, Rounds, Workload, contender, run_rounds
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.layout import LayerShape
 from tmac_py.values.specs import WeightSpec
 
 _WAYS_OF_READING = [f"read:{way}" for way in range(4)]
@@ -68,13 +69,18 @@ def time_shape(
     tokens: int,
     baselines: Sequence[str],
     with_reading: bool = True,
+    width: int | None = None,
 ) -> list[Row]:
-    """A row for each baseline. Where there are several ways to do the same work, the fastest counts."""
+    """A row for each baseline. Where there are several ways to do the same work, the fastest counts. `width` is the
+    layer's own, where the kernels have more columns for it."""
+    layer = LayerShape(spec, width or spec.cols)
     ways = {"read": _WAYS_OF_READING} if with_reading else {}
     ways["tmac"] = [str(conditions.schedule or PLANNED)]
-    ways |= {name: [f"ggml:{ggml_type(name)}:{is_repacked}" for is_repacked in (0, 1)] for name in baselines}
+    ways |= {
+        name: [f"ggml:{ggml_type(name)}:{is_repacked}:{layer.width}" for is_repacked in (0, 1)] for name in baselines
+    }
     count, threads = conditions.round_count(31 if tokens == 1 else 9), len(conditions.cpus)
     best, is_emulated = _fastest(conditions, program, spec, tokens, ways, count)
     return conditions.noted_in(
-        [make_row([spec], tokens, threads, x, best["tmac"], best[x], best.get("read"), is_emulated) for x in baselines]
+        [make_row([layer], tokens, threads, x, best["tmac"], best[x], best.get("read"), is_emulated) for x in baselines]
     )

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tmac_py.devices.vitals import Vitals
-from tmac_py.values.specs import WeightSpec
+from tmac_py.formats.model_file import ModelFile
+from tmac_py.values.layout import LayerShape
+
+WHOLE_MODEL = "whole model"
 
 
 @dataclass(slots=True)
@@ -60,7 +63,7 @@ class Row:
             "threads": self.threads,
             "peer": self.baseline,
         }
-        if self.shape == "whole model":
+        if self.shape == WHOLE_MODEL:
             columns |= {
                 "depth": self.depth,
                 "tokens/s": f"{self.tokens_per_second:.2f}",
@@ -77,12 +80,18 @@ class Row:
         }
 
 
+def share_of_bytes(model: ModelFile) -> str:
+    """To stand over any table of single shapes, whose speedups would be taken for the file's."""
+    share = model.share_for_kernels
+    return f"The kernels alone, on shapes that hold {share:.0%} of the bytes that a token is multiplied by:"
+
+
 def _ratios(theirs: Samples, ours: Samples) -> list[float]:
     return [a / b for a, b in zip(theirs.nanoseconds, ours.nanoseconds, strict=True)]
 
 
 def make_row(
-    specs: Sequence[WeightSpec],
+    layers: Sequence[LayerShape],
     tokens: int,
     threads: int,
     baseline: str,
@@ -91,12 +100,12 @@ def make_row(
     read: Samples | None,
     is_emulated: bool,
 ) -> Row:
-    """`specs` has every matrix that one sample multiplies by."""
+    """`layers` has every matrix that one sample multiplies by."""
     speedups = _ratios(theirs, ours)
     low, _, high = statistics.quantiles(speedups, method="inclusive") if len(speedups) > 1 else speedups * 3
     return Row(
-        shape=f"{specs[0].rows} x {specs[0].cols}" if len(specs) == 1 else "whole model",
-        bits=statistics.mode(spec.bits for spec in specs),
+        shape=f"{layers[0].spec.rows} x {layers[0].width}" if len(layers) == 1 else WHOLE_MODEL,
+        bits=statistics.mode(layer.bits for layer in layers),
         tokens=tokens,
         threads=threads,
         baseline=baseline,
@@ -106,7 +115,7 @@ def make_row(
         speedup_quartiles=(low, high),
         tokens_per_second=tokens * 1e9 / ours.median,
         baseline_tokens_per_second=tokens * 1e9 / theirs.median,
-        operations=2 * tokens * sum(spec.rows * spec.cols for spec in specs),
+        operations=2 * tokens * sum(layer.spec.rows * layer.width for layer in layers),
         bytes=ours.nbytes,
         baseline_bytes=theirs.nbytes,
         gb_per_second=ours.nbytes / ours.median,

@@ -17,7 +17,7 @@ from tmac_py.codegen.families import FAMILIES, has_kernel, search_space
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
 from tmac_py.model.presets import Preset
-from tmac_py.model.resolve import model_shapes, runnable_model
+from tmac_py.model.resolve import loadable_model, model_shapes
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import Schedule
@@ -56,20 +56,21 @@ def bench_shapes(
     wanted: Sequence[str],
     stock_type: str | None = None,
 ) -> list[Row]:
-    specs = list(dict.fromkeys(model_shapes(_identified(model, stock_type), kcfg, options).specs))
-    baselines, rows = baselines_for(specs, wanted), []
+    layers = list(dict.fromkeys(model_shapes(_identified(model, stock_type), kcfg, options).layers))
+    specs, baselines, rows = [layer.spec for layer in layers], baselines_for(layers, wanted), []
     if conditions.schedule:
         _check_schedule(conditions.schedule, conditions, specs, min(token_counts), baselines)
     if TORCH in baselines:
-        check_torch_applies(conditions, specs)
+        check_torch_applies(conditions, layers)
     in_ggml = [name for name in baselines if name != TORCH]
     program = push_program(conditions, specs) if in_ggml else ""
     with bar("Timing", len(specs) * len(token_counts), unit="shape") as progress:
-        for tokens, spec in product(token_counts, specs):
+        for tokens, layer in product(token_counts, layers):
             if in_ggml:
-                rows += time_shape(conditions, program, spec, tokens, (not wanted and own_type(spec)) or in_ggml)
+                peers = (not wanted and own_type(layer.spec)) or in_ggml
+                rows += time_shape(conditions, program, layer.spec, tokens, peers, width=layer.width)
             if TORCH in baselines:
-                rows += conditions.noted_in([time_beside_torch(conditions, spec, tokens)])
+                rows += conditions.noted_in([time_beside_torch(conditions, layer, tokens)])
             progress.update()
     return rows
 
@@ -86,7 +87,7 @@ def bench_whole_model(
 ) -> list[Row]:
     if TORCH in wanted:
         raise InputError(f"{TORCH} is a kernel, and runs no whole model", "Leave out --whole-model, or this baseline")
-    baselines = baselines_for(model_shapes(found := _identified(model, stock_type), kcfg, options).specs, wanted)
-    file = preset_model(found, options) if isinstance(found, Preset) else runnable_model(model, kcfg, options)
+    baselines = baselines_for(model_shapes(found := _identified(model, stock_type), kcfg, options).layers, wanted)
+    file = preset_model(found, options) if isinstance(found, Preset) else loadable_model(model, kcfg, options)
     peers: Sequence[str | None] = baselines if wanted or file.layouts else [None]
     return [row for peer in peers for row in time_model(conditions, file, kcfg, token_counts, peer, peer_program)]

@@ -20,7 +20,7 @@ from tmac_py.model.argument import identify
 from tmac_py.model.resolve import model_shapes
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.packing.options import PackOptions
-from tmac_py.values.specs import WeightSpec
+from tmac_py.values.layout import LayerShape
 from tmac_py.values.weights import QuantizedWeight
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Speed(Tabular):
-    """Attention and the output layer are no part of it. The records have each shape."""
+    """Attention is no part of it, nor any layer that stays on ggml's kernels, as the output layer mostly does. The
+    records have each shape."""
 
     time_us: float
     baseline_time_us: float
@@ -42,7 +43,8 @@ class Speed(Tabular):
         return self.shapes
 
     def _title(self) -> str:
-        found = f"The quantized layers take {self.time_us:.0f} µs, {self.speedup:.2f} times as fast as {self.baseline}"
+        found = f"The layers that the kernels hold take {self.time_us:.0f} µs, "
+        found += f"{self.speedup:.2f} times as fast as {self.baseline}"
         return found + " (emulated: no measure of speed)" * self.emulated
 
 
@@ -51,20 +53,20 @@ def _record(row: Row, layers: int) -> Record:
     return {"shape": row.shape, "bits": row.bits, "layers": layers, **times}
 
 
-def _layers_in_memory(model: Any) -> tuple[list[WeightSpec], set[int | None]]:
+def _layers_in_memory(model: Any) -> tuple[list[LayerShape], set[int | None]]:
     """With the widths of tables that they ask for."""
     from tmac_py.nn import linear, operator
 
     if isinstance(model, Mapping) and all(isinstance(x, QuantizedWeight) for x in model.values()):
-        specs, tables = [padded_int_n(weight)[0].spec for weight in model.values()], set()
+        layouts, tables = [padded_int_n(weight)[0] for weight in model.values()], set()
     else:
         layers = [x for x in getattr(model, "modules", list)() if isinstance(x, linear.Linear)]
-        specs, tables = [operator.layout_of(x.layout).spec for x in layers], {x.table_bits for x in layers}
-    if not specs:
+        layouts, tables = [operator.layout_of(x.layout) for x in layers], {x.table_bits for x in layers}
+    if not layouts:
         raise InputError(
             "The model has no quantized layers", "Give one with tmac_py.Linear, or QuantizedWeights by name"
         )
-    return specs, tables
+    return [LayerShape(layout.spec, layout.width) for layout in layouts], tables
 
 
 def speed(
@@ -72,6 +74,7 @@ def speed(
     *,
     bits: int | None = None,
     group_size: int | None = None,
+    rounding: str | None = None,
     table_bits: int | None = None,
     tokens: int = 1,
     threads: int | None = None,
@@ -85,21 +88,22 @@ def speed(
         check_count(name, 1 if value is None else value, 1, most)
     tilings = Kcfg.chosen(Path(kcfg) if kcfg else None)
     if isinstance(model, str | os.PathLike):
-        specs = model_shapes(identify(model), tilings, PackOptions(bits=bits, group_size=group_size)).specs
+        packing = PackOptions(bits=bits, group_size=group_size, rounding=rounding)
+        layers = model_shapes(identify(model), tilings, packing).layers
     elif bits or group_size:
         raise InputError("A model in memory is timed as it is", "Leave out bits and group_size")
     else:
-        specs, asked = _layers_in_memory(model)
+        layers, asked = _layers_in_memory(model)
         if table_bits is None and len(asked) > 1:
             raise InputError("The model's layers differ in their tables", "Give table_bits")
         table_bits = table_bits or next(iter(asked), None)
-    conditions, counts = conditions_for(device, tilings, table_bits, threads, rounds), Counter(specs)
+    conditions, counts = conditions_for(device, tilings, table_bits, threads, rounds), Counter(layers)
     if baseline not in GGML_BASELINES:
         raise InputError(f"There is no baseline {baseline!r}", f"Give one of {', '.join(GGML_BASELINES)}")
     baselines = baselines_for(list(counts), [baseline])
-    program = push_program(conditions, list(counts))
+    program = push_program(conditions, [layer.spec for layer in counts])
     with working("Timing"):
-        timed = [time_shape(conditions, program, spec, tokens, baselines)[0] for spec in counts]
+        timed = [time_shape(conditions, program, x.spec, tokens, baselines, width=x.width)[0] for x in counts]
     rows = list(map(_record, timed, counts.values()))
     ours, theirs = (sum(row["layers"] * row[key] for row in rows) for key in ("time_us", "baseline_time_us"))
     return Speed(

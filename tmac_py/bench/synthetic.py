@@ -93,4 +93,4 @@ def peer_model(model: ModelFile, kind: int) -> ModelFile:
         write_stock(model, folder / "model.gguf", model.layouts or model.matrices, random, doing)
 
     key = digest(digest_file(model.path), kind, digest_code(__name__, libraries=("gguf", "numpy")))
-    return open_gguf(cache.entry(f"models/peer-{key}", make) / "model.gguf")
+    return open_gguf(cache.entry(f"models/peer-{key}", make, sources=model.files) / "model.gguf")

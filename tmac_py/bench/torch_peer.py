@@ -12,15 +12,15 @@ from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.native.library import Matrix
 from tmac_py.native.matmul import padded_int_n
-from tmac_py.values.specs import WeightSpec
+from tmac_py.values.layout import LayerShape
 from tmac_py.values.weights import Array, QuantizedWeight
 
 _MAX_COPIES = 256
 _REST_SECONDS = 0.05  # lets the other side's threads stop spinning
 
 
-def check_torch_applies(conditions: Conditions, specs: Sequence[WeightSpec]) -> None:
-    fits = all(spec.bits == 4 and spec.group_size in (32, 64, 128, 256) and spec.rows % 16 == 0 for spec in specs)
+def check_torch_applies(conditions: Conditions, layers: Sequence[LayerShape]) -> None:
+    fits = all(x.bits == 4 and x.spec.group_size in (32, 64, 128, 256) and x.spec.rows % 16 == 0 for x in layers)
     if conditions.device.name != "host" or not fits:
         raise InputError(
             f"{TORCH} runs only on the host, for 4-bit weights in groups of 32 to 256 and rows in multiples of 16",
@@ -46,7 +46,8 @@ def _torch_sweep(weight: QuantizedWeight, x: Array, copies: int, threads: int) -
     return sweep
 
 
-def time_beside_torch(conditions: Conditions, spec: WeightSpec, tokens: int) -> Row:
+def time_beside_torch(conditions: Conditions, layer: LayerShape, tokens: int) -> Row:
+    spec = layer.spec
     rng, groups, threads = np.random.default_rng(0), (spec.rows, spec.groups), len(conditions.cpus)
     codes, zero_points = rng.integers(0, 16, (spec.rows, spec.cols), np.uint8), rng.integers(8 - spec.zeros, 9, groups)
     weight = QuantizedWeight(codes, rng.uniform(0.01, 0.03, groups), zero_points, 4)
@@ -70,4 +71,4 @@ def time_beside_torch(conditions: Conditions, spec: WeightSpec, tokens: int) -> 
             start = time.perf_counter_ns()
             sweep()
             samples[name].nanoseconds.append((time.perf_counter_ns() - start) / copies)
-    return make_row([spec], tokens, threads, TORCH, samples["tmac"], samples[TORCH], None, False)
+    return make_row([layer], tokens, threads, TORCH, samples["tmac"], samples[TORCH], None, False)

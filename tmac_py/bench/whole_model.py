@@ -3,6 +3,7 @@
 import json
 import re
 import statistics
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ from tmac_py.values.tuning import ALL_ON_GGML, Tuning
 _DECODED_TOKENS = 16
 # Read into memory, the weights get huge pages as ours do. Each kind of attention wins somewhere.
 _PEERS_FLAGS = ("-lm", "none", "-fa", "on,off")
+_REPACK = "--repack"  # ggml's tiled kernels for K types prefill faster than its repacked ones, and decode slower
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # for a peer that the user has built
 _PROFILE_LINE = re.compile(r"tmac: profile: a batch of (\d+) takes ([\d.]+) us in (.+)")
 _LEAST_SHARE = 0.01  # of the time, for an operation to be named
@@ -46,7 +48,7 @@ class _Side:
     flags: Sequence[str] = ()
     environment: dict[str, str] = field(default_factory=dict)
     nanoseconds: dict[tuple[int, object], list[float]] = field(default_factory=lambda: defaultdict(list))
-    """By the tokens and the kind of attention."""
+    """By the tokens, and by the kind of attention and whether ggml repacks."""
     microseconds: dict[tuple[int, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     """By the tokens of a batch and the kind of operation."""
 
@@ -65,7 +67,8 @@ class _Side:
             if (outcome := conditions.device.run(command)).status != 0:
                 raise diagnose(outcome, "llama-bench")
         for test in (test for test in json.loads(outcome.text) if test["n_prompt"] != 1):
-            self.nanoseconds[test["n_prompt"] or 1, test["flash_attn"]].append(test["avg_ns"] / (test["n_gen"] or 1))
+            way = test["flash_attn"], test.get("repack")
+            self.nanoseconds[test["n_prompt"] or 1, way].append(test["avg_ns"] / (test["n_gen"] or 1))
         for tokens, time, kind in _PROFILE_LINE.findall(outcome.log):
             self.microseconds[int(tokens), kind].append(float(time))
         return outcome
@@ -92,7 +95,11 @@ def _our_side(conditions: Conditions, model: ModelFile, tilings: Kcfg | None, en
 
 def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None = None) -> _Side:
     program = program or stock_llama_bench(conditions.device)
-    return _Side(program=program, model=model, tuning=ALL_ON_GGML, flags=_PEERS_FLAGS, environment=_HUGE_PAGES)
+    usage = conditions.device.run(Command([*conditions.device.push([program]), "--help"], MAX_SECONDS))
+    if not (has_the_flag := _REPACK in usage.text):
+        warnings.warn(f"{program} has no {_REPACK}, so it is timed only with repacking.", stacklevel=2)
+    flags = [*_PEERS_FLAGS, *[_REPACK, "1,0"] * has_the_flag]
+    return _Side(program=program, model=model, tuning=ALL_ON_GGML, flags=flags, environment=_HUGE_PAGES)
 
 
 def decoding_rates(conditions: Conditions, models: Sequence[ModelFile]) -> list[float]:
@@ -119,7 +126,7 @@ def time_model(
     ours = _our_side(conditions, model, tilings, {"TMAC_PROFILE": "1"})
     theirs = _stock_side(conditions, peer_model(model, ggml_type(baseline)) if baseline else model, peer_program)
     is_expected = bool(preferred_matrices(model, described, conditions.tuning))
-    specs, threads, depth = model.products, len(conditions.cpus), conditions.depth
+    specs, threads, depth = [x.spec for x in model.products], len(conditions.cpus), conditions.depth
     reader, readings = push_program(conditions, specs[:1]), []
     with bar("llama-bench", rounds, unit="round") as progress:
         for _ in range(rounds):
@@ -132,7 +139,7 @@ def time_model(
 
     def row_of(tokens: int) -> Row:
         sides = ours.best(tokens, depth), theirs.best(tokens, depth)
-        row = make_row(specs, tokens, threads, name, *sides, read, conditions.is_emulated)
+        row = make_row(model.products, tokens, threads, name, *sides, read, conditions.is_emulated)
         # The batches that fill the context could be taken for a prompt's.
         return replace(row, depth=depth, profile_us=ours.profile(tokens) if tokens == 1 or not depth else None)
 

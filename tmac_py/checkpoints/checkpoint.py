@@ -1,7 +1,6 @@
 """A checkpoint as a lazy mapping from module names to quantized weights."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -38,8 +37,11 @@ def _refuse_by_names(store: TensorStore) -> None:
 
 def _check_adapter(folder: Path) -> None:
     """With peft installed, transformers applies an adapter that lies beside the weights."""
-    if (folder / "adapter_config.json").is_file():
-        warnings.warn(f"The LoRA adapter in {folder} is not applied. Merge it into the weights first.", stacklevel=2)
+    if (folder / "adapter_config.json").is_file() and any(folder.glob("adapter_model.*")):
+        raise InputError(
+            f"{folder} holds a LoRA adapter beside the weights, which transformers may apply and tmac would not",
+            "Merge it, as with peft's merge_and_unload; or to go without it, give the path of the file of weights",
+        )
 
 
 def _give_usual_names(store: TensorStore, config: dict[str, Any]) -> None:
@@ -61,7 +63,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         base_name = (settings or {}).get("model_file_base_name")
         self.store = TensorStore(weight_files(folder, base_name, path if is_weight_file(path) else None))
         _refuse_by_names(self.store)
-        _check_adapter(folder)
+        if path == folder:
+            _check_adapter(folder)
         self.stored_prefix = "model." if self.config is self.whole_config else keep_text_model(self.store)
         _give_usual_names(self.store, self.config)
         self.format = self._format(settings)

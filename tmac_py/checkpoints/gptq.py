@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from tmac_py.base.errors import InputError
+from tmac_py.base.errors import Inference, InputError
 from tmac_py.checkpoints import words
 from tmac_py.checkpoints.config import GptqConfig, ZeroRule
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
@@ -119,11 +119,13 @@ class Gptq(LayerFormat):
         return weight
 
     def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
-        if (level := mean_level(weight)) and abs(level - (1 if self.name == "gptq_v2" else -1)) < 0.25:
-            warnings.warn(
+        level = None if self.producer.startswith("tmac") else mean_level(weight)  # a user's own may lie anywhere
+        if level and abs(level - (1 if self.name == "gptq_v2" else -1)) < 0.25:
+            raise Inference(
+                "zero-points",
                 f"Read as {self.name}, the weights of {module} lie a whole step off centre, as they do when the config "
-                "names the wrong version. If the text is garbage, swap checkpoint_format between gptq and gptq_v2.",
-                stacklevel=2,
+                "names the wrong version",
+                f"Set checkpoint_format to {'gptq' if self.name == 'gptq_v2' else 'gptq_v2'} in the config files",
             )
 
 

@@ -30,10 +30,22 @@ _OF_OTHER_RUNTIMES = """
 # These count only if act_bits, static_kv_dtype or static_attention_dtype turns their feature on, which is refused.
 _IDLE = "act_data_type act_group_size act_sym act_dynamic static_kv_granularity static_attention_granularity"
 _HARMLESS = frozenset(f"{_APPLIED} {_SHOWN_BY_THE_TENSORS} {_OF_CALIBRATION} {_OF_OTHER_RUNTIMES} {_IDLE}".split())
+
+
+def _is_folded(transforms: Any) -> bool:
+    """Whether llm-compressor's rotations are all in the weights already, and none is left to apply to activations."""
+    try:
+        places = [place for group in transforms["config_groups"].values() for place in group["apply"]]
+        return all(place["location"] in ("weight_input", "weight_output") for place in places)
+    except (LookupError, TypeError, AttributeError):
+        return False
+
+
 _HARMLESS_IF: dict[str, Callable[[Any], bool]] = {
     "data_type": lambda value: str(value).removeprefix("opt_").removeprefix("rtn_") in ("int", "int_sym", "int_asym"),
     "act_bits": lambda value: value in (16, 32),
     "type": lambda value: value == "int",
+    "transform_config": _is_folded,
     "mode": lambda value: value == "affine",
 }
 _BY_MODULE = ("dynamic", "extra_config", "config_groups")

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from tmac_py.base.digests import digest_code, remembered
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import check_downloaded
+from tmac_py.base.holes import Extent, check_no_holes
 from tmac_py.checkpoints.weight_files import DOWNLOAD
 from tmac_py.values.weights import Array
 
@@ -51,6 +53,15 @@ def _listing(file: Path) -> dict[str, Stored]:
         name: Stored(file, tuple(x["shape"]), x["dtype"], name, start + x["data_offsets"][0])
         for name, x in sorted(header.items())
     }
+
+
+def _check_no_holes(file: Path) -> str:
+    known = [
+        x for x in _listing(file).values() if x.dtype in FLOAT_TYPES or x.key.endswith(("qweight", "weight_packed"))
+    ]
+    rows = {x.key: x.nbytes // math.prod(x.shape[:-1]) for x in known if x.shape[1:] and x.nbytes}
+    check_no_holes(file, [Extent(x.key, x.offset, x.nbytes, rows.get(x.key, 0)) for x in known])
+    return "whole"
 
 
 def _read_at_offset(stored: Stored, rows: slice | None) -> Array:
@@ -115,6 +126,11 @@ class TensorStore:
         if file.suffix == ".safetensors":
             return _listing(file)
         return {name: Stored(file, tuple(x.shape), _torch_dtype(x), name) for name, x in self._pickle(file).items()}
+
+    def check_whole(self) -> None:
+        """Each file is read once. Where the tensors of a pickle lie is not known."""
+        for file in {stored.file for stored in self.index.values() if stored.file.suffix == ".safetensors"}:
+            remembered([file], digest_code(__name__), functools.partial(_check_no_holes, file), f"Checking {file.name}")
 
     def read(self, name: str, rows: slice | None = None) -> Array:
         stored = self.index[name]

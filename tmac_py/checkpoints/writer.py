@@ -19,6 +19,7 @@ from safetensors.numpy import save_file
 
 from tmac_py import __version__
 from tmac_py.base.errors import InputError
+from tmac_py.base.privacy import keep_as_private
 from tmac_py.checkpoints import extended, one_bit, words
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.values.rotation import Rotation
@@ -165,3 +166,5 @@ def write_checkpoint(
     if len(contents) > 1:
         listing = {"metadata": {"total_size": size}, "weight_map": weight_map}
         _write_json(folder / "model.safetensors.index.json", listing)
+    for path in (folder, *folder.iterdir()):
+        keep_as_private(path, source.weight_files)

@@ -64,10 +64,10 @@ _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 )
 @click.version_option(__version__, prog_name="tmac")
 def tmac() -> None:
-    """Run 1 to 4 bit LLMs on lookup-table kernels.
+    """Run quantized LLMs in llama.cpp, on kernels that are generated for the CPU.
 
-    MODEL is a hub id, a checkpoint folder or a GGUF of INT_N or Q2_0. The exit status is 0 on success, 1 for a
-    fault or a failed check, and 2 for bad usage or input.
+    MODEL is a GGUF of any type that llama.cpp loads, an INT_N GGUF, a checkpoint folder or a hub id. The exit status is
+    0 on success, 1 for a fault or a failed check, and 2 for bad usage or input.
     """
 
 

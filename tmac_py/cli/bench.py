@@ -1,5 +1,6 @@
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,9 +9,17 @@ from tmac_py.cli import options
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.stock import STOCK_SOURCES
 
+if TYPE_CHECKING:
+    from tmac_py.bench.results import Row
+
 _TYPES = sorted(name.lower() for name in STOCK_SOURCES)
 _BASELINES = click.Choice([*_TYPES, "torch_int4"], case_sensitive=False)
 _PLOTS = (".png", ".svg", ".pdf")
+
+
+def _print_rows(rows: "list[Row]") -> None:
+    if rows:
+        options.print_table(list(rows[0].columns()), [list(row.columns().values()) for row in rows])
 
 
 def _print_profile(tokens: int, microseconds: dict[str, float]) -> None:
@@ -45,7 +54,8 @@ def _print_profile(tokens: int, microseconds: dict[str, float]) -> None:
     type=click.Choice(_TYPES, case_sensitive=False),
     help="Give every matrix of a preset this stock type.",
 )
-@click.option("--whole-model", is_flag=True, help="Run llama-bench instead. A preset gets random weights.")
+@click.option("--whole-model", is_flag=True, help="Only run llama-bench. A preset gets random weights.")
+@click.option("--kernels-only", is_flag=True, help="Only time the kernels on each shape, as for a preset.")
 @click.option(
     "--depth",
     type=click.IntRange(0, 131072),
@@ -74,6 +84,7 @@ def bench(
     baselines: tuple[str, ...],
     stock_type: str | None,
     whole_model: bool,
+    kernels_only: bool,
     depth: int,
     peer_program: Path | None,
     schedule: str | None,
@@ -84,15 +95,20 @@ def bench(
     table_bits: int | None,
     as_json: bool,
 ) -> None:
-    """Time the kernels beside llama.cpp's own, and beside the memory's limit.
+    """Time a whole model beside stock llama.cpp, and then the kernels on each of its shapes.
 
-    MODEL may also be a preset, and defaults to llama-2-7b-2bit.
+    MODEL may also be a preset, of which only the kernels are timed, and defaults to llama-2-7b-2bit.
     """
     from tmac_py.base import files
     from tmac_py.bench.conditions import conditions_for
+    from tmac_py.bench.results import share_of_bytes
     from tmac_py.bench.session import bench_shapes, bench_whole_model
+    from tmac_py.devices.variables import warn_of_unused_variables
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
-    from tmac_py.model.argument import files_of, identify_shapes
+    from tmac_py.model.argument import GgufFile, files_of, identify_shapes
+    from tmac_py.model.presets import Preset
+    from tmac_py.model.resolve import loadable_model
+    from tmac_py.model.rounding import with_usual_rounding
     from tmac_py.values.schedule import Schedule
 
     if plot:
@@ -108,22 +124,38 @@ def bench(
         raise InputError("The kernels alone have no context", "Add --whole-model, or leave out --depth")
     if schedule is not None and whole_model:
         raise InputError("A whole model takes its schedules from a kcfg", "Leave out --schedule, or --whole-model")
+    if whole_model and kernels_only:
+        raise InputError("--whole-model and --kernels-only leave nothing to time", "Give one of them, or neither")
+    warn_of_unused_variables()
     loop = None if schedule is None else Schedule.parse(schedule, "Correct --schedule")
     tilings = Kcfg.chosen(kcfg)
     conditions = replace(conditions_for(device, tilings, table_bits, threads, rounds), schedule=loop, depth=depth)
-    counts = list(dict.fromkeys(tokens)) or ([1, 256] if whole_model else [1])
-    work = conditions, model, tilings, packing, counts, baselines, stock_type and stock_type.upper()
-    rows = bench_whole_model(*work, peer_program) if whole_model else bench_shapes(*work)
+    packing = with_usual_rounding(found := identify_shapes(model), tilings, packing)
+    is_of_kernels = (
+        kernels_only or isinstance(found, Preset) or loop or "torch_int4" in baselines or conditions.is_emulated
+    )
+    counts, kind = list(dict.fromkeys(tokens)), stock_type and stock_type.upper()
+    whole, shapes = [], []
+    if whole_model or not is_of_kernels:
+        whole = bench_whole_model(
+            conditions, model, tilings, packing, counts or [1, 256], baselines, kind, peer_program
+        )
+    if not whole_model:
+        shapes = bench_shapes(conditions, model, tilings, packing, counts or [1], baselines, kind)
+    rows = whole + shapes
     where = f"{conditions.device.description.model}, {conditions.device.description.isa.name} kernels"
     if as_json:
         options.print_json(list(map(asdict, rows)))
     else:
-        options.print_table(list(rows[0].columns()), [list(row.columns().values()) for row in rows])
-        for tokens_of_batch, profile in {row.tokens: row.profile_us for row in rows if row.profile_us}.items():
+        _print_rows(whole)
+        for tokens_of_batch, profile in {row.tokens: row.profile_us for row in whole if row.profile_us}.items():
             _print_profile(tokens_of_batch, profile)
+        if shapes and (whole or isinstance(found, GgufFile)):
+            click.echo("\n" * bool(whole) + share_of_bytes(loadable_model(model, tilings, packing)))
+        _print_rows(shapes)
         click.echo(f"Emulated {where}: no measure of speed" if rows[0].emulated else f"Measured on {where}")
         click.echo("; ".join(filter(None, [f"Cores {rows[-1].cpus}", str(rows[-1].vitals)])))
     if plot:
         from tmac_py.bench.roofline import plot_roofline
 
-        plot_roofline(rows, where, plot)
+        plot_roofline(shapes or whole, where, plot)

@@ -25,7 +25,7 @@ def chat(choices: "Choices") -> None:
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="Of this machine; 0 is any free one."
 )
-@model_options()
+@model_options(serves=True)
 def serve(choices: "Choices", port: int) -> None:
     """Serve the OpenAI API on this machine's loopback, from here or from a device, until Ctrl-C."""
     from tmac_py.workflows import converse

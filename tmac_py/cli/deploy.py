@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @click.command(cls=ModelCommand)
 @click.option("--folder", metavar="DIR", help="On the device. The default is tmac-NAME, after the model.")
-@model_options()
+@model_options(serves=True)
 @options.as_json
 def deploy(choices: "Choices", folder: str | None, as_json: bool) -> None:
     """Leave a model, its kcfg and the programs on a device, with a script that starts them."""

@@ -49,11 +49,12 @@ def doctor(
     from tmac_py.devices.select import open_device
     from tmac_py.diagnosis.doctor import STDIN, examine
     from tmac_py.diagnosis.target import Target
+    from tmac_py.witness.fluency import check_tiling
 
     if not files and sys.stdin.isatty():
         raise InputError("There is nothing to look at", "Give files, or pipe a log in")
     target = Target.of_device(open_device(device), soc) if device else Target.of_soc(soc) if soc else None
-    diagnosis = examine(files or [STDIN], target, command, kv_bits, expect_backend)
+    diagnosis = examine(files or [STDIN], target, command, kv_bits, expect_backend, check_tiling)
     if as_json:
         options.print_json({"version": 1, **asdict(diagnosis)})
     else:

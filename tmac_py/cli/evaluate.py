@@ -8,7 +8,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.cli import options
 
 _OF_TABLES = ("block_cols", "fast_aggregation", "round_outliers")
-_OF_QUALITY = ("base", "bits", "table_bits", *_OF_TABLES)
+_OF_QUALITY = ("base", "bits", "rounding", "table_bits", *_OF_TABLES)
 _OF_PLANS = ("average_bits", "size")
 
 
@@ -20,11 +20,18 @@ def _refuse(choices: dict[str, Any], names: tuple[str, ...], reason: str) -> Non
 
 def _quality(model: str, text: Path, choices: dict[str, Any], as_json: bool) -> None:
     from tmac_py.evaluation.evaluate import evaluate
+    from tmac_py.formats.kcfg import Kcfg
+    from tmac_py.model.argument import identify
+    from tmac_py.model.rounding import with_usual_rounding
+    from tmac_py.packing.options import PackOptions
     from tmac_py.reference import Tables
 
     table_bits = 8 if choices["table_bits"] is None else choices["table_bits"]
     tables = Tables(bits=table_bits, **{name: choices[name] for name in _OF_TABLES})
-    names = ("base", "bits", "group_size", "windows", "context")
+    if tables == Tables():  # other tables are for INT_N
+        packing = PackOptions(**{name: choices[name] for name in ("bits", "group_size", "rounding")})
+        choices["rounding"] = with_usual_rounding(identify(model), Kcfg.chosen(None), packing).rounding
+    names = ("base", "bits", "group_size", "rounding", "windows", "context")
     result = evaluate(model, text, tables=tables, **{x: choices[x] for x in names if choices[x] is not None})
     if as_json:
         options.print_json(asdict(result))
@@ -60,6 +67,7 @@ def _layers(model: str, text: Path, output: Path | None, choices: dict[str, Any]
 @click.option("--text", type=options.FILE, required=True, metavar="FILE", help="The text to predict.")
 @click.option("--base", metavar="MODEL", help="The float model. The default is the one that `tmac quantize` recorded.")
 @options.bits
+@options.rounding
 @click.option("--group-size", type=int, help="With --bits or --sensitivity. The default is the largest that fits.")
 @click.option("--windows", type=int, help="At most this many. The default is 32, and 16 for --sensitivity.")
 @options.context

@@ -16,6 +16,9 @@ from tmac_py.packing.options import PackOptions
     multiple=True,
     help="Do not use this type, which an older llama.cpp lacks. Repeat it for several.",
 )
+@click.option(
+    "--keep-rotation", is_flag=True, help="Write a rotated model, which an older llama.cpp would run wrongly."
+)
 @options.pack_options
 @options.kcfg
 @options.as_json
@@ -24,6 +27,7 @@ def export(
     output: Path,
     exact: bool,
     without: tuple[str, ...],
+    keep_rotation: bool,
     packing: PackOptions,
     kcfg: Path | None,
     as_json: bool,
@@ -34,15 +38,21 @@ def export(
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
     from tmac_py.model.argument import files_of, identify
     from tmac_py.model.resolve import runnable_model
+    from tmac_py.model.rounding import with_usual_rounding
+    from tmac_py.witness.fluency import check_tiling
 
     files.check_writable(output)
     files.check_apart([output], [*files_of(identify(model)), kcfg_path(kcfg)])
-    packed, errors = runnable_model(model, Kcfg.chosen(kcfg), packing), dict[str, list[float]]()
+    packing = with_usual_rounding(identify(model), tilings := Kcfg.chosen(kcfg), packing)
+    packed, errors = runnable_model(model, tilings, packing), dict[str, list[float]]()
+    if not packing.no_check:
+        check_tiling(packed)
     if packing.is_stock:  # so it is in those types already
         files.copy_file(packed.path, output)
         chosen = [(packed.type_name(x), 0.0) for x in packed.container.tensors if x.name in packed.matrices]
     else:
-        chosen = [(x.type_name, x.nmse) for x in write(packed, output, exact, list(map(str.upper, without))).values()]
+        written = write(packed, output, exact, list(map(str.upper, without)), keep_rotation)
+        chosen = [(x.type_name, x.nmse) for x in written.values()]
     for name, nmse in chosen:
         errors.setdefault(name, []).append(nmse)
     size = output.stat().st_size

@@ -9,8 +9,25 @@ import click
 from tmac_py.cli import options
 
 _HAS_DASHES = "tmac.has_dashes"
-_FLAGS = ("context", "threads", "temperature", "seed", "system_prompt", "adapters")
+_FLAGS = ("context", "threads", "temperature", "seed", "system_prompt", "adapters", "origins", "api_key_files")
 _CHOICES = ("device", "packing", "kcfg", "table_bits", "llama_src")
+_OF_THE_SERVER = (
+    click.option(
+        "--allow-origin",
+        "origins",
+        multiple=True,
+        metavar="ORIGIN",
+        help="Let this web page, such as http://localhost:3000, use the server. May be repeated.",
+    ),
+    click.option(
+        "--api-key-file",
+        "api_key_files",
+        type=options.FILE,
+        multiple=True,
+        metavar="FILE",
+        help="Ask each request for one of the keys in this file, which has one on each line.",
+    ),
+)
 
 
 class ModelCommand(click.Command):
@@ -28,7 +45,9 @@ def _model_and_rest(first: str | None, flagged: str | None, rest: tuple[str, ...
     return words[0], words[1:]
 
 
-def model_options(temperature: float | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def model_options(
+    temperature: float | None = None, serves: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Passes them all on as one argument, `choices`."""
     usual = "llama.cpp's" if temperature is None else f"{temperature:g}"
     shared: list[Callable[[Callable[..., Any]], Callable[..., Any]]] = [
@@ -41,7 +60,7 @@ def model_options(temperature: float | None = None) -> Callable[[Callable[..., A
             "context",
             type=click.IntRange(0, options.MAX_TOKENS),
             metavar="TOKENS",
-            help="The context; 0 is the model's whole. The default is 4096, and for `run` what the prompt needs.",
+            help="Of each conversation; 0 is the model's whole. The default is 4096, and for `run` what it needs.",
         ),
         click.option(
             "--temperature",
@@ -55,6 +74,7 @@ def model_options(temperature: float | None = None) -> Callable[[Callable[..., A
         click.option("-sys", "--system-prompt", "--system", "system_prompt", metavar="TEXT", help="Opens the chat."),
         click.option("--lora", "adapters", type=options.FILE, multiple=True, metavar="FILE", help="An adapter's GGUF."),
         *(options.pack_options, options.device, options.kcfg, options.table_bits, options.threads, options.llama_src),
+        *(_OF_THE_SERVER if serves else ()),
     ]
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +84,7 @@ def model_options(temperature: float | None = None) -> Callable[[Callable[..., A
             from tmac_py.llama.flags import Flags
             from tmac_py.workflows.setup import Choices
 
-            flags = Flags(passed_on=passed_on, **{name: values.pop(name) for name in _FLAGS})
+            flags = Flags(passed_on=passed_on, **{name: values.pop(name) for name in _FLAGS if name in values})
             choices = Choices(model=model, flags=flags, **{name: values.pop(name) for name in _CHOICES})
             return command(choices=choices, **values)
 

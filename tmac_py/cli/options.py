@@ -34,23 +34,24 @@ bits = click.option("--bits", type=click.IntRange(1, 4), help="Quantize a float 
 group_size = click.option(
     "--group-size", type=click.Choice([32, 64, 128]), help="With --bits. The default is the largest that fits."
 )
+rounding = click.option(
+    "--rounding",
+    type=click.Choice(["search", "stock", "bitdistiller"], case_sensitive=False),
+    help="With --bits. search makes INT_N. stock makes llama.cpp's own types, which lose less, and is the default for "
+    "a plain --bits 4, except in `pack`. A BitDistiller model needs its own.",
+)
 _STORAGE = click.Choice(["f16", "q8_0", "q6_k", "q5_0", "q4_0"], case_sensitive=False)
 _PACKING = (
     bits,
     group_size,
-    click.option(
-        "--rounding",
-        type=click.Choice(["search", "stock", "bitdistiller"], case_sensitive=False),
-        help="With --bits. search, the default, makes INT_N. stock makes llama.cpp's own types, which lose less. "
-        "A BitDistiller model needs its own.",
-    ),
+    rounding,
     click.option(
         "--output-type", type=_STORAGE, help="Store the output layer like this. The default is q6_k, or else q8_0."
     ),
     click.option(
         "--embedding-type", type=_STORAGE, help="Store the embedding like this. The default is q6_k, or else q8_0."
     ),
-    click.option("--no-check", is_flag=True, help="Do not hold the packed model against its checkpoint."),
+    click.option("--no-check", is_flag=True, help="Do not check the model, or hold it against its checkpoint."),
 )
 kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")
 table_bits = click.option(

@@ -17,14 +17,12 @@ if TYPE_CHECKING:
     "-n",
     "--tokens",
     type=click.IntRange(1, options.MAX_TOKENS),
-    default=128,
-    show_default=True,
-    help="At most this many tokens.",
+    help="At most this many tokens. The default is the whole answer, up to 2048; or 128 where text is only continued.",
 )
 @options.raw
 @model_options(temperature=0.0)
 @options.as_json
-def run(choices: "Choices", prompt: str, tokens: int, raw: bool, as_json: bool) -> None:
+def run(choices: "Choices", prompt: str, tokens: int | None, raw: bool, as_json: bool) -> None:
     """Generate text with llama.cpp, packing and building first if need be."""
     from tmac_py.workflows.run import run_prompt
 
@@ -40,3 +38,5 @@ def run(choices: "Choices", prompt: str, tokens: int, raw: bool, as_json: bool) 
         click.echo()
     speed = f"tmac: prompt {answer.prompt_tokens_per_second} tokens/s, generation {answer.tokens_per_second} tokens/s"
     note("\n".join([*answer.runtime_lines, speed + (" (emulated: no measure of speed)" if answer.emulated else "")]))
+    if answer.finish_reason == "length":
+        note("tmac: the text was cut off before the model had ended it. For more, raise -n, and -c if you gave one.")

@@ -53,6 +53,7 @@ def print_summary(summary: dict[str, Any]) -> None:
 @options.budget
 @options.bits
 @options.group_size
+@options.rounding
 @click.option(
     "--kcfg",
     type=options.FILE,
@@ -67,6 +68,7 @@ def tune(
     budget: float,
     bits: int | None,
     group_size: int | None,
+    rounding: str | None,
     kcfg: Path | None,
     as_json: bool,
 ) -> None:
@@ -77,7 +79,7 @@ def tune(
     from tmac_py.workflows.tune import summary_of, tune_devices
 
     results, failures = tune_devices(
-        model, devices, output, budget, PackOptions(bits=bits, group_size=group_size), kcfg
+        model, devices, output, budget, PackOptions(bits=bits, group_size=group_size, rounding=rounding), kcfg
     )
     summaries = list(map(summary_of, results))
     if as_json:

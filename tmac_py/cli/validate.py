@@ -54,6 +54,7 @@ from tmac_py.validation.settings import Settings
 )
 @options.bits
 @options.group_size
+@options.rounding
 @options.threads
 @options.llama_src
 @click.option(

@@ -116,7 +116,7 @@ class Device(ABC):
 
     @abstractmethod
     def install(self, files: Mapping[str, Path], folder: str) -> None:
-        """Leaves the files in this folder under these names, in their order."""
+        """Leaves the files in this folder under these names, in their order, and replaces none of the user's."""
 
     @abstractmethod
     def way_to_start(self, path: str) -> list[str]:

@@ -13,11 +13,12 @@ from pathlib import Path
 from tmac_py.base import cache
 from tmac_py.base.digests import digest
 from tmac_py.base.errors import InputError
-from tmac_py.base.files import copy_file
+from tmac_py.base.manifest import fill_folder
 from tmac_py.base.system import MACOS, allowed_cpus, host_system
 from tmac_py.devices import survey
 from tmac_py.devices.base import Command, Description, Device
 from tmac_py.devices.process import NO_LIMIT, OUTPUT_LIMIT, Listener, Outcome, run_process
+from tmac_py.devices.variables import LLAMA_OPTIONS
 from tmac_py.formats.cpuinfo import parse_cpu
 from tmac_py.formats.kcfg import KCFG_VARIABLE
 from tmac_py.formats.sysctl import parse_apple_cpu
@@ -89,9 +90,7 @@ class Host(Device):
         return str(Path(name).absolute())
 
     def install(self, files: Mapping[str, Path], folder: str) -> None:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, file in files.items():
-            copy_file(file, Path(folder, name))
+        fill_folder(Path(folder), files)
 
     def way_to_start(self, path: str) -> list[str]:
         return [path]
@@ -104,8 +103,8 @@ class Host(Device):
         return []
 
     def run(self, command: Command, on_stdout: Listener | None = None, on_stderr: Listener | None = None) -> Outcome:
-        # tmac has already decided on the kcfg and on llama.cpp's options, and remote devices see neither variable.
-        inherited = {k: v for k, v in os.environ.items() if k != KCFG_VARIABLE and not k.startswith("LLAMA_ARG_")}
+        # tmac has already decided on the kcfg and on llama.cpp's options, and remote devices see neither.
+        inherited = {k: v for k, v in os.environ.items() if k != KCFG_VARIABLE and not k.startswith(LLAMA_OPTIONS)}
         arguments = [*self.launcher(), *command.arguments]
         try:
             with _pinned(command.cpus) if command.cpus and host_system() != MACOS else nullcontext():

@@ -6,11 +6,11 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
-from typing import IO
+from typing import IO, Any
 
 OUTPUT_LIMIT = 16 << 20
 NO_LIMIT = 1 << 62
@@ -93,6 +93,21 @@ def shell_status(returncode: int) -> int:
     return 128 - returncode if returncode < 0 else returncode
 
 
+@contextmanager
+def _watchdog() -> Iterator[Callable[[int], object]]:
+    """Yields a function that names a process group, which dies if tmac is killed within the block. The shell learns of
+    that from the end of its input."""
+    script = "read group && { read is_over || kill -KILL -$group; }"
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+    with subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, bufsize=0, **quiet) as shell:
+        pipe = shell.stdin
+        assert pipe
+        try:
+            yield lambda group: pipe.write(b"%d\n" % group)
+        finally:
+            shell.kill()
+
+
 def run_process(
     command: Sequence[str],
     timeout: float,
@@ -104,15 +119,19 @@ def run_process(
     on_stderr: Listener | None = None,
     stdin: IO[bytes] | None = None,
 ) -> Outcome:
-    with subprocess.Popen(
-        command,
-        env=environment,
-        stdin=stdin or subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
+    with (
+        _watchdog() as watch,
+        subprocess.Popen(
+            command,
+            env=environment,
+            stdin=stdin or subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        ) as process,
+    ):
         try:
+            watch(process.pid)
             return _collect(
                 process,
                 timeout,

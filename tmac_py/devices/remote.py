@@ -7,20 +7,25 @@ import posixpath
 import re
 import secrets
 import shlex
+import stat
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_file
 from tmac_py.base.errors import Fault, TmacError
+from tmac_py.base.manifest import MANIFEST, next_manifest
+from tmac_py.base.privacy import is_public
 from tmac_py.base.progress import note, working
 from tmac_py.devices import survey
 from tmac_py.devices.base import Command, Description, Device
 from tmac_py.devices.frames import Frames
 from tmac_py.devices.process import NO_LIMIT, OUTPUT_LIMIT, Listener, Outcome, Output, Stop, run_process
+from tmac_py.devices.variables import for_another_machine
 from tmac_py.native.programs import helper_program
 from tmac_py.values.cpu import format_cpus, parse_cpus
 
@@ -31,6 +36,11 @@ _MAX_SILENCE = 30  # seconds; the launcher reports every second
 _MAX_COMMAND_BYTES = 3500  # an old adbd takes 4096 with its own words; longer commands travel as files
 _HASHES = ("sha256", "sha1", "md5")  # old phones have only the last
 _FREE_SPACE = "Free some space on the device; tmac's own files there are in {}"
+_PUBLIC, _PRIVATE = "755", "700"
+
+
+def _mode_for(file: Path) -> str:
+    return _PUBLIC if file.stat().st_mode & stat.S_IROTH else _PRIVATE
 
 
 class RemoteDevice(Device):
@@ -76,8 +86,17 @@ class RemoteDevice(Device):
                 return name
         raise Fault("unsupported-device", f"{self.name} has no sha256sum or md5sum", "Use Android 6 or later")
 
+    def _local_hash(self, file: Path) -> str:
+        if self._hash == "sha256":
+            return digest_file(file)
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, self._hash).hexdigest()
+
     def _remote_hash(self, path: str) -> str:
         return (self.shell(f"{self._hash}sum < {shlex.quote(path)}", _HASH_SECONDS)[1].split() or [""])[0]
+
+    def _has_file(self, path: str) -> bool:
+        return self.shell(f"[ -f {shlex.quote(path)} ]")[0] == 0
 
     def _free_bytes(self, folder: str) -> float:
         counts = self.shell(f"stat -f -c '%a %S' {shlex.quote(folder)}")[1].split()
@@ -114,20 +133,22 @@ class RemoteDevice(Device):
             receipt = self._receipt(file, path)
             if not (receipt and (cache.root() / receipt).is_dir()):
                 with self.awake(), working(f"Bringing {file.name} to {self.name}"):
-                    with file.open("rb") as content:
-                        expected = hashlib.file_digest(content, self._hash).hexdigest()
+                    expected = self._local_hash(file)
                     if self._remote_hash(path) != expected:
                         self._copy(file, path, expected, (sender / "name").read_text())
                         receipt = self._receipt(file, path)
             if receipt:
                 cache.entry(receipt, lambda _: None)
+        if _mode_for(file) == _PRIVATE:  # it may have been public when it was pushed
+            self.shell(f"chmod {_PRIVATE} {shlex.quote(path)}")
         return path
 
     def _copy(self, file: Path, path: str, expected: str, sender: str) -> None:
         """Pushes from one cache take turns under one name, so each removes only what a killed one of them left."""
         folder, quote = posixpath.dirname(path), shlex.quote
         partial = f"{folder}/.{digest(file.name, sender)}.partial"
-        status, output = self.shell(f"mkdir -p {quote(folder)} && rm -f {quote(partial)}")
+        closing = "" if is_public(file) else f" && chmod {_PRIVATE} {quote(folder)}"  # adbd widens what it receives
+        status, output = self.shell(f"mkdir -p {quote(folder)} && rm -f {quote(partial)}{closing}")
         self._require(status == 0, output, f"create {folder}")
         self._make_room(file, path)
         if file.stat().st_size > 50 << 20:
@@ -143,7 +164,9 @@ class RemoteDevice(Device):
                     f"{file.name} arrived truncated or damaged ({size} of {file.stat().st_size} bytes, wrong hash)",
                     "Check the cable or the network, and run the command again",
                 )
-            status, output = self.shell(f"chmod 755 {quote(partial)} && mv {quote(partial)} {quote(path)}")
+            status, output = self.shell(
+                f"chmod {_mode_for(file)} {quote(partial)} && mv {quote(partial)} {quote(path)}"
+            )
             self._require(status == 0, output, f"rename {file.name}")
         except BaseException:
             self.discard([partial])
@@ -152,22 +175,33 @@ class RemoteDevice(Device):
     def push(self, files: Sequence[Path]) -> list[str]:
         return [self._push(file) for file in files]
 
-    def install(self, files: Mapping[str, Path], folder: str) -> None:
+    def _next_manifest(self, files: Mapping[str, Path], folder: str) -> str:
+        with self.awake(), working(f"Reading {folder}"):
+            paths = {name: f"{folder}/{name}" for name in files}
+            present = {x: self._remote_hash(path) for x, path in paths.items() if self._has_file(path)}
+        manifest = self.shell(f"cat {shlex.quote(f'{folder}/{MANIFEST}')} 2>/dev/null")[1]
+        return next_manifest(manifest, folder, present, {name: self._local_hash(x) for name, x in files.items()})
+
+    def _install(self, file: Path, folder: str, name: str) -> None:
         """A pushed copy moves there and leaves a link behind, so that a model takes its room only once."""
+        pushed, final, partial = map(shlex.quote, (self._push(file), f"{folder}/{name}", f"{folder}/.{name}.partial"))
+        with self.awake(), working(f"Installing {name}"):
+            status, said = self.shell(
+                f"[ {pushed} -ef {final} ] && exit 0\numask 077\n"
+                f"if [ -L {pushed} ]; then cp {pushed} {partial}; else mv {pushed} {partial}; fi &&\n"
+                f"chmod {_mode_for(file)} {partial} && mv {partial} {final} && ln -sf {final} {pushed} ||\n"
+                f"{{ rm -f {partial}; exit 1; }}",
+                _HASH_SECONDS,
+            )
+        self._require(status == 0, said, f"write {name} in {folder}")
+
+    def install(self, files: Mapping[str, Path], folder: str) -> None:
         status, output = self.shell(f"mkdir -p {shlex.quote(folder)} && cd {shlex.quote(folder)} && pwd")
         self._require(status == 0, output, f"create {folder}")
-        for name, file in files.items():
-            paths = self._push(file), f"{output.strip()}/{name}", f"{output.strip()}/.{name}.partial"
-            pushed, final, partial = map(shlex.quote, paths)
-            with self.awake(), working(f"Installing {name}"):
-                status, said = self.shell(
-                    f"[ {pushed} -ef {final} ] && exit 0\n"
-                    f"if [ -L {pushed} ]; then cp {pushed} {partial}; else mv {pushed} {partial}; fi &&\n"
-                    f"chmod 755 {partial} && mv {partial} {final} && ln -sf {final} {pushed} ||\n"
-                    f"{{ rm -f {partial}; exit 1; }}",
-                    _HASH_SECONDS,
-                )
-            self._require(status == 0, said, f"write {name} in {folder}")
+        with TemporaryDirectory(prefix="tmac-") as scratch:
+            (manifest := Path(scratch, MANIFEST)).write_text(self._next_manifest(files, output.strip()), "utf-8")
+            for name, file in {MANIFEST: manifest, **files}.items():
+                self._install(file, output.strip(), name)
 
     def discard(self, paths: Sequence[str]) -> None:
         with suppress(TmacError):
@@ -197,7 +231,7 @@ class RemoteDevice(Device):
     def run(self, command: Command, on_stdout: Listener | None = None, on_stderr: Listener | None = None) -> Outcome:
         limit = NO_LIMIT if command.is_endless else OUTPUT_LIMIT
         settings = [command.timeout, limit, format_cpus(command.cpus) or "all", int(command.takes_input)]
-        variables = [f"{name}={value}" for name, value in command.environment.items()]
+        variables = [f"{name}={value}" for name, value in {**for_another_machine(), **command.environment}.items()]
         script = shlex.join([self._launcher, *map(str, settings), *variables, "--", *command.arguments])
         frames = Frames(Output(on_stdout, limit), Output(on_stderr, limit))
         if len(script.encode(errors="surrogateescape")) <= _MAX_COMMAND_BYTES:

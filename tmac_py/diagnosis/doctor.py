@@ -3,11 +3,11 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tmac_py.base.errors import InputError
+from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.files import first_bytes
 from tmac_py.diagnosis import genie
 from tmac_py.diagnosis.backend import check_backend
@@ -16,15 +16,20 @@ from tmac_py.diagnosis.executable import check_executable
 from tmac_py.diagnosis.executorch import check_pte
 from tmac_py.diagnosis.findings import Finding, finding
 from tmac_py.diagnosis.genie_config import EXTENSIONS, Config
-from tmac_py.diagnosis.int_n import check_gguf, check_kcfg
+from tmac_py.diagnosis.int_n import check_kcfg
 from tmac_py.diagnosis.logs import Log, read_log
+from tmac_py.diagnosis.model import check_weights
 from tmac_py.diagnosis.pte import MAGIC, read_pte
 from tmac_py.diagnosis.target import Target
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import RUNTIME_BYTES
+from tmac_py.formats.kinds import companion_kind, convertible_name, convertible_type, generates_text, read_model
+from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, open_gguf
+from tmac_py.formats.split import read_whole
 from tmac_py.values.layout import Layout
 
 STDIN = Path("-")
+Probe = Callable[[ModelFile], None]
+"""Runs a model that cannot be judged by reading it, and raises at a fault."""
 _BY_SUFFIX = {".gguf": "gguf", ".pte": "pte", ".json": "config", ".ini": "kcfg"}
 
 
@@ -88,7 +93,26 @@ class _Examination:
         if not runs and (modes := log.marked("eval_mode")):
             self.command = CommandLine(["--eval_mode", modes[0].groups[0]])
 
-    def models(self, models: Sequence[Path], kcfgs: Sequence[Path]) -> list[Layout]:
+    def _model(self, path: Path, kcfg: Kcfg | None, probe: Probe | None, is_alone: bool) -> ModelFile | None:
+        if not is_alone and (companion := companion_kind(read_whole(path))):
+            self.notes.append(f"{path} is {companion[0]}")
+            self.notes += check_weights(open_gguf(path))
+            return None
+        if (convertible := convertible_type(container := read_model(path))) is not None:
+            self.notes += check_weights(ModelFile(container, {}))
+            name = convertible_name(convertible)
+            self.notes.append(f"{path} is in {name}, which stock llama.cpp refuses; tmac's commands convert it")
+            return None
+        self.notes += check_weights(model := open_gguf(path, kcfg))
+        if kcfg and not any(layout.inputs for layout in model.layouts.values()):
+            kcfg.check_tiling(x for x in model.layouts.values() if x.spec in [y.spec for y in kcfg.layouts()])
+        if probe:
+            probe(model)
+        if not generates_text(container):
+            self.notes.append(f"{path} is a model for embedding or reranking, and does not generate text")
+        return model
+
+    def models(self, models: Sequence[Path], kcfgs: Sequence[Path], probe: Probe | None) -> list[Layout]:
         if models and len(kcfgs) > 1:
             raise InputError("There is more than one kcfg for the model", "Give one at a time")
         kcfg, layouts = None, list[Layout]()
@@ -99,8 +123,11 @@ class _Examination:
                 self.found.append(Finding.of_error(error, path, "kcfg"))
                 return []
         for path in models:
-            found, model = check_gguf(path, kcfg)
-            self.found += found
+            try:
+                model = self._model(path, kcfg, probe, is_alone=len(models) == 1)
+            except TmacError as error:
+                self.found.append(Finding.of_error(error, path, "model"))
+                continue
             layouts += dict.fromkeys(model.layouts.values()) if model else ()
             available = self.target.available_memory if self.target else None
             if model and available is not None and (needed := model.memory_bytes(0) + RUNTIME_BYTES) > available:
@@ -138,7 +165,12 @@ class _Examination:
 
 
 def examine(
-    paths: Sequence[Path], target: Target | None, command: str | None, kv_bits: int | None, expected_backend: str | None
+    paths: Sequence[Path],
+    target: Target | None,
+    command: str | None,
+    kv_bits: int | None,
+    expected_backend: str | None,
+    probe: Probe | None = None,
 ) -> Diagnosis:
     kinds = {path: _kind(path) for path in paths}
     exam = _Examination(target, command)
@@ -148,7 +180,7 @@ def examine(
 
     for path in given("log"):
         exam.log(path, expected_backend)
-    layouts = exam.models(given("gguf"), given("kcfg"))
+    layouts = exam.models(given("gguf"), given("kcfg"), probe)
     for path in given("program"):
         exam.found += check_executable(path, target, layouts)
         if target is None:

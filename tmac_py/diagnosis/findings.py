@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from tmac_py.base.errors import Fault, TmacError
+from tmac_py.base.errors import Fault, Inference, TmacError
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +29,8 @@ class Finding:
 
     @classmethod
     def of_error(cls, error: TmacError, source: object, otherwise: str) -> Self:
-        kind = error.kind or otherwise
-        return cls(kind=kind, summary=error.cause, causes=(Cause("confirmed", "", error.fix),), source=str(source))
+        kind, certainty = error.kind or otherwise, "inferred" if isinstance(error, Inference) else "confirmed"
+        return cls(kind=kind, summary=error.cause, causes=(Cause(certainty, "", error.fix),), source=str(source))
 
     def as_fault(self) -> Fault:
         if not self.causes:

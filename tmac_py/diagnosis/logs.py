@@ -3,7 +3,7 @@
 import functools
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,7 +43,7 @@ def _expanded(rule: dict[str, Any]) -> str:
 @functools.cache
 def _scanner() -> Scanner:
     wanted = dict.fromkeys([*_RULES["marks"].values(), *map(_expanded, _RULES["rule"])], 1)
-    repeated = [_BUFFERS, *(_RULES["marks"][name] for name in ("command", "started", "finished"))]
+    repeated = [_BUFFERS, *(_RULES["marks"][name] for name in ("command", "started", "finished", "complaint"))]
     return Scanner(wanted | dict.fromkeys(repeated, 64), _RULES["harmless"])
 
 
@@ -61,6 +61,10 @@ def _own_error(kind: str, message: str) -> tuple[str, str, list[list[str]]]:
     return kind, capitalised(cause or fix), [["confirmed", "", fix if cause else "Run the command again"]]
 
 
+def _shortened(line: str) -> str:
+    return line if len(line) <= 300 else f"{line[:150]} ... {line[-145:]}"
+
+
 def _finding(rule: dict[str, Any], hit: Hit, source: str, program: str) -> Finding:
     kind, causes = rule["kind"], rule["causes"]
     signal = next((name for name in _SIGNALS if re.search(_MACROS[name], hit.text)), "a signal")
@@ -75,7 +79,7 @@ def _finding(rule: dict[str, Any], hit: Hit, source: str, program: str) -> Findi
         causes=tuple(Cause(*cause) for cause in causes),
         source=source,
         line=hit.line,
-        evidence=hit.text if len(hit.text) <= 300 else f"{hit.text[:150]} ... {hit.text[-145:]}",
+        evidence=_shortened(hit.text),
         is_fatal=rule["stage"] != "aside",
     )
 
@@ -124,6 +128,12 @@ class Log:
         is_explained = any(rule["stage"] != "unknown" for rule, _ in failing)
         return (failing if is_explained else faults), not failing
 
+    def _first_error(self, last: Hit, faults: list[tuple[dict[str, Any], Hit]]) -> Hit:
+        """Of the run that `last` is in. What follows a program's first error is mostly its consequences."""
+        ends = [x.line for x in self.marked("command") + self.marked("finished") if x.line < last.line]
+        errors = [*self.marked("complaint"), *(hit for rule, hit in faults if not rule["causes"])]
+        return min((x for x in errors if x.line > max(ends, default=0)), key=lambda x: x.line, default=last)
+
     def survived(self) -> Hit | None:
         """A line that would explain a failure, in a run that did not fail."""
         faults, is_survived = self._faults(False)
@@ -133,8 +143,11 @@ class Log:
         """The first real error, if any, and then the separate problems. The caller may know how the run ended."""
         faults, is_survived = self._faults(has_ended_well)
         asides = [(rule, hit) for rule, hit in self._matches() if rule["stage"] == "aside"]
-        chosen = [*([] if is_survived else faults[:1]), *asides]
-        return [_finding(rule, hit, self.source, program) for rule, hit in chosen]
+        found = [_finding(rule, hit, self.source, program) for rule, hit in ([] if is_survived else faults[:1])]
+        if found and not found[0].causes:
+            first = self._first_error(faults[0][1], faults)
+            found[0] = replace(found[0], line=first.line, evidence=_shortened(first.text))
+        return found + [_finding(rule, hit, self.source, program) for rule, hit in asides]
 
 
 def read_log(stream: IO[bytes], source: str) -> Log:

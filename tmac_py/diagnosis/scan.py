@@ -18,6 +18,7 @@ _PIECE_BYTES = 4 << 20
 _EVIDENCE_BYTES = 4096
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_END = re.compile(rb"\r{1,3}\n|\r")  # adb doubles the CR
+_WIDE_SPACE = re.compile("|".join("\u00a0\u2007\u2009\u202f").encode())  # from a web page or a chat
 _LOGCAT = r"(?:(?:\d+-)?\d\d-\d\d \d\d:\d\d:\d\d\.\d+ +(?:\d+ +)*)?[VDIWEF][ /][^:\n]*: "
 
 
@@ -30,7 +31,7 @@ class Hit:
 
 
 def _pieces(log: IO[bytes]) -> Iterator[bytes]:
-    """Whole lines of UTF-8, without colour codes, and ended by line feeds however they were saved."""
+    """Whole lines of UTF-8, without colour codes or no-break spaces, and ended by line feeds."""
     data, rest = log.read(_PIECE_BYTES).lstrip(b"\0"), b""  # a serial console, or a log cut in place, starts with zeros
     decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(errors="replace")
     while data or rest:
@@ -39,6 +40,7 @@ def _pieces(log: IO[bytes]) -> Iterator[bytes]:
         end = (last_end + 1 if data else 0) or len(text)
         text, rest, data = text[:end], text[end:], log.read(_PIECE_BYTES)
         text = _LINE_END.sub(b"\n", text) if b"\r" in text else text
+        text = text if text.isascii() else _WIDE_SPACE.sub(b" ", text)
         yield _COLOUR.sub(b"", text) if b"\x1b" in text else text
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code
-from tmac_py.base.files import check_apart, replacing
+from tmac_py.base.files import check_apart
+from tmac_py.base.manifest import check_replaceable, fill_folder
 from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.kernel_set import kernels_for_any_model
 from tmac_py.embedding.kernels import Contents, merged_tuning
@@ -66,10 +67,7 @@ def write_library(
     if with_patch or checkout:
         files[PATCH] = overlay_patch(llama_source(checkout)).encode()
     check_apart([folder / name for name in (*files, ARCHIVE)], kcfgs)
-    for name in files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    check_replaceable(folder, [*files, ARCHIVE])
     files[ARCHIVE] = _archive(Contents([kernels_for_any_model(isa, tuning) for isa in isas], tuning)).read_bytes()
-    for name, content in files.items():
-        with replacing(folder / name) as temporary:
-            temporary.write_bytes(content)
+    fill_folder(folder, files)
     return sorted(files)

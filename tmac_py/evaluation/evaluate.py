@@ -133,6 +133,7 @@ def evaluate(
     base: Model | None = None,
     bits: int | None = None,
     group_size: int | None = None,
+    rounding: str | None = None,
     tables: Tables | None = None,
     windows: int = 32,
     context: int = 512,
@@ -140,14 +141,14 @@ def evaluate(
     """Scores every prediction in the first `windows` windows of the file `text`.
 
     `model` and `base`, the float model, are each a checkpoint, a GGUF or a torch model in memory. `base` defaults to
-    the one that `quantize` recorded, or that a model in memory was loaded from. `bits` and `group_size` round a float
-    `model` as `tmac pack` does. `tables` that the generated kernels lack run on the reference.
+    the one that `quantize` recorded, or that a model in memory was loaded from. `bits`, `group_size` and `rounding`
+    round a float `model` as `tmac pack` does. `tables` that the generated kernels lack run on the reference.
     """
     check_count("windows", windows, 1, MAX_WINDOWS)
     check_count("context", context, 2, MAX_CONTEXT)
-    subject, tables = open_subject(model, bits, group_size), tables or Tables()
+    subject, tables = open_subject(model, bits, group_size, rounding), tables or Tables()
     _check_tables(subject, tables)
-    original = base_of(subject, base)
+    original = base_of(subject, model if base is None and rounding and bits else base)
     tokens = text_windows(reader_for(subject, original), Path(text).expanduser(), context, windows)
     models, ran_on = _runs(subject, tokens, tables)
     if original is not None:

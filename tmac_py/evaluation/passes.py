@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code
 from tmac_py.base.errors import InputError
+from tmac_py.base.privacy import narrow_mode
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.logits import window_logits
@@ -79,4 +80,6 @@ def float_predictions(checkpoint: Checkpoint, windows: Tensor) -> Predictions:
     def make(folder: Path) -> None:
         np.save(folder / "hidden.npy", blocks.last_hidden(windows, "Running the float model").numpy())
 
-    return _from_hidden(blocks, torch.from_numpy(np.load(cache.entry(f"evaluations/{key}", make) / "hidden.npy")))
+    entry = cache.entry(f"evaluations/{key}", make)
+    narrow_mode(entry, 0o700)  # it gives away the user's text, as well as the model
+    return _from_hidden(blocks, torch.from_numpy(np.load(entry / "hidden.npy")))

@@ -12,7 +12,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.model.argument import GgufFile, identify
-from tmac_py.model.resolve import runnable_model
+from tmac_py.model.resolve import loadable_model
 from tmac_py.nn.packed import Packed, is_readable
 from tmac_py.nn.source import Rounded, float_checkpoint, open_checkpoint
 from tmac_py.packing.architectures import vocabulary_size
@@ -25,14 +25,17 @@ _ADDED_TOKENS = 256  # at most; EfficientQAT's Llama-2 has one more than its bas
 _GGUF_NAMES = {"hidden_size": "embedding_length", "intermediate_size": None, "num_hidden_layers": "block_count"}
 
 
-def open_subject(model: Model, bits: int | None = None, group_size: int | None = None) -> Subject:
+def open_subject(
+    model: Model, bits: int | None = None, group_size: int | None = None, rounding: str | None = None
+) -> Subject:
     if isinstance(model, nn.Module):
         if bits or group_size:
             raise InputError("A model in memory is scored as it is", "Leave out bits and group_size")
         return model
-    if not isinstance(identify(model), GgufFile):
+    options = PackOptions(bits=bits, group_size=group_size, rounding=rounding)
+    if not (isinstance(identify(model), GgufFile) or rounding not in (None, "search")):
         return open_checkpoint(model, bits, group_size)
-    file = runnable_model(str(model), Kcfg.chosen(None), PackOptions(bits=bits, group_size=group_size))
+    file = loadable_model(str(model), Kcfg.chosen(None), options)
     if is_readable(file):
         try:
             return Packed(file.path)  # in torch, the error of the kernels can be told apart

@@ -1,6 +1,5 @@
 """Writes a GGUF that stock llama.cpp runs."""
 
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +77,9 @@ def _choose(model: ModelFile, info: TensorInfo, is_exact: bool, without: Collect
     return Choice(None, _as_float16(model, info).nmse)
 
 
-def export(model: ModelFile, output: Path, is_exact: bool, without: Collection[str] = ()) -> dict[str, Choice]:
+def export(
+    model: ModelFile, output: Path, is_exact: bool, without: Collection[str] = (), keeps_rotation: bool = False
+) -> dict[str, Choice]:
     """The header needs every type first, so each tensor is fitted once to choose and once to write."""
     if not model.layouts:
         raise InputError(f"{model.path} holds no INT_N tensors", "Stock llama.cpp runs it as it is")
@@ -86,11 +87,11 @@ def export(model: ModelFile, output: Path, is_exact: bool, without: Collection[s
         raise InputError(
             "Stock llama.cpp would run this BitNet with SiLU in place of its squared ReLU", "Run it with `tmac run`"
         )
-    if is_rotated(model.container.metadata):
-        warnings.warn(
-            "The weights are rotated. A llama.cpp that does not know `prism.hadamard` loads this file all the same, "
-            "and writes nonsense: check the one that will run it with `tmac validate --llama-cli`.",
-            stacklevel=2,
+    if is_rotated(model.container.metadata) and not keeps_rotation:
+        raise InputError(
+            "The weights are rotated. A llama.cpp that does not know `prism.hadamard` would load the file all the "
+            "same, and write nonsense",
+            "Quantize without --rotate; or if every llama.cpp that will run it knows those keys, pass --keep-rotation",
         )
     choices = {}
     with bar("Choosing types", len(model.layouts), unit="tensor") as progress:

@@ -61,6 +61,11 @@ class Container:
     alignment: int
     size: int
 
+    @property
+    def files(self) -> list[Path]:
+        """Several if it is split."""
+        return list(dict.fromkeys([self.path, *(info.file for info in self.tensors)]))
+
     def get(self, key: str, default: Any = None) -> Any:
         return self.metadata[key].value if key in self.metadata else default
 
@@ -182,9 +187,14 @@ Accept = Callable[[Path], object]
 
 
 def write_model(
-    output: Path, metadata: Metadata, tensors: Sequence[PendingTensor], description: str, accept: Accept | None = None
+    output: Path,
+    metadata: Metadata,
+    tensors: Sequence[PendingTensor],
+    description: str,
+    accept: Accept | None = None,
+    sources: Iterable[Path] = (),
 ) -> None:
-    with replacing(output) as temporary:
+    with replacing(output, sources) as temporary:
         needed, free = sum(tensor.nbytes for tensor in tensors), shutil.disk_usage(temporary.parent).free
         if needed > free:
             raise InputError(

@@ -17,7 +17,8 @@ def write_stock(
     """The model with each of these tensors replaced by one of a stock type."""
     tensors = [replace(info) if info.name in names else model.unchanged(info) for info in model.container.tensors]
     metadata = {key: value for key, value in model.container.metadata.items() if not key.startswith("tmac.")}
-    write_model(output, metadata | file_type_metadata(x.type_id for x in tensors if x.name in names), tensors, doing)
+    metadata |= file_type_metadata(x.type_id for x in tensors if x.name in names)
+    write_model(output, metadata, tensors, doing, sources=model.files)
 
 
 def write_dequantized(model: ModelFile, output: Path, kind: GGMLQuantizationType = GGMLQuantizationType.F16) -> None:

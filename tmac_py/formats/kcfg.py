@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from tmac_py.base.errors import InputError, KcfgError
-from tmac_py.base.files import read_text, write_text
+from tmac_py.base.files import copy_file, read_text, write_text
 from tmac_py.base.progress import note
+from tmac_py.formats.kcfg_keys import correction
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import GGML, OURS, OWNER_KEY
@@ -99,8 +99,12 @@ class Kcfg:
         if (bits := kcfg.sections.get("tmac", {}).get("table_bits", "8")) not in ("8", "16"):
             raise KcfgError(f"The kcfg {path} gives table_bits as {bits[:20]!r}", "Make it 8 or 16")
         for name, section in kcfg.sections.items():
-            for key, value in section.items() if name == "tmac" or name.startswith(CORE_PREFIX) else ():
-                if key.startswith(OWNER_KEY) and value not in (OURS, GGML):
+            for key, value in section.items():
+                if remedy := correction(name, key):
+                    where = f"{key[:40]} in [{name[:60]}] of the kcfg {path}"
+                    raise KcfgError(f"{where} is misspelt or in the wrong section, and would do nothing", remedy)
+                is_ours = name == "tmac" or name.startswith(CORE_PREFIX)
+                if is_ours and key.startswith(OWNER_KEY) and value not in (OURS, GGML):
                     raise KcfgError(f"The kcfg {path} gives {key[:40]} as {value[:20]!r}", f"Make it {OURS} or {GGML}")
         if not kcfg.layouts() and "tmac" not in kcfg.sections:
             raise KcfgError(f"{path} has no [qgemm_lut_...] or [tmac] section", "Give a kcfg.ini of T-MAC or of tmac")
@@ -128,11 +132,11 @@ class Kcfg:
         )
 
     def write(self, path: Path) -> None:
-        """A kcfg may be the only record of some file's tiling, so one with other tilings is set aside, not lost."""
-        if path.exists() and not self._covers(path):
+        """A kcfg may be the only record of a tiling or a tuning, so one that holds more is set aside, not lost."""
+        if path.exists() and (loss := self._would_lose(path)):
             backup = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.{n}.bak")).exists())
-            shutil.copyfile(path, backup)
-            note(f"The earlier {path} describes other tensors, and is kept as {backup}")
+            copy_file(path, backup)
+            note(f"The earlier {path} {loss}, and is kept as {backup}")
         write_text(path, self.text())
 
     def write_unless_covered(self, path: Path) -> None:
@@ -142,11 +146,23 @@ class Kcfg:
                 return
         self.write(path)
 
-    def _covers(self, path: Path) -> bool:
+    def _would_lose(self, path: Path) -> str | None:
+        """None if all that the file holds is here too, or is the same device's earlier tuning of the same shapes."""
         try:
-            return set(self.read(path).layouts()) <= set(self.layouts())
+            old = self.read(path)
+            if not set(old.layouts()) <= set(self.layouts()):
+                return "describes other tensors"
         except InputError:
-            return False
+            return "is no kcfg that tmac reads"
+        device = old.sections.get("tmac", {}).get("device")
+        if device not in (None, self.sections.get("tmac", {}).get("device")) or old.sections.keys() - self.sections:
+            return "holds another device's tuning"
+        has_other_keys = any(keys.keys() - self.sections[name] for name, keys in old.sections.items())
+        return (
+            "holds other shapes, settings or comments"
+            if has_other_keys or re.search("[#;]", read_text(path, 1))
+            else None
+        )
 
     def sections_of_layouts(self) -> dict[str, Layout]:
         matches = [match for name in self.sections if (match := _SHAPE_SECTION.fullmatch(name))]

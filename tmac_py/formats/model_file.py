@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -26,13 +26,13 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.rotation import is_rotated
 from tmac_py.formats.split import read_whole
 from tmac_py.formats.stock import BLOCKS, SOURCE_OF_TYPE, TYPE_NAMES, stock_bytes
-from tmac_py.values.layout import Layout
+from tmac_py.values.layout import LayerShape, Layout
 from tmac_py.values.specs import WeightSpec
 
 FORMAT_VERSION, VERSION_WITH_EXPERTS = 1, 2  # a file has the lowest that can describe it
 FILE_TYPE = 38
 RUNTIME_BYTES = 64 << 20  # what llama.cpp needs beside the weights and the KV cache
-ACTIVATION_KEY = "bitnet.hidden_activation"
+ACTIVATION_KEY, WITNESS_KEY = "bitnet.hidden_activation", "tmac.witness"
 _TYPE_OF_BITS = {1: 36, 2: 37, 3: 38, 4: 39}
 _OURS_ALONE = 1000  # added to a type id, it makes every other runtime refuse the file
 _BITS_OF_TYPE = {type_id + mark: bits for bits, type_id in _TYPE_OF_BITS.items() for mark in (0, _OURS_ALONE)}
@@ -81,11 +81,13 @@ def write_int_n(
     tensors: list[PendingTensor],
     layouts: dict[str, Layout],
     accept: Accept | None = None,
+    sources: Iterable[Path] = (),
 ) -> None:
     """Without `layouts` it is a stock file, which gets none of INT_N's metadata."""
     mark = _OURS_ALONE if why_t_mac_would_misread(metadata, layouts) else 0
     marked = [replace(x, type_id=type_id(layouts[x.name]) + mark) if x.name in layouts else x for x in tensors]
-    write_model(output, describing(metadata, layouts, tensors) if layouts else metadata, marked, "Packing", accept)
+    described = describing(metadata, layouts, tensors) if layouts else metadata
+    write_model(output, described, marked, "Packing", accept, sources)
 
 
 def describes_itself(container: Container) -> bool:
@@ -112,8 +114,7 @@ class ModelFile:
 
     @property
     def files(self) -> list[Path]:
-        """Several if it is split."""
-        return list(dict.fromkeys([self.path, *(info.file for info in self.container.tensors)]))
+        return self.container.files
 
     @cached_property
     def _read_whole(self) -> list[TensorInfo]:
@@ -134,14 +135,23 @@ class ModelFile:
         found = {name: layout.spec for name, layout in self.layouts.items()}
         return found | {info.name: SOURCE_OF_TYPE[info.type_id].spec(*info.shape[-2:]) for info in stock}
 
+    def is_read_by_every_token(self, info: TensorInfo) -> bool:
+        return info in self._read_whole and "exps." not in info.name and ".nextn." not in info.name
+
     def _experts_used(self, info: TensorInfo) -> int:
         return min(info.experts, self.setting("expert_used_count")) if "exps." in info.name else info.experts
 
     @property
-    def products(self) -> list[WeightSpec]:
+    def products(self) -> list[LayerShape]:
         """One for each such matrix that a token is multiplied by."""
         own = [info for info in self.container.tensors if info.name in self.matrices]
-        return [self.matrices[info.name] for info in own for _ in range(self._experts_used(info))]
+        return [LayerShape(self.matrices[x.name], x.shape[-1]) for x in own for _ in range(self._experts_used(x))]
+
+    @property
+    def share_for_kernels(self) -> float:
+        """Of the bytes of all matrices that a token is multiplied by, those that the kernels can take."""
+        read = {x.name: self.nbytes(x) // x.experts * self._experts_used(x) for x in self.multiplied}
+        return sum(read.get(name, 0) for name in self.matrices) / sum(read.values())
 
     @property
     def specs(self) -> list[WeightSpec]:
@@ -172,7 +182,7 @@ class ModelFile:
         if info.type_id not in BLOCKS:
             raise InputError(
                 f"{info.name} in {self.path} has type {info.type_id}, which belongs to another fork of llama.cpp",
-                "If that is I2_S or PQ2_0, `tmac pack` converts this file; otherwise pack the original checkpoint",
+                "Use that fork, or pack the original checkpoint",
             )
         return stock_bytes(info.shape, info.type_id)
 

@@ -1,5 +1,6 @@
 """A GGUF in several files, as llama-gguf-split writes it. The first has the metadata, and each has some tensors."""
 
+import mmap
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -23,11 +24,22 @@ def files_beside(path: Path) -> list[Path]:
     return [path, *filter(Path.is_file, others)]
 
 
+def _has_another_part_after(first: Container) -> bool:
+    start = max((info.offset for info in first.tensors), default=4)
+    with first.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"GGUF\3\0\0\0", start) >= 0
+
+
 def read_whole(path: Path) -> Container:
     """The model that this file is, or is a part of."""
     if (count := (given := read_container(path)).get("split.count", 0)) in (0, 1):
         return given
     paths = [path.with_name(name) for name in part_names(path.name)]
+    if len(paths) != count and _has_another_part_after(given):
+        raise InputError(
+            f"{path} is {count} parts of a model joined end to end, as by cat, and each part is a GGUF of its own",
+            "Keep the parts side by side and give the first, or merge them with `llama-gguf-split --merge`",
+        )
     if len(paths) != count:
         raise InputError(
             f"{path} is one of {count} parts, and its name does not say so",

@@ -14,11 +14,6 @@ def is_own_build(program: Path) -> bool:
     return b"tmac.format_version" in program.read_bytes()
 
 
-def places_its_threads(program: Path) -> bool:
-    """The builds of earlier releases do not."""
-    return b"threads would have to share cores" in program.read_bytes()
-
-
 def own_warnings(log: str) -> list[str]:
     """Raises if one of them is of a fault that the program has worked round."""
     found = re.findall(r"tmac: warning: (.*?)\.?(?: \[([a-z-]+)\])?$", log, re.MULTILINE)
@@ -36,7 +31,7 @@ def reported_cores(log: str) -> str | None:
 
 
 def own_lines(log: str) -> list[str]:
-    return re.findall(r"tmac: (?:\d|the |core |warning|error).*", log)  # llama.cpp may have begun the line
+    return re.findall(r"tmac: (?:\d|the |attention |core |warning|error).*", log)  # llama.cpp may have begun the line
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +50,8 @@ def confirm_kernels(log: str, model: ModelFile, is_expected: bool = True) -> Evi
     )
     counts = f"{sum(taken.values())} of {len(model.matrices)} tensors"
     share = re.search(r"lookup-table kernels hold (\d+%)", log)
+    if not taken and "as repacking is turned off" in log and not model.layouts:
+        return Evidence(0, "none, as asked: repacking is turned off")
     if not (taken or is_expected):
         return Evidence(0, "none, as expected: every matrix stays on ggml's kernels")
     if taken and ran and taken.get("INT_N", 0) == len(model.layouts):

@@ -41,7 +41,7 @@ def generate(device: Device, program: str, model: str, request: Request, on_text
         {},
         text.feed,
     )
-    rates = re.search(rf"^{PROGRAM}: ([\d.]+) ([\d.]+)$", outcome.log, re.MULTILINE)
+    rates = re.search(rf"^{PROGRAM}: ([\d.]+) ([\d.]+) (stop|length)$", outcome.log, re.MULTILINE)
     if outcome.status != 0 or not rates:
         return Generation(command, outcome, None, None, None)
-    return Generation(command, outcome, "".join(text.pieces), float(rates[1]), float(rates[2]))
+    return Generation(command, outcome, "".join(text.pieces), float(rates[1]), float(rates[2]), rates[3] == "stop")

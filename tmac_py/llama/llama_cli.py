@@ -14,6 +14,7 @@ from tmac_py.llama.request import Generation, Request, run_request
 _PASS_THROUGH = "{{ messages[0].content }}"
 _MARK = "tmac-answer"
 _ANSWER_START, _ANSWER_END = f"\n> {_MARK}\n", "\n[ Prompt: "
+_END_OF_TEXT = " [end of text]"
 _CHAT_TIMINGS = re.compile(r"\[ Prompt: *([\d.]+) t/s \| Generation: *([\d.]+) t/s \]")
 _CLASSIC_TIMING = r"{} time =.*?([\d.]+) tokens per second"
 
@@ -80,11 +81,12 @@ def _parse(cli: LlamaCli, request: Request, outcome: Outcome) -> tuple[str | Non
     text = outcome.text if "--no-display-prompt" in cli.flags else outcome.text.partition(request.prompt.strip())[2]
     found = [re.search(_CLASSIC_TIMING.format(name), outcome.log) for name in ("prompt eval", r": +eval")]
     prompt_rate, generation_rate = (float(match[1]) if match else None for match in found)
-    return text.rstrip("\n").removesuffix(" [end of text]"), prompt_rate, generation_rate
+    return text.rstrip("\n").removesuffix(_END_OF_TEXT), prompt_rate, generation_rate
 
 
 def run_cli(device: Device, cli: LlamaCli, model: str, request: Request) -> Generation:
     """`model` is the path of the request's model on the device."""
     prompt = request.prompt.encode() + b"\n"  # llama.cpp drops one closing newline
     command, outcome = run_request(device, request, prompt, partial(_arguments, cli, request, model), cli.environment)
-    return Generation(command, outcome, *_parse(cli, request, outcome))
+    has_ended = None if cli.is_chat_client else outcome.text.rstrip("\n").endswith(_END_OF_TEXT)
+    return Generation(command, outcome, *_parse(cli, request, outcome), has_ended)

@@ -51,6 +51,8 @@ class Generation:
     prompt_rate: float | None
     generation_rate: float | None
     """In tokens per second."""
+    has_ended: bool | None = None
+    """Whether the model ended its turn before the limit. None if the program does not say."""
 
     def checked_text(self, program: str) -> str:
         if self.text is None:

@@ -21,6 +21,7 @@ def _made(inputs: object, doing: str, fix: str, command: Callable[[], Sequence[o
     """The command runs in a new entry of the cache, reads `text` as text.txt, and writes `_NAME`."""
 
     def make(folder: Path) -> None:
+        folder.chmod(0o700)  # the model or the text may be private, and llama.cpp's tools do not ask
         arguments = list(map(str, command()))
         (folder / "text.txt").write_text(text, encoding="utf-8")
         with working(doing):

@@ -3,18 +3,20 @@
 import functools
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 from tmac_py.base.errors import InputError
-from tmac_py.base.progress import working
+from tmac_py.base.progress import note, working
+from tmac_py.checkpoints.weight_files import weight_files
 from tmac_py.formats.split import part_names
 
 _ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?(?::([^:@]+))?(?:@([\w./-]+))?", re.ASCII)
 _WANTED = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
 _UNWANTED = ["*/*", "consolidated*", "optimizer*"]  # other exports of the same weights, and training's state
-_NO_MODELS = re.compile(r"mmproj|imatrix", re.IGNORECASE)
+_NO_MODELS = re.compile(r"mmproj|imatrix|(^|/)(mtp|dflash|eagle3|dspark)-", re.IGNORECASE)  # the last are drafts
 _FILES_NAMED = 40
 
 
@@ -64,17 +66,9 @@ def _snapshot(hub_id: HubId, patterns: list[str], ignored: list[str] | None = No
 
 
 def _listing(hub_id: HubId) -> list[str]:
-    """Without a network, the files that were downloaded before."""
-    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub import list_repo_files
 
-    try:
-        return list_repo_files(hub_id.repository, revision=hub_id.revision)
-    except Exception as unserved:
-        try:
-            folder = Path(snapshot_download(hub_id.repository, revision=hub_id.revision, local_files_only=True))
-        except Exception:
-            raise unserved from None
-        return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+    return list_repo_files(hub_id.repository, revision=hub_id.revision)
 
 
 def _gguf(hub_id: HubId, files: Sequence[str]) -> Path:
@@ -93,9 +87,39 @@ def _download(hub_id: HubId) -> Path:
     return _snapshot(hub_id, ["*.bin", "*.pt"], _UNWANTED)
 
 
+def _cached_snapshots(hub_id: HubId) -> list[Path]:
+    """That of the revision. After it, if none was named, come earlier ones that are no other branch's or tag's."""
+    from huggingface_hub import constants
+
+    cached = Path(constants.HF_HUB_CACHE).expanduser() / f"models--{hub_id.repository.replace('/', '--')}"
+    refs = {
+        x.relative_to(cached / "refs").as_posix(): x.read_text().strip()
+        for x in cached.glob("refs/**/*")
+        if x.is_file()
+    }
+    wanted = refs.get(hub_id.revision or "main", hub_id.revision)
+    snapshots = sorted(cached.glob("snapshots/*"), key=lambda x: (x.name != wanted, -x.stat().st_mtime))
+    return [x for x in snapshots if x.name == wanted or not (hub_id.revision or x.name in refs.values())]
+
+
+def _whole_model_in(snapshot: Path, hub_id: HubId) -> Path | None:
+    """The client gives a file its place there only when all of it has come."""
+    with suppress(InputError):
+        if (
+            not hub_id.choice
+            and (snapshot / "config.json").is_file()
+            and all(map(Path.is_file, weight_files(snapshot)))
+        ):
+            return snapshot
+    files = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*.gguf") if path.is_file()]
+    with suppress(InputError):
+        return snapshot / choose_gguf(hub_id, [x for x in files if set(part_names(x)) <= set(files)])
+    return None
+
+
 @functools.cache
 def download(hub_id: HubId) -> Path:
-    """A checkpoint's folder, or a GGUF."""
+    """A checkpoint's folder, or a GGUF. If the hub does not serve it, it is one that was downloaded before."""
     try:
         with working(f"Downloading {hub_id.repository}"):
             return _download(hub_id)
@@ -103,8 +127,12 @@ def download(hub_id: HubId) -> Path:
         raise
     except Exception as error:  # the client raises its HTTP library's errors too
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        at = f" at {hub_id.revision}" if hub_id.revision else ""
-        raise InputError(
-            f"{hub_id.repository} is no folder here, and the hub did not serve it{at} ({reason})",
-            "Check the name and the network; a gated model needs `hf auth login`",
-        ) from None
+    for snapshot in _cached_snapshots(hub_id):
+        if found := _whole_model_in(snapshot, hub_id):
+            note(f"The hub did not serve {hub_id.repository}, so this is the copy of its commit {snapshot.name[:8]}.")
+            return found
+    at = f" at {hub_id.revision}" if hub_id.revision else ""
+    raise InputError(
+        f"{hub_id.repository} is no folder here, and the hub did not serve it{at} ({reason})",
+        "Check the name and the network; a gated model needs `hf auth login`",
+    )

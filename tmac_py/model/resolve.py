@@ -1,17 +1,22 @@
 """From a MODEL argument to a GGUF, packed into the cache if need be, or only to its shapes."""
 
+import warnings
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_file
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import check_apart
+from tmac_py.base.privacy import keep_as_private
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.diagnosis.model import check_weights, judge_weights
 from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kinds import read_model
 from tmac_py.formats.model_file import ModelFile, open_gguf, open_model
-from tmac_py.formats.split import files_beside, read_whole
 from tmac_py.llama.source import converter_digest
 from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of, identify
 from tmac_py.model.presets import Preset
@@ -20,9 +25,10 @@ from tmac_py.packing.layers import int_n_layers
 from tmac_py.packing.options import PackOptions
 from tmac_py.packing.pack import add_metadata, tiled
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.layout import Layout, smallest_bm
+from tmac_py.values.layout import LayerShape, Layout, smallest_bm
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import STOCK_SOURCES, StockSpec
+from tmac_py.witness.fluency import check_rounding, check_tiling
 from tmac_py.witness.packing import pack_checkpoint
 
 _PACKING_CODE = ("tmac_py.packing.pack", "tmac_py.packing.converter_process", "tmac_py.witness.making")
@@ -31,10 +37,14 @@ _PACKING_LIBRARIES = ("gguf", "numba", "numpy", "sentencepiece", "tokenizers", "
 
 @dataclass(frozen=True, slots=True)
 class Shapes:
-    specs: list[WeightSpec]
+    layers: list[LayerShape]
     """One for each matrix that the kernels multiply by. A preset has one for each shape."""
     tilings: list[Layout]
     """The distinct ones of its INT_N tensors."""
+
+    @property
+    def specs(self) -> list[WeightSpec]:
+        return [layer.spec for layer in self.layers]
 
 
 def _checked(model: ModelFile, options: PackOptions) -> ModelFile:
@@ -51,46 +61,88 @@ def _checked(model: ModelFile, options: PackOptions) -> ModelFile:
     return model
 
 
+def _accept_rounding(name: object, checkout: Path | None, path: Path) -> None:
+    check_rounding(open_gguf(path), name, checkout)
+
+
 def pack_model(model: str, output: Path, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None) -> None:
-    if isinstance(found := identify(model), GgufFile):
-        if needs_conversion(container := read_whole(found.path), options):
-            check_apart([output], files_of(found))
-            convert_gguf(container, output, options)
-        else:
-            add_metadata(_checked(open_model(found.path, kcfg), options), output)
-        return
-    pack_checkpoint(Checkpoint(found.path), output, found.name, options, kcfg, checkout)
+    if isinstance(found := identify(model), CheckpointFiles):
+        pack_checkpoint(Checkpoint(found.path), output, found.name, options, kcfg, checkout)
+    elif needs_conversion(container := read_model(found.path), options):
+        check_apart([output], files_of(found))
+        if not options.no_check:
+            judge_weights(ModelFile(container, {}))
+        accept = partial(_accept_rounding, found.path, checkout) if options.bits and not options.no_check else None
+        convert_gguf(container, output, options, accept)
+    else:
+        packed = _checked(open_model(found.path, kcfg), options)
+        if not options.no_check:
+            judge_weights(packed)
+            check_tiling(packed)
+        add_metadata(packed, output)
+
+
+def _cached(key: str, make: Callable[[Path], None], doing: str, sources: Collection[Path]) -> Path:
+    """`make` writes the file that it is given."""
+    path = cache.entry(f"models/{key}", lambda entry: make(entry / "model.gguf"), doing, sources) / "model.gguf"
+    keep_as_private(path, sources)  # they may have been made private since
+    return path
 
 
 def _packed_into_cache(found: CheckpointFiles, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None) -> Path:
     checkpoint = Checkpoint(found.path)
     code = digest_code(*_PACKING_CODE, libraries=_PACKING_LIBRARIES), converter_digest(checkout)
 
-    def make(entry: Path) -> None:
+    def make(path: Path) -> None:
         if kcfg and not options.is_stock:
             kcfg.check_fits(layer.spec for layer in int_n_layers(checkpoint, options).values())
         note(f"Packing {found.name} into the cache")
-        pack_checkpoint(checkpoint, entry / "model.gguf", found.name, options, None, checkout)
+        pack_checkpoint(checkpoint, path, found.name, options, None, checkout, may_be_ruined=True)
 
     key = digest(checkpoint.content_digest(), found.name, options, code)
-    return cache.entry(f"models/{key}", make, f"Packing {found.name}") / "model.gguf"
+    return _cached(key, make, f"Packing {found.name}", checkpoint.weight_files)
 
 
 def _runnable_gguf(path: Path, kcfg: Kcfg | None, options: PackOptions) -> ModelFile:
-    if not needs_conversion(container := read_whole(path), options):
+    if not needs_conversion(container := read_model(path), options):
         return _checked(open_gguf(path, kcfg), options)
+
+    def make(output: Path) -> None:
+        if not options.no_check:  # zeros would not show once they are rounded
+            check_weights(ModelFile(container, {}))
+        convert_gguf(container, output, options)
+
     code = digest_code(convert_gguf.__module__, libraries=("gguf", "numba", "numpy"))
-    key, doing = digest(list(map(digest_file, files_beside(path))), options, code), f"Converting {path.name}"
-    entry = cache.entry(f"models/{key}", lambda x: convert_gguf(container, x / "model.gguf", options), doing)
-    return open_gguf(entry / "model.gguf")
+    key = digest(list(map(digest_file, container.files)), options, code)
+    return open_gguf(_cached(key, make, f"Converting {path.name}", container.files))
 
 
-def runnable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None = None) -> ModelFile:
-    """A GGUF that tmac's llama.cpp loads. The kernels read any tiling, so a kcfg is only checked, and never causes
-    another packing."""
+def loadable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None = None) -> ModelFile:
+    """A GGUF that tmac's llama.cpp loads, however poor: for measuring. The kernels read any tiling, so a kcfg is only
+    checked, and never causes another packing."""
     if isinstance(found := identify(model), GgufFile):
         return _runnable_gguf(found.path, kcfg, options)
     return open_gguf(_packed_into_cache(found, kcfg, options, checkout), kcfg)
+
+
+def check_answers(file: ModelFile, model: str, options: PackOptions, checkout: Path | None) -> list[str]:
+    """Refuses a loadable model that would give wrong answers, and returns the remarks on one that would not."""
+    remarks = check_weights(file, model)
+    if options.bits and isinstance(found := identify(model), GgufFile) and file.path not in files_of(found):
+        check_rounding(file, model, checkout)
+    return remarks
+
+
+def runnable_model(model: str, kcfg: Kcfg | None, options: PackOptions, checkout: Path | None = None) -> ModelFile:
+    """A loadable model that gives sound answers."""
+    file = loadable_model(model, kcfg, options, checkout)
+    for remark in () if options.no_check else check_answers(file, model, options, checkout):
+        warnings.warn(f"{remark}.", stacklevel=2)
+    return file
+
+
+def _shapes_of(model: ModelFile) -> Shapes:
+    return Shapes(model.products, list(dict.fromkeys(model.layouts.values())))
 
 
 def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, options: PackOptions) -> Shapes:
@@ -98,7 +150,7 @@ def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, 
     if isinstance(found, Preset) and options.is_stock:
         raise InputError("A preset has no weights to round", "Choose its type with --type, as in --type q4_k")
     if isinstance(found, CheckpointFiles) and options.is_stock:
-        return Shapes(open_gguf(_packed_into_cache(found, None, options, None)).products, [])
+        return _shapes_of(open_gguf(_packed_into_cache(found, None, options, None)))
     if isinstance(found, GgufFile):
         model = _runnable_gguf(found.path, kcfg, options)
         if not model.specs:
@@ -106,10 +158,11 @@ def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, 
                 f"No matrix of {model.path} has a type that the kernels read",
                 f"Use a file of {', '.join(sorted(STOCK_SOURCES))}, or a float one with --bits",
             )
-        return Shapes(model.products, list(dict.fromkeys(model.layouts.values())))
+        return _shapes_of(model)
     if isinstance(found, Preset):
-        specs = found.specs(options.bits, options.group_size)
+        layers = [LayerShape(spec, spec.cols) for spec in found.specs(options.bits, options.group_size)]
     else:
-        specs = [layer.spec for layer in int_n_layers(Checkpoint(found.path), options).values()]
-        specs = [spec for spec in specs if spec.rows * spec.bits % smallest_bm(spec.bits) == 0]
-    return Shapes(specs, list(tiled((x for x in specs if not isinstance(x, StockSpec)), kcfg).values()))
+        layers = [LayerShape(x.spec, x.info.cols) for x in int_n_layers(Checkpoint(found.path), options).values()]
+        layers = [x for x in layers if x.spec.rows * x.spec.bits % smallest_bm(x.spec.bits) == 0]
+    int_n = (x.spec for x in layers if not isinstance(x.spec, StockSpec))
+    return Shapes(layers, list(tiled(int_n, kcfg).values()))

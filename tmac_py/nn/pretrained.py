@@ -8,11 +8,13 @@ import torch
 import transformers
 
 from tmac_py.base.errors import InputError
+from tmac_py.diagnosis.model import judge_weights
 from tmac_py.model.hub import HubId
 from tmac_py.nn.linear import Linear, refuse_to_save
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.skeleton import filled_model
 from tmac_py.nn.source import open_checkpoint
+from tmac_py.witness.fluency import check_tiling
 
 
 def _at_revision(model: str | Path, revision: str | None) -> str | Path:
@@ -42,6 +44,9 @@ def from_pretrained(
         raise InputError(f"dtype is {dtype!r}", "Give torch.float32, torch.float16 or torch.bfloat16")
     if not (checkpoint := open_checkpoint(_at_revision(model, revision), bits, group_size)):
         raise InputError(f"{model} is a float checkpoint", "Say how to quantize it, as with bits=4")
+    if isinstance(checkpoint, Packed):
+        judge_weights(checkpoint.file)
+        check_tiling(checkpoint.file)
     loaded = filled_model(checkpoint, partial(Linear, table_bits=table_bits), dtype, attn_implementation)
     # Evaluation harnesses find the tokenizer by this name.
     is_packed, is_file = isinstance(checkpoint, Packed), Path(model).expanduser().is_file()

@@ -8,6 +8,7 @@ from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.layer_format import LayerInfo
+from tmac_py.formats.kinds import read_model
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.skeleton import Skeleton
@@ -54,6 +55,12 @@ def open_checkpoint(model: str | Path, bits: int | None = None, group_size: int 
 
 
 def float_checkpoint(model: str | Path) -> Checkpoint:
+    if isinstance(found := identify(model), GgufFile):
+        architecture = read_model(found.path).get("general.architecture")
+        raise InputError(
+            f"{model} is a GGUF of a {architecture} model, and this takes a float checkpoint of transformers'",
+            "Give the hub id or the folder of the model that it came from; `tmac pack --bits` rounds a float GGUF",
+        )
     if checkpoint := open_checkpoint(model):
         raise InputError(f"{model} is already quantized", "Give the float model")
     return checkpoint

@@ -77,6 +77,7 @@ def _projection_names(checkpoint: Checkpoint) -> list[str]:
 def check_complete(checkpoint: Checkpoint) -> None:
     """As far as is known beforehand. What else is missing shows when the checkpoint is run in transformers."""
     is_dense = architecture_of(checkpoint) in _PROJECTIONS
+    checkpoint.store.check_whole()
     implied = checkpoint.config.get("hidden_size"), checkpoint.config.get("intermediate_size")
     for name in _projection_names(checkpoint) if is_dense else ():
         if name.endswith("down_proj") and (shape := _shape(checkpoint, name)) != implied:

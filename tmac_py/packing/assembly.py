@@ -87,7 +87,7 @@ def int_n_pieces(place: Placement, layers: dict[str, Layer], layout: Layout) -> 
         yield pack_weight(weight, layout)
 
 
-def stock_pieces(checkpoint: Checkpoint, place: Placement, type_id: int, is_searched: bool) -> Iterator[Array]:
+def stock_pieces(checkpoint: Checkpoint, place: Placement, type_id: int) -> Iterator[Array]:
     """An embedding can be far larger than any other tensor, so a few rows are read at a time."""
     for part in place.parts:
         weight = checkpoint.get(part.matrix.key)
@@ -96,4 +96,4 @@ def stock_pieces(checkpoint: Checkpoint, place: Placement, type_id: int, is_sear
             values = rows_of(weight, span).dequantize() if weight else part.matrix.floats(checkpoint, span)
             values = values[rows - span.start]
             values = values if place.columns is None else values[:, place.columns]
-            yield as_stock_type(values, type_id, part.matrix.key, is_searched)
+            yield as_stock_type(values, type_id, part.matrix.key)

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, dequantize
 
 from tmac_py.base.errors import InputError, TruncatedModelError
-from tmac_py.formats.container import REPACK, Container, Metadata, PendingTensor, TensorInfo, stock_tensor
-from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile, describes_itself, type_id, write_int_n
+from tmac_py.formats.container import REPACK, Accept, Container, Metadata, PendingTensor, TensorInfo, stock_tensor
+from tmac_py.formats.kinds import I2_S, PQ2_0_BYTES, PQ2_0_COLS, convertible_type
+from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile, type_id, write_int_n
 from tmac_py.formats.stock import TYPE_IDS, file_type_metadata, stock_bytes
 from tmac_py.intn.tensor import pack_weight
 from tmac_py.packing.ends import end_types
@@ -22,8 +22,6 @@ from tmac_py.values.layout import Layout, smallest_bm
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, QuantizedWeight
 
-_I2_S, _I2_S_FILE_TYPE = 36, 40  # T-MAC's 1-bit type has the same id, in files of type 38
-_PQ2_0, _PQ2_0_BYTES, _TERNARY_BLOCK = 142, 34, 128
 _F32, _F16, _BF16, _Q2_0 = (TYPE_IDS[name] for name in ("F32", "F16", "BF16", "Q2_0"))
 _SQUARED_RELU_BITNETS = ("bitnet-b1.58", "bitnet-25")
 _LLAMA_3_TOKENS = 128256
@@ -34,20 +32,6 @@ class _Source:
     spec: WeightSpec
     load: Callable[[int], QuantizedWeight]
     """A matrix, by its place in the tensor."""
-
-
-def _foreign_type(container: Container) -> int | None:
-    types = {info.type_id for info in container.tensors}
-    if _I2_S in types and container.get("general.file_type") == _I2_S_FILE_TYPE and not describes_itself(container):
-        return _I2_S
-    if _PQ2_0 in types:
-        return _PQ2_0
-    # Prism's older files gave it the id that Q2_0 has now, so only a tensor's size tells them apart.
-    for info, following in pairwise(sorted(container.tensors, key=lambda info: (info.file, info.offset))):
-        if info.type_id == _Q2_0 and following.file == info.file:
-            room, size = following.offset - info.offset, math.prod(info.shape) // _TERNARY_BLOCK * _PQ2_0_BYTES
-            return _Q2_0 if room < stock_bytes(info.shape, _Q2_0) and 0 <= room - size < container.alignment else None
-    return None
 
 
 def _is_in_a_block(info: TensorInfo) -> bool:
@@ -66,7 +50,7 @@ def _float_matrices(container: Container) -> list[TensorInfo]:
 
 
 def needs_conversion(container: Container, options: PackOptions) -> bool:
-    return _foreign_type(container) is not None or bool(options.bits and _float_matrices(container))
+    return convertible_type(container) is not None or bool(options.bits and _float_matrices(container))
 
 
 def _read(container: Container, info: TensorInfo, nbytes: int, start: int) -> Array:
@@ -83,6 +67,11 @@ def _floats(container: Container, info: TensorInfo, rows: slice) -> Array:
     return np.asarray(dequantize(data.reshape(-1, row_bytes), GGMLQuantizationType(info.type_id)))
 
 
+def float_readers(container: Container) -> list[tuple[int, Callable[[slice], Array]]]:
+    """The width of each matrix that --bits would round, and a reader of its rows."""
+    return [(info.shape[-1], partial(_floats, container, info)) for info in _float_matrices(container)]
+
+
 def _i2_s(container: Container, info: TensorInfo, _: int) -> QuantizedWeight:
     """W = scale * (c - 1). Of each 128 weights, the one at 32j + p is at bit 6 - 2j of byte p. The scale follows."""
     data = _read(container, info, math.prod(info.shape) // 4 + 4, 0)
@@ -93,8 +82,8 @@ def _i2_s(container: Container, info: TensorInfo, _: int) -> QuantizedWeight:
 
 def _pq2_0_blocks(container: Container, info: TensorInfo, first_row: int, rows: int) -> Array:
     """W = d * (c - 1). A block is a float16 d, and then four codes to a byte, as in Q2_0."""
-    row_bytes = info.shape[-1] // _TERNARY_BLOCK * _PQ2_0_BYTES
-    return _read(container, info, rows * row_bytes, first_row * row_bytes).reshape(rows, -1, _PQ2_0_BYTES)
+    row_bytes = info.shape[-1] // PQ2_0_COLS * PQ2_0_BYTES
+    return _read(container, info, rows * row_bytes, first_row * row_bytes).reshape(rows, -1, PQ2_0_BYTES)
 
 
 def _pq2_0(container: Container, info: TensorInfo, expert: int) -> QuantizedWeight:
@@ -112,14 +101,14 @@ def _as_q2_0(container: Container, info: TensorInfo) -> Iterator[Array]:
 def _exact_sources(container: Container, foreign: int, options: PackOptions) -> dict[str, _Source]:
     if options.bits not in (None, 2) or options.group_size or options.rounding:
         raise InputError(f"{container.path} is already quantized", "Leave out --bits, --group-size and --rounding")
-    size, load = (0, _i2_s) if foreign == _I2_S else (_TERNARY_BLOCK, _pq2_0)
+    size, load = (0, _i2_s) if foreign == I2_S else (PQ2_0_COLS, _pq2_0)
     return {
         info.name: _Source(
             WeightSpec(rows=info.shape[-2], cols=info.shape[-1], bits=2, group_size=size, zeros=False),
             partial(load, container, info),
         )
         for info in container.tensors
-        if info.type_id == foreign and (foreign == _I2_S or _is_in_a_block(info))
+        if info.type_id == foreign and (foreign == I2_S or _is_in_a_block(info))
     }
 
 
@@ -127,7 +116,7 @@ def _rounded_sources(container: Container, bits: int, options: PackOptions) -> d
     from tmac_py.packing.nearest import group_size_for, rounding_of
 
     matrices = _float_matrices(container)
-    size = group_size_for([(x.shape[-1], partial(_floats, container, x)) for x in matrices], bits, options.group_size)
+    size = group_size_for(float_readers(container), bits, options.group_size)
 
     def load(info: TensorInfo, expert: int) -> QuantizedWeight:
         rows = slice(expert * info.shape[-2], (expert + 1) * info.shape[-2])
@@ -152,9 +141,9 @@ def _metadata(container: Container) -> Metadata:
     return renamed | {key: GGUFValue(text, GGUFValueType.STRING) for key, text in texts.items()}
 
 
-def convert_gguf(container: Container, output: Path, options: PackOptions) -> None:
+def convert_gguf(container: Container, output: Path, options: PackOptions, accept: Accept | None = None) -> None:
     sources, blocks, bits = dict[str, _Source](), dict[str, int](), options.bits or 4
-    if (foreign := _foreign_type(container)) is not None:
+    if (foreign := convertible_type(container)) is not None:
         sources = _exact_sources(container, foreign, options)
     elif options.is_stock:
         blocks = block_types(bits, {info.name: info.shape[-1] for info in _float_matrices(container)})
@@ -173,12 +162,10 @@ def convert_gguf(container: Container, output: Path, options: PackOptions) -> No
             return stock_tensor(info.name, info.shape, _Q2_0, partial(_as_q2_0, container, info))
         if (kind := (blocks | ends).get(info.name)) is not None and info.type_id in (_F32, _F16, _BF16):
             spans = (slice(at, at + ROWS_AT_ONCE) for at in range(0, math.prod(info.shape[:-1]), ROWS_AT_ONCE))
-            pieces = (
-                as_stock_type(_floats(container, info, span), kind, info.name, options.is_stock) for span in spans
-            )
+            pieces = (as_stock_type(_floats(container, info, span), kind, info.name) for span in spans)
             return stock_tensor(info.name, info.shape, kind, lambda: pieces)
         unchanged = ModelFile(container, {}).unchanged(info)
         return replace(unchanged, pieces=lambda: [_read(container, info, unchanged.nbytes, 0)])
 
     metadata = _metadata(container) | (file_type_metadata(blocks.values()) if blocks else {})
-    write_int_n(output, metadata, list(map(pending, container.tensors)), layouts)
+    write_int_n(output, metadata, list(map(pending, container.tensors)), layouts, accept, container.files)

@@ -35,6 +35,11 @@ def is_worth_quantizing(key: str, cols: int) -> bool:
     return not _ROUTER.search(key) and not (cols % 32 and cols < _NARROW)
 
 
+def float_layers(matrices: Iterable[Matrix]) -> list[Matrix]:
+    """Those that --bits rounds."""
+    return [x for x in matrices if _IN_A_BLOCK.search(x.key) and is_worth_quantizing(x.key, x.shape[1])]
+
+
 def _rounded_layers(
     checkpoint: Checkpoint, matrices: list[Matrix], bits: int, options: PackOptions
 ) -> dict[str, Layer]:
@@ -87,13 +92,11 @@ def int_n_layers(
     """By the matrices' keys. No embedding is among them, and the output layer only if it comes quantized."""
     check_complete(checkpoint)
     matrices = matrices or matrices_of(checkpoint)
-    in_blocks = [x for x in matrices.values() if _IN_A_BLOCK.search(x.key)]
     if options.bits and not checkpoint:
-        chosen = [x for x in in_blocks if is_worth_quantizing(x.key, x.shape[1])]
-        layers = _rounded_layers(checkpoint, chosen, options.bits, options)
+        layers = _rounded_layers(checkpoint, float_layers(matrices.values()), options.bits, options)
     else:
         output = [output_module(checkpoint)] * (options.output_type is None)
-        layers = _stored_layers(checkpoint, [*(x.key for x in in_blocks), *output], options)
+        layers = _stored_layers(checkpoint, [*filter(_IN_A_BLOCK.search, matrices), *output], options)
     for layer in layers.values():
         KernelFormat.of(layer.spec)
     return layers

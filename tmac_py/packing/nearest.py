@@ -15,6 +15,8 @@ _TIGHTEST_CLIP = {1: 0.2, 2: 0.35, 3: 0.55, 4: 0.75}  # share of the range; the 
 _CLIPS = 12
 _OFF_GRID = 0.07  # of a step, which bfloat16's rounding of 4-bit levels stays under
 _SAMPLED_MATRICES, _SAMPLED_ROWS = 16, slice(4)
+Readers = Sequence[tuple[int, Callable[[slice], Array]]]
+"""For each matrix, its width and a reader of its rows."""
 
 
 def fitting_group_size(widths: Iterable[int], wanted: int | None = None) -> int:
@@ -53,12 +55,21 @@ def lies_on_grid(matrix: Array, bits: int, group_size: int) -> bool:
     return bool(_grid_steps(np.ascontiguousarray(matrix, np.float32).reshape(-1, group_size), bits).all())
 
 
-def group_size_for(matrices: Sequence[tuple[int, Callable[[slice], Array]]], bits: int, wanted: int | None) -> int:
-    """Each matrix is its width and a reader of rows. The largest size that fits, unless the weights were quantized
-    before, and a smaller one keeps them as they are."""
+def _samples(matrices: Readers) -> list[Array]:
+    return [read(_SAMPLED_ROWS) for _, read in matrices[:: len(matrices) // _SAMPLED_MATRICES + 1]]
+
+
+def was_quantized(matrices: Readers, bits: int) -> bool:
+    """Whether the floats lie on a grid that INT_N keeps exactly."""
+    size = min(GROUP_SIZES)
+    return any(x.any() and lies_on_grid(x, bits, size) for x in _samples([x for x in matrices if not x[0] % size]))
+
+
+def group_size_for(matrices: Readers, bits: int, wanted: int | None) -> int:
+    """The largest size that fits, unless the weights were quantized before, and a smaller one keeps them exact."""
     largest = fitting_group_size((width for width, _ in matrices), wanted)
     sizes = [size for size in GROUP_SIZES if size <= largest and not wanted]
-    samples = [read(_SAMPLED_ROWS) for _, read in matrices[:: len(matrices) // _SAMPLED_MATRICES + 1] if sizes]
+    samples = _samples(matrices) if sizes else []
     return min(
         (next((size for size in sizes if lies_on_grid(x, bits, size)), largest) for x in samples), default=largest
     )

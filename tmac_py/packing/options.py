@@ -13,7 +13,7 @@ class PackOptions:
     output_type: str | None = None
     embedding_type: str | None = None
     no_check: bool = False
-    """Neither holds the result against the checkpoint, nor stores a witness in it."""
+    """Neither judges the model, nor holds it against its checkpoint, nor stores a witness in it."""
 
     def __post_init__(self) -> None:
         if self.is_stock and self.group_size:

@@ -109,7 +109,7 @@ def converted(
                 name, place.shape, type_id(layout), nbytes, partial(int_n_pieces, place, layers, layout)
             )
         kind = (blocks | ends).get(name, TYPE_IDS["F32" if place.is_float32 else "F16"])
-        return stock_tensor(name, place.shape, kind, partial(stock_pieces, checkpoint, place, kind, options.is_stock))
+        return stock_tensor(name, place.shape, kind, partial(stock_pieces, checkpoint, place, kind))
 
     with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
         found = convert(checkpoint, PRE_TOKENIZER not in vocabulary, llama_source(checkout), Path(scratch))
@@ -128,4 +128,5 @@ def converted(
 
 def add_metadata(model: ModelFile, output: Path) -> None:
     """Copies a file of T-MAC's, and records in it the layouts that only its kcfg knew."""
-    write_int_n(output, model.container.metadata, list(map(model.unchanged, model.container.tensors)), model.layouts)
+    tensors = list(map(model.unchanged, model.container.tensors))
+    write_int_n(output, model.container.metadata, tensors, model.layouts, sources=model.files)

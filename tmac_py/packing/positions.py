@@ -1,4 +1,4 @@
-"""The settings of attention and of positions that llama.cpp's converter would drop in silence."""
+"""The settings of attention, positions and routing that llama.cpp's converter would drop in silence."""
 
 import math
 import warnings
@@ -20,6 +20,7 @@ _ROPES = {
     "Phi3": ("default", "longrope"),
 }
 _FIXED_IN_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
+_NORMALIZED_ROUTERS = ("Qwen3Moe",)
 _DEFAULT_WINDOW = 4096  # transformers', for Mistral and Qwen
 _OTHER_MODEL = "Use a release of the model without it"
 
@@ -39,6 +40,9 @@ def _rope(checkpoint: Checkpoint) -> tuple[str, dict[str, Any]]:
 
 def check_positions(checkpoint: Checkpoint) -> None:
     family, (kind, rope) = _family(checkpoint), _rope(checkpoint)
+    if family in _NORMALIZED_ROUTERS and not checkpoint.config.get("norm_topk_prob"):
+        cause = f"Unsupported checkpoint: norm_topk_prob is not set, and llama.cpp always normalizes {family}'s router"
+        raise InputError(cause, "Use a release of the model that sets it")
     if family not in _ROPES:  # nothing is known beforehand, and the check against transformers decides
         return
     if kind not in _ROPES[family]:
@@ -96,7 +100,7 @@ def position_metadata(checkpoint: Checkpoint, converted: Container) -> Metadata:
     if (window := _sliding_window(checkpoint)) and window < context and not is_applied:
         warnings.warn(
             f"The model has a sliding window of {window} tokens, which llama.cpp would ignore. So the file's context "
-            f"is {window} tokens, not {context}; do not raise it with -c.",
+            f"is {window} tokens, not {context}.",
             stacklevel=2,
         )
         corrections[f"{prefix}.context_length"] = GGUFValue(window, GGUFValueType.UINT32)

@@ -34,6 +34,8 @@ def check_sound(checkpoint: Checkpoint) -> None:
         check_positions(checkpoint)
         if vocabulary_file(checkpoint.folder):
             check_fit(checkpoint, rows)
+    for module in list(checkpoint)[:1]:
+        checkpoint[module]  # the first layer that is read shows a wrong GPTQ version
     floats = {name: x for name, x in checkpoint.store.index.items() if x.dtype in FLOAT_TYPES}
     with bar("Checking", sum(x.nbytes for x in floats.values()), unit="B", leave=False) as progress:
         for name, stored in floats.items():

@@ -46,7 +46,7 @@ class Workspace:
         if not self.processes.is_first:
             yield
             return
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir(0o700, exist_ok=True)
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             if not lock_descriptor(descriptor, blocking=False):

@@ -40,7 +40,10 @@ def reference_model(model: ModelFile) -> Path:
     key = digest(
         digest_file(model.path), model.layouts, kind, digest_code(write_dequantized.__module__, libraries=("gguf",))
     )
-    return cache.entry(f"references/{key}", lambda x: write_dequantized(model, x / "model.gguf", kind)) / "model.gguf"
+    entry = cache.entry(
+        f"references/{key}", lambda x: write_dequantized(model, x / "model.gguf", kind), "", model.files
+    )
+    return entry / "model.gguf"
 
 
 def _score(model: ModelFile, prompt: str, text: str, tokens: int, checkout: Path | None) -> tuple[list[Step], int]:

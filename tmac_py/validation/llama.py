@@ -9,22 +9,24 @@ from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Host
 from tmac_py.diagnosis.backend import check_backend
 from tmac_py.diagnosis.elf import libraries_of
-from tmac_py.diagnosis.int_n import check_gguf, check_kcfg
+from tmac_py.diagnosis.int_n import check_kcfg
 from tmac_py.diagnosis.logs import diagnose, log_of
 from tmac_py.diagnosis.repeats import find_repeat
 from tmac_py.diagnosis.target import Target
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.formats.model_file import ModelFile, describes_itself, open_gguf, why_t_mac_would_misread
+from tmac_py.formats.kinds import read_model
+from tmac_py.formats.model_file import ModelFile, open_gguf, why_t_mac_would_misread
 from tmac_py.llama.build import build_program
-from tmac_py.llama.evidence import confirm_kernels, is_own_build, own_warnings, places_its_threads, reported_cores
+from tmac_py.llama.evidence import confirm_kernels, is_own_build, own_warnings, reported_cores
 from tmac_py.llama.llama_cli import LlamaCli, run_cli
 from tmac_py.llama.placement import Placement, is_tuned_for, place, preferred
 from tmac_py.llama.preference import preferred_matrices
 from tmac_py.llama.prompt import render_prompt
 from tmac_py.llama.request import Request
 from tmac_py.model.argument import GgufFile, identify
-from tmac_py.model.resolve import runnable_model
+from tmac_py.model.resolve import check_answers, loadable_model
+from tmac_py.model.rounding import with_usual_rounding
 from tmac_py.packing.options import PackOptions
 from tmac_py.validation.checks import Checks
 from tmac_py.validation.compare import compare
@@ -48,7 +50,7 @@ class Llama(Checks):
             found := identify(self.settings.model), GgufFile
         ):
             return None
-        model = open_gguf(found.path, kcfg)
+        model = open_gguf(read_model(found.path).path, kcfg)
         return None if model.layouts else model
 
     def _check_tuning(self, tuning: Tuning) -> None:
@@ -63,27 +65,30 @@ class Llama(Checks):
     def _placement(self, tuning: Tuning) -> Placement:
         """tmac's programs are left to choose, as they will when they ship."""
         preferred(self.described.cpu, tuning)  # which refuses a malformed choice
-        if self.settings.program is None or places_its_threads(self.settings.program):
+        if self.is_own:
             return Placement(threads=self.settings.threads)
         return place(self.target, tuning, self.settings.threads)
 
     def model(self) -> str:
         settings = self.settings
-        kcfg, packing = Kcfg.chosen(settings.kcfg), PackOptions(bits=settings.bits, group_size=settings.group_size)
+        kcfg, found = Kcfg.chosen(settings.kcfg), identify(settings.model)
+        packing = PackOptions(bits=settings.bits, group_size=settings.group_size, rounding=settings.rounding)
+        self.is_own = settings.program is None or is_own_build(settings.program)
+        if self.is_own:  # T-MAC's llama-cli has kernels only for INT_N
+            packing = with_usual_rounding(found, kcfg, packing)
         for_others = self._other_backends_model(kcfg)
         self.needs_kernels = for_others is None
         packed, tuning = (
-            for_others or runnable_model(settings.model, kcfg, packing, settings.llama_src),
+            for_others or loadable_model(settings.model, kcfg, packing, settings.llama_src),
             tuning_of(kcfg),
         )
         self.kernel_set = kernels_for(self.described.isa, map(KernelFormat.of, packed.specs), tuning)
         self._check_tuning(tuning)
         self.uses_kernels = self.needs_kernels and bool(preferred_matrices(packed, self.described, tuning))
-        self.is_own = settings.program is None or is_own_build(settings.program)
         if not self.is_own and (reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts)):
             cause = f"Missing kernel: only tmac's own build runs {packed.path}, because {reason}"
             raise Fault("missing-kernel", cause, "Leave out --llama-cli")
-        self.judge(check_gguf(packed.path, None if describes_itself(packed.container) else kcfg)[0])
+        self.report.warnings += check_answers(packed, settings.model, packing, settings.llama_src)
         if kcfg and not kcfg.has_tilings:
             kcfg = None
         if not self.is_own and kcfg:

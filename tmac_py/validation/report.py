@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from tmac_py.base.files import write_text
+from tmac_py.base.manifest import fill_folder
 from tmac_py.base.text import printable
 from tmac_py.devices.vitals import Vitals
 
@@ -109,5 +109,6 @@ class Report:
 
     def save(self) -> None:
         contents = self.log, f"{self}\n", json.dumps(self.as_json(), indent=2) + "\n", self.as_junit()
-        for name, content in zip(REPORT_FILES, contents, strict=True):
-            write_text(self.folder / name, content)
+        fill_folder(
+            self.folder, {name: x.encode(errors="replace") for name, x in zip(REPORT_FILES, contents, strict=True)}
+        )

@@ -14,6 +14,7 @@ class Settings:
     tokens: int = 32
     bits: int | None = None
     group_size: int | None = None
+    rounding: str | None = None
     kcfg: Path | None = None
     threads: int | None = None
     timeout: float = 600

@@ -1,17 +1,22 @@
 """The checks of `tmac validate`, in order. The first that fails ends the run."""
 
-import tempfile
+import secrets
 import time
 from datetime import datetime
 from pathlib import Path
 
 from tmac_py.base import cache, files
 from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.manifest import check_replaceable
+from tmac_py.base.privacy import narrow_mode
 from tmac_py.devices.select import check_device_name
+from tmac_py.devices.variables import warn_of_unused_variables
 from tmac_py.diagnosis.target import Target
 from tmac_py.formats.kcfg import kcfg_path
+from tmac_py.formats.kinds import check_generates
+from tmac_py.formats.split import read_whole
 from tmac_py.llama.prompt import check_prompt
-from tmac_py.model.argument import CheckpointFiles, files_of, identify
+from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of, identify
 from tmac_py.validation.llama import Llama
 from tmac_py.validation.report import CHECKS, REPORT_FILES, Check, Report
 from tmac_py.validation.settings import Settings
@@ -24,6 +29,14 @@ def inputs_of(settings: Settings) -> list[Path | None]:
     model = files_of(identify(settings.model)) if settings.runner == "llama" else [Path(settings.model)]
     source = files_of(identify(settings.source)) if settings.source else []
     return [*model, *source, settings.program, kcfg_path(settings.kcfg)]
+
+
+def _check_generates(path: Path) -> None:
+    try:
+        container = read_whole(path)
+    except InputError:  # which the `model` check reports
+        return
+    check_generates(container)
 
 
 def _check_usage(settings: Settings) -> None:
@@ -44,18 +57,25 @@ def _check_usage(settings: Settings) -> None:
         raise InputError(f"{settings.program} is not a file", "Give the path of the program on this machine")
     if settings.soc:
         Target.of_soc(settings.soc)
+    if settings.runner == "llama" and isinstance(found := identify(settings.model), GgufFile):
+        _check_generates(found.path)
 
 
 def _report_folder(wanted: Path | None) -> Path:
-    folder = wanted or cache.root() / "reports"
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is not a folder", "Give a folder for the reports")
-    folder.mkdir(parents=True, exist_ok=True)
-    return wanted or Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y%m%d-%H%M%S}-", dir=folder))
+    if wanted is None:
+        folder = cache.entry(f"reports/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}", lambda _: None)
+        narrow_mode(folder, 0o700)  # the log holds the prompt and the answer
+        return folder
+    if wanted.exists() and not wanted.is_dir():
+        raise InputError(f"{wanted} is not a folder", "Give a folder for the reports")
+    check_replaceable(wanted, REPORT_FILES)
+    wanted.mkdir(parents=True, exist_ok=True)
+    return wanted
 
 
 def validate(settings: Settings) -> Report:
     _check_usage(settings)
+    warn_of_unused_variables()
     report = Report(model=settings.model, device=settings.device, folder=_report_folder(settings.output))
     validation = _RUNNERS[settings.runner](settings, report)
     for name in CHECKS:

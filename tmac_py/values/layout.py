@@ -64,3 +64,15 @@ class Layout:
     @property
     def nbytes(self) -> int:
         return self.spec.code_bytes + 4 * self.spec.float_count + 4 * self.spec.cols * bool(self.inputs)
+
+
+@dataclass(frozen=True, slots=True)
+class LayerShape:
+    """A layer as the kernels hold it, and its own width. They have more columns for 8 bits or for scattered groups."""
+
+    spec: WeightSpec
+    width: int
+
+    @property
+    def bits(self) -> int:
+        return 8 if self.spec.bits == 4 and self.spec.cols >= 2 * self.width else self.spec.bits

@@ -22,6 +22,9 @@ PROGRAM = "tmac-witness"
 _EXACT = UNTUNED.with_table_bits(16)
 _DECODED_SINGLY = 8  # the passage's last tokens, so that the decode kernels are heard too
 _SECONDS = 3 * 3600
+NO_QUESTIONS = Witness(
+    probes=[], question="", chat=None, end_tokens=[], passage=[0], predictions=[], loss=0, noise=0, fingerprints={}
+)
 
 
 @dataclass(frozen=True, slots=True)

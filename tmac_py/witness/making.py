@@ -1,7 +1,7 @@
 """Runs a checkpoint in transformers, with one layer's weights in memory at a time, and records what it does."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tmac_py.base.errors import Fault, InputError
+from tmac_py.base.errors import InputError
 from tmac_py.base.progress import Progress, bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
@@ -23,12 +23,14 @@ from tmac_py.packing.stock_types import ROWS_AT_ONCE, as_stock_type
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness import probes
 from tmac_py.witness.loading import parameter_makers
-from tmac_py.witness.matrices import check_blocks, rounded_matrix, stored_matrix, unrotated
+from tmac_py.witness.matrices import check_blocks, check_rows, rounded_matrix, stored_matrix, unrotated
 from tmac_py.witness.record import Prediction, Witness, fingerprint
 
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 128, 32
 _KEPT_WEIGHTS = 1 << 18  # a parameter this small is loaded for good, as some are read from outside their module
 _FLOAT16_ERROR = 2**-12  # relative, and typical
+RowReader = Callable[[Sequence[int]], Array]
+"""Gives the blocks of these rows."""
 _BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # as 1bitLLM names them
 
 
@@ -44,27 +46,35 @@ class Intended:
     """The same for `--rounding stock`: ggml's type id, and the order of the columns in the file."""
     stock_types: Mapping[str, int] = field(default_factory=dict)
     """ggml's type ids, by the checkpoint's names."""
+    in_the_file: Mapping[str, RowReader] = field(default_factory=dict)
+    """For those of them that a file holds already."""
     transposed: Collection[str] = ()
     """The tensors that transformers holds with a row for each input."""
 
 
-def _as_stock_type(name: str, matrix: Array, type_id: int | None, is_searched: bool) -> Array:
-    """Packing's rounding is taken over, once the `gguf` package reads it as near the floats."""
-    if type_id in gguf.GGML_QUANT_SIZES and gguf.GGML_QUANT_SIZES[kind := gguf.GGMLQuantizationType(type_id)][0] > 1:
-        for part in np.array_split(matrix, -(-len(matrix) // ROWS_AT_ONCE)):
-            rounded = gguf.dequantize(as_stock_type(part, kind, name, is_searched), kind)
-            if not np.abs(rounded - part).max() <= np.abs(part).max() / 7 + 1e-5:  # a little over a step of 4 bits
-                raise Fault(
-                    "wrong-weights", f"{name} was rounded far from its floats", "Report this as a fault of tmac"
-                )
-            part[:] = rounded
+def _as_stock_type(
+    name: str, matrix: Array, type_id: int | None, read: RowReader | None, rows: list[int] | None
+) -> Array:
+    """The rounding is taken over, once the `gguf` package reads it as near the floats. It is the file's own if there is
+    one to `read`, and else packing's. `rows` are those that `matrix` has, if not all."""
+    if (
+        type_id not in gguf.GGML_QUANT_SIZES
+        or gguf.GGML_QUANT_SIZES[kind := gguf.GGMLQuantizationType(type_id)][0] == 1
+    ):
+        return matrix
+    for start in range(0, len(matrix), ROWS_AT_ONCE):
+        part = matrix[start : start + ROWS_AT_ONCE]
+        numbers = (rows or range(len(matrix)))[start : start + ROWS_AT_ONCE]
+        rounded = gguf.dequantize(read(numbers) if read else as_stock_type(part, kind, name), kind)
+        check_rows(name, part, rounded, bits=int(kind.name[1]))
+        part[:] = rounded
     return matrix
 
 
 def _in_blocks(key: str, floats: Array, type_id: int, columns: Array | None) -> Array:
     """The same for a layer. A block has the columns that are neighbours in the file."""
     kind, moved = gguf.GGMLQuantizationType(type_id), floats if columns is None else floats[:, columns]
-    rounded = gguf.dequantize(as_stock_type(moved, type_id, key, is_searched=True), kind)
+    rounded = gguf.dequantize(as_stock_type(moved, type_id, key), kind)
     check_blocks(key, moved, rounded, bits=int(kind.name[1]))
     return np.asarray(rounded if columns is None else rounded[:, np.argsort(columns)])
 
@@ -126,9 +136,9 @@ class _Weights:
         return values
 
     def read(self, name: str, rows: list[int] | None = None) -> torch.Tensor:
-        stored, is_searched = self.names[name], bool(self.intended.in_blocks)
-        type_id = self.intended.stock_types.get(stored)
-        return torch.from_numpy(_as_stock_type(name, self._values(stored, rows), type_id, is_searched))
+        stored = self.names[name]
+        type_id, read = self.intended.stock_types.get(stored), self.intended.in_the_file.get(stored)
+        return torch.from_numpy(_as_stock_type(name, self._values(stored, rows), type_id, read, rows))
 
 
 class _LazyModel:

@@ -178,3 +178,12 @@ def rounded_matrix(module: str, floats: Array, rounded: QuantizedWeight) -> Arra
     sample = floats[:_SAMPLED_ROWS].astype(np.float32).reshape(-1, *codes.shape[1:])
     _check_near(module, sample, matrix[:_SAMPLED_ROWS], np.ptp(sample, axis=-1) / (2**rounded.bits - 1))
     return np.asarray(matrix.reshape(rounded.shape))
+
+
+def check_rows(name: str, floats: Array, rounded: Array, bits: int) -> None:
+    """For an embedding or an output layer: each weight is within two steps, and the two have the same scale."""
+    steps = np.abs(floats).max(axis=1, keepdims=True) / 2 ** (bits - 1)
+    is_near = rounded.shape == floats.shape and (np.abs(rounded - floats) <= 2 * steps + 1e-5).all()
+    power = float(np.square(floats).sum(dtype=np.float64))
+    if not is_near or abs(float((rounded * floats).sum(dtype=np.float64)) - power) > power / 2**bits + 1e-5:
+        raise Fault("wrong-weights", f"{name} lies far from the checkpoint's floats", "Pack it again with `tmac pack`")

@@ -1,33 +1,44 @@
 """Packing that proves its result, and a witness for a file that was packed without one."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from tmac_py.base.errors import Fault, InputError
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
-from tmac_py.formats.container import Metadata, PendingTensor, TensorInfo
+from tmac_py.diagnosis.fluency import check_fluent
+from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import ModelFile, open_gguf, write_int_n
+from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, open_gguf, write_int_n
 from tmac_py.intn.tensor import unpack_weight
+from tmac_py.packing.architectures import vocabulary_size
 from tmac_py.packing.matrices import matrices_of
 from tmac_py.packing.options import PackOptions
 from tmac_py.packing.pack import Conversion, converted
+from tmac_py.values.weights import Array
 from tmac_py.witness.record import Witness
 
 _SKIP = "--no-check packs it all the same, unchecked"
 
 
-def _witness(
-    checkpoint: Checkpoint, conversion: Conversion, tensors: list[PendingTensor] | list[TensorInfo], metadata: Metadata
-) -> Witness:
-    """`tensors` and `metadata` are those of the file that is in question."""
+def _rows_of(model: ModelFile, info: TensorInfo, numbers: Sequence[int]) -> Array:
+    blocks = np.memmap(info.file, np.uint8, "r", info.offset, model.nbytes(info)).reshape(info.shape[0], -1)
+    return np.asarray(blocks.take(list(numbers), axis=0, mode="clip"))
+
+
+def _witness(checkpoint: Checkpoint, conversion: Conversion, model: ModelFile | None = None) -> Witness:
+    """For the file `model`, or else for the one that the conversion is about to write."""
     from tmac_py.witness.making import Intended, make_witness  # with torch, which takes seconds to import
 
-    types = {tensor.name: tensor.type_id for tensor in tensors}
+    metadata = model.container.metadata if model else conversion.metadata
+    types = {x.name: x.type_id for x in (model.container.tensors if model else conversion.tensors)}
+    readers = {x.name: partial(_rows_of, model, x) for x in model.container.tensors} if model else {}
     placed = [(name, part.matrix) for name, place in conversion.placements.items() for part in place.parts]
     in_int_n = [matrix.key for name, matrix in placed if name in conversion.layouts]
     in_blocks = {
@@ -42,6 +53,7 @@ def _witness(
         rounded={} if checkpoint else {key: conversion.layers[key].load for key in in_int_n},
         in_blocks=in_blocks,
         stock_types={matrix.tensor: types[name] for name, matrix in placed if name in others},
+        in_the_file={matrix.tensor: readers[name] for name, matrix in placed if name in others and name in readers},
         transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},
     )
     witness = make_witness(checkpoint, intended)
@@ -70,14 +82,23 @@ def _accept(witness: Witness, name: str, checkout: Path | None, path: Path) -> N
 
 
 def pack_checkpoint(
-    checkpoint: Checkpoint, output: Path, name: str, options: PackOptions, kcfg: Kcfg | None, checkout: Path | None
+    checkpoint: Checkpoint,
+    output: Path,
+    name: str,
+    options: PackOptions,
+    kcfg: Kcfg | None,
+    checkout: Path | None,
+    *,
+    may_be_ruined: bool = False,
 ) -> None:
     with converted(checkpoint, name, options, kcfg, checkout) as conversion:
         metadata, accept = conversion.metadata, None
         if not options.no_check:
-            witness = _witness(checkpoint, conversion, conversion.tensors, metadata)
+            witness = _witness(checkpoint, conversion)
+            if not may_be_ruined:
+                check_fluent(name, witness.loss, vocabulary_size(checkpoint))
             metadata, accept = metadata | witness.as_metadata(), partial(_accept, witness, name, checkout)
-        write_int_n(output, metadata, conversion.tensors, conversion.layouts, accept)
+        write_int_n(output, metadata, conversion.tensors, conversion.layouts, accept, checkpoint.weight_files)
 
 
 def _rounding_of(model: ModelFile, source: Checkpoint) -> PackOptions:
@@ -94,12 +115,15 @@ def _rounding_of(model: ModelFile, source: Checkpoint) -> PackOptions:
 
 
 def witness_for(model: ModelFile, source: Checkpoint, checkout: Path | None = None) -> Witness:
-    if not model.layouts:
+    if model.layouts:
+        options = PackOptions() if source else _rounding_of(model, source)
+    elif not source and WITNESS_KEY in model.container.metadata:
+        options = PackOptions(bits=min(spec.bits for spec in model.specs), rounding="stock")
+    else:
         raise InputError(
             f"{model.path} has no INT_N tensors, so no checkpoint gives its weights exactly", "Leave out --source"
         )
-    options = PackOptions() if source else _rounding_of(model, source)
     if "output.weight" not in model.layouts and any(x.name == "output.weight" for x in model.container.tensors):
         options = replace(options, output_type="f16")  # whatever its type, a quantized one has not become INT_N
     with converted(source, model.path.stem, options, None, checkout) as conversion:
-        return _witness(source, conversion, model.container.tensors, model.container.metadata)
+        return _witness(source, conversion, model)

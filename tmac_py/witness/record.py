@@ -9,9 +9,10 @@ from gguf import GGUFValue, GGUFValueType
 
 from tmac_py.base.errors import InputError
 from tmac_py.formats.container import REPACK, Container, Metadata
+from tmac_py.formats.model_file import WITNESS_KEY
 from tmac_py.values.weights import Array
 
-KEY, VERSION = "tmac.witness", 1
+VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,14 +63,14 @@ class Witness:
     def as_metadata(self) -> Metadata:
         fields = {key: value for key, value in asdict(self).items() if key != "median_noise" or value is not None}
         text = json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
-        return {KEY: GGUFValue(text, GGUFValueType.STRING)}
+        return {WITNESS_KEY: GGUFValue(text, GGUFValueType.STRING)}
 
     @classmethod
     def stored_in(cls, container: Container) -> Self | None:
-        if KEY not in container.metadata:
+        if WITNESS_KEY not in container.metadata:
             return None
         try:
-            fields = json.loads(container.get(KEY))
+            fields = json.loads(container.get(WITNESS_KEY))
             if (version := fields.pop("version")) == VERSION:
                 probes, predictions = fields.pop("probes"), fields.pop("predictions")
                 return cls(

@@ -10,7 +10,7 @@ from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.evidence import confirm_kernels
 from tmac_py.values.tuning import ALL_ON_GGML
-from tmac_py.witness.hearing import Answers, hear
+from tmac_py.witness.hearing import NO_QUESTIONS, Answers, hear
 from tmac_py.witness.probes import PASSAGE
 from tmac_py.witness.record import Prediction, Probe, Witness
 from tmac_py.witness.verdict import divergences
@@ -18,9 +18,6 @@ from tmac_py.witness.verdict import divergences
 KL_BOUND = 1e-3
 """Looser than against a checkpoint, as nothing says how chaotic the model is."""
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 40, 32
-_NOTHING = Witness(
-    probes=[], question="", chat=None, end_tokens=[], passage=[0], predictions=[], loss=0, noise=0, fingerprints={}
-)
 
 
 def _on_ggml(model: ModelFile, questions: Witness, checkout: Path | None) -> Answers:
@@ -31,8 +28,8 @@ def _on_ggml(model: ModelFile, questions: Witness, checkout: Path | None) -> Ans
 
 def check_stock_file(device: Device, model: ModelFile, checkout: Path | None) -> str:
     """Every matrix that the kernels can read runs on them, with 16-bit tables. Returns the evidence in words."""
-    (tokens,) = _on_ggml(model, replace(_NOTHING, probes=[Probe("", PASSAGE, [], False)]), checkout).tokens
-    questions = replace(_NOTHING, passage=tokens[: min(_PASSAGE_TOKENS, model.setting("context_length"))])
+    (tokens,) = _on_ggml(model, replace(NO_QUESTIONS, probes=[Probe("", PASSAGE, [], False)]), checkout).tokens
+    questions = replace(NO_QUESTIONS, passage=tokens[: min(_PASSAGE_TOKENS, model.setting("context_length"))])
     positions = range(1, len(questions.passage), 2)
     open_questions = [Prediction(position, [-_TOKENS_PREDICTED], []) for position in positions]
     expected = _on_ggml(model, replace(questions, predictions=open_questions), checkout)

@@ -5,20 +5,24 @@ from pathlib import Path
 
 from tmac_py.base import files
 from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.manifest import check_replaceable, fill_folder
 from tmac_py.base.progress import note
 from tmac_py.bench.conditions import conditions_for
 from tmac_py.bench.session import bench_shapes
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kinds import check_generates
 from tmac_py.model.argument import files_of, identify
 from tmac_py.model.resolve import runnable_model
+from tmac_py.model.rounding import with_usual_rounding
 from tmac_py.packing.options import PackOptions
+from tmac_py.validation.report import REPORT_FILES as VALIDATION_FILES
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate
 from tmac_py.workflows.field_report import REPORT_FILES, FieldReport
 from tmac_py.workflows.tune import summary_of, tune_devices
 
-_TOKEN_COUNTS = (1, 64)
+_TOKEN_COUNTS, _VALIDATION = (1, 64), "validation"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,9 +42,7 @@ def _measure(report: FieldReport, model: Path, kcfg: Path, budget: float, tiling
     report.tuning = summary_of(results[0])
 
     note(f"Step 3 of 4: validating on {device}")
-    report.validation = validate(
-        Settings(model=str(model), device=device, kcfg=kcfg, output=kcfg.parent / "validation")
-    )
+    report.validation = validate(Settings(model=str(model), device=device, kcfg=kcfg, output=kcfg.parent / _VALIDATION))
     note(str(report.validation))
     if fault := report.validation.fault:
         error = TmacError(str(fault.cause), str(fault.fix))
@@ -64,14 +66,18 @@ def bring_up(
     path, tuned = folder / "model.gguf", folder / "kcfg.ini"
     files.check_apart([tuned], files_of(found))  # but not from --kcfg: retuning keeps its tilings
     files.check_apart([folder / name for name in REPORT_FILES], [*files_of(found), kcfg])
+    check_replaceable(folder, REPORT_FILES)
+    check_replaceable(folder / _VALIDATION, VALIDATION_FILES)
     note(f"Step 1 of 4: preparing the model for {target.description.model} ({target.description.isa.name} kernels)")
-    packed = runnable_model(model, Kcfg.read(kcfg) if kcfg else None, packing)
+    tilings = Kcfg.read(kcfg) if kcfg else None
+    packed = runnable_model(model, tilings, with_usual_rounding(found, tilings, packing))
+    check_generates(packed.container)
     folder.mkdir(parents=True, exist_ok=True)
     if packed.path in files_of(found):
         path = packed.path
     else:
         files.check_apart([path], files_of(found))
-        files.copy_file(packed.path, path)
+        fill_folder(folder, {path.name: packed.path})
     report, failure = FieldReport(target, packed), None
     try:
         _measure(report, path, tuned, budget, kcfg)

@@ -22,7 +22,7 @@ from tmac_py.evaluation.subjects import check_related
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_gguf
 from tmac_py.llama.stock_quantizer import float16_file, importance_matrix, quantized_file
-from tmac_py.model.resolve import runnable_model
+from tmac_py.model.resolve import loadable_model
 from tmac_py.nn.source import float_checkpoint
 from tmac_py.nn.tokens import MAX_TEXT_MIB, text_windows
 from tmac_py.packing.options import PackOptions
@@ -101,7 +101,7 @@ def compare(
     kinds, kcfg = _checked_types(types, models, calibration), Kcfg.chosen(None)
     conditions, checkpoint = conditions_for("host", kcfg, None, threads, rounds), float_checkpoint(base)
     tokens = text_windows(checkpoint, Path(text).expanduser(), context, windows)
-    files = {label: runnable_model(str(model), kcfg, PackOptions()) for label, model in models.items()}
+    files = {label: loadable_model(str(model), kcfg, PackOptions()) for label, model in models.items()}
     for file in files.values():
         check_related(file, checkpoint)
     if kinds and calibration:

@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import check_apart
+from tmac_py.base.manifest import MANIFEST
 from tmac_py.devices.local import Host
 from tmac_py.formats.kcfg import KCFG_VARIABLE, kcfg_path
 from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.formats.split import files_beside
-from tmac_py.llama.flags import Word
+from tmac_py.llama.flags import SERVER_ENVIRONMENT, Word
 from tmac_py.llama.placement import is_tuned_for
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.workflows.setup import Choices, set_up
@@ -29,7 +30,7 @@ here=$(cd "$(dirname "$0")" && pwd) || exit
 export {variable}="$here/{kcfg}"
 export TMAC_WEIGHT_CACHE="${{TMAC_WEIGHT_CACHE:-beside}}"
 case "$1" in
-serve) shift; exec "$here/llama-server" {serve} "$@" ;;
+serve) shift; export {server_variables}; exec "$here/llama-server" {serve} "$@" ;;
 bench) shift; exec "$here/llama-bench" {bench} "$@" ;;
 *) exec "$here/llama-cli" {chat} "$@" ;;
 esac
@@ -51,14 +52,14 @@ class Deployment:
 
 def _names(files: Sequence[Path], model: Path, model_name: str) -> dict[Path, str]:
     names = {file: model_name if file == model else file.name for file in files}
-    taken = [*names.values(), SCRIPT, _KCFG, *_PROGRAMS]
+    taken = [*names.values(), SCRIPT, _KCFG, MANIFEST, *_PROGRAMS]
     if twice := next((name for name in taken if taken.count(name) > 1), None):
         raise InputError(f"Two files of the deployment would be called {twice}", "Rename one of them")
     return names
 
 
 def deploy(choices: Choices, folder: str | None) -> Deployment:
-    setup, found, flags = set_up(choices), identify(choices.model), choices.flags
+    setup, found, flags = set_up(choices, serves=True), identify(choices.model), choices.flags
     device, model = setup.device, setup.model
     # llama-bench would split a name at its commas.
     name = re.sub(r"[^\w.+-]+", "-", found.path.stem if isinstance(found, GgufFile) else found.name)
@@ -79,6 +80,7 @@ def deploy(choices: Choices, folder: str | None) -> Deployment:
             for mode, words in modes.items()
         }
         shell = "/system/bin/sh" if device.description.is_android else "/bin/sh"
+        lines["server_variables"] = " ".join(map("=".join, SERVER_ENVIRONMENT.items()))
         text = _SCRIPT_TEXT.format(shell=shell, script=SCRIPT, variable=KCFG_VARIABLE, kcfg=_KCFG, **lines)
         (scratch / SCRIPT).write_text(text, "utf-8")
         (scratch / SCRIPT).chmod(0o755)
@@ -92,7 +94,7 @@ def deploy(choices: Choices, folder: str | None) -> Deployment:
     return Deployment(
         device=device.name,
         folder=folder,
-        files=list(files),
+        files=[*files, MANIFEST],
         script=script,
         command=device.way_to_start(script),
         tuned=is_tuned_for(setup.tuning, device.description),

@@ -9,9 +9,9 @@ from typing import Any
 from tabulate import tabulate
 
 from tmac_py import __version__
-from tmac_py.base.files import write_text
+from tmac_py.base.manifest import fill_folder
 from tmac_py.base.text import printable
-from tmac_py.bench.results import Row
+from tmac_py.bench.results import Row, share_of_bytes
 from tmac_py.devices.base import Device
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.validation.report import Report
@@ -89,11 +89,12 @@ class FieldReport:
         if self.rows:
             lines += [
                 "",
+                share_of_bytes(self.model),
                 tabulate([row.columns() for row in self.rows], "keys", disable_numparse=True),
                 str(self.rows[-1].vitals),
             ]
         return printable("\n".join(lines).rstrip())
 
     def save(self, folder: Path) -> None:
-        for name, text in zip(REPORT_FILES, (str(self), json.dumps(self.as_json(), indent=2)), strict=True):
-            write_text(folder / name, text + "\n")
+        texts = str(self), json.dumps(self.as_json(), indent=2)
+        fill_folder(folder, {name: f"{text}\n".encode() for name, text in zip(REPORT_FILES, texts, strict=True)})

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tmac_py.base.errors import InputError
 from tmac_py.diagnosis.logs import diagnose
+from tmac_py.formats.kinds import check_generates
 from tmac_py.llama.evidence import confirm_kernels, own_lines
 from tmac_py.llama.generate import PROGRAM, generate
 from tmac_py.llama.llama_cli import LlamaCli, run_cli
@@ -14,6 +15,8 @@ from tmac_py.llama.request import Generation, Request
 from tmac_py.workflows.setup import Choices, Setup, set_up
 
 _NO_LIMIT = 7 * 86400
+_LONGEST_ANSWER = 2048  # tokens. The cache for them is set aside at the start, and a small model can loop for ever
+_CONTINUATION = 128  # plain text has no end of turn to wait for
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,6 +24,8 @@ class Answer:
     """Its fields, but for the last, are the keys of `tmac run --json`."""
 
     text: str
+    finish_reason: str
+    """As in the OpenAI API: "stop" if the model ended its turn, and "length" if it was cut off."""
     int_n_tensors: int
     kernel_tensors: int
     """Those that ran on the kernels, of any source."""
@@ -42,17 +47,21 @@ def _complete(setup: Setup, request: Request, on_text: Callable[[str], None]) ->
     return replace(result, text=text)
 
 
-def run_prompt(choices: Choices, prompt: str, on_text: Callable[[str], None], *, tokens: int, raw: bool) -> Answer:
+def run_prompt(
+    choices: Choices, prompt: str, on_text: Callable[[str], None], *, tokens: int | None, raw: bool
+) -> Answer:
     check_prompt(prompt)
     flags = choices.flags
     if raw and flags.system_prompt:
         raise InputError("A system prompt goes into the chat template, which --raw leaves out", "Give only one of them")
     setup = set_up(choices)
     file, described = setup.model, setup.device.description
+    check_generates(file.container)
+    is_a_turn = not raw and "tokenizer.chat_template" in file.container.metadata
     request = Request(
         model=file,
         prompt=prompt if raw else render_prompt(file.container, prompt, flags.system_prompt),
-        tokens=tokens,
+        tokens=tokens or (_LONGEST_ANSWER if is_a_turn else _CONTINUATION),
         tuning=setup.tuning,
         tilings=setup.tilings,
         placement=Placement(threads=flags.threads),
@@ -70,6 +79,7 @@ def run_prompt(choices: Choices, prompt: str, on_text: Callable[[str], None], *,
         result = generate(setup.device, program, model, request, on_text)
     return Answer(
         text=result.checked_text("llama.cpp"),
+        finish_reason="stop" if result.has_ended else "length",
         int_n_tensors=len(file.layouts),
         kernel_tensors=confirm_kernels(result.outcome.log, file, setup.uses_kernels).tensors,
         isa=described.isa.name,

@@ -9,11 +9,14 @@ from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.devices.base import Device
 from tmac_py.devices.memory import memory_warning
 from tmac_py.devices.select import open_device
+from tmac_py.devices.variables import warn_of_unused_variables
+from tmac_py.diagnosis.model import judge_weights
 from tmac_py.formats.container import is_gguf, read_container
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, describes_itself, open_gguf
 from tmac_py.formats.split import files_beside
+from tmac_py.llama.access import KEY_FILE_VARIABLE
 from tmac_py.llama.build import build_program
 from tmac_py.llama.fallback import fitting_tilings, without_unknown_schedules
 from tmac_py.llama.flags import Flags, Word
@@ -21,6 +24,7 @@ from tmac_py.llama.placement import preferred
 from tmac_py.llama.preference import preferred_matrices
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import runnable_model
+from tmac_py.model.rounding import with_usual_rounding
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
@@ -58,14 +62,18 @@ class Setup:
         return [self.device.push(files_beside(word))[0] if isinstance(word, Path) else word for word in words]
 
 
-def set_up(choices: Choices) -> Setup:
+def set_up(choices: Choices, serves: bool = False) -> Setup:
+    warn_of_unused_variables([KEY_FILE_VARIABLE] * serves)
     device, kcfg = open_device(choices.device), Kcfg.chosen(choices.kcfg)
     kcfg = kcfg and without_unknown_schedules(kcfg)
     tuning, found = tuning_of(kcfg, choices.table_bits), identify(choices.model)
     preferred(device.description.cpu, tuning)  # a malformed choice of cores shows now, and not after the packing
     needs_tilings = isinstance(found, GgufFile) and not describes_itself(read_container(found.path))
-    model = runnable_model(choices.model, kcfg if needs_tilings else None, choices.packing, choices.llama_src)
+    packing = with_usual_rounding(found, kcfg, choices.packing)
+    model = runnable_model(choices.model, kcfg if needs_tilings else None, packing, choices.llama_src)
     drafts = [open_gguf(word) for word in choices.flags.passed_words if isinstance(word, Path) and is_gguf(word)]
+    for file in () if packing.no_check else (*drafts, *map(open_gguf, choices.flags.adapters)):
+        judge_weights(file)
     formats = [KernelFormat.of(spec) for file in (model, *drafts) for spec in file.specs]
     if not (uses_kernels := bool(preferred_matrices(model, device.description, tuning))):
         warnings.warn(

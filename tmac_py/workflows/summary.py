@@ -7,11 +7,13 @@ from typing import Any
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.select import open_device
-from tmac_py.diagnosis.int_n import check_floats
-from tmac_py.formats.container import is_gguf
+from tmac_py.diagnosis.model import judge_weights
+from tmac_py.formats.container import Container, is_gguf
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
+from tmac_py.formats.kinds import convertible_name, convertible_type, generates_text, read_model
 from tmac_py.formats.model_file import (
+    WITNESS_KEY,
     ModelFile,
     check_extents,
     describes_itself,
@@ -19,7 +21,6 @@ from tmac_py.formats.model_file import (
     open_model,
     why_t_mac_would_misread,
 )
-from tmac_py.formats.split import read_whole
 from tmac_py.llama.preference import placement_rows
 from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
 from tmac_py.model.presets import Preset, presets
@@ -28,7 +29,7 @@ from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import StockSpec
 from tmac_py.values.tuning import OURS
-from tmac_py.witness.record import KEY as WITNESS
+from tmac_py.witness.fluency import check_tiling
 
 Summary = dict[str, Any]
 
@@ -54,28 +55,39 @@ def _layout_row(layout: Layout) -> Summary:
     return {**_spec_row(layout.spec), "bm": layout.bm, "kfactor": layout.kfactor}
 
 
+def _kind_of(container: Container, has_int_n: bool) -> str:
+    if (convertible := convertible_type(container)) is not None:
+        return f"GGUF in {convertible_name(convertible)}, which tmac's commands convert without loss"
+    kind = "INT_N GGUF" if has_int_n else "GGUF without INT_N tensors"
+    return kind if generates_text(container) else f"{kind}, for embedding or reranking: it does not generate text"
+
+
 def _of_gguf(path: Path, kcfg: Kcfg | None, device: str) -> Summary:
-    container = read_whole(path)
+    container = read_model(path)
     shapes = Counter((*info.shape[-2:], bits) for info in container.tensors if (bits := int_n_bits(container, info)))
     summary = {
-        "kind": "INT_N GGUF" if shapes else "GGUF without INT_N tensors",
+        "kind": _kind_of(container, bool(shapes)),
         "architecture": container.get("general.architecture"),
         "name": container.get("general.name"),
         "bytes": container.size,
         "vocabulary": len(container.get("tokenizer.ggml.tokens", [])),
         "format_version": container.get("tmac.format_version"),
-        "witness": WITNESS in container.metadata,
+        "witness": WITNESS_KEY in container.metadata,
         "tensors": len(container.tensors),
         "int_n_tensors": shapes.total(),
     }
+    if convertible_type(container) is not None:
+        judge_weights(ModelFile(container, {}))
+        return summary
     if shapes and (kcfg or describes_itself(container)):
-        check_floats(model := open_model(path, kcfg))
+        judge_weights(model := open_model(path, kcfg))
+        check_tiling(model)
         layouts = model.layouts
         rows = [_layout_row(x) | {"inputs": x.width, "count": count} for x, count in Counter(layouts.values()).items()]
         summary |= _placement(model, kcfg, device)
         return summary | {"not_for_t_mac": why_t_mac_would_misread(container.metadata, layouts), "shapes": rows}
     check_extents(model := ModelFile(container, {}), None)
-    check_floats(model)
+    judge_weights(model)
     if not shapes:
         rows = [_spec_row(spec) | {"count": count} for spec, count in Counter(model.matrices.values()).items()]
         return summary | _placement(model, kcfg, device) | {"shapes": rows}

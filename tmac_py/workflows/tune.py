@@ -19,6 +19,7 @@ from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg, kcfg_path
 from tmac_py.model.argument import files_of, identify_shapes
 from tmac_py.model.resolve import Shapes, model_shapes
+from tmac_py.model.rounding import with_usual_rounding
 from tmac_py.packing.options import PackOptions
 from tmac_py.tuner.session import DeviceResult, log_path, tune
 from tmac_py.values.specs import WeightSpec
@@ -31,10 +32,14 @@ def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -
     found, stated = identify_shapes(model), kcfg_path(kcfg)
     if kcfg is None and stated and stated.resolve() == output.resolve():
         stated = None  # the variable may name the file that this run is to make
+
+    def shapes_with(tilings: Kcfg | None) -> Shapes:
+        return model_shapes(found, tilings, with_usual_rounding(found, tilings, packing))
+
     if stated is None and output.exists():
         with suppress(InputError):  # retuning keeps the tiling that files were already packed with
-            return model_shapes(found, Kcfg.read(output), packing)
-    return model_shapes(found, Kcfg.read(stated) if stated else None, packing)
+            return shapes_with(Kcfg.read(output))
+    return shapes_with(Kcfg.read(stated) if stated else None)
 
 
 def _contest(

@@ -1,0 +1,47 @@
+"""What a plain `--bits 4` means to every command but `pack`: llama.cpp's own types, which lose less than INT_N."""
+
+from dataclasses import replace
+from functools import partial
+
+from tmac_py.base.digests import digest_code, remembered
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kcfg_tuning import tuning_of
+from tmac_py.formats.kinds import read_model
+from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of
+from tmac_py.model.presets import Preset
+from tmac_py.packing.from_gguf import float_readers
+from tmac_py.packing.layers import float_layers
+from tmac_py.packing.matrices import matrices_of
+from tmac_py.packing.options import PackOptions
+from tmac_py.values.stock import StockSpec
+
+_BITS = 4
+
+
+def _is_for_int_n(kcfg: Kcfg) -> bool:
+    schedules = (tuned for core in tuning_of(kcfg).cores for tuned in core.schedules)
+    return kcfg.has_tilings or any(not isinstance(tuned.spec, StockSpec) for tuned in schedules)
+
+
+def _rounding_for(found: GgufFile | CheckpointFiles) -> str:
+    from tmac_py.packing.nearest import was_quantized  # with numba, which is slow to import
+
+    if isinstance(found, GgufFile):
+        readers = float_readers(read_model(found.path))
+    elif checkpoint := Checkpoint(found.path):
+        readers = []
+    else:
+        readers = [(x.shape[1], partial(x.floats, checkpoint)) for x in float_layers(matrices_of(checkpoint).values())]
+    return "stock" if readers and not was_quantized(readers, _BITS) else ""
+
+
+def with_usual_rounding(
+    found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, options: PackOptions
+) -> PackOptions:
+    is_plain = options.bits == _BITS and not (options.rounding or options.group_size)
+    if not is_plain or isinstance(found, Preset) or (kcfg and _is_for_int_n(kcfg)):
+        return options
+    question = found.path.name, digest_code(__name__)
+    rounding = remembered(files_of(found), question, partial(_rounding_for, found), "Reading the model")
+    return replace(options, rounding=rounding or None)
