@@ -11,6 +11,7 @@ from tests.support.machine import Machine
 from tests.support.models import tiny_model, trained_model
 from tests.support.real_adbd import RealAdbd
 from tests.support.servers import AdbServer, Sshd
+from tests.support.stock import quantized, real_float16
 from tmac_py import TmacError
 from tmac_py.base import cache
 from tmac_py.devices.local import Host, Qemu
@@ -72,6 +73,11 @@ def hub_model():
     except TmacError as error:
         unavailable(str(error))
     return HUB_MODEL
+
+
+@pytest.fixture(scope="session")
+def real_q4_0(hub_model, tmp_path_factory):
+    return quantized(real_float16(hub_model, tmp_path_factory.mktemp("real")), "Q4_0", "--allow-requantize")
 
 
 @pytest.fixture(scope="session")

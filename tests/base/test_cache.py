@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import ROOT, tmac
@@ -46,6 +47,15 @@ def test_a_large_file_is_read_again_only_after_a_change(own_cache, tmp_path, mon
     path.write_bytes(b"\1" * (2 << 20))
     os.utime(path, ns=times)
     assert digest_file(path) != first
+
+
+def test_a_second_write_through_a_mapping_changes_the_digest(own_cache, tmp_path):
+    mapped = np.memmap(path := tmp_path / "large", mode="w+", shape=2 << 20)
+    mapped[0] = 1
+    time.sleep(2.1)
+    first = digest_file(path)
+    mapped[0] = 2
+    assert digest_file(path) == files.sha256(path) != first
 
 
 def test_touching_or_moving_a_model_remakes_nothing_and_changing_it_does(tiny, tiny_checkpoint, tmp_path):
@@ -96,9 +106,8 @@ def test_shows_and_prunes_only_its_own(own_cache):
     left = own_cache / f"models/{'d' * 16}.partial"
     with cache.locked(left.with_suffix("")):
         left.mkdir()
-    strangers = [
-        own_cache / name / "file" for name in ("models/mine", f"models/{'e' * 16}", "reports/mine", "zig", "other")
-    ]
+    names = "models/mine", f"models/{'e' * 16}", "reports/mine", "reports/20250314-093000-baseline", "zig", "other"
+    strangers = [own_cache / name / "file" for name in names]
     for path in strangers:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()

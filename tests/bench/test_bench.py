@@ -1,6 +1,7 @@
 """`tmac bench` reports what it should. How fast anything is, is never asserted."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -17,6 +18,7 @@ from tmac_py.devices.local import Host
 from tmac_py.native.host import host_isa
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.layout import LayerShape
 from tmac_py.values.schedule import PHASES
 from tmac_py.values.specs import Factors, WeightSpec
 
@@ -43,16 +45,15 @@ def test_ratios_are_of_paired_rounds():
         Samples(3000, [200, 400, 1000]),
         Samples(8000, [400, 800, 1600]),
     )
-    row = make_row([spec], 4, 1, "q2_k", ours, theirs, read, False)
+    row = make_row([LayerShape(spec, spec.cols)], 4, 1, "q2_k", ours, theirs, read, False)
     assert (row.speedup, row.bandwidth_fraction, row.gb_per_second, row.read_gb_per_second) == (2, 0.5, 5, 10)
     assert (row.shape, row.time_us, row.operations, row.tokens_per_second) == ("10 x 100", 0.2, 8000, 2e7)
 
 
 def test_every_peer_in_both_phases_with_a_plot(wide, tmp_path):
     peers = [*GGML_PEERS, "torch_int4"]
-    rows = bench(
-        wide, *(f"--baseline={x}" for x in peers), "--tokens=1", "--tokens=512", "--plot", tmp_path / "roof.svg"
-    )
+    flags = *(f"--baseline={x}" for x in peers), "--tokens=1", "--tokens=512", "--plot", tmp_path / "roof.svg"
+    rows = bench(wide, *flags)
     assert [(row["tokens"], row["baseline"]) for row in rows] == [(n, name) for n in (1, 512) for name in peers]
     assert [row["baseline_bytes"] * 8 / 256**2 for row in rows[:5]] == [1.125, 2.0625, 2.625, 3.4375, 4.5]
     assert all(row["speedup"] > 0 and not row["emulated"] for row in rows) and rows[0]["bandwidth_fraction"] > 0
@@ -74,6 +75,16 @@ def test_a_depth_and_where_the_time_goes(wide):
     assert {"products, INT_N", "attention", "the rest"} <= set(deep["profile_us"])
     table = tmac("bench", wide, "--whole-model", "--tokens=1", "--tokens=8", "--rounds", 1).stdout
     assert "a decoded token's time" in table and "the time of 8 tokens" in table
+
+
+def test_a_file_is_timed_whole_first_against_both_of_ggmls_ways(wide, tmp_path):
+    table = tmac("bench", wide, "--tokens=1", "--rounds", 1).stdout
+    assert re.search(r"(?s)whole model.*The kernels alone, on shapes that hold 8\d% of the bytes.*256 x 256", table)
+    assert [row["shape"] for row in bench(wide, "--kernels-only")] == ["256 x 256"]
+    (peer := tmp_path / "peer").write_text(f'#!/bin/sh\n"{stock_llama_bench(Host())}" "$@" | tee "$0.json"\n')
+    peer.chmod(0o755)
+    bench(wide, "--whole-model", "--tokens=8", "--llama-bench", peer)
+    assert {bool(test["repack"]) for test in json.loads(peer.with_suffix(".json").read_text())} == {True, False}
 
 
 def test_the_whole_models_peer_has_nothing_of_ours():

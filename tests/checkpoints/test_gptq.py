@@ -104,7 +104,7 @@ def test_words_of_other_sizes(tmp_path, word):
 
 def test_the_wrong_version_shows_in_trained_weights(tmp_path):
     tensors = gptq_tensors(NAME, trained_weight(np.random.default_rng(0), 128, 256, 4, 64), v1=True)
-    with pytest.warns(UserWarning, match="a whole step off centre"):
+    with pytest.raises(TmacError, match=r"(?s)a whole step off centre.*Set checkpoint_format to gptq "):
         load_checkpoint(one_layer(tmp_path / "mislabelled", tensors, V2))[NAME]
     with pytest.raises(TmacError, match="like those of GPTQ v1"):
         load_checkpoint(one_layer(tmp_path / "bare", tensors, None))[NAME]

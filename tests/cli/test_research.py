@@ -2,10 +2,15 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from tests.support import ROOT, tmac, tmac_error
+from tests.support.weights import trained_weight
 from tmac_py import TmacError, research
+from tmac_py.bench.conditions import conditions_for
+from tmac_py.bench.products import push_program, time_shape
+from tmac_py.native.matmul import padded_int_n
 
 
 def test_the_public_names():
@@ -53,6 +58,15 @@ def test_speed_counts_every_layer(tiny):
     assert frame.layers.sum() == 14 and result.time_us == pytest.approx((frame.layers * frame.time_us).sum())
     with pytest.raises(TmacError, match="no baseline 'q9'"):
         research.speed(tiny, baseline="q9")
+
+
+def test_speed_gives_the_baseline_of_an_8_bit_layer_its_true_width():
+    weight = trained_weight(np.random.default_rng(0), 64, 256, 8, 64)
+    conditions = conditions_for("host", None, None, 1, 1)
+    spec = padded_int_n(weight)[0].spec
+    (row,) = time_shape(conditions, push_program(conditions, [spec]), spec, 1, ["q4_0"], width=256)
+    assert (spec.cols, row.bits, row.baseline_bytes) == (512, 8, 64 * 256 * 18 // 32)
+    assert [x["shape"] for x in research.speed({"layer": weight}, threads=1, rounds=1).records()] == ["64 x 256"]
 
 
 def test_names_stay_text_in_a_notebook_and_a_terminal():

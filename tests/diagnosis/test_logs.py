@@ -104,6 +104,7 @@ DRESSES = {
     "colour": each_line("\x1b[0;31m{}\x1b[0m"),
     "logcat": each_line("12-25 10:00:00.123  4321  4321 E llama   : {}"),
     "brief logcat": each_line("I/llama( 4321): {}"),
+    "no-break spaces": lambda text: text.replace(" ", "\u00a0").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "routine": lambda text: (ROUTINE + text + "\n" + ROUTINE).encode(),
 }
@@ -119,6 +120,32 @@ def findings(tmp_path, content):
 def test_public_logs(path, dress, tmp_path):
     (kinds, *words), found = FIELD[path.stem], findings(tmp_path, DRESSES[dress](path.read_text()))
     assert [x.kind for x in found] == kinds and all(word in repr(found) for word in words), found
+
+
+GGUF_LOGS = {
+    "bonsai_old_q2_0": ("foreign-model", "groups of 128"),
+    "v_cache_without_flash": ("arguments", "-fa"),
+    "embedding_batch": ("batch-too-small", "-ub and -b"),
+    "split_joined_by_cat": ("model", "llama-gguf-split --merge"),
+    "ollama_blob": ("foreign-model", "made for llama.cpp"),
+}
+
+
+@pytest.mark.parametrize("path", shared_files("cases/gguf-logs/*.log"))
+def test_logs_of_stock_files(path, tmp_path):
+    (kind, words), (found,) = GGUF_LOGS[path.stem], findings(tmp_path, path.read_bytes())
+    assert found.kind == kind and words in repr(found.causes[0])
+
+
+def test_a_guess_is_not_confirmed(tmp_path):
+    (found,) = findings(tmp_path, b"llama_model_load: error loading model: unknown model architecture: 'new'")
+    assert {cause.certainty for cause in found.causes} == {"inferred"}
+
+
+def test_where_no_rule_fits_the_first_error_is_cited(tmp_path):
+    text = "main: loading\nload_grammar: failed to parse rule 3\nmain: error: unable to start\nerror: exiting"
+    (found,) = findings(tmp_path, text.encode())
+    assert (found.kind, found.line) == ("unknown", 2) and "rule 3" in found.evidence
 
 
 def test_the_5005_report_with_its_two_configs():

@@ -1,5 +1,6 @@
 /* Chooses a buffer type for a Q4_0 matrix as llama.cpp does, multiplies, and prints the type's name and the error. */
 #include <stdio.h>
+#include <string.h>
 
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
@@ -36,6 +37,9 @@ int main(void) {
     ggml_quantize_chunk(GGML_TYPE_Q4_0, weights, blocks, 0, ROWS, COLS, NULL);
     ggml_get_type_traits(GGML_TYPE_Q4_0)->to_float(blocks, weights, ROWS * COLS);
     ggml_backend_tensor_set(weight, blocks, 0, ggml_nbytes(weight));
+    char part[1000]; /* which begins and ends within a block */
+    ggml_backend_tensor_get(weight, part, 1001, sizeof part);
+    if (memcmp(part, blocks + 1001, sizeof part)) return fputs("the weights read back wrong\n", stderr), 1;
     struct ggml_cgraph *graph = ggml_new_graph(work);
     ggml_build_forward_expand(graph, y);
     ggml_graph_compute_with_ctx(work, graph, 2);

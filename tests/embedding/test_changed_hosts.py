@@ -11,6 +11,7 @@ import ninja
 import pytest
 
 from tests.support import require, tmac
+from tests.support.stock import all_on_tmac
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_contents
 from tmac_py.llama.source import COMMIT, llama_source
@@ -28,10 +29,21 @@ target_link_libraries(host ggml)
 """
 SINKS = "void ggml_flash_attn_ext_add_sinks(\n        struct ggml_tensor * a,\n        struct ggml_tensor * sinks) {"
 ATTENTION = "forward_flash_attn_ext(\n        const ggml_compute_params * params,\n        ggml_tensor * dst) {"
+AMX = """
+struct unit : ggml::cpu::extra_buffer_type {
+    bool supports_op(ggml_backend_dev_t, const ggml_tensor *op) override { return op->op == GGML_OP_MUL_MAT; }
+    ggml::cpu::tensor_traits *get_tensor_traits(const ggml_tensor *) override { return nullptr; }
+};
+static ggml_backend_buffer_type amx = *ggml_backend_cpu_buffer_type();
+amx.iface.get_name = [](ggml_backend_buffer_type_t) { return "AMX"; };
+amx.context = new unit;
+bufts.push_back(&amx);
+"""
 CHANGES = {
     "none": ("src/ggml.c", SINKS, ""),
     "sinks": ("src/ggml-cpu/ops.cpp", ATTENTION, "dst->src[4] = nullptr;"),
     "crash": ("src/ggml.c", SINKS, 'GGML_ABORT("changed");'),
+    "amx": ("src/ggml-cpu/ggml-cpu.cpp", "std::vector<ggml_backend_buffer_type_t> bufts;", AMX),
     "virtual": ("src/ggml-cpu/traits.h", "virtual ~tensor_traits();", "virtual int rank() { return 0; }"),
     "threads": ("src/ggml-cpu/ggml-cpu-impl.h", "void * wdata;", "long : 64;"),
     "tensor": ("include/ggml.h", "int32_t flags;", "long : 64; long : 64;"),
@@ -62,13 +74,13 @@ def build_hosts(folder):
     shutil.rmtree(tree)
 
 
-def run_host(change, plugin):
+def run_host(change, plugin, **variables):
     """The buffer type that it chose, and the log."""
     require("gcc", "g++")
     hosts = cache.entry(
         f"programs/changed-hosts-{digest(COMMIT, PROJECT, CHANGES, digest_contents([PROGRAM]))}", build_hosts
     )
-    environment = {**os.environ, "GGML_BACKEND_PATH": str(plugin)}
+    environment = {**os.environ, "GGML_BACKEND_PATH": str(plugin), **variables}
     result = subprocess.run([hosts / change / "host"], capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stderr
     buffer_type, error = result.stdout.split()
@@ -98,6 +110,13 @@ def test_a_changed_host_is_declined_and_still_answers(change, why, plugin):
 def test_changed_attention_alone_is_left_to_the_host(plugin):
     buffer_type, log = run_host("sinks", plugin)
     assert buffer_type == "CPU_TMAC" and "attention is not as tmac knows" in log
+
+
+def test_a_matrix_units_kernels_keep_their_tensors_unless_the_kcfg_takes_them(plugin, tmp_path):
+    """The unit is a stand-in, so that any CPU will do."""
+    buffer_type, log = run_host("amx", plugin)
+    assert buffer_type == "AMX" and "Q4_0 tensors stay on this llama.cpp's AMX kernels" in log
+    assert run_host("amx", plugin, **all_on_tmac(tmp_path))[0] == "CPU_TMAC"
 
 
 def prefixed(text):

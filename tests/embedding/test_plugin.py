@@ -16,14 +16,16 @@ from tests.support import require, tmac, tmac_command, tmac_error
 from tests.support.families import gptq_model
 from tests.support.hosts import conda_prefix, run_node
 from tests.support.logits import mean_kl
+from tests.support.models import tiny_model
 from tests.support.packing import pack
 from tests.support.programs import llama_programs
 from tests.support.servers import free_port, wait_until
-from tests.support.stock import as_float16, assert_agrees, quantized, short_predictions
+from tests.support.stock import all_on_tmac, as_float16, assert_agrees, quantized, short_predictions
 from tmac_py.codegen.defaults import edge_schedule
 from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.native.host import host_isa
+from tmac_py.values.stock import STOCK_SOURCES
 
 TEXT, VOCABULARY = "The capital of France is Paris, and the capital of Italy is", 49152
 ALL_TAKEN = "tmac: 210 Q4_0 tensors are on the lookup-table kernels"
@@ -145,6 +147,25 @@ def test_a_kcfg_is_built_in_or_named_at_run_time(experts, plugin, tmp_path):
     )
     kcfg.write_text("[tmac]\ntable_bits = 7\n")
     assert "gives table_bits as 7, so the plug-in stays out" in in_conda(experts, plugin, TMAC_KCFG_FILE=str(kcfg))[1]
+
+
+@pytest.mark.conda
+def test_a_host_reads_back_the_bytes_of_every_type(experts, plugin, tmp_path):
+    require("gcc")
+    prefix, source = conda_prefix(), Path(__file__).with_name("save_model.c")
+    linking = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama"]
+    subprocess.run(["gcc", f"-I{prefix}/include", source, *linking, "-o", tmp_path / "save"], check=True)
+    tiny_model(tmp_path / "model", bits=4, hidden_size=256, num_hidden_layers=1, vocab_size=403)
+    float16 = as_float16(pack(tmp_path / "model", no_check=True, output_type="f16", embedding_type="f16")[0])
+    environment = {**os.environ, **all_on_tmac(tmp_path), "LD_PRELOAD": str(plugin)}
+    for path in (experts, *(quantized(float16, kind) for kind in STOCK_SOURCES)):
+        command = [tmp_path / "save", path, tmp_path / "saved.gguf"]
+        log = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=True)
+        original, saved = (
+            {x.name: y.read(x).tobytes() for x in y.container.tensors} for y in map(open_gguf, command[1:])
+        )
+        assert "tensors are on the lookup-table kernels" in log.stderr
+        assert [name for name in original if saved[name] != original[name]] == [], path
 
 
 def test_it_needs_only_the_c_library_and_exports_only_its_ways_in(plugin):

@@ -28,7 +28,8 @@ ENDS = st.sampled_from(["\n", "\r\n", "\r"])
 SECTIONS = ["tmac", "TMAC", "Tmac", "tmac.core.41-d05-2", "tmac.core.GenuineIntel-6-85", "TMAC.core.x", "tmac.CORE.x"]
 SECTIONS += ["tmacs", "TMACS", "notes", "", "qgemm_lut_x", "qgemm_lut_X", "QGEMM_LUT_x", "é"]
 KEYS = ["table_bits", "TABLE_BITS", "version", "isa", "Isa", "name", "", "É", "é", "\u212afactor"]
-VALUES = ["8", "16", "1", "2", "", "a b", "a=b", "é", '"16"', "16 # why", "16;"]
+KEYS += ["table-bits", "tabel_bits", "kernels.q40", "kernels.q4_0", "kernel", "cpu", "cores", "decod.m1", "kernels.m1"]
+VALUES = ["tmac", "8", "16", "1", "2", "", "a b", "a=b", "é", '"16"', "16 # why", "16;"]
 ARM_KEYS, X86_KEYS = ["CPU implementer", "CPU part", "CPU variant"], ["vendor_id", "cpu family", "model", "model name"]
 
 
@@ -76,10 +77,11 @@ def test_kcfg(c, tmp_path_factory, mark, space, lines):
     path, error = tmp_path_factory.getbasetemp() / "both.ini", Error()
     path.write_bytes((mark + TILING.replace(" ", space.replace("\u200b", "")) + "".join(lines)).encode())
     in_c = c_void_p(c.load_kcfg(bytes(path), ctypes.byref(error)))
+    said = error.cause.decode(errors="replace").lower()
     try:
         kcfg = Kcfg.read(path)
     except TmacError as refusal:
-        assert not in_c and refusal.kind == "kcfg" and refusal.cause.lower()[:12] == error.cause.decode()[:12]
+        assert not in_c and refusal.kind == "kcfg" and refusal.cause.lower()[:12] == said[:12]
         return
     assert in_c, error.cause
     for section, key in product([*SECTIONS, *kcfg.sections], [*KEYS, *(x for y in kcfg.sections.values() for x in y)]):

@@ -102,3 +102,20 @@ def test_a_kcfg_with_other_tilings_is_never_overwritten_without_a_copy(tmp_path)
         "kcfg.ini": second.text(),
         "kcfg.ini.1.bak": first.text(),
     }
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("[tmac]\ntable-bits = 16", "Write table_bits, in"),
+        ("[tmac]\nkernels.q40 = ggml", "as in kernels.q4_0"),
+        ("[tmac]\n[tmac.core.41-d05-2]\ntable_bits = 16", r"Write table_bits, in \[tmac\]"),
+        ("[tmac]\n[t-mac]\nthreads = 2", "Name the section"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(tiny, tmp_path, text, fix):
+    (path := tmp_path / "kcfg.ini").write_text(f"{text}\nnote = any other key is one\n")
+    with pytest.raises(TmacError, match=fix):
+        Kcfg.read(path)
+    result = load_in_c(tiny, path)
+    assert result.returncode and "is misspelt or in the wrong section" in result.stderr

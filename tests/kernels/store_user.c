@@ -8,28 +8,31 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "store/store.h"
 
-enum { MATRICES = 3, ROWS = 256, COLS = 1024, BYTES = ROWS * COLS / 32 * 18 };
+enum { MATRICES = 3, COLS = 1024, ROW_BYTES = COLS / 32 * 18 };
 
 int main(int argc, char **argv) {
     tmac_error error;
     tmac_plan *plan;
-    require(tmac_plan_new(start_runtime(), &(tmac_tensor){TMAC_SOURCE_Q4_0, ROWS, COLS}, &plan, &error), &error);
-    const uint8_t *model = mmap(NULL, MATRICES * BYTES, PROT_READ, MAP_SHARED, open(argv[1], O_RDONLY), 0);
+    const int file = open(argv[1], O_RDONLY);
+    const size_t bytes = lseek(file, 0, SEEK_END) / MATRICES;
+    require(tmac_plan_new(start_runtime(), &(tmac_tensor){TMAC_SOURCE_Q4_0, bytes / ROW_BYTES, COLS}, &plan, &error), &error);
+    const uint8_t *model = mmap(NULL, MATRICES * bytes, PROT_READ, MAP_SHARED, file, 0);
     const size_t stride = tmac_stored_matrix_bytes(plan);
     tmac_store *store = tmac_store_new(MATRICES * stride);
     for (int i = 0; i < MATRICES; i++) require(tmac_store_announce(store, i * stride, plan, 1, &error), &error);
     tmac_store_use_cache(store, argv[2], NULL);
     for (int i = 0; i < MATRICES; i++) {
-        require(tmac_store_fill(store, i * stride, model + i * BYTES, &error), &error);
+        require(tmac_store_fill(store, i * stride, model + i * bytes, &error), &error);
         if (i == 1 && !strcmp(argv[3], "wait")) puts("waiting"), fflush(stdout), getchar();
         if (i == 1 && !strcmp(argv[3], "fail")) signal(SIGXFSZ, SIG_IGN), setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, 1});
     }
     uint8_t *expected = allocate(MATRICES * stride);
-    for (int i = 0; i < MATRICES; i++) require(tmac_repack(plan, model + i * BYTES, expected + i * stride, &error), &error);
+    for (int i = 0; i < MATRICES; i++) require(tmac_repack(plan, model + i * bytes, expected + i * stride, &error), &error);
     puts(tmac_store_note(store));
     return memcmp(expected, tmac_store_weights(store), MATRICES * stride) != 0;
 }

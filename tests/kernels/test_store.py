@@ -1,6 +1,7 @@
 """The cache of repacked weights. Every run also compares what it ends with against a plain repacking."""
 
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support import require
+from tests.support.machine import PROPERTIES
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Qemu
 from tmac_py.native import objects, programs, toolchain
@@ -84,6 +86,38 @@ def test_the_models_content_decides_and_not_its_times(program, model):
     assert WRITTEN in load(program, model)
     model.write_bytes(model.read_bytes())
     assert MAPPED in load(program, model)
+
+
+def test_a_second_write_through_a_mapping_shows(program, model):
+    """The page is dirty already, so the system would move no time for it."""
+    mapped = np.memmap(model, mode="r+")
+    mapped[-5] ^= 1
+    time.sleep(3.1)
+    load(program, model)
+    mapped[-5] ^= 1
+    mapped.flush()
+    assert WRITTEN in load(program, model)
+
+
+def test_it_is_private_and_its_settings_have_any_case(program, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(model.parent)
+    assert {load(program, model, word) for word in ("OFF", "Off ", "false", "0")} == {"\n"}
+    assert list(model.parent.iterdir()) == [model] and f"{WRITTEN} {cache_of(model)}" in load(program, model, "BESIDE")
+    load(program, model, folder := tmp_path / "folder")
+    assert [x.stat().st_mode & 0o077 for x in (cache_of(model), folder, *folder.iterdir())] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("is_android", [True, False])
+def test_android_maps_a_large_model_though_it_has_huge_pages(program, machines, is_android):
+    sysfs = {"/sys/kernel/mm/transparent_hugepage/enabled": "always [madvise] never"}
+    machine = machines(
+        cpuinfo=Path("/proc/cpuinfo").read_text(), sysfs=sysfs, properties=PROPERTIES if is_android else {}
+    )
+    shutil.copy(program, machine.path("/data/program"))
+    machine.path("/data/model").write_bytes(bytes(3 * 40960 * 32 * 18))
+    script = "LD_PRELOAD= /data/program /data/model '' ''"
+    said = subprocess.run([*machine.shell, script], capture_output=True, text=True, check=True).stdout
+    assert (WRITTEN in said) == machine.path("/data/model.repacked").exists() == is_android
 
 
 @pytest.mark.parametrize("at", [0, 8, 16, 24, 32, 5000, -2000], ids=lambda at: f"byte {at}")

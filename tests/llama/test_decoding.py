@@ -91,7 +91,7 @@ def test_a_large_batch_is_taken_only_where_that_is_faster(model_of, family, tmp_
 
 def test_a_cache_of_another_type_is_declined_aloud(model_of, tmp_path):
     _, log = decoded(model_of("llama", "F16"), tmp_path, flags=["-ctk", "q4_0"])
-    assert "the attention stays on ggml's kernels for keys of 64 q4_0" in log and ATTENTION not in log
+    assert "attention stays on ggml's kernels, as its cache has keys of q4_0" in log and ATTENTION not in log
 
 
 @pytest.mark.parametrize("device", DEVICES)

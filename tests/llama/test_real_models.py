@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support import require, shared, tmac
-from tests.support.logits import mean_kl, predictions, rewritten
+from tests.support import require, shared, tmac, tmac_error
+from tests.support.logits import as_t_mac_wrote_it, mean_kl, predictions, rewritten
 from tests.support.models import ENGLISH
+from tests.support.stock import real_float16
 from tmac_py.devices.local import Host
 from tmac_py.formats.dequantized import write_dequantized
+from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import open_model
 from tmac_py.model.resolve import runnable_model
 from tmac_py.packing.options import PackOptions
@@ -36,9 +38,32 @@ def test_logits_agree_and_wrong_tiling_shows(request, hub_model, tmp_path, bits)
     assert mean_kl(expected[:1], predictions(Host(), wrong, text, 512, 1)[1]) > 100 * MAX_KL
 
 
+def test_a_file_of_t_macs_opens_with_its_own_tiling_and_with_no_other(real_2_bit, tmp_path):
+    old, kcfg = as_t_mac_wrote_it(real_2_bit, tmp_path / "old.gguf"), tmp_path / "kcfg.ini"
+    *others, least = sorted(set(open_model(real_2_bit).layouts.values()), key=lambda layout: -layout.nbytes)
+    kcfg.write_text(Kcfg.of_layouts([*others, least]).text())
+    assert "warning" not in tmac("run", old, "--kcfg", kcfg, "-p", "a", "-n", 2).stderr
+    kcfg.write_text(Kcfg.of_layouts([*others, replace(least, kfactor=8)]).text())  # which moves no scale
+    assert "was converted with others" in tmac_error("run", old, "--kcfg", kcfg, "-p", "a", status=1)
+    assert "was converted with others" in tmac("doctor", old, kcfg, status=1).stdout
+    assert "was converted with others" in tmac_error("pack", old, "--kcfg", kcfg, "-o", tmp_path / "new.gguf", status=1)
+
+
+def test_a_model_that_rounding_has_ruined_is_refused(hub_model, tmp_path):
+    for model in (hub_model, real_float16(hub_model, tmp_path)):
+        assert "makes nonsense of plain English" in tmac_error("run", model, "--bits", 2, "-p", "Hello")
+
+
+def test_an_answer_is_whole_or_says_that_it_is_not(real_q4_0):
+    question = [real_q4_0, "-p", "Explain how a bicycle works, in two paragraphs.", "--json"]
+    whole, cut = (tmac("run", *question, *flags) for flags in ([], ["-n", 128]))
+    assert [json.loads(x.stdout)["finish_reason"] for x in (whole, cut)] == ["stop", "length"]
+    assert ["was cut off" in x.stderr for x in (whole, cut)] == [False, True]
+
+
 def test_the_readmes_first_command(hub_model):
     result = tmac("run", hub_model, "--bits", 4, "-p", "What is the capital of France?")
-    assert "Paris" in result.stdout and "tmac" not in result.stdout and "210 of 210" in result.stderr
+    assert "Paris" in result.stdout and "tmac" not in result.stdout and "of 210 Q4_" in result.stderr
 
 
 @pytest.mark.parametrize(

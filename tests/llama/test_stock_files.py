@@ -277,7 +277,9 @@ def test_damage_is_named(mixed, tmp_path):
     info = next(info for info in open_gguf(mixed).container.tensors if info.role == "attn_q")
     content[info.offset : info.offset + 2] = np.float16(np.nan).tobytes()
     damaged.write_bytes(content)
-    assert f"In {info.name}, a scale near row 0 is infinite or NaN" in tmac_error("run", damaged, "-p", "a", status=1)
+    assert f"Some values of {info.name} are infinite or NaN" in tmac_error("run", damaged, "-p", "a")
+    unchecked = tmac_error("run", damaged, "-p", "a", "--no-check", status=1)
+    assert f"In {info.name}, a scale near row 0 is infinite or NaN" in unchecked
 
 
 def test_a_real_model_from_llama_cpps_own_converter_and_quantizer(hub_model, tmp_path):

@@ -1,17 +1,24 @@
-"""Hub ids. GGUFs come from a stand-in for the hub's client."""
+"""Hub ids. The hub's real client fetches GGUFs from a hub on loopback."""
 
-from fnmatch import fnmatch
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
 
-import huggingface_hub
 import pytest
 
+from tests.support import tmac, tmac_error
+from tests.support.hub import Hub
+from tests.support.stock import as_float16, split
 from tmac_py import TmacError
-from tmac_py.model.argument import GgufFile, identify
-from tmac_py.model.hub import HubId, choose_gguf, download
+from tmac_py.formats.model_file import open_gguf
+from tmac_py.model.argument import identify
+from tmac_py.model.hub import HubId, choose_gguf
 
 FILES = [
     *("README.md", "Tiny-Q4_0.gguf", "Tiny-Q4_K_M.gguf", "Tiny-Q4_K_S.gguf", "Tiny-Q2_0.gguf", "Tiny-TQ2_0.gguf"),
     *("Tiny-UD-Q2_K_XL.gguf", "mmproj-F16.gguf", "Tiny.f16.gguf", "Tiny-Q1_0-g128.gguf", "odd[1].gguf"),
+    *("mtp-Tiny-Q4_0.gguf", "dflash-Tiny-Q4_0.gguf", "drafts/eagle3-Tiny-Q2_0.gguf", "dspark-Tiny-F16.gguf"),
     *("Q8_0/Tiny-Q8_0-00001-of-00002.gguf", "Q8_0/Tiny-Q8_0-00002-of-00002.gguf"),
 ]
 
@@ -48,23 +55,30 @@ def test_no_guess_is_made(choice, cause):
         choose_gguf(HubId("a/b", None, choice), FILES)
 
 
-def test_only_the_chosen_parts_are_fetched_and_then_serve_offline(tmp_path, monkeypatch):
-    def snapshot(_, revision, allow_patterns=(), **options):
-        for name in (name for name in FILES if any(fnmatch(name, pattern) for pattern in allow_patterns)):
-            (tmp_path / revision / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / revision / name).touch()
-        return tmp_path / revision
+@pytest.fixture
+def hub(tiny, tiny_checkpoint, tmp_path):
+    parts = split(as_float16(open_gguf(Path(shutil.copy(tiny, tmp_path)))), tmp_path / "parts", 15)
+    ggufs = dict(zip(FILES[-2:], parts, strict=True)) | dict.fromkeys(("Tiny-Q2_0.gguf", "odd[1].gguf"), tiny)
+    checkpoint = {path.name: path for path in tiny_checkpoint.iterdir()}
+    with closing(Hub({"a/gguf": ggufs, "a/checkpoint": checkpoint}, tmp_path / "hub")) as server:
+        yield server
 
-    def offline(*_, **options):
-        raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
-    for listing in (lambda *_, **options: FILES, offline):
-        monkeypatch.setattr(huggingface_hub, "list_repo_files", listing)
-        download.cache_clear()
-        assert identify("a/b@v1:q8_0") == GgufFile(tmp_path / "v1" / FILES[-2])
-        assert identify("a/b@v1:odd[1].gguf").path.is_file()
-    assert len(list(tmp_path.rglob("*.gguf"))) == 3
+def test_only_what_is_chosen_is_fetched_and_it_then_runs_without_the_hub(hub):
+    def summary(model, **variables):
+        return json.loads(tmac("inspect", model, "--json", env=hub.environment | variables).stdout)
+
+    models = "a/gguf:q8_0", "a/gguf:odd[1].gguf", "a/checkpoint"
+    online = list(map(summary, models))
+    assert len(list(hub.cache.rglob("*.gguf"))) == 3
+    assert [summary(model, HF_HUB_OFFLINE=1) for model in models] == online
+    hub.refusal = 403
+    assert list(map(summary, models)) == online
+    hub.close()
+    assert summary(models[0]) == online[0] and tmac("run", models[1], "-p", "a", "-n", 2, env=hub.environment).stdout
+    assert "did not serve it" in tmac_error("inspect", "a/gguf:Q2_0", env=hub.environment)
+    next(hub.cache.rglob("*00002-of-00002.gguf")).unlink()
+    assert "did not serve it" in tmac_error("inspect", models[0], env=hub.environment)
 
 
 def test_a_revision_of_a_real_checkpoint(hub_model):

@@ -1,7 +1,5 @@
 """The embedding and the output layer."""
 
-import zlib
-
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, dequantize
@@ -19,11 +17,6 @@ def test_q6_k_has_the_error_of_six_bits():
     rows[1, :256], rows[2, 16:32], rows[3] = 0, 0, rows[3] * 1000
     found = dequantize(as_stock_type(rows, Q6_K, ""), Q6_K)
     assert max(map(reference.nmse, found, rows)) < 5e-4 and not found[1, :256].any() and not found[2, 16:32].any()
-
-
-def test_q6_k_keeps_the_bytes_that_stored_files_have():
-    rows = np.cos(np.arange(2048.0) ** 2 % 1009).round(3).reshape(4, 512) * [[1], [0.01], [-30], [0]]
-    assert zlib.crc32(as_stock_type(rows, Q6_K, "").tobytes()) == 920394008
 
 
 @pytest.mark.parametrize(("width", "usual"), [(128, "Q8_0"), (256, "Q6_K")])

@@ -159,8 +159,9 @@ def test_a_lora_adapter(tiny_checkpoint, tmp_path):
     assert "is a LoRA adapter" in tmac_error("inspect", tmp_path / "adapter_model.safetensors")
     assert "Merge it into owner/base" in tmac_error("pack", tmp_path, "-o", tmp_path / "out.gguf")
     shutil.copytree(tiny_checkpoint, tmp_path, dirs_exist_ok=True)
-    with pytest.warns(UserWarning, match="adapter in .* is not applied"):
+    with pytest.raises(TmacError, match="holds a LoRA adapter beside the weights"):
         Checkpoint(tmp_path)
+    assert len(Checkpoint(tmp_path / "model.safetensors")) == 14
 
 
 def test_inspect_finds_nan_in_a_gguf(tiny, tmp_path):

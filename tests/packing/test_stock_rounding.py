@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType
 from tests.support import tmac, tmac_error
 from tests.support.families import float_model
 from tests.support.packing import pack
-from tests.support.stock import quantized
+from tests.support.stock import as_float16, quantized
 from tmac_py import TmacError
 from tmac_py.formats.container import stock_tensor
 from tmac_py.formats.dequantized import write_stock
@@ -108,7 +108,7 @@ def test_a_bad_rounding_is_refused(kind, flipped, raised, checkpoint, tmp_path, 
         return blocks ^ flipped | raised if type_id == GGMLQuantizationType[kind] else blocks
 
     monkeypatch.setattr(stock_types, "round_to_k_type", damaged)
-    with pytest.raises(TmacError, match=f"{'proj' if kind == 'Q4_K' else 'weight'} was rounded far from its float"):
+    with pytest.raises(TmacError, match="proj was rounded far" if kind == "Q4_K" else "weight lies far from"):
         pack(shutil.copytree(checkpoint, tmp_path / "in"), bits=4, rounding="stock")
 
 
@@ -117,6 +117,26 @@ def test_commands(float16, tmp_path):
     assert said["kcfg"] is None and [x.name for x in tmp_path.iterdir()] == ["packed.gguf"]
     assert "Q4_K" in tmac("export", float16, "--bits", 4, *STOCK, "-o", tmp_path / "exported.gguf").stdout
     assert (tmp_path / "exported.gguf").read_bytes() == (tmp_path / "packed.gguf").read_bytes()
+
+
+def test_a_plain_4_bits_is_stock_in_every_command_but_pack(checkpoint, float16, tmp_path):
+    def int_n_tensors(model, *flags):
+        return json.loads(tmac("run", model, "--bits", *flags, "-p", "a", "-n", 1, "--json").stdout)["int_n_tensors"]
+
+    assert int_n_tensors(checkpoint, 4) == int_n_tensors(float16, 4) == 0
+    assert int_n_tensors(float16, 3) == int_n_tensors(float16, 4, "--group-size", 64) == 7
+    assert int_n_tensors(float16, 4, "--rounding", "search") == 7
+    tmac("pack", float16, "--bits", 4, "-o", packed := tmp_path / "packed.gguf")
+    assert int_n_tensors(float16, 4, "--kcfg", packed.with_suffix(".kcfg.ini")) == 7
+    assert int_n_tensors(as_float16(open_gguf(packed)), 4) == 7  # it lies on INT_N's grid
+
+    tmac("tune", float16, "--bits", 4, "--budget", 0.001, "-o", kcfg := tmp_path / "kcfg.ini")
+    assert "decode.m256_k256_q4_k" in kcfg.read_text() and "qgemm_lut" not in kcfg.read_text()
+    assert "a stock GGUF" in tmac("validate", float16, "--bits", 4, "--kcfg", kcfg, "-n", 2, "-o", tmp_path).stdout
+    tmac("deploy", float16, "--bits", 4, "--kcfg", kcfg, "--folder", tmp_path / "deployed")
+    tmac("export", float16, "--bits", 4, "-o", tmp_path / "exported.gguf")
+    (deployed,) = (tmp_path / "deployed").glob("*.gguf")
+    assert deployed.read_bytes() == (tmp_path / "exported.gguf").read_bytes() and not open_gguf(deployed).layouts
 
 
 @pytest.mark.parametrize(
@@ -133,4 +153,4 @@ def test_a_preset_is_not_timed_as_int_n_instead():
 
 def test_bench_takes_the_shapes_of_the_stock_types(checkpoint):
     shapes = model_shapes(identify(checkpoint), None, PackOptions(bits=4, rounding="stock", no_check=True))
-    assert shapes.specs == pack(checkpoint, bits=4, rounding="stock", no_check=True)[0].products and not shapes.tilings
+    assert shapes.layers == pack(checkpoint, bits=4, rounding="stock", no_check=True)[0].products and not shapes.tilings

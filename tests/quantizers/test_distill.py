@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from tests.support.quantizing import digest_of, interrupt, kl_of, normal, run
-from tmac_py import load_checkpoint
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.tokens import text_windows
@@ -13,6 +12,7 @@ from tmac_py.quantizers import aiming, descent, importance, scale_training
 from tmac_py.quantizers.calibration import with_own_text
 from tmac_py.quantizers.gptq import Curvature, gptq
 from tmac_py.quantizers.layers import Block, BlockLayer
+from tmac_py.quantizers.processes import Processes
 from tmac_py.quantizers.recipe import Recipe
 from tmac_py.quantizers.two_sided import curvature_by_groups, round_two_sided
 from tmac_py.quantizers.widths import Width
@@ -25,6 +25,12 @@ UNTRAINED = Training(end_to_end_steps=0)
 def correlated(size, seed):
     x = normal(4 * size, size, seed=seed) @ (normal(size, size, seed=seed + 1) / torch.arange(1, size + 1)[:, None])
     return x.T @ x
+
+
+def first_block(blocks, width):
+    module = blocks.load(0)
+    layers = {x: BlockLayer(module.get_submodule(x), x, width, None) for x in blocks.paths(0, module).values()}
+    return Block(0, module, blocks.bound(0, module), layers)
 
 
 def cost(found, weight, hessian, fisher=None):
@@ -95,9 +101,8 @@ def test_windows_that_do_not_fit_in_memory_are_measured_in_turns(trained, tmp_pa
 
 @torch.no_grad()
 def test_stages_and_residual_streams_are_found_by_running_the_block(trained):
-    module = (blocks := Blocks(Checkpoint(trained), 8)).load(0)
-    layers = {x: BlockLayer(module.get_submodule(x), x, Width(2, 32), None) for x in blocks.paths(0, module).values()}
-    stages = aiming.stages_of(Block(0, module, blocks.bound(0, module), layers), blocks.embed(torch.arange(8)[None]))
+    module = (block := first_block(blocks := Blocks(Checkpoint(trained), 8), Width(2, 32))).module
+    stages = aiming.stages_of(block, blocks.embed(torch.arange(8)[None]))
     assert [([name.split(".")[1][0] for name in stage.names], stage.stream) for stage in stages] == [
         (["q", "k", "v"], None),
         (["o"], module.input_layernorm),
@@ -114,15 +119,39 @@ def test_the_models_own_text_is_spread_among_the_given_windows(trained, tmp_path
     assert found[:, 0].tolist() == [1000, 1001, 1002, 1, 1003, 1004, 1005, 1, 1006]
 
 
-def test_each_part_of_the_recipe_gains(trained, tmp_path, monkeypatch):
-    folders = [run(trained, tmp_path / "whole", method="distill", own_text=0)]
-    folders += [run(trained, tmp_path / "untrained", method="distill", own_text=0, training=UNTRAINED)]
+def test_the_recipe_is_far_ahead_of_gptq(trained, tmp_path):
+    """About 20 times. A sum's last bit can tip a code, and all later ones with it, which moves a KL by a third."""
+    ours, gptq = run(trained, tmp_path / "ours", method="distill", own_text=0), run(trained, tmp_path / "gptq")
+    assert 5 * kl_of(trained, ours) < kl_of(trained, gptq)
+
+
+def test_training_gains_on_the_same_codes(trained, tmp_path):
+    """At 1 bit, where there is far more to gain than the noise of the steps."""
+    options = {"method": "distill", "own_text": 0, "bits": 1}
+    folders = run(trained, tmp_path / "whole", **options), run(trained, tmp_path / "raw", training=UNTRAINED, **options)
+    print("RATIO", kl_of(trained, folders[0]) / kl_of(trained, folders[1]))
+    assert kl_of(trained, folders[0]) < 0.9 * kl_of(trained, folders[1])
+    after, before = (Checkpoint(folder)["model.layers.0.mlp.up_proj"] for folder in folders)
+    assert np.array_equal(before.codes, after.codes) and not np.array_equal(before.scales, after.scales)
+
+
+@torch.no_grad()
+def test_aiming_makes_up_for_the_error_that_came_before(trained, monkeypatch):
+    """At 8 bits, so that rounding adds next to nothing to the error that is planted."""
+    blocks = Blocks(checkpoint := Checkpoint(trained), 64)
+    hidden = blocks.embed(text_windows(checkpoint, trained / "text.txt", 64, 16))
+    spoilt, alike = hidden + hidden @ normal(64, 64) / 40, importance.Importance(torch.ones(hidden.shape[:2]), [])
+
+    def error():
+        stages = aiming.stages_of(block := first_block(blocks, Width(8, 32)), hidden[:1])
+        inputs, exact = aiming.float_pass(block, stages, hidden)
+        aiming.round_block(block, stages, spoilt, inputs, lambda _: alike, Processes())
+        return float((block.call(spoilt) - exact).square().mean())
+
+    aimed = error()
     monkeypatch.setattr(aiming, "_SHARE_OF_FIT", 0)
-    folders += [run(trained, tmp_path / "unaimed", method="distill", own_text=0, training=UNTRAINED)]
-    found = [kl_of(trained, folder) for folder in [*folders, run(trained, tmp_path / "gptq")]]
-    assert found == sorted(set(found)) and 5 * found[0] < found[-1]
-    after, before = (load_checkpoint(folder)["model.layers.0.mlp.up_proj"] for folder in folders[:2])
-    assert np.array_equal(before.codes, after.codes) and not np.array_equal(before.zero_points, after.zero_points)
+    print("RATIO", aimed / error())
+    assert aimed < 0.5 * error()
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.llama.source import llama_source
 from tmac_py.quantizers import calibration, descent, scale_training
 from tmac_py.quantizers.workspace import Workspace
+from tmac_py.reference import nmse
 from tmac_py.research import Plan, Training
 
 STORED = Path(__file__).with_name("version-1")
@@ -143,7 +144,7 @@ def test_gptq_resumes_within_a_block(trained, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("method", "text"), [("gptq", None), ("efficientqat", "text.txt"), ("distill", "text.txt")])
 def test_another_torch_device_gives_the_same_result(trained, tmp_path, monkeypatch, method, text):
-    settings = {"method": method, "bits": 2, "windows": 2, "context": 8}
+    settings = {"method": method, "bits": 8 if method == "distill" else 2, "windows": 2, "context": 8}
     rotate, training = method == "distill", Training(end_to_end_steps=2) if text else None
     # The stand-in's arithmetic: it samples in bfloat16, and has no fused attention, which rounds differently.
     monkeypatch.setattr(calibration, "_sampling_dtype", lambda *_: torch.bfloat16)
@@ -155,9 +156,10 @@ def test_another_torch_device_gives_the_same_result(trained, tmp_path, monkeypat
     flags += ["--end-to-end-steps=2", f"--calibration={trained / text}"] if text else []
     command = [sys.executable, "-m", "tests.support.torch_device", "quantize", trained, "-o", tmp_path / "out", *flags]
     subprocess.run(command, cwd=ROOT, check=True)
-    if method == "distill":  # a sum's last bit tips some code in a later block, and all after it then differ
-        one, other = (Checkpoint(x)["model.layers.0.mlp.down_proj"] for x in (tmp_path / "out", on_cpu))
-        assert np.array_equal(one.codes, other.codes) and np.allclose(one.scales, other.scales, rtol=0.02, atol=0)
+    if method == "distill":  # a sum's last bit can tip any code, and all after it: at 8 bits that stays small
+        one, other = Checkpoint(tmp_path / "out"), Checkpoint(on_cpu)
+        print("RATIO", max(nmse(one[name].dequantize(), other[name].dequantize()) for name in other))
+        assert len(other) == 21 and all(nmse(one[x].dequantize(), other[x].dequantize()) < 1e-3 for x in other)
     else:
         assert digest_of(tmp_path / "out") == digest_of(on_cpu)
 

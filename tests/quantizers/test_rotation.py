@@ -11,7 +11,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from tests.support import tmac
+from tests.support import tmac, tmac_error
 from tests.support.logits import rewritten
 from tests.support.models import trained_model
 from tests.support.packing import pack
@@ -42,8 +42,9 @@ def test_rotating_leaves_the_model_as_it_was(trained, tmp_path, method):
 def test_it_is_the_same_model_in_torch_in_int_n_and_as_q2_0(trained, rotated, tmp_path):
     model, _ = pack(rotated, **EXACT_ENDS)
     assert {x.type_id for x in model.container.tensors if x.name in model.layouts} == {1037}
-    with pytest.warns(UserWarning, match="writes nonsense"):
-        choices = export(model, tmp_path / "stock.gguf", is_exact=True).values()
+    assert "write nonsense" in tmac_error("export", model.path, "-o", tmp_path / "stock.gguf")
+    assert not (tmp_path / "stock.gguf").exists()
+    choices = export(model, tmp_path / "stock.gguf", is_exact=True, keeps_rotation=True).values()
     assert {(choice.type_name, choice.nmse) for choice in choices} == {("Q2_0", 0)}
     in_torch = from_pretrained(rotated, table_bits=16)
     assert score(trained, model.path, base=in_torch).quantization.kl_divergence < 1e-6

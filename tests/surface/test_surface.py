@@ -10,6 +10,9 @@ import pytest
 from tests.support import ROOT
 from tests.surface.describe import lines, surface
 
+CHANGED = ["/commands/run/-n", "/commands/run/--tokens"]
+"""On purpose, each with its upgrade step in CHANGELOG.md."""
+
 
 def by_path(texts):
     return {path: json.loads("{" + facts) for path, _, facts in (text.partition(" {") for text in texts)}
@@ -28,7 +31,7 @@ def is_kept(old, new):
 
 def test_every_command_flag_name_and_argument():
     old, new = by_path(Path(__file__).with_name("673d861.txt").read_text().splitlines()), by_path(lines(surface()))
-    assert [path for path in old if path not in new or not is_kept(old[path], new[path])] == []
+    assert [path for path in old if path not in new or not is_kept(old[path], new[path])] == CHANGED
     old_parents = {path.rpartition("/")[0] for path in old}
     added = {path: facts for path, facts in new.items() if path not in old and path.rpartition("/")[0] in old_parents}
     assert [path for path, facts in added.items() if facts.get("required")] == []

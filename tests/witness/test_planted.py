@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gguf import GGUFValue, GGUFValueType
 
@@ -15,6 +16,7 @@ from tests.support.models import tiny_model
 from tests.support.packing import changed, damaged, edit_json, pack
 from tmac_py import QuantizedWeight, TmacError
 from tmac_py.checkpoints.gptq import Gptq
+from tmac_py.formats.model_file import WITNESS_KEY as KEY
 from tmac_py.formats.model_file import open_model
 from tmac_py.model.resolve import runnable_model
 from tmac_py.packing import nearest
@@ -22,7 +24,7 @@ from tmac_py.packing.options import PackOptions
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate
 from tmac_py.witness import packing
-from tmac_py.witness.record import KEY, Witness
+from tmac_py.witness.record import Witness
 
 WEIGHTS = {
     "zero-points": ("blk.1.attn_v", {"zero_points": 1}, "the zero points of blk.1.attn_v.weight are one too high"),
@@ -87,9 +89,9 @@ def test_the_wrong_gptq_version(phone, tmp_path):
     tiny_model(folder := tmp_path / "in", bits=4, group_size=32, v1=True)
     settings = json.loads((folder / "config.json").read_text())["quantization_config"]
     edit_json(folder / "config.json", quantization_config=settings | {"checkpoint_format": "gptq_v2"})
-    model, warnings = pack(folder)
-    assert "a whole step off centre" in warnings and "no better than chance" in warnings
-    assert_fails_everywhere(model.path, tmp_path, "zero-points", "wrong GPTQ version")
+    assert "a whole step off centre" in tmac_error("pack", folder, "-o", tmp_path / "model.gguf")
+    assert "a whole step off centre" in tmac_error("inspect", folder)
+    assert_fails_everywhere(folder, tmp_path, "zero-points", "names the wrong version")
 
 
 def reversed_scores(fields):
@@ -140,6 +142,21 @@ def test_a_stored_witness_of_version_1_still_judges(tmp_path):
     report = validate(Settings(model=str(stored), tokens=4, output=tmp_path))
     assert report.passed and "agree with transformers" in report.checks[-1].detail, report
     assert fault_of(damaged(stored, tmp_path / "model.gguf", "ffn_down", scale=1.1), tmp_path).kind == "scales"
+
+
+def test_the_source_of_a_file_whose_ends_an_earlier_release_rounded(tmp_path):
+    """Release b04f2b5 packed it, with a plainer Q6_K than today's."""
+    folder = shutil.copytree(Path(__file__).with_name("q6_k-b04f2b5"), tmp_path / "stored")
+    stored, source = folder / "model.gguf", folder / "source"
+    model, today = open_model(stored), pack(source, no_check=True)[0]
+    (info,), (rounded_again,) = ([x for x in y.container.tensors if x.role == "token_embd"] for y in (model, today))
+    assert model.type_name(info) == "Q6_K" and model.read(info).tobytes() != today.read(rounded_again).tobytes()
+    assert "agree with transformers" in tmac("validate", stored, "--source", source, "-o", tmp_path, "-n", 2).stdout
+
+    content = bytearray(stored.read_bytes())
+    np.frombuffer(content, "<f2", model.nbytes(info) // 2, info.offset)[104::105] *= 1.1  # its scales
+    (tmp_path / "scaled.gguf").write_bytes(content)
+    assert "lies far from the checkpoint's floats" in fault_of(tmp_path / "scaled.gguf", tmp_path, source=source).cause
 
 
 @pytest.mark.parametrize("kind", WEIGHTS)

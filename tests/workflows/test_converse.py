@@ -2,14 +2,11 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
-from contextlib import contextmanager, suppress
 
 import gguf
 import numpy as np
-import openai
 import pytest
 
 from tests.support import ROOT, tmac, tmac_command, tmac_error
@@ -17,6 +14,7 @@ from tests.support.logits import with_chat_template
 from tests.support.models import tiny_model
 from tests.support.packing import pack
 from tests.support.servers import wait_until
+from tests.support.serving import naming, serving
 
 SYSTEM = 'Be "brief" {{ x }} $HOME é'
 ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
@@ -49,40 +47,6 @@ def device(request, machines):
         machine
     )
     return request.param, machine.processes
-
-
-def naming(text):
-    """The command lines on this machine that hold this text."""
-    lines = subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, text=True).stdout.splitlines()
-    return [line for line in lines if text in line]
-
-
-@contextmanager
-def serving(folder, *arguments):
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen(
-            tmac_command("serve", "--port", 0, *arguments),
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            env=os.environ | ENVIRONMENT,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
-        ) as process,
-    ):
-        try:
-            url = process.stdout.readline().strip()
-            assert url, (folder / "log").read_text()
-            with openai.OpenAI(
-                base_url=url, api_key="none", http_client=openai.DefaultHttpxClient(trust_env=False)
-            ) as client:
-                yield client
-        finally:
-            process.send_signal(signal.SIGINT)
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(120)
-            process.kill()
-    assert process.returncode == 130 and "Traceback" not in (folder / "log").read_text()
 
 
 def streamed(client, *turns):
