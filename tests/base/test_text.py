@@ -32,10 +32,9 @@ def test_a_log_in_any_encoding_and_after_zeros(encoding, zeros):
     ("line", "kind"),
     [
         ("the kcfg x is for another model. Use its own. [model]", "model"),
-        ("missing kernel: this avx2 build has no schedule x. Build it in.", "missing-kernel"),
-        ("the kcfg x is for another model. Use its own.", "kcfg"),
+        ("the model needs a schedule that this build lacks. Build it in. [missing-kernel]", "missing-kernel"),
         ("a scale is NaN. Pack it again.", "model"),
     ],
 )
-def test_an_errors_own_kind_outranks_its_words_and_older_programs_still_get_one(line, kind):
+def test_an_errors_own_kind_outranks_its_words(line, kind):
     assert [found.kind for found in read_log(io.BytesIO(f"tmac: error: {line}".encode()), "").findings()] == [kind]

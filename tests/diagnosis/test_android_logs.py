@@ -51,7 +51,7 @@ LOGS = [
     ("crash", START + "\t[Process completed (signal 11) - press Enter]"),
     ("unknown", DONE + "\t[Process completed (code 1) - press Enter]"),
     ("crash", START + DONE + "\tAborted"),
-    ("unknown", "a: error: harmless\n\tlibc++abi: terminating due to uncaught exception of type X\nAborted"),
+    ("unknown", "\ta: error: the cause\nlibc++abi: terminating due to uncaught exception of type X\nAborted"),
     ("unknown", "warning: failed to mlock 9-byte buffer: Cannot allocate memory\n\tmain: error: odd\nstatus 1"),
     ("crash", START + "\tSegmentation fault\n" + START + DONE),
     ("tokenizer", f"\t{ET}Failed to load tokenizer with tokenizer.json"),

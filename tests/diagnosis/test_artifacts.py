@@ -85,7 +85,7 @@ def test_what_only_the_weights_can_tell(tmp_path):
         assert "was packed with bm 256 and kfactor 16" in doctor(*t_mac_file(tmp_path, weight, layout, stated))[0]
     shifted = QuantizedWeight(weight.codes, weight.scales, weight.zero_points + 1, 2)
     assert "a whole step off centre" in doctor(*t_mac_file(tmp_path, shifted, layout, layout))[0]
-    assert "BitNet's fork" in doctor(*t_mac_file(tmp_path, weight, layout, layout, 36, 40))[0]
+    assert "BitNet's fork" in doctor(*t_mac_file(tmp_path, weight, layout, layout, 37, 39))[0]
 
 
 @pytest.mark.parametrize(

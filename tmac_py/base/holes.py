@@ -45,20 +45,21 @@ def _zero_runs(path: Path) -> Iterator[tuple[int, int]]:
             yield first, end + len(after) - len(after.lstrip(b"\0"))
 
 
-def _is_a_hole(start: int, end: int, touched: Sequence[Extent]) -> bool:
+def _is_a_hole(start: int, end: int, touched: Sequence[Extent], last_end: int) -> bool:
     """A sound model has zeros too: in a bias, in rows of padding, in a matrix of a layer that does nothing. Those are
-    whole rows, and never take in a norm along with a matrix."""
+    whole rows, never take in a norm along with a matrix, and never run through several matrices to the file's end."""
     matrices = [x for x in touched if x.row_bytes and min(end, x.end) - max(start, x.start) > _SLACK]
     if not matrices or end - start < max(_LEAST_BYTES, _LEAST_ROWS * min(x.row_bytes for x in matrices)):
         return False
     has_a_norm = any(x.name.endswith("norm.weight") and start <= x.start and x.end <= end for x in touched)
-    return has_a_norm or any(x.is_inside_a_row(at) for x in matrices for at in (start, end))
+    is_a_tail = end >= last_end and len({x.name for x in matrices}) > 1
+    return has_a_norm or is_a_tail or any(x.is_inside_a_row(at) for x in matrices for at in (start, end))
 
 
 def check_no_holes(path: Path, extents: Sequence[Extent]) -> None:
     for start, end in _zero_runs(path):
         touched = sorted((x for x in extents if x.start < end and start < x.end), key=lambda x: x.start)
-        if _is_a_hole(start, end, touched):
+        if _is_a_hole(start, end, touched, max((x.end for x in extents), default=0)):
             others = f" and the {count - 1} tensors after it" if (count := len({x.name for x in touched})) > 1 else ""
             raise Inference(
                 "truncated-model",
