@@ -18,7 +18,7 @@ OTHER_DEVICE = "[tmac]\nversion = 1\n[tmac.core.41-d0b-4]\nisa = neon-dotprod\nd
 @pytest.fixture(scope="module")
 def stock(square, tmp_path_factory):
     copy = shutil.copy(square, tmp_path_factory.mktemp("stock") / "model.gguf")
-    return quantized(as_float16(open_gguf(copy)), "Q4_0")
+    return quantized(as_float16(open_gguf(copy)), "Q4_0", "--allow-requantize")
 
 
 def test_another_devices_tuning_is_set_aside(stock, tmp_path):

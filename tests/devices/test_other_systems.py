@@ -74,7 +74,9 @@ def test_our_part_of_llama_cpp_compiles_for_macos(tmp_path):
     includes = [*objects.INCLUDES, *(f"-I{folder}" for folder in (*folders, KERNELS / "hosts", KERNELS / "overlay"))]
     target = toolchain.static_target(NEON_I8MM.on(MACOS))
     for source in KERNELS.rglob("*.cpp"):
-        toolchain.run_zig(["c++", "-target", target, "-O0", "-g0", *includes, "-c", source, "-o", "x.o"], tmp_path)
+        first = [f"-I{tmp_path}/llama.cpp/common"] * (source.stem == "server_defaults")  # ggml has a common.h too
+        flags = ["-target", target, "-O0", "-g0", *first, *includes]
+        toolchain.run_zig(["c++", *flags, "-c", source, "-o", "x.o"], tmp_path)
         assert (tmp_path / "x.o").read_bytes()[:8] == MACH_O_ARM64
 
 

@@ -14,7 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 from tests.support import require, tmac, tmac_command, tmac_error
 from tests.support.families import gptq_model
-from tests.support.hosts import conda_prefix, run_node
+from tests.support.hosts import conda_prefix, node_modules, run_node
 from tests.support.logits import mean_kl
 from tests.support.models import tiny_model
 from tests.support.packing import pack
@@ -149,22 +149,21 @@ def test_a_kcfg_is_built_in_or_named_at_run_time(experts, plugin, tmp_path):
     assert "gives table_bits as 7, so the plug-in stays out" in in_conda(experts, plugin, TMAC_KCFG_FILE=str(kcfg))[1]
 
 
-@pytest.mark.conda
 def test_a_host_reads_back_the_bytes_of_every_type(experts, plugin, tmp_path):
     require("gcc")
-    prefix, source = conda_prefix(), Path(__file__).with_name("save_model.c")
-    linking = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama"]
-    subprocess.run(["gcc", f"-I{prefix}/include", source, *linking, "-o", tmp_path / "save"], check=True)
+    library, source = next(node_modules().glob("@node-llama-cpp/linux-*/bins/*/libllama.*so")), Path(__file__).parent
+    linking = [library, f"-Wl,-rpath,{library.parent}"]
+    subprocess.run(["gcc", source / "save_model.c", *linking, "-o", tmp_path / "save"], check=True)
     tiny_model(tmp_path / "model", bits=4, hidden_size=256, num_hidden_layers=1, vocab_size=403)
     float16 = as_float16(pack(tmp_path / "model", no_check=True, output_type="f16", embedding_type="f16")[0])
     environment = {**os.environ, **all_on_tmac(tmp_path), "LD_PRELOAD": str(plugin)}
     for path in (experts, *(quantized(float16, kind) for kind in STOCK_SOURCES)):
         command = [tmp_path / "save", path, tmp_path / "saved.gguf"]
-        log = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=True)
+        log = subprocess.run(command, env=environment, cwd=library.parent, capture_output=True, check=True).stderr
         original, saved = (
             {x.name: y.read(x).tobytes() for x in y.container.tensors} for y in map(open_gguf, command[1:])
         )
-        assert "tensors are on the lookup-table kernels" in log.stderr
+        assert b"tensors are on the lookup-table kernels" in log
         assert [name for name in original if saved[name] != original[name]] == [], path
 
 

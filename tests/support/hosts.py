@@ -16,12 +16,17 @@ def conda_prefix():
     return Path(shutil.which("llama-completion")).resolve().parents[1]
 
 
+def node_modules():
+    folder = Path(os.environ.get("TMAC_TEST_NODE", ""), "node_modules")
+    if not (folder / "node-llama-cpp").is_dir():
+        unavailable("TMAC_TEST_NODE does not name a folder in which node-llama-cpp is installed")
+    return folder
+
+
 def run_node(request, environment=None, wrapper=()):
     """node-llama-cpp's answer, and the log. node_host.mjs has the requests."""
     require("node")
-    folder = os.environ.get("TMAC_TEST_NODE", "")
-    if not Path(folder, "node_modules/node-llama-cpp").is_dir():
-        unavailable("TMAC_TEST_NODE does not name a folder in which node-llama-cpp is installed")
+    node_modules()
     command = [*wrapper, "node", _NODE_SCRIPT, json.dumps(request, default=str)]
     environment = {**os.environ, **{name: str(value) for name, value in (environment or {}).items()}}
     result = subprocess.run(command, capture_output=True, text=True, env=environment)

@@ -13,6 +13,7 @@ from pathlib import Path
 from tmac_py.base import cache
 from tmac_py.base.files import sha256
 from tmac_py.base.progress import working
+from tmac_py.base.system import LINUX, host_system
 
 _PACKAGE = Path(__file__).parents[1]
 _MOUNTS = Path("/proc/self/mountinfo")
@@ -31,7 +32,7 @@ def digest_stats(paths: Iterable[Path]) -> str:
 
 
 def _lies_in_memory(device: int) -> bool:
-    mounts = _MOUNTS.read_text(errors="replace") if _MOUNTS.exists() else ""
+    mounts = _MOUNTS.read_text(errors="replace") if host_system() == LINUX else ""
     number = f"{os.major(device)}:{os.minor(device)}"
     return bool(re.search(rf"^\d+ \d+ {number} .* - (tmpfs|ramfs|hugetlbfs) ", mounts, re.MULTILINE))
 
