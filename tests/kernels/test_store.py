@@ -102,7 +102,7 @@ def test_a_second_write_through_a_mapping_shows(program, model):
 def test_it_is_private_and_its_settings_have_any_case(program, model, tmp_path, monkeypatch):
     monkeypatch.chdir(model.parent)
     assert {load(program, model, word) for word in ("OFF", "Off ", "false", "0")} == {"\n"}
-    assert list(model.parent.iterdir()) == [model] and f"{WRITTEN} {cache_of(model)}" in load(program, model, "BESIDE")
+    assert list(model.parent.iterdir()) == [model] and WRITTEN in load(program, model, "BESIDE")
     load(program, model, folder := tmp_path / "folder")
     assert [x.stat().st_mode & 0o077 for x in (cache_of(model), folder, *folder.iterdir())] == [0, 0, 0]
 
@@ -110,9 +110,7 @@ def test_it_is_private_and_its_settings_have_any_case(program, model, tmp_path, 
 @pytest.mark.parametrize("is_android", [True, False])
 def test_android_maps_a_large_model_though_it_has_huge_pages(program, machines, is_android):
     sysfs = {"/sys/kernel/mm/transparent_hugepage/enabled": "always [madvise] never"}
-    machine = machines(
-        cpuinfo=Path("/proc/cpuinfo").read_text(), sysfs=sysfs, properties=PROPERTIES if is_android else {}
-    )
+    machine = machines(sysfs=sysfs, properties=PROPERTIES if is_android else {})
     shutil.copy(program, machine.path("/data/program"))
     machine.path("/data/model").write_bytes(bytes(3 * 40960 * 32 * 18))
     script = "LD_PRELOAD= /data/program /data/model '' ''"

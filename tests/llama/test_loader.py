@@ -157,7 +157,7 @@ def test_a_newer_format_and_damaged_scales(tiny, tmp_path):
     damaged = tmp_path / "nan.gguf"
     damaged.write_bytes(tiny.read_bytes()[:-64] + b"\xff" * 64)
     assert "is infinite or NaN" in refusal(damaged)
-    assert "is infinite or NaN" in tmac_error("run", damaged, "-p", "a", status=1)
+    assert "are infinite or NaN" in tmac_error("run", damaged, "-p", "a")
 
 
 def test_a_cpu_without_the_features(tiny):

@@ -8,6 +8,7 @@ import pytest
 from tests.support import require, shared, tmac, tmac_error
 from tests.support.logits import as_t_mac_wrote_it, mean_kl, predictions, rewritten
 from tests.support.models import ENGLISH
+from tests.support.packing import pack
 from tests.support.stock import real_float16
 from tmac_py.devices.local import Host
 from tmac_py.formats.dequantized import write_dequantized
@@ -38,9 +39,12 @@ def test_logits_agree_and_wrong_tiling_shows(request, hub_model, tmp_path, bits)
     assert mean_kl(expected[:1], predictions(Host(), wrong, text, 512, 1)[1]) > 100 * MAX_KL
 
 
-def test_a_file_of_t_macs_opens_with_its_own_tiling_and_with_no_other(real_2_bit, tmp_path):
-    old, kcfg = as_t_mac_wrote_it(real_2_bit, tmp_path / "old.gguf"), tmp_path / "kcfg.ini"
-    *others, least = sorted(set(open_model(real_2_bit).layouts.values()), key=lambda layout: -layout.nbytes)
+def test_a_file_of_t_macs_opens_with_its_own_tiling_and_with_no_other(hub_model, tmp_path):
+    """It has no zero points, so only running it can tell."""
+    tmac("quantize", hub_model, "--method", "rtn", "--grid", "symmetric", "--bits", 4, "-o", tmp_path / "checkpoint")
+    packed, _ = pack(tmp_path / "checkpoint", no_check=True)
+    old, kcfg = as_t_mac_wrote_it(packed.path, tmp_path / "old.gguf"), tmp_path / "kcfg.ini"
+    *others, least = sorted(set(packed.layouts.values()), key=lambda layout: -layout.nbytes)
     kcfg.write_text(Kcfg.of_layouts([*others, least]).text())
     assert "warning" not in tmac("run", old, "--kcfg", kcfg, "-p", "a", "-n", 2).stderr
     kcfg.write_text(Kcfg.of_layouts([*others, replace(least, kfactor=8)]).text())  # which moves no scale
@@ -63,7 +67,7 @@ def test_an_answer_is_whole_or_says_that_it_is_not(real_q4_0):
 
 def test_the_readmes_first_command(hub_model):
     result = tmac("run", hub_model, "--bits", 4, "-p", "What is the capital of France?")
-    assert "Paris" in result.stdout and "tmac" not in result.stdout and "of 210 Q4_" in result.stderr
+    assert "Paris" in result.stdout and "tmac" not in result.stdout and "180 of 180 Q4_0" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_i2_s(ternary, tmp_path):
     np.testing.assert_equal(weights(model), weights(ternary))
     assert abs(mean_kl(short_predictions(ternary.path)[0], short_predictions(model.path)[0])) < 0.005
     assert json.loads(tmac("run", path, "-p", "a", "-n", 2, "--json").stdout)["int_n_tensors"] == 14
-    assert "`tmac pack` converts this file" in tmac_error("inspect", path)
+    assert "bitnet.cpp's I2_S, which tmac's commands convert" in tmac("inspect", path).stdout
     assert "theirs.gguf" in tmac_error("pack", path, "-o", path) and path.stat().st_size
     path.write_bytes(path.read_bytes()[:-1000])
     with pytest.raises(TmacError, match="is truncated"):
