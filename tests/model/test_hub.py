@@ -75,7 +75,8 @@ def test_only_what_is_chosen_is_fetched_and_it_then_runs_without_the_hub(hub):
     hub.refusal = 403
     assert list(map(summary, models)) == online
     hub.close()
-    assert summary(models[0]) == online[0] and tmac("run", models[1], "-p", "a", "-n", 2, env=hub.environment).stdout
+    answer = tmac("run", models[1], "-p", "a", "-n", 2, env=hub.environment)
+    assert summary(models[0]) == online[0] and answer.stdout and "Retrying" not in answer.stderr
     assert "did not serve it" in tmac_error("inspect", "a/gguf:Q2_0", env=hub.environment)
     next(hub.cache.rglob("*00002-of-00002.gguf")).unlink()
     assert "did not serve it" in tmac_error("inspect", models[0], env=hub.environment)

@@ -9,7 +9,7 @@ import tokenizers
 from safetensors.numpy import load_file
 from transformers import LlamaTokenizer, PreTrainedTokenizerFast
 
-from tests.support import tmac_error
+from tests.support import tmac, tmac_error
 from tests.support.models import ENGLISH, TOKENS, tiny_model
 from tests.support.packing import changed, edit_json, llama_tokens, pack
 from tests.support.weights import save_checkpoint
@@ -171,4 +171,4 @@ def test_inspect_finds_nan_in_a_gguf(tiny, tmp_path):
     content = bytearray(tiny.read_bytes())
     content[info.offset + 34 : info.offset + 36] = NAN[:1].tobytes()  # the scale of the second Q8_0 block
     (tmp_path / "nan.gguf").write_bytes(content)
-    assert "token_embd.weight are infinite or NaN" in tmac_error("inspect", tmp_path / "nan.gguf")
+    assert "token_embd.weight are infinite or NaN" in tmac("inspect", tmp_path / "nan.gguf").stderr

@@ -129,7 +129,6 @@ def test_training_gains_on_the_same_codes(trained, tmp_path):
     """At 1 bit, where there is far more to gain than the noise of the steps."""
     options = {"method": "distill", "own_text": 0, "bits": 1}
     folders = run(trained, tmp_path / "whole", **options), run(trained, tmp_path / "raw", training=UNTRAINED, **options)
-    print("RATIO", kl_of(trained, folders[0]) / kl_of(trained, folders[1]))
     assert kl_of(trained, folders[0]) < 0.9 * kl_of(trained, folders[1])
     after, before = (Checkpoint(folder)["model.layers.0.mlp.up_proj"] for folder in folders)
     assert np.array_equal(before.codes, after.codes) and not np.array_equal(before.scales, after.scales)
@@ -150,7 +149,6 @@ def test_aiming_makes_up_for_the_error_that_came_before(trained, monkeypatch):
 
     aimed = error()
     monkeypatch.setattr(aiming, "_SHARE_OF_FIT", 0)
-    print("RATIO", aimed / error())
     assert aimed < 0.5 * error()
 
 

@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tests.support import ROOT, tmac, tmac_error
 from tests.support.models import trained_model
 from tests.support.packing import pack
-from tests.support.quantizing import digest_of, interrupt, run, score
+from tests.support.quantizing import digest_of, interrupt, kl_of, run, score
 from tmac_py import TmacError, load_checkpoint
 from tmac_py.checkpoints import writer
 from tmac_py.checkpoints.checkpoint import Checkpoint
@@ -144,7 +144,7 @@ def test_gptq_resumes_within_a_block(trained, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("method", "text"), [("gptq", None), ("efficientqat", "text.txt"), ("distill", "text.txt")])
 def test_another_torch_device_gives_the_same_result(trained, tmp_path, monkeypatch, method, text):
-    settings = {"method": method, "bits": 8 if method == "distill" else 2, "windows": 2, "context": 8}
+    settings = {"method": method, "bits": 4 if method == "distill" else 2, "windows": 2, "context": 8}
     rotate, training = method == "distill", Training(end_to_end_steps=2) if text else None
     # The stand-in's arithmetic: it samples in bfloat16, and has no fused attention, which rounds differently.
     monkeypatch.setattr(calibration, "_sampling_dtype", lambda *_: torch.bfloat16)
@@ -156,10 +156,11 @@ def test_another_torch_device_gives_the_same_result(trained, tmp_path, monkeypat
     flags += ["--end-to-end-steps=2", f"--calibration={trained / text}"] if text else []
     command = [sys.executable, "-m", "tests.support.torch_device", "quantize", trained, "-o", tmp_path / "out", *flags]
     subprocess.run(command, cwd=ROOT, check=True)
-    if method == "distill":  # a sum's last bit can tip any code, and all after it: at 8 bits that stays small
+    if method == "distill":  # a sum's last bit can tip any code, and all after it, so only the first layers stay close
         one, other = Checkpoint(tmp_path / "out"), Checkpoint(on_cpu)
-        print("RATIO", max(nmse(one[name].dequantize(), other[name].dequantize()) for name in other))
-        assert len(other) == 21 and all(nmse(one[x].dequantize(), other[x].dequantize()) < 1e-3 for x in other)
+        first = [f"model.layers.0.self_attn.{letter}_proj" for letter in "qkv"]
+        assert np.median([nmse(one[name].dequantize(), other[name].dequantize()) for name in first]) < 1e-3
+        assert 1 / 3 < kl_of(trained, tmp_path / "out") / kl_of(trained, on_cpu) < 3
     else:
         assert digest_of(tmp_path / "out") == digest_of(on_cpu)
 

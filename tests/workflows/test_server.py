@@ -63,17 +63,18 @@ def test_conversations_have_their_own_context_a_prompt_cache_and_our_attention(s
             reused = [complete(port, prompt(10 + seed, length))["timings"]["cache_n"] for seed in range(6)]
         assert min(reused) >= 190
     log = (tmp_path / "log").read_text()
-    assert "4 conversations run at once, of up to 4096 tokens" in log and "the attention kernels ran" in log
+    assert "4 conversations run at once, of up to 4096 tokens" in log and "attention stays on ggml's" not in log
 
 
-def test_attention_reads_a_unified_caches_list_of_rows(model, tmp_path):
+@pytest.mark.parametrize("server", ["run.sh serve"], indirect=True)  # which ends gently, and so gives its counts
+def test_attention_reads_a_unified_caches_list_of_rows(server, tmp_path):
     """Conversations take turns, so that the rows of each lie among the others'."""
     found = {}
     for owner in ("ggml", "tmac"):
         (kcfg := tmp_path / "kcfg.ini").write_text(f"[tmac]\ntable_bits = 16\nkernels.attention = {owner}\n")
-        with serving(tmp_path, model, "--kcfg", kcfg, "--", "--kv-unified", "--cache-ram", 0) as client:
+        with server("--kcfg", kcfg, "--", "--kv-unified", "--cache-ram", 0) as port:
             turns = [(prompt(slot, length), slot) for length in range(40, 400, 40) for slot in range(3)]
-            answers = [complete(client.base_url.port, tokens, 1, id_slot=slot, n_probs=5) for tokens, slot in turns]
+            answers = [complete(port, tokens, 1, id_slot=slot, n_probs=5) for tokens, slot in turns]
         found[owner] = [[y["logprob"] for y in x["completion_probabilities"][0]["top_logprobs"]] for x in answers]
         log = (tmp_path / "log").read_text()
         assert ("the attention kernels ran" in log) == ("attention stays on ggml's" not in log) == (owner == "tmac")

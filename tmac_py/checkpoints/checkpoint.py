@@ -125,7 +125,9 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         try:
             return self.format.load(name)
         except InputError as error:
-            raise InputError(error.cause if name in error.cause else f"In {name}: {error.cause}", error.fix) from None
+            if name in error.cause:
+                raise
+            raise InputError(f"In {name}: {error.cause}", error.fix) from None
 
     @property
     def weight_files(self) -> set[Path]:

@@ -13,7 +13,7 @@ from tmac_py.base.errors import InputError, TruncatedModelError
 from tmac_py.base.holes import Extent, check_no_holes
 from tmac_py.diagnosis.fluency import check_fluent
 from tmac_py.diagnosis.int_n import check_int_n_weights
-from tmac_py.formats.container import REPACK, Container, TensorInfo
+from tmac_py.formats.container import REPACK, TensorInfo
 from tmac_py.formats.kinds import convertible_bytes, convertible_type
 from tmac_py.formats.model_file import WITNESS_KEY, ModelFile
 from tmac_py.formats.stock import BLOCKS, is_finite
@@ -82,18 +82,18 @@ def _scan(model: ModelFile) -> list[str]:
     return rarely_read
 
 
-def _check_recorded_loss(container: Container, name: object, vocabulary: int) -> None:
+def _check_recorded_loss(model: ModelFile, name: object) -> None:
     try:
-        loss = float(json.loads(container.get(WITNESS_KEY))["loss"])
+        loss = float(json.loads(model.container.get(WITNESS_KEY))["loss"])
     except (TypeError, ValueError, LookupError):  # it has no witness, or one that `validate` will refuse
         return
-    check_fluent(name, loss, vocabulary)
+    check_fluent(model, name, loss)
 
 
 def check_weights(model: ModelFile, name: object = None) -> list[str]:
     """Raises at a fault, and returns what the user should know of a file that runs. A large file is read only once.
     `name` is the model's, if its path is in the cache."""
-    _check_recorded_loss(model.container, name or model.path, model.vocabulary_size)
+    _check_recorded_loss(model, name or model.path)
     question = model.layouts, digest_code(__name__)
     found = json.loads(
         remembered(model.files, question, lambda: json.dumps(_scan(model)), f"Checking {model.path.name}")

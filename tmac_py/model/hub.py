@@ -66,9 +66,10 @@ def _snapshot(hub_id: HubId, patterns: list[str], ignored: list[str] | None = No
 
 
 def _listing(hub_id: HubId) -> list[str]:
-    from huggingface_hub import list_repo_files
+    """With no connection, the client's own listing would retry for over 20 seconds."""
+    from huggingface_hub import model_info
 
-    return list_repo_files(hub_id.repository, revision=hub_id.revision)
+    return [file.rfilename for file in model_info(hub_id.repository, revision=hub_id.revision).siblings or []]
 
 
 def _gguf(hub_id: HubId, files: Sequence[str]) -> Path:

@@ -39,7 +39,7 @@ def check_rounding(model: ModelFile, name: object, checkout: Path | None) -> Non
     """Of a float GGUF. Only under 4 bits can rounding ruin a model."""
     if _can_be_probed(model) and any(spec.bits < 4 for spec in model.specs):
         loss = remembered(model.files, digest_code(__name__), lambda: str(_loss(model, checkout)), f"Trying {name}")
-        check_fluent(name, float(loss), model.vocabulary_size)
+        check_fluent(model, name, float(loss))
 
 
 def check_tiling(model: ModelFile) -> None:

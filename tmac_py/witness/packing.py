@@ -17,7 +17,6 @@ from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, open_gguf, write_int_n
 from tmac_py.intn.tensor import unpack_weight
-from tmac_py.packing.architectures import vocabulary_size
 from tmac_py.packing.matrices import matrices_of
 from tmac_py.packing.options import PackOptions
 from tmac_py.packing.pack import Conversion, converted
@@ -62,11 +61,13 @@ def _witness(checkpoint: Checkpoint, conversion: Conversion, model: ModelFile | 
     return replace(witness, fingerprints={key: x for key, x in witness.fingerprints.items() if key in whole})
 
 
-def _accept(witness: Witness, name: str, checkout: Path | None, path: Path) -> None:
+def _accept(witness: Witness, name: str, checkout: Path | None, may_be_ruined: bool, path: Path) -> None:
     from tmac_py.witness.hearing import hear
     from tmac_py.witness.verdict import judge
 
     model = open_gguf(path)
+    if not may_be_ruined:
+        check_fluent(model, name, witness.loss)
     try:
         verdict = judge(model, witness, hear(Host(), model, witness, checkout))
     except Fault as fault:
@@ -95,9 +96,10 @@ def pack_checkpoint(
         metadata, accept = conversion.metadata, None
         if not options.no_check:
             witness = _witness(checkpoint, conversion)
-            if not may_be_ruined:
-                check_fluent(name, witness.loss, vocabulary_size(checkpoint))
-            metadata, accept = metadata | witness.as_metadata(), partial(_accept, witness, name, checkout)
+            metadata, accept = (
+                metadata | witness.as_metadata(),
+                partial(_accept, witness, name, checkout, may_be_ruined),
+            )
         write_int_n(output, metadata, conversion.tensors, conversion.layouts, accept, checkpoint.weight_files)
 
 
