@@ -57,9 +57,10 @@ def _is_a_hole(start: int, end: int, touched: Sequence[Extent], last_end: int) -
 
 
 def check_no_holes(path: Path, extents: Sequence[Extent]) -> None:
+    last_end = max((x.end for x in extents), default=0)
     for start, end in _zero_runs(path):
         touched = sorted((x for x in extents if x.start < end and start < x.end), key=lambda x: x.start)
-        if _is_a_hole(start, end, touched, max((x.end for x in extents), default=0)):
+        if _is_a_hole(start, end, touched, last_end):
             others = f" and the {count - 1} tensors after it" if (count := len({x.name for x in touched})) > 1 else ""
             raise Inference(
                 "truncated-model",
