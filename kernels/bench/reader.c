@@ -1,5 +1,5 @@
-/* Memory bandwidth. Which way is fastest depends on the core: one place at a time or four, and with prefetching or
- * without. */
+/* Memory bandwidth. Which way is fastest depends on the core: one place at a time, two or four, and with
+ * prefetching or without. */
 #include <string.h>
 
 #include "peers.h"
@@ -23,6 +23,9 @@ static void read_part(contender *self, const tmac_thread *thread) {
     if (way == 3)
         for (const line *at = lines; at < lines + quarter; at++)
             for (int part = 0; part < 4; part++) __builtin_prefetch(at + part * quarter + 8), sum ^= at[part * quarter];
+    if (way == 4)
+        for (const line *at = lines; at < lines + 2 * quarter; at++)
+            for (int part = 0; part < 4; part += 2) __builtin_prefetch(at + part * quarter + 64), sum ^= at[part * quarter];
     __asm__ volatile("" : : "m"(sum));
 }
 

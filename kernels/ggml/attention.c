@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "operations.h"
+#include "operation.h"
 #include "preference.h"
+#include "runtime.h"
 
 #define KNOWN_SOURCES 6   /* queries, keys, values, mask, sinks and a list of rows */
 #define KNOWN_OP_PARAMS 5 /* the scale, ALiBi's bias and the cap, and two hints that change no result */
@@ -14,7 +15,8 @@
 typedef tmac_ggml_tensor tensor;
 
 static atomic_bool is_taken, is_left, are_row_lists_left;
-static bool is_only_avx2;
+
+static const tmac_attention_kernels *kernels(void) { return &tmac_ggml.runtime->set->attention; }
 
 /* A dimension of one serves every index. */
 static tmac_rows rows_of(const tensor *t) {
@@ -64,11 +66,11 @@ static tmac_attention attention_of(const tensor *op) {
 }
 
 /* For many tokens on an F16 cache, ggml has a kernel that reads the cache once. Ours reads it again for each token, and
- * has been measured to win only on AVX2, with heads to share each row, and while the rows stay in the CPU's cache. */
+ * has been measured to win only on some CPUs, with heads to share each row, and while the rows stay in the CPU's cache. */
 static bool is_faster_on_ggml(const tensor *q, const tensor *k, const tensor *v) {
     if (q->ne[1] < 64 || k->type != TMAC_GGML_F16 || v->type != TMAC_GGML_F16) return false;
     const size_t bytes = tmac_ggml.host.nbytes(k) + tmac_ggml.host.nbytes(v);
-    return !is_only_avx2 || q->ne[2] < TMAC_MAX_HEADS * k->ne[2] || bytes > 8 << 20;
+    return !kernels()->wins_long_batches || q->ne[2] < TMAC_MAX_HEADS * k->ne[2] || bytes > 8 << 20;
 }
 
 static bool decline(const char *why) {
@@ -76,10 +78,10 @@ static bool decline(const char *why) {
     return false;
 }
 
-bool tmac_takes_attention(const tensor *op) {
+static bool takes(const tensor *op) {
     const tensor *q = op->src[0], *k = op->src[1], *v = op->src[2];
     char why[200];
-    if (!is_taken || !tmac_ggml_rows(q)) return false;
+    if (op->op != tmac_ggml.flash_attention || !is_taken || !tmac_ggml_rows(q)) return false;
     const char *unusual = why_unusual(op);
     if (unusual) return decline(unusual);
     if (!is_a_cache(k) || !is_a_cache(v)) {
@@ -88,7 +90,7 @@ bool tmac_takes_attention(const tensor *op) {
         return decline(why);
     }
     const tmac_attention work = attention_of(op);
-    if (!tmac_can_attend(&tmac_linked_attention, &work)) {
+    if (!tmac_can_attend(kernels(), &work)) {
         snprintf(why, sizeof why, "its heads have keys of %d and values of %d, and tmac needs multiples of 16",
                  (int) k->ne[0], (int) v->ne[0]);
         return decline(why);
@@ -108,22 +110,22 @@ static bool compute(const tmac_ggml_thread *own, tensor *op) {
     const tmac_attention work = attention_of(op);
     if (own->workspace_bytes < tmac_attention_workspace_bytes(&work)) return false; /* planned before the takeover */
     const tmac_thread thread = tmac_thread_of(own);
-    tmac_attend(&tmac_linked_attention, &work, own->workspace, &thread);
-    tmac_ggml_count(TMAC_RAN_ATTENTION, own);
+    tmac_attend(kernels(), &work, own->workspace, &thread);
     return true;
 }
-
-const tmac_operation tmac_attention_operation = {workspace_bytes, compute};
 
 void tmac_take_attention(bool is_now_taken) { is_taken = is_now_taken; }
 void tmac_leave_attention_to_ggml(void) { is_left = true; }
 void tmac_leave_row_lists_to_ggml(void) { are_row_lists_left = true; }
 
-void tmac_take_over_attention(void) {
+static void take_over(void) {
     tmac_error why;
     if (is_left) return;
     if (tmac_kcfg_leaves_to_ggml(tmac_ggml.runtime, "attention")) return (void) decline("the kcfg says so");
-    is_only_avx2 = !strcmp(tmac_runtime_isa(tmac_ggml.runtime), "avx2");
-    if (tmac_verify_attention(&tmac_linked_attention, &why)) tmac_ggml_decline(&why);
+    if (tmac_verify_attention(kernels(), &why)) tmac_ggml_decline(&why);
     else is_taken = true;
 }
+
+const tmac_operation tmac_attention_operation = {
+    "tmac: the attention kernels ran %lld times", take_over, takes, workspace_bytes, compute,
+};

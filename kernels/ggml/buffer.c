@@ -1,36 +1,19 @@
 /* The CPU buffer type that repacks weights as they load. */
-#include <stdatomic.h>
+#include "buffer.h"
+
 #include <string.h>
 
+#include "held.h"
+#include "operations.h"
 #include "plan.h"
 #include "restore.h"
-#include "slots.h"
+#include "shapes.h"
 #include "status.h"
 #include "store/store.h"
 
 #define host tmac_ggml.host
 
 static tmac_slots slots;
-static atomic_bool has_held;
-
-bool tmac_ggml_has_held(void) { return has_held; }
-
-bool tmac_ggml_holds(const tmac_ggml_tensor *weight) {
-    return weight->buffer && ((void **) weight->buffer)[slots.type] == tmac_ggml.buffer_type;
-}
-
-static tmac_store *store_of(void *buffer) { return tmac_store_of_range(host.backend_buffer_get_base(buffer)); }
-
-static size_t offset_of(const tmac_ggml_tensor *held) {
-    return (char *) held->data - (char *) host.backend_buffer_get_base(held->buffer);
-}
-
-static bool is_a_part(const tmac_ggml_tensor *t) { return t->view_src && memcmp(t->ne, t->view_src->ne, sizeof t->ne); }
-
-const void *tmac_ggml_weights_of(const tmac_ggml_tensor *held) {
-    const uint8_t *weights = tmac_store_weights(store_of(held->buffer));
-    return weights && !is_a_part(held) ? weights + offset_of(held) : NULL;
-}
 
 static void fail_at_raw_use(const tmac_ggml_tensor *held, const char *use) {
     tmac_error error;
@@ -41,7 +24,7 @@ static void fail_at_raw_use(const tmac_ggml_tensor *held, const char *use) {
 
 static void report(const tmac_store *store) {
     const tmac_runtime *runtime = tmac_ggml.runtime;
-    for (tmac_source source = 0; source < TMAC_SOURCE_COUNT && !tmac_ggml.overlay.reports_tensors; source++) {
+    for (tmac_source source = 0; source < TMAC_MAX_SOURCES && !tmac_ggml.overlay.reports_tensors; source++) {
         const tmac_plan *plan;
         int count = 0, tuned = 0;
         for (size_t i = 0; (plan = tmac_store_plan(store, i)); i++)
@@ -55,32 +38,25 @@ static void report(const tmac_store *store) {
     if (*tmac_store_note(store)) tmac_ggml_say("%s", tmac_store_note(store));
 }
 
-static void lock(tmac_store *store) {
-    tmac_error why;
-    if (tmac_store_lock(store, &why)) tmac_ggml_say("tmac: warning: %s. %s.", why.cause, why.fix);
-}
-
-void tmac_ggml_lock(const tmac_ggml_tensor *held) { lock(store_of(held->buffer)); }
-
 /* Its result is ggml's status, in which 0 is success. */
 static int init_tensor(void *buffer, tmac_ggml_tensor *tensor) {
-    if (is_a_part(tensor)) fail_at_raw_use(tensor->view_src, "a part");
-    if (tensor->view_src) return -is_a_part(tensor);
+    if (tmac_ggml_is_a_part(tensor)) fail_at_raw_use(tensor->view_src, "a part");
+    if (tensor->view_src) return -tmac_ggml_is_a_part(tensor);
     tmac_error error;
     const tmac_shape *shape = tmac_ggml_shape_of(tensor, &error);
-    if (shape && !tmac_store_announce(store_of(buffer), offset_of(tensor), shape->plan, tensor->ne[2], &error)) return 0;
+    if (shape && !tmac_store_announce(tmac_ggml_store_of(buffer), tmac_ggml_offset_of(tensor), shape->plan, tensor->ne[2], &error)) return 0;
     return tmac_ggml_fail(&error, true), -1;
 }
 
 static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data, size_t offset, size_t bytes) {
-    if (offset || bytes != host.nbytes(tensor) || is_a_part(tensor)) return fail_at_raw_use(tensor, "a part");
-    tmac_store *store = store_of(buffer);
+    if (offset || bytes != host.nbytes(tensor) || tmac_ggml_is_a_part(tensor)) return fail_at_raw_use(tensor, "a part");
+    tmac_store *store = tmac_ggml_store_of(buffer);
     tmac_error error, named;
     if (!tmac_ggml.is_probing) {
         const char *path = tmac_ggml.overlay.model_path ? tmac_ggml.overlay.model_path() : NULL;
         tmac_store_use_cache(store, tmac_ggml.options.weight_cache, path);
     }
-    if (tmac_store_fill(store, offset_of(tensor), data, &error)) {
+    if (tmac_store_fill(store, tmac_ggml_offset_of(tensor), data, &error)) {
         tmac_fail(&named, error.status, error.fix, "in %s, %s", tensor->name, error.cause);
         /* A quantizer writes NaN for an expert that its text never reached, and that other text may not reach either. */
         const bool may_be_idle = tensor->ne[2] > 1 && tmac_ggml_known_shape(tensor)->plan->tensor.source != TMAC_SOURCE_INT_N;
@@ -88,9 +64,9 @@ static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data,
         else tmac_ggml_fail(&named, true);
     }
     if (!tmac_store_is_full(store) || tmac_ggml.is_probing) return;
-    has_held = true;
+    __atomic_store_n(&tmac_ggml.has_held, true, __ATOMIC_RELAXED);
     report(store);
-    if (tmac_ggml.options.lock_weights) lock(store);
+    if (tmac_ggml.options.lock_weights) tmac_ggml_lock(tensor);
 }
 
 static void get_tensor(void *buffer, const tmac_ggml_tensor *tensor, void *data, size_t offset, size_t bytes) {
@@ -112,7 +88,7 @@ static void get_tensor(void *buffer, const tmac_ggml_tensor *tensor, void *data,
 /* Its tensors are filled afterwards, whatever it held. */
 static void clear(void *buffer, uint8_t value) {}
 
-static void free_buffer(void *buffer) { tmac_store_free(store_of(buffer)); }
+static void free_buffer(void *buffer) { tmac_store_free(tmac_ggml_store_of(buffer)); }
 
 /* Only the host knows how large its buffers are, so this takes one of the CPU's and changes its methods. */
 static void *allocate(void *type, size_t bytes) {
@@ -140,7 +116,7 @@ static size_t tensor_bytes(void *type, const tmac_ggml_tensor *tensor) {
 
 void tmac_make_buffer_type(const tmac_slots *found) {
     static void *type[TMAC_METHODS];
-    slots = *found;
+    slots = *found, tmac_ggml.type_slot = slots.type;
     type[slots.name] = (void *) name, type[slots.allocate] = (void *) allocate;
     type[slots.alignment] = (void *) alignment, type[slots.tensor_bytes] = (void *) tensor_bytes;
     type[slots.device] = tmac_ggml.device, type[slots.device + 1] = &tmac_extra_type;

@@ -115,6 +115,11 @@ typedef struct tmac_ggml_host {
 tmac_status tmac_ggml_join(const tmac_ggml_host *host, const tmac_ggml_options *options, tmac_error *error);
 bool tmac_ggml_has_joined(void);
 
+/* Its two first steps, and all that tmac's own llama.cpp needs. The second probes the host's structures, and makes the
+ * buffer type. */
+tmac_status tmac_ggml_start_runtime(const tmac_ggml_options *options, tmac_error *error);
+tmac_status tmac_ggml_open(const tmac_ggml_host *host, tmac_error *error);
+
 /* Logs how often each kind of kernel has run. */
 void tmac_ggml_report_work(void);
 

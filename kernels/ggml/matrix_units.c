@@ -1,8 +1,9 @@
 /* A host may have kernels for a matrix unit. Nobody has timed ours against those, so they keep what they can take. */
+#include "matrix_units.h"
+
 #include <string.h>
 
 #include "os/os.h"
-#include "session.h"
 
 #define host tmac_ggml.host
 #define CONTEXT_BYTES 8192 /* for four tensors without data */

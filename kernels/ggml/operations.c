@@ -1,53 +1,43 @@
-/* Tells ggml which operations are ours, and passes each to its kernels. */
 #include "operations.h"
 
-#include "status.h"
+#include <stdatomic.h>
+#include <string.h>
 
-static uintptr_t do_nothing(void) { return 0; }
+#include "objects.h"
+#include "plan.h"
+#include "shapes.h"
 
-void tmac_make_object(tmac_object *object, tmac_method *first, tmac_method *second) {
-    for (int i = 0; i < TMAC_METHODS; i++) object->methods[i] = (tmac_method *) do_nothing;
-    object->methods[TMAC_FIRST_VIRTUAL] = first, object->methods[TMAC_SECOND_VIRTUAL] = second;
-    object->table = object->methods;
-}
-
-tmac_thread tmac_thread_of(const tmac_ggml_thread *own) {
-    return (tmac_thread){own->index, own->count, tmac_ggml.host.barrier, own->pool};
-}
-
-bool tmac_is_dense(const tmac_ggml_tensor *t) {
-    size_t stride = sizeof(float);
-    for (int axis = 0; axis < 4; stride *= t->ne[axis++])
-        if (t->ne[axis] != 1 && t->nb[axis] != stride) return false;
-    return true;
-}
-
-bool tmac_ggml_can_multiply(const tmac_ggml_tensor *weight, int32_t op) {
-    return (op == tmac_ggml.mul_mat && tmac_ggml_is_matrix(weight)) || (op == tmac_ggml.mul_mat_id && weight->ne[3] == 1);
-}
-
+/* To ggml, a tensor's traits. */
 typedef struct {
     tmac_object object;
     const tmac_operation *operation;
-} traits;
+    atomic_llong runs;
+} entry;
 
-static traits products = {.operation = &tmac_product_operation}, attention = {.operation = &tmac_attention_operation},
-              in_place = {.operation = &tmac_in_place_operation};
+static entry table[] = {
+    {.operation = &tmac_product_operation},
+    {.operation = &tmac_lookup_operation},
+    {.operation = &tmac_attention_operation},
+    {.operation = &tmac_in_place_operation},
+};
+#define TABLE_END (table + sizeof table / sizeof *table)
 
-static bool work_size(const traits *self, int threads, const tmac_ggml_tensor *op, size_t *bytes) {
-    return *bytes = self->operation->workspace_bytes(op, threads), true;
+static bool work_size(const entry *self, int threads, const tmac_ggml_tensor *op, size_t *bytes) {
+    *bytes = self->operation->workspace_bytes(op, threads);
+    return true;
 }
 
-static bool compute_forward(const traits *self, const tmac_ggml_thread *thread, tmac_ggml_tensor *op) {
-    return self->operation->compute(thread, op);
+static bool compute_forward(entry *self, const tmac_ggml_thread *thread, tmac_ggml_tensor *op) {
+    if (!self->operation->compute(thread, op)) return false;
+    if (!thread->index && !tmac_ggml.is_probing) atomic_fetch_add_explicit(&self->runs, 1, memory_order_relaxed);
+    return true;
 }
 
-static bool is_lookup(const tmac_ggml_tensor *op) {
-    return op->op == tmac_ggml.get_rows && tmac_ggml_holds(op->src[0]) && tmac_ggml_rows(op->src[1]) == 1;
-}
-
-static bool is_product(const tmac_ggml_tensor *op) {
-    return op->src[0] && tmac_ggml_can_multiply(op->src[0], op->op) && tmac_ggml_holds(op->src[0]);
+void tmac_ggml_take_over(void) {
+    static atomic_bool has_begun;
+    if (!tmac_ggml.runtime || atomic_exchange(&has_begun, true)) return;
+    for (const entry *own = table; own < TABLE_END; own++)
+        if (own->operation->take_over) own->operation->take_over();
 }
 
 static bool serves_lookups(const tmac_ggml_tensor *table) {
@@ -61,12 +51,14 @@ static bool supports_op(const tmac_object *self, void *device, const tmac_ggml_t
     tmac_tensor described;
     /* Models of floats are left alone, so that one of them is a reference that shares nothing with the kernels. */
     if (weight && !weight->data && !tmac_ggml.is_probing && tmac_ggml_describe(weight, &described)) tmac_ggml_take_over();
-    if (is_lookup(op)) return serves_lookups(weight);
-    if (!is_product(op) || x->type != TMAC_GGML_F32 || x->nb[0] != sizeof(float)) return false;
+    if (tmac_lookup_operation.takes(op)) return serves_lookups(weight);
+    if (!tmac_product_operation.takes(op) || x->type != TMAC_GGML_F32 || x->nb[0] != sizeof(float)) return false;
     if (weight->data) return true;
     tmac_error why;
     if (!tmac_ggml_wants(weight)) return false;
-    return tmac_ggml_shape_of(weight, &why) || (tmac_ggml_decline(&why), false);
+    if (tmac_ggml_shape_of(weight, &why)) return true;
+    tmac_ggml_decline(&why);
+    return false;
 }
 
 static void notice_if_idle(const tmac_ggml_tensor *op) {
@@ -74,24 +66,38 @@ static void notice_if_idle(const tmac_ggml_tensor *op) {
     if (op->op != tmac_ggml.mul_mat || tmac_ggml.overlay.reports_tensors || tmac_ggml.is_probing) return;
     if (__atomic_load_n(&has_looked, __ATOMIC_RELAXED) || !op->data || !op->src[0]->data) return;
     __atomic_store_n(&has_looked, true, __ATOMIC_RELAXED);
-    if (!tmac_ggml_has_held())
-        tmac_ggml_say("tmac: warning: no tensor of this model is on the lookup-table kernels. They take Q1_0 to Q4_K on the "
-                      "CPU, unless repacking is turned off, or a GPU or a matrix unit has the first claim; `tmac inspect` "
-                      "says more.");
+    if (!__atomic_load_n(&tmac_ggml.has_held, __ATOMIC_RELAXED))
+        tmac_ggml_say("tmac: warning: no tensor of this model is on the lookup-table kernels. They take most quantized "
+                      "types on the CPU, unless repacking is turned off, or a GPU or a matrix unit has the first claim; "
+                      "`tmac inspect` says more.");
 }
 
-static const traits *get_tensor_traits(const tmac_object *self, const tmac_ggml_tensor *op) {
-    if (is_lookup(op) || is_product(op)) return &products;
-    if (op->op == tmac_ggml.flash_attention) return tmac_takes_attention(op) ? &attention : NULL;
+static entry *get_tensor_traits(const tmac_object *self, const tmac_ggml_tensor *op) {
     notice_if_idle(op);
-    return tmac_takes_in_place(op) ? &in_place : NULL;
+    for (entry *own = table; own < TABLE_END; own++)
+        if (own->operation->takes(op)) return own;
+    return NULL;
 }
 
 tmac_object tmac_extra_type;
 
 void tmac_make_extra_type(void) {
-    traits *const all[] = {&products, &attention, &in_place};
-    for (int i = 0; i < 3; i++)
-        tmac_make_object(&all[i]->object, (tmac_method *) work_size, (tmac_method *) compute_forward);
+    for (entry *own = table; own < TABLE_END; own++)
+        tmac_make_object(&own->object, (tmac_method *) work_size, (tmac_method *) compute_forward);
     tmac_make_object(&tmac_extra_type, (tmac_method *) supports_op, (tmac_method *) get_tensor_traits);
+}
+
+static void report_schedules(void) {
+    for (const tmac_shape *shape = tmac_ggml_shapes(); shape; shape = shape->next) {
+        char text[4096];
+        tmac_plan_report(shape->plan, text, sizeof text);
+        for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1)
+            tmac_ggml_say("%.*s", (int) (end - line), line);
+    }
+}
+
+void tmac_ggml_report_work(void) {
+    for (const entry *own = table; own < TABLE_END; own++)
+        if (own->runs && own->operation->count_line) tmac_ggml_say(own->operation->count_line, (long long) own->runs);
+    if (tmac_ggml.runtime && tmac_runtime_has_schedules(tmac_ggml.runtime)) report_schedules();
 }

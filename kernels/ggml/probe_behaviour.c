@@ -1,8 +1,10 @@
 /* Runs small graphs on one thread: first past stand-ins that only watch, and then on the kernels, against ggml's own. */
 #include <string.h>
 
+#include "operations.h"
 #include "probes.h"
 #include "random.h"
+#include "shapes.h"
 #include "status.h"
 #include "verify.h"
 

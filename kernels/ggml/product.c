@@ -1,7 +1,10 @@
 /* ggml's two matrix products and its lookup of rows, on weights that the buffer type has repacked. */
 #include <math.h>
 
-#include "operations.h"
+#include "held.h"
+#include "multiply.h"
+#include "operation.h"
+#include "shapes.h"
 #include "status.h"
 #include "store/store.h"
 
@@ -17,11 +20,18 @@ typedef struct {
     tmac_error error;
 } series;
 
-static void multiply(series *s, int64_t matrix, tmac_input x, tmac_output y, int64_t tokens) {
+static const uint8_t *weights_of(const series *s, int64_t matrix) {
+    return s->weights + matrix * tmac_stored_matrix_bytes(s->plan);
+}
+
+static void wait_for_workspace(series *s) {
     if (s->has_begun) s->thread.barrier(s->thread.context);
     s->has_begun = true;
-    const uint8_t *weights = s->weights + matrix * tmac_stored_matrix_bytes(s->plan);
-    tmac_multiply(s->plan, weights, x, y, tokens, s->workspace, &s->thread, &s->error);
+}
+
+static void multiply(series *s, int64_t matrix, tmac_input x, tmac_output y, int64_t tokens) {
+    wait_for_workspace(s);
+    tmac_multiply(s->plan, weights_of(s, matrix), x, y, tokens, s->workspace, &s->thread, &s->error);
 }
 
 static int64_t stride_of(const tensor *t) { return t->nb[1] / sizeof(float); }
@@ -67,16 +77,18 @@ static bool are_in_range(series *s, const tensor *ids, int64_t count) {
 
 static size_t sorting_bytes(const tensor *y) {
     if (y->op != tmac_ggml.mul_mat_id) return 0;
-    return tmac_aligned(sizeof(int32_t) * (y->src[0]->ne[2] + 1 + 2 * y->src[2]->ne[0] * y->src[2]->ne[1]));
+    const int64_t experts = y->src[0]->ne[2], choices = y->src[2]->ne[0] * y->src[2]->ne[1];
+    return tmac_aligned(sizeof(tmac_lone_product) * experts + sizeof(int32_t) * (experts + 1 + 2 * choices));
 }
 
 /* y[token][slot] = experts[ids[token][slot]] x[token][slot], where x may have one slot for all. Each expert is read
- * once, for all its tokens. Every thread sorts them for itself, which is quicker than waiting for one that does. */
-static void multiply_experts(series *s, tensor *y, int32_t *ends) {
+ * once, for all its tokens. Every thread sorts them for itself, which is quicker than waiting for one that does.
+ * The experts with one token, as all have in decoding, are shared out together. */
+static void multiply_experts(series *s, tensor *y, tmac_lone_product *lone) {
     const tensor *x = y->src[1], *ids = y->src[2];
     const int64_t experts = y->src[0]->ne[2], slots = ids->ne[0], tokens = ids->ne[1];
     const size_t x_stride = common_stride(x), y_stride = common_stride(y);
-    int32_t *from = ends + experts + 1, *to = from + slots * tokens;
+    int32_t *ends = (int32_t *) (lone + experts), *from = ends + experts + 1, *to = from + slots * tokens;
     if (!are_in_range(s, ids, experts)) return;
     for (int64_t expert = 0; expert <= experts; expert++) ends[expert] = 0;
     for (int64_t choice = 0; choice < tokens * slots; choice++) ends[id_at(ids, choice / slots, choice % slots) + 1]++;
@@ -88,11 +100,18 @@ static void multiply_experts(series *s, tensor *y, int32_t *ends) {
             from[at] = slot_row(x, x_stride, token, slot), to[at] = slot_row(y, y_stride, token, slot);
         }
     }
+    int64_t lone_count = 0;
     for (int32_t expert = 0, start = 0; expert < experts; start = ends[expert++]) {
-        if (ends[expert] == start) continue;
-        multiply(s, expert, (tmac_input){x->data, x_stride / sizeof(float), &from[start]},
-                 (tmac_output){y->data, y_stride / sizeof(float), &to[start]}, ends[expert] - start);
+        const tmac_input in = {x->data, x_stride / sizeof(float), &from[start]};
+        const tmac_output out = {y->data, y_stride / sizeof(float), &to[start]};
+        if (ends[expert] > start + 1) multiply(s, expert, in, out, ends[expert] - start);
+        if (ends[expert] == start + 1)
+            lone[lone_count++] = (tmac_lone_product){weights_of(s, expert), in.data + from[start] * in.stride,
+                                                     out.data + to[start] * out.stride};
     }
+    if (!lone_count) return;
+    wait_for_workspace(s);
+    tmac_multiply_each(s->plan, lone, lone_count, s->workspace, &s->thread, &s->error);
 }
 
 static void look_up_rows(series *s, tensor *y) {
@@ -121,7 +140,7 @@ static size_t workspace_bytes(const tensor *op, int threads) {
 
 static bool compute(const tmac_ggml_thread *own, tensor *y) {
     uint8_t *sorting = own->workspace;
-    int32_t *own_sorting = (int32_t *) (sorting + own->index * sorting_bytes(y));
+    void *own_sorting = sorting + own->index * sorting_bytes(y);
     series s;
     s.plan = plan_of(y->src[0]), s.weights = tmac_ggml_weights_of(y->src[0]), s.thread = tmac_thread_of(own);
     s.workspace = sorting + own->count * sorting_bytes(y), s.has_begun = false, s.error.status = TMAC_OK;
@@ -132,8 +151,18 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     else if (y->op == tmac_ggml.mul_mat_id) multiply_experts(&s, y, own_sorting);
     else multiply_matrix(&s, y);
     if (s.error.status) tmac_ggml_fail(&s.error, false), spoil(y);
-    if (y->op != tmac_ggml.get_rows) tmac_ggml_count(TMAC_RAN_PRODUCT, own);
     return true;
 }
 
-const tmac_operation tmac_product_operation = {workspace_bytes, compute};
+static bool is_product(const tensor *op) {
+    return op->src[0] && tmac_ggml_can_multiply(op->src[0], op->op) && tmac_ggml_holds(op->src[0]);
+}
+
+static bool is_lookup(const tensor *op) {
+    return op->op == tmac_ggml.get_rows && tmac_ggml_holds(op->src[0]) && tmac_ggml_rows(op->src[1]) == 1;
+}
+
+const tmac_operation tmac_product_operation = {
+    "tmac: the lookup-table kernels ran %lld products", NULL, is_product, workspace_bytes, compute,
+};
+const tmac_operation tmac_lookup_operation = {NULL, NULL, is_lookup, workspace_bytes, compute};

@@ -1,13 +1,14 @@
-/* Which source reads a tensor of ggml's, and the plan for each type and shape. */
+#include "shapes.h"
+
 #include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "matrix_units.h"
 #include "os/os.h"
 #include "preference.h"
-#include "session.h"
 #include "sources/blocks.h"
 #include "status.h"
 #include "verify.h"
@@ -33,18 +34,18 @@ static bool is_read_alike(int32_t type, tmac_source source) {
     tmac_random_tensor(&one_block, block, 1);
     theirs->to_float(block, values, ours->cols);
     for (int col = 0; col < ours->cols; col++)
-        size += fabsf(values[col]), miss += fabsf(values[col] - ours->weight(block, col));
+        size += fabsf(values[col]), miss += fabsf(values[col] - ours->reader->weight(block, col));
     return miss < 1e-5f * size;
 }
 
-/* TMAC_SOURCE_COUNT for none. */
+/* TMAC_MAX_SOURCES for none. */
 static tmac_source find_source(int32_t type) {
     char name[TMAC_TYPE_NAME_BYTES];
     tmac_source source = TMAC_SOURCE_INT_N + 1;
-    while (source < TMAC_SOURCE_COUNT && strcmp(tmac_source_name(source), host_type_name(type, name))) source++;
-    if (source == TMAC_SOURCE_COUNT || is_read_alike(type, source)) return source;
+    while (source < TMAC_MAX_SOURCES && strcmp(tmac_source_name(source), host_type_name(type, name))) source++;
+    if (source == TMAC_MAX_SOURCES || is_read_alike(type, source)) return source;
     tmac_ggml_say("tmac: warning: this llama.cpp's %s is not the type that tmac knows, so ggml runs it.", name);
-    return TMAC_SOURCE_COUNT;
+    return TMAC_MAX_SOURCES;
 }
 
 static int32_t bounded(int64_t size) { return size < INT32_MAX ? (int32_t) size : INT32_MAX; }
@@ -55,7 +56,7 @@ bool tmac_ggml_describe(const tmac_ggml_tensor *weight, tmac_tensor *tensor) {
     if ((uint32_t) weight->type >= TMAC_GGML_TYPES) return false;
     if (!sources[weight->type]) sources[weight->type] = find_source(weight->type);
     *tensor = (tmac_tensor){sources[weight->type], bounded(weight->ne[1]), bounded(weight->ne[0])};
-    return tensor->source != TMAC_SOURCE_COUNT;
+    return tensor->source != TMAC_MAX_SOURCES;
 }
 
 const char *tmac_ggml_type_name(const tmac_ggml_tensor *weight, char name[TMAC_TYPE_NAME_BYTES]) {

@@ -82,11 +82,6 @@ static int find_device_of_type(void) {
     return slot < TMAC_METHODS ? (int) slot : TMAC_METHODS;
 }
 
-tmac_status tmac_unknown_host(tmac_error *error, const char *what) {
-    return tmac_fail(error, TMAC_ERROR_HOST, "Upgrade tmac, or use the llama.cpp that `tmac build` makes",
-                     "this llama.cpp's %s not as tmac knows", what);
-}
-
 static bool are_all_found(const int *slots, int count) {
     for (int i = 0; i < count; i++)
         for (int j = 0; j <= i; j++)

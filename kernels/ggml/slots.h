@@ -2,7 +2,8 @@
  * to show it. So each is found by a trial: a table of stand-ins, and the public function that calls the method. */
 #pragma once
 
-#include "operations.h"
+#include "objects.h"
+#include "session.h"
 
 typedef struct {
     int name, allocate, alignment, tensor_bytes, device;     /* of a buffer type */
@@ -11,8 +12,3 @@ typedef struct {
 
 /* `tensor` is any that has data. */
 tmac_status tmac_find_slots(tmac_ggml_tensor *tensor, tmac_slots *slots, tmac_error *error);
-
-void tmac_make_buffer_type(const tmac_slots *slots);
-
-/* The error for a host that fails a probe. */
-tmac_status tmac_unknown_host(tmac_error *error, const char *what);

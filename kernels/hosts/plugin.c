@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 #include "by_name.h"
-#include "session.h"
+#include "operations.h"
 #include "status.h"
 
 #define EXPORTED __attribute__((visibility("default")))

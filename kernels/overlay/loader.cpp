@@ -58,7 +58,7 @@ ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op
                   "%s is stored as INT_N, and the kernels have not been added", weight->name);
         refuse(error);
     }
-    if (tmac_ggml.overlay.start_failure && is_low_bit(weight)) refuse(*tmac_ggml.overlay.start_failure);
+    if (tmac_ggml.overlay.start_failure && has_a_source(weight)) refuse(*tmac_ggml.overlay.start_failure);
     refuse_if_failed();
     if (tmac_is_int_n(weight->type) && !tmac_ggml_can_multiply(as_ours(weight), op)) {
         tmac_fail(&error, TMAC_ERROR_MISSING_KERNEL, "Pack the model again with `tmac pack`",
@@ -76,7 +76,7 @@ bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
 }
 
 void finish_loading(const named_tensors &tensors, bool may_repack, bool should_lock) {
-    if (may_repack && std::any_of(tensors.begin(), tensors.end(), [](const auto &x) { return is_low_bit(x.second); }))
+    if (may_repack && std::any_of(tensors.begin(), tensors.end(), [](const auto &x) { return has_a_source(x.second); }))
         tmac_ggml_take_over();
     refuse_if_failed();
     auto held = std::find_if(tensors.begin(), tensors.end(), [](const auto &x) { return holds(x.second); });

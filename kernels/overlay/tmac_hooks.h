@@ -26,8 +26,10 @@ struct ggml_type_traits *tmac_writable_type_traits(enum ggml_type type);
 #include <string>
 #include <vector>
 
+#include "held.h"
 #include "kcfg.h"
-#include "session.h"
+#include "operations.h"
+#include "shapes.h"
 
 namespace tmac {
 
@@ -66,7 +68,7 @@ inline const tmac_ggml_tensor *as_ours(const ggml_tensor *t) { return reinterpre
 
 inline bool holds(const ggml_tensor *weight) { return tmac_ggml.buffer_type && tmac_ggml_holds(as_ours(weight)); }
 
-inline bool is_low_bit(const ggml_tensor *weight) {
+inline bool has_a_source(const ggml_tensor *weight) {
     tmac_tensor described;
     return tmac_ggml.buffer_type && tmac_ggml_describe(as_ours(weight), &described);
 }

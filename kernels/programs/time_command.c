@@ -15,6 +15,7 @@
 #include <sys/auxv.h>
 #endif
 
+#include "choose.h"
 #include "cpu_list.h"
 #include "os/team.h"
 #include "random.h"
@@ -68,8 +69,6 @@ int64_t time_on_team(contender *self, void (*part)(contender *self, const tmac_t
     return sample.nanoseconds;
 }
 
-/* The weights are copies of a few random tiles: the kernels take the same time whatever the values, and so
- * whatever the layout of the codes. */
 static void fill_workload(workload *w) {
     const tmac_tensor *t = &w->plan.tensor;
     for (int i = 0; i < 2; i++) {
@@ -78,19 +77,26 @@ static void fill_workload(workload *w) {
     }
     w->y = allocate(w->tokens * t->rows * sizeof(float));
     w->copies = w->repeats = w->cold_bytes / tmac_all_tiles_bytes(&w->plan) + 1;
+}
 
-    tmac_plan few = tmac_sample_plan(&w->plan, TMAC_MAX_TILE_ROWS, t->cols);
-    size_t piece = tmac_all_tiles_bytes(&few), total = w->copies * tmac_all_tiles_bytes(&w->plan);
-    w->weights = allocate(total + tmac_plan_weight_bytes(&few));
+/* Copies of a few random tiles, as the kernels take the same time whatever the values. Each layout has its own. */
+static const uint8_t *weights_for(workload *w, const tmac_plan *plan) {
+    uint8_t **weights = &w->weights[plan->format->layout];
+    if (*weights) return *weights;
+    tmac_plan few = tmac_sample_plan(plan, TMAC_MAX_TILE_ROWS, plan->tensor.cols);
+    size_t piece = tmac_all_tiles_bytes(&few), total = w->copies * tmac_all_tiles_bytes(plan);
+    *weights = allocate(total + tmac_plan_weight_bytes(&few));
     uint8_t *data = allocate(tmac_tensor_bytes(&few.tensor));
     tmac_error error;
     tmac_random_tensor(&few.tensor, data, 3);
-    require(tmac_repack(&few, data, w->weights, &error), &error);
-    for (size_t at = piece; at < total; at += piece) memcpy(w->weights + at, w->weights, piece);
+    require(tmac_repack(&few, data, *weights, &error), &error);
+    for (size_t at = piece; at < total; at += piece) memcpy(*weights + at, *weights, piece);
+    return *weights;
 }
 
 typedef struct {
     tmac_plan plan;
+    const uint8_t *weights;
     void *workspace;
 } our_product;
 
@@ -103,7 +109,7 @@ static void multiply_copies(contender *self, const tmac_thread *thread) {
         tmac_input x = {w->x[turn % 2], w->plan.tensor.cols, NULL};
         tmac_output y = {w->y, w->plan.tensor.rows, NULL};
         tmac_error error;
-        require(tmac_multiply(&ours->plan, w->weights + turn % w->copies * self->bytes, x, y, w->tokens, ours->workspace,
+        require(tmac_multiply(&ours->plan, ours->weights + turn % w->copies * self->bytes, x, y, w->tokens, ours->workspace,
                               thread, &error), &error);
     }
 }
@@ -126,6 +132,7 @@ static readiness make_ours(const char *schedule, int checked_cols, contender *se
         require(status, &error);
         tmac_plan_force(&ours->plan, choice);
     }
+    ours->weights = weights_for(self->work, &ours->plan);
     ours->workspace = allocate(tmac_workspace_bytes(&ours->plan, self->work->tokens));
     self->bytes = tmac_all_tiles_bytes(&ours->plan), self->sample = sample_ours;
     return CONTENDER_READY;

@@ -11,7 +11,7 @@ typedef struct {
     int64_t tokens;
     float *x[2], *y; /* the inputs take turns, so that every product pays for its preparation */
     size_t cold_bytes, read_bytes;
-    uint8_t *weights;
+    uint8_t *weights[TMAC_LAYOUTS];
     size_t copies, next_copy, repeats; /* of the matrix; `repeats` of them make one sample */
 } workload;
 

@@ -2,7 +2,8 @@
  * layouts, so the runtime asks for every size and works out none. docs/kernels.md has a glossary. */
 #pragma once
 
-#include "tmac.h"
+#include "attention/contracts.h"
+#include "format.h"
 
 enum { TMAC_DECODE, TMAC_PREFILL, TMAC_PHASES };
 
@@ -13,33 +14,26 @@ typedef struct {
 
 static inline size_t tmac_size_of(tmac_size size, int64_t groups) { return size.fixed + size.per_group * groups; }
 
-/* What each group of a row stores. tmac_py/values/specs.py explains them. */
-typedef enum {
-    TMAC_FACTORS_NONE,
-    TMAC_FACTORS_SCALES,
-    TMAC_FACTORS_ZEROS,
-    TMAC_FACTORS_CENTRED,
-    TMAC_FACTORS_SUPER_SCALES,
-    TMAC_FACTORS_SUPER_ZEROS,
-} tmac_factors;
+typedef enum { TMAC_LAYOUT_PLANES = 1, TMAC_LAYOUT_STACKED, TMAC_LAYOUT_BYTES, TMAC_LAYOUTS } tmac_code_layout;
 
-#define TMAC_SUPER_BLOCK_COLS 256
+/* Some bits of a code, and where in a pack of vectors they are. */
+typedef struct {
+    uint8_t code, code_bit, vector, vector_bit, bits;
+} tmac_field;
 
-static inline bool tmac_has_offsets(tmac_factors f) { return f == TMAC_FACTORS_ZEROS || f == TMAC_FACTORS_SUPER_ZEROS; }
-static inline bool tmac_has_super_blocks(tmac_factors f) { return f >= TMAC_FACTORS_SUPER_SCALES; }
-
-typedef enum { TMAC_LAYOUT_PLANES = 1, TMAC_LAYOUT_STACKED } tmac_code_layout;
-
-/* Weights as some kernels read them. Formats that differ only in their layout have the same sizes, and their factors
- * in the same places. */
+/* Weights as some kernels read them. tmac_py/codegen/tile.py defines a tile. */
 typedef struct {
     tmac_code_layout layout;
-    int32_t bits, group_cols;
-    tmac_factors factors;
-    int32_t tile_rows, lookup_quads;
-    int32_t code_bytes; /* of one group of a tile, which its factors follow */
+    tmac_format of;
+    int32_t tile_rows, lanes;
+    int32_t code_bytes, group_bytes; /* of one group of a tile, without its factors and with them */
+    int32_t header_bytes;            /* of a super-block */
     tmac_size tile;
     int32_t overread_bytes; /* that a kernel may load past the last tile */
+    int32_t lookup_quads;   /* for planes */
+    /* For bytes: the code vectors in a pack, the bits that are inverted in each stored byte, and a field without bits last. */
+    int32_t pack_codes, code_flip;
+    tmac_field fields[16];
 } tmac_weight_format;
 
 /* `next_x` is the second token, if the preparation takes two. */
@@ -77,15 +71,29 @@ typedef struct {
     int32_t prefetch_bytes;
 } tmac_default;
 
+#define TMAC_MAX_ROWS_IN_PLACE 8
+
+/* y[i] = the float16 row at rows + i * row_stride, times x. */
+typedef void tmac_in_place_fn(const uint8_t *rows, const float *x, float *y, int64_t row_stride, int64_t blocks);
+
+typedef struct {
+    tmac_in_place_fn *run;
+    int32_t rows, block_cols;
+} tmac_in_place_kernel;
+
 /* Each list ends with an entry of zeros. */
 typedef struct {
     const char *isa;
+    const char *const *bases;          /* the instruction sets whose tunings hold for this one too */
     const char *const *needs;          /* CPU features, by their words in /proc/cpuinfo */
     const tmac_weight_format *formats; /* the fastest first, and the usual layout */
     const tmac_kernel *kernels;
     const tmac_default *defaults;
     int32_t kernel_count, max_prefetch_bytes;
     uint32_t left_to_ggml; /* a bit for each source on which ggml's kernels are usually faster */
+    /* Empty, unless the set is made for llama.cpp. */
+    tmac_attention_kernels attention;
+    tmac_in_place_kernel in_place;
 } tmac_kernel_set;
 
 /* A line of tuning/cores.toml. */

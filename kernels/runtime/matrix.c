@@ -7,16 +7,19 @@
 struct tmac_matrix {
     tmac_plan *plan;
     void *weights;
+    size_t bytes;
 };
 
 tmac_status tmac_matrix_repack(tmac_matrix *matrix, const void *data, tmac_error *error) {
+    if (matrix->weights) tmac_release(matrix->weights, matrix->bytes);
+    matrix->bytes = tmac_plan_weight_bytes(matrix->plan);
+    if (!(matrix->weights = tmac_allocate(matrix->bytes))) return tmac_out_of_memory(error);
     return tmac_repack(matrix->plan, data, matrix->weights, error);
 }
 
 static tmac_status fill(tmac_matrix *matrix, tmac_runtime *runtime, const tmac_tensor *tensor, const void *data,
                         tmac_error *error) {
     TMAC_TRY(tmac_plan_new(runtime, tensor, &matrix->plan, error));
-    if (!(matrix->weights = tmac_allocate(tmac_plan_weight_bytes(matrix->plan)))) return tmac_out_of_memory(error);
     return tmac_matrix_repack(matrix, data, error);
 }
 
@@ -32,7 +35,7 @@ tmac_status tmac_matrix_new(tmac_runtime *runtime, const tmac_tensor *tensor, co
 
 void tmac_matrix_free(tmac_matrix *matrix) {
     if (!matrix) return;
-    if (matrix->weights) tmac_release(matrix->weights, tmac_plan_weight_bytes(matrix->plan));
+    if (matrix->weights) tmac_release(matrix->weights, matrix->bytes);
     tmac_plan_free(matrix->plan);
     free(matrix);
 }

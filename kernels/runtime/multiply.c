@@ -1,4 +1,6 @@
 /* Shares one product among threads: first the activations, then tiles of rows, claimed as each thread becomes free. */
+#include "multiply.h"
+
 #include <string.h>
 
 #include "inputs.h"
@@ -66,7 +68,7 @@ static void call(const batch *b, tmac_choice choice, int64_t tile, int64_t passe
                  int64_t y_stride) {
     const tmac_plan *plan = b->plan;
     choice.kernel->run(b->weights + tile * plan->tile_bytes, b->inputs + token * b->token_stride, y, passes, plan->groups,
-                       plan->format->group_cols, b->tokens, plan->tile_bytes, b->token_stride, y_stride,
+                       plan->format->of.group_cols, b->tokens, plan->tile_bytes, b->token_stride, y_stride,
                        choice.prefetch_bytes);
 }
 
@@ -93,29 +95,31 @@ static void multiply_tiles(const batch *b, tmac_choice choice, int64_t first, in
             call_and_copy(b, choice, tile, 1, token + done);
 }
 
-static void claim_tiles(const batch *b, atomic_int *next_tile, int threads) {
-    const tmac_plan *plan = b->plan;
-    int pass_tiles = b->choices[phase_of(b->choices, b->tokens)].kernel->rows / plan->format->tile_rows;
-    for (;;) {
-        /* Claims shrink as the work runs out, so the last one of a slow core is small. */
-        int64_t left = plan->tiles - atomic_load_explicit(next_tile, memory_order_relaxed);
-        int64_t size = threads == 1 ? left : left / (CLAIMS_PER_THREAD * threads);
-        if (b->tokens > 1) size = least(size, PREFILL_ROWS / plan->format->tile_rows);
-        size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
-        int64_t first = atomic_fetch_add_explicit(next_tile, (int) size, memory_order_relaxed);
-        if (first >= plan->tiles) return;
-        int64_t last = least(first + size, plan->tiles);
-        for (int64_t token = 0; token < b->tokens;) {
-            tmac_choice *choice = &b->choices[phase_of(b->choices, b->tokens - token)];
-            if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED))
-                __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
-            tmac_choice own = {.kernel = choice->kernel, .prefetch_bytes = choice->prefetch_bytes};
-            multiply_tiles(b, own, first, last, token);
-            token += tokens_at_once(b, own.kernel);
-        }
-        int64_t tile_rows = plan->format->tile_rows, end_row = least(last * tile_rows, plan->tensor.rows);
-        tmac_add_outliers(plan, b->weights, b->outliers, b->tokens, first * tile_rows, end_row, b->y);
+/* Tiles [first, last), for all tokens. */
+static void multiply_claim(const batch *b, int64_t first, int64_t last) {
+    for (int64_t token = 0; token < b->tokens;) {
+        tmac_choice *choice = &b->choices[phase_of(b->choices, b->tokens - token)];
+        if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED)) __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
+        tmac_choice own = {.kernel = choice->kernel, .prefetch_bytes = choice->prefetch_bytes};
+        multiply_tiles(b, own, first, last, token);
+        token += tokens_at_once(b, own.kernel);
     }
+    int64_t tile_rows = b->plan->format->tile_rows, end_row = least(last * tile_rows, b->plan->tensor.rows);
+    tmac_add_outliers(b->plan, b->weights, b->outliers, b->tokens, first * tile_rows, end_row, b->y);
+}
+
+/* Takes [*first, *last) of `tiles`, unless none is left. Claims shrink as the work runs out, so the last one of a slow
+ * core is small. */
+static bool claim(const batch *b, atomic_int *next_tile, int64_t tiles, int threads, int64_t *first, int64_t *last) {
+    const int tile_rows = b->plan->format->tile_rows;
+    const int pass_tiles = b->choices[phase_of(b->choices, b->tokens)].kernel->rows / tile_rows;
+    const int64_t left = tiles - atomic_load_explicit(next_tile, memory_order_relaxed);
+    int64_t size = threads == 1 ? left : left / (CLAIMS_PER_THREAD * threads);
+    if (b->tokens > 1) size = least(size, PREFILL_ROWS / tile_rows);
+    size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
+    *first = atomic_fetch_add_explicit(next_tile, (int) size, memory_order_relaxed);
+    *last = least(*first + size, tiles);
+    return *first < tiles;
 }
 
 /* The meeting also ends the preparation of a batch. */
@@ -124,12 +128,10 @@ static void begin_product(workspace *shared, const tmac_thread *thread) {
     meet(thread);
 }
 
-static void take_part(tmac_plan *plan, const void *weights, const uint8_t *inputs, const tmac_outliers *outliers,
-                      int64_t tokens, tmac_output y, workspace *shared, const tmac_thread *thread) {
-    tmac_choice *choices = plan->choices[tmac_core_type(&plan->runtime->cores, tmac_os_current_cpu())];
-    int64_t token_stride = tmac_token_stride(preparation_for(plan, tokens), plan->groups);
-    batch work = {plan, choices, weights, inputs, outliers, tokens, token_stride, y};
-    claim_tiles(&work, &shared->next_tile, thread->count);
+/* Without the weights, the inputs and the results. */
+static batch batch_here(tmac_plan *plan, int64_t tokens) {
+    return (batch){plan, plan->choices[tmac_core_type(&plan->runtime->cores, tmac_os_current_cpu())], .tokens = tokens,
+                   .token_stride = tmac_token_stride(preparation_for(plan, tokens), plan->groups)};
 }
 
 tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *memory,
@@ -157,18 +159,33 @@ tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_ou
         shared->mapped_for != (plan->tensor.inputs ? weights : NULL))
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Call tmac_prepare with this plan and these weights",
                          "the activations were prepared for other kernels");
-    take_part(plan, weights, shared->inputs, shared->outliers, shared->tokens, y, shared, thread);
+    batch work = batch_here(plan, shared->tokens);
+    work.weights = weights, work.inputs = shared->inputs, work.outliers = shared->outliers, work.y = y;
+    for (int64_t first, last; claim(&work, &shared->next_tile, plan->tiles, thread->count, &first, &last);)
+        multiply_claim(&work, first, last);
     return TMAC_OK;
 }
 
-static tmac_status multiply_token(tmac_plan *plan, const void *weights, const float *x, tmac_output y, workspace *shared,
-                                  const tmac_thread *thread, tmac_error *error) {
+/* The tiles are numbered through all the products, so a claim may run from one into the next. */
+tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *products, int64_t count, void *memory,
+                               const tmac_thread *thread, tmac_error *error) {
+    workspace *shared = aligned(memory);
     if (thread->index == 0) shared->preparation = NULL;
     begin_product(shared, thread);
     tmac_outliers outliers;
-    const uint8_t *inputs = tmac_prepare_kept(plan, preparation_for(plan, 1), weights, x, &outliers);
-    if (!inputs) return tmac_out_of_memory(error);
-    take_part(plan, weights, inputs, &outliers, 1, y, shared, thread);
+    batch work = batch_here(plan, 1);
+    work.outliers = &outliers;
+    const tmac_lone_product *prepared = NULL;
+    for (int64_t first, last; claim(&work, &shared->next_tile, count * plan->tiles, thread->count, &first, &last);) {
+        for (int64_t index = first / plan->tiles; index * plan->tiles < last; index++) {
+            const tmac_lone_product *own = &products[index];
+            if (own != prepared) work.inputs = tmac_prepare_kept(plan, preparation_for(plan, 1), own->weights, own->x, &outliers);
+            if (!work.inputs) return tmac_out_of_memory(error);
+            prepared = own, work.weights = own->weights, work.y = (tmac_output){own->y};
+            const int64_t before = index * plan->tiles;
+            multiply_claim(&work, first > before ? first - before : 0, least(last - before, plan->tiles));
+        }
+    }
     return TMAC_OK;
 }
 
@@ -189,7 +206,8 @@ tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tm
         tmac_status prepared = count > 1 ? tmac_prepare(plan, weights, from, count, memory, thread, error) : TMAC_OK;
         tmac_status multiplied = count > 1
             ? tmac_multiply_prepared(plan, weights, to, memory, thread, error)
-            : multiply_token(plan, weights, tmac_token_of(from, 0), to, aligned(memory), thread, error);
+            : tmac_multiply_each(plan, &(tmac_lone_product){weights, tmac_token_of(from, 0), tmac_results_of(to, 0)}, 1,
+                                 memory, thread, error);
         if (prepared || multiplied) status = prepared ? prepared : multiplied;
     }
     return status;

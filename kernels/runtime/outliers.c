@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "families/layouts.h"
+#include "families/tile.h"
 
 #define MIN_SHARE 0.25f /* of the sum of squares */
 #define LANES 16        /* every group of columns is a multiple */

@@ -26,12 +26,17 @@ struct tmac_plan {
 #define TMAC_SHAPE_NAME_BYTES 64
 const char *tmac_type_key(const tmac_tensor *tensor, char name[TMAC_SHAPE_NAME_BYTES]);
 const char *tmac_shape_name(const tmac_tensor *tensor, char name[TMAC_SHAPE_NAME_BYTES]);
+const char *tmac_int_n_shape_name(const tmac_tensor *tensor, char name[TMAC_SHAPE_NAME_BYTES]);
+extern const char *const tmac_phase_names[TMAC_PHASES];
 
 /* From the kcfg's section for a type of core, if that is for these kernels. NULL if there is none. */
 const char *tmac_tuned_value(const tmac_runtime *runtime, int type, const char *key);
 
-/* As tmac_plan_new, for a tensor that is complete, or of which only samples will be repacked. */
-tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_tensor *tensor, tmac_error *error);
+bool tmac_plan_has_defaults(const tmac_plan *plan, const tmac_weight_format *format);
+tmac_status tmac_choose_default(tmac_plan *plan, int type, int phase, tmac_error *error);
+tmac_status tmac_missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error);
+
+static inline bool tmac_can_decode(const tmac_kernel *kernel) { return kernel->min_tokens == 1; }
 
 /* The same format and kernels for a tensor of another size. */
 tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor);
@@ -40,7 +45,7 @@ tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor);
 tmac_status tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_choice *choice, tmac_error *error);
 
 /* Makes every core run one schedule for as many tokens as it can take. It is not verified, and the plan takes its
- * layout. */
+ * layout, and with that perhaps another size. */
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice);
 
 /* For a matrix whose plan has taken another layout. */

@@ -1,14 +1,13 @@
 /* From a source's bytes to the tiles that a plan's kernels read. */
 #include <string.h>
 
-#include "families/layouts.h"
+#include "families/tile.h"
 #include "plan.h"
-#include "restore.h"
 #include "status.h"
 
 size_t tmac_plan_weight_bytes(const tmac_plan *plan) {
     const tmac_tensor *t = &plan->tensor;
-    return tmac_all_tiles_bytes(plan) + tmac_map_bytes(t) + tmac_kept_minimum_bytes(t) + plan->format->overread_bytes;
+    return tmac_all_tiles_bytes(plan) + tmac_map_bytes(t) + plan->format->overread_bytes;
 }
 
 static tmac_status copy_map(const tmac_tensor *t, const uint8_t *data, int32_t *map, tmac_error *error) {
@@ -34,7 +33,6 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
     int32_t bad_row = -1;
     for (int32_t row = first_row; row < end; row += plan->format->tile_rows, tile += plan->tile_bytes)
         if (!tmac_write_tile(plan->format, t, data, row, tile) && bad_row < 0) bad_row = row;
-    tmac_keep_minimums(plan, data, weights, first_row, end);
     if (end == t->rows) TMAC_TRY(copy_map(t, data, (int32_t *) tile, error));
     if (bad_row < 0) return TMAC_OK;
     if (t->source == TMAC_SOURCE_INT_N)

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "families/layouts.h"
+#include "families/tile.h"
 #include "random.h"
 #include "status.h"
 
@@ -15,7 +15,7 @@ tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols
     bool is_one_group = width == t.cols;
     t.rows = rows, t.inputs = 0;
     if (t.cols > max_cols) {
-        if (width > max_cols / 2) width = plan->format->group_cols * (is_one_group ? 3 : 1);
+        if (width > max_cols / 2) width = plan->format->of.group_cols * (is_one_group ? 3 : 1);
         t.cols = is_one_group ? width : max_cols / width * width;
         t.group_size = t.group_size ? width : 0;
     }

@@ -17,10 +17,11 @@ from tmac_py.codegen.families import search_space
 from tmac_py.devices.local import Host
 from tmac_py.native.host import host_isa
 from tmac_py.packing.options import PackOptions
+from tmac_py.values.factors import WITH_ZEROS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.schedule import PHASES
-from tmac_py.values.specs import Factors, WeightSpec
+from tmac_py.values.specs import WeightSpec
 
 GGML_PEERS = ["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0"]
 
@@ -92,7 +93,7 @@ def test_the_whole_models_peer_has_nothing_of_ours():
 
 
 def test_one_schedule(wide, monkeypatch):
-    decode, prefill = (search_space(host_isa(), KernelFormat(4, 64, Factors.ZEROS), x)[-1] for x in PHASES)
+    decode, prefill = (search_space(host_isa(), KernelFormat(4, 64, WITH_ZEROS), x)[-1] for x in PHASES)
     timed, run_rounds = [], products.run_rounds
     monkeypatch.setattr(products, "run_rounds", lambda *given: timed.extend(given[3]) or run_rounds(*given))
     conditions = replace(conditions_for("host", None, None, 1, 1), schedule=decode)

@@ -4,9 +4,13 @@ import subprocess
 
 import pytest
 
+from tests.support import tmac_error
 from tests.support.programs import llama_programs
+from tests.support.stock import quantized
 from tmac_py.bench import synthetic
 from tmac_py.bench.blueprints import blueprint
+from tmac_py.bench.mixes import MIXES
+from tmac_py.formats.model_file import open_gguf
 from tmac_py.model.presets import Preset, presets
 from tmac_py.packing.options import PackOptions
 
@@ -33,3 +37,24 @@ def test_llama_cpp_runs_a_smaller_random_model_of_each_kind(name, bits, taken, m
     command = [llama_programs() / "llama-bench", "-m", path, "-p", "8", "-n", "2", "-r", "1", "-t", "1", "-o", "json"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert len(json.loads(result.stdout)) == 2 and f"{taken} tensors are on the lookup-table" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["llama-3.2-1b", "granite-3.1-1b-moe"])
+def test_a_mix_has_llama_quantizes_own_types(name, monkeypatch, tmp_path):
+    sizes = presets()[name]["sizes"] | {"width": 256, "ffn": 256, "vocabulary": 32, "head_size": 64}
+    sizes |= (
+        {"heads": 4, "kv_heads": 2, "experts": 2, "experts_used": 1}
+        if "experts" in sizes
+        else {"heads": 4, "kv_heads": 1}
+    )
+    monkeypatch.setattr(synthetic, "presets", lambda: {name: {"sizes": sizes}})
+    (source := tmp_path / "source.gguf").symlink_to(synthetic.preset_model(Preset(name, "Q8_0"), PackOptions()).path)
+    for mix in MIXES:
+        files = synthetic.mixed_model(Preset(name), mix), open_gguf(quantized(source, mix, "--allow-requantize"))
+        ours, theirs = ({x.name: file.type_name(x) for x in file.container.tensors} for file in files)
+        assert ours == theirs, mix
+
+
+def test_a_mix_is_for_a_preset_alone():
+    assert "no other type or width" in tmac_error("bench", "llama-3.2-1b", "--mix", "q4_k_m", "--bits", 4)
+    assert "blocks do not fit the 3200 columns" in tmac_error("bench", "hf-bitnet-3b", "--mix", "q4_k_m")

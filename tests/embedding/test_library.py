@@ -128,7 +128,7 @@ def test_the_c_example_under_sanitizers(library, sanitizers, tmp_path):
     require("gcc")
     sources = [
         library("host") / "examples/multiply.c",
-        *objects.RUNTIME.rglob("*.c"),
+        *objects.runtime_sources(),
         library("host") / "lib/libtmac.a",
     ]
     flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-w", *objects.INCLUDES]

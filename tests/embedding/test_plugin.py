@@ -21,7 +21,7 @@ from tests.support.packing import pack
 from tests.support.programs import llama_programs
 from tests.support.servers import free_port, wait_until
 from tests.support.stock import all_on_tmac, as_float16, assert_agrees, quantized, short_predictions
-from tmac_py.codegen.defaults import edge_schedule
+from tmac_py.codegen.stated import edge_schedule
 from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.native.host import host_isa

@@ -23,7 +23,7 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import write_int_n
 from tmac_py.llama import overlay
 from tmac_py.llama.source import llama_source
-from tmac_py.native.objects import INCLUDES, RUNTIME
+from tmac_py.native.objects import INCLUDES, runtime_sources
 from tmac_py.native.programs import helper_program
 from tmac_py.native.registry import registry_source
 from tmac_py.values.isa import AVX2, AVX512, NEON
@@ -57,7 +57,7 @@ def test_the_c_kcfg_reader_and_the_repacking(tmp_path):
     (tmp_path / "registry.c").write_text(registry_source([kernels_for(isa, [format]) for isa in (AVX512, AVX2, NEON)]))
     fuzz(
         tmp_path,
-        [HERE / "fuzz_kcfg.c", tmp_path / "registry.c", *RUNTIME.rglob("*.c")],
+        [HERE / "fuzz_kcfg.c", tmp_path / "registry.c", *runtime_sources()],
         ["-O1"],
         tmp_path / "seed",
         10000,
@@ -93,7 +93,7 @@ def test_the_c_reader_of_metadata(tmp_path):
     flags += ["-fno-sanitize=enum"]  # ggml reads a number into an enum before it checks the range
     fuzz(
         tmp_path,
-        [*sources, *RUNTIME.rglob("*.c"), KERNELS / "ggml/messages.c", KERNELS / "ggml/session.c"],
+        [*sources, *runtime_sources(), KERNELS / "ggml/session.c"],
         flags,
         tmp_path / "seed",
         10000,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "attention/attention.h"
+#include "kernels.h"
 #include "os/team.h"
 
 static void *workspace;
@@ -24,13 +25,15 @@ static tmac_cache take_cache(FILE *in, const tmac_attention *a, tmac_cache_type 
     return (tmac_cache){take_rows(in, a->sequences, a->positions, a->cache_heads, bytes), type, size};
 }
 
-static void attend(void *work, const tmac_thread *thread) { tmac_attend(&tmac_linked_attention, work, workspace, thread); }
+static const tmac_attention_kernels *kernels(void) { return &tmac_linked_kernels.sets[0]->attention; }
+
+static void attend(void *work, const tmac_thread *thread) { tmac_attend(kernels(), work, workspace, thread); }
 
 int main(int argc, char **argv) {
     enum { SEQUENCES = 3, TOKENS, POSITIONS, HEADS, CACHE_HEADS, KEY_TYPE, KEY_SIZE, VALUE_TYPE, VALUE_SIZE, HAS_MASK,
            HAS_SINKS, THREADS, SCALE, CAP, MAX_BIAS, ARGUMENTS };
     tmac_error error;
-    if (tmac_verify_attention(&tmac_linked_attention, &error)) return puts(error.cause), 1;
+    if (tmac_verify_attention(kernels(), &error)) return puts(error.cause), 1;
     if (argc != ARGUMENTS) return 2;
     double n[ARGUMENTS];
     for (int i = SEQUENCES; i < ARGUMENTS; i++) n[i] = atof(argv[i]);
@@ -44,6 +47,6 @@ int main(int argc, char **argv) {
     if (n[HAS_MASK]) a.mask = take_rows(in, a.sequences, a.tokens, 1, 2 * a.positions);
     size_t count = (size_t) a.sequences * a.tokens * a.heads * a.values.head_size;
     a.out = malloc(4 * count), workspace = malloc(tmac_attention_workspace_bytes(&a));
-    if (!tmac_can_attend(&tmac_linked_attention, &a) || tmac_team_run(n[THREADS], attend, &a, &error)) return 2;
+    if (!tmac_can_attend(kernels(), &a) || tmac_team_run(n[THREADS], attend, &a, &error)) return 2;
     return fwrite(a.out, 4, count, out) != count || fclose(out);
 }

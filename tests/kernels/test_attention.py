@@ -1,4 +1,4 @@
-"""The generated attention against the formula in float64. One set of kernels serves each architecture."""
+"""The generated attention against the formula in float64."""
 
 import functools
 from pathlib import Path
@@ -10,13 +10,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import compile_c
+from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.codegen.stated import attention_kernels
 from tmac_py.codegen.symbols import symbol_of
 from tmac_py.devices.base import Command
 from tmac_py.native import objects, toolchain
-from tmac_py.native.graph_kernels import graph_objects
-from tmac_py.values.attention import AttentionKernel, CacheType, Stage
+from tmac_py.values.attention import CacheType, Stage
 
-pytestmark = pytest.mark.parametrize("isa_and_device", ["avx2", "neon"], indirect=True)
+pytestmark = pytest.mark.parametrize("isa_and_device", ["avx2", "avx512", "neon", "neon-dotprod"], indirect=True)
+
+
+def graph_objects(isa, folder):
+    return objects.kernel_objects([kernels_for(isa, ()).for_ggml()], folder)
 
 
 def link(isa, folder, linked):
@@ -130,13 +135,10 @@ def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, cache):
     np.testing.assert_allclose(*attend(queries, keys, values, types, mask), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "wrong",
-    [AttentionKernel(Stage.MIX, CacheType.Q8_0, 3), AttentionKernel(Stage.CAP), AttentionKernel(Stage.WEIGH)],
-    ids=str,
-)
-def test_a_wrong_kernel_is_refused(isa_and_device, wrong, tmp_path):
+@pytest.mark.parametrize("stage", [Stage.MIX, Stage.CAP, Stage.WEIGH])
+def test_a_wrong_kernel_is_refused(isa_and_device, stage, tmp_path):
     isa, device = isa_and_device
+    wrong = [x for x in attention_kernels(isa) if x.stage is stage and x.heads in (0, 3)][-1]
     (tmp_path / "planted.c").write_text(f"void {symbol_of(isa, wrong)}(void) {{}}")
     linked = [path for path in graph_objects(isa, tmp_path) if path != objects.generated_object(isa, wrong)]
     linked.append(compile_c(tmp_path / "planted.c", tmp_path / "planted.o", toolchain.static_target(isa), "-c"))

@@ -11,10 +11,10 @@ from tmac_py.codegen.cycles import modelled_cycles
 from tmac_py.codegen.defaults import default_schedule, defaults_by_designs, layouts_of
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.loops import group_trace, spill_share
+from tmac_py.values.factors import WITH_ZEROS
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.specs import Factors
 from tmac_py.values.variants import Family
 
 N1, V2, A55 = "41-d0c-3", "41-d4f-0", "41-d05-2"
@@ -30,7 +30,7 @@ def assembly_of(isa, format, schedule):
 @pytest.mark.parametrize("bits", [1, 2, 3, 4])
 @pytest.mark.parametrize("name", ISAS)
 def test_defaults_stay_in_vectors_and_in_registers(name, bits):
-    isa, format = ISAS[name], KernelFormat(bits, 128, Factors.ZEROS)
+    isa, format = ISAS[name], KernelFormat(bits, 128, WITH_ZEROS)
     defaults = [both for x in layouts_of(isa, format) for both in defaults_by_designs(isa, format, x).values()]
     for schedule in {schedule for both in defaults for schedule in both}:
         assembly, kernel = assembly_of(isa, format, schedule)
@@ -44,7 +44,7 @@ def test_defaults_stay_in_vectors_and_in_registers(name, bits):
 
 def test_the_guard_sees_a_kernel_that_spills():
     assembly, kernel = assembly_of(
-        ISAS["neon-dotprod"], KernelFormat(4, 128, Factors.ZEROS), Schedule.parse("dot.r32.t4.u2.p0")
+        ISAS["neon-dotprod"], KernelFormat(4, 128, WITH_ZEROS), Schedule.parse("dot.r32.t4.u2.p0")
     )
     assert spill_share(assembly, kernel.schedule) > 0.03
 
@@ -60,6 +60,6 @@ def test_the_guard_sees_a_kernel_that_spills():
 @pytest.mark.parametrize("bits", [2, 4])
 def test_modelled_cycles_of_decoding(core_id, model, limits, bits):
     require("llvm-mca-19")
-    isa, format, limit = ISAS["neon-dotprod"], KernelFormat(bits, 128, Factors.ZEROS), limits[bits]
+    isa, format, limit = ISAS["neon-dotprod"], KernelFormat(bits, 128, WITH_ZEROS), limits[bits]
     assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode", core_id))
     assert limit / 2 < modelled_cycles(assembly, isa, kernel, [model])[0] <= limit

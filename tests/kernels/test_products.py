@@ -10,25 +10,27 @@ from hypothesis import strategies as st
 from tests.support.programs import multiply_on
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
-from tmac_py.codegen.defaults import default_schedule, edge_schedule
+from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.codegen.stated import edge_schedule
 from tmac_py.native.library import SOURCE_NUMBERS, tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
+from tmac_py.values.factors import PER_ROW, SYMMETRIC, WITH_ZEROS
 from tmac_py.values.kernel import INT_N_FORMATS, KernelFormat
 from tmac_py.values.layout import Layout
 from tmac_py.values.schedule import PHASES
-from tmac_py.values.specs import Factors, WeightSpec
+from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import Tuning
-from tmac_py.values.variants import CodeLayout, Family
+from tmac_py.values.variants import Family
 
 MAX_NMSE = 2e-4
 WIDE_FORMATS = [
-    KernelFormat(1, 32, Factors.SCALES),
-    KernelFormat(2, 64, Factors.ZEROS),
-    KernelFormat(3, 64, Factors.NONE),
-    KernelFormat(4, 128, Factors.ZEROS),
+    KernelFormat(1, 32, SYMMETRIC),
+    KernelFormat(2, 64, WITH_ZEROS),
+    KernelFormat(3, 64, PER_ROW),
+    KernelFormat(4, 128, WITH_ZEROS),
 ]
 
 
@@ -79,8 +81,8 @@ def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, to
 @pytest.mark.parametrize("format", INT_N_FORMATS, ids=str)
 def test_extreme_inputs(isa_and_device, format):
     rng = np.random.default_rng(format.bits)
-    group_size = 512 if format.factors is Factors.NONE else format.group_cols
-    weight = random_weight(rng, 256, 512, format.bits, group_size, format.factors is not Factors.SCALES)
+    group_size = 512 if format.factors == PER_ROW else format.group_cols
+    weight = random_weight(rng, 256, 512, format.bits, group_size, format.factors != SYMMETRIC)
     assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
     ordinary = rng.standard_normal(512)
     inputs = [ordinary * size for size in (0, 1e-36, 1e-20, 1e20, 1e36)]
@@ -103,11 +105,11 @@ def test_extreme_inputs(isa_and_device, format):
 @pytest.mark.parametrize("format", WIDE_FORMATS, ids=str)
 def test_16_bit_tables_resolve_what_an_outlier_hides_from_8(isa_and_device, format):
     """Columns with outliers get weights of 0, as nearly they do in trained models, so the rest must carry the sum."""
-    rng, group_size = np.random.default_rng(format.bits), 512 if format.factors is Factors.NONE else format.group_cols
+    rng, group_size = np.random.default_rng(format.bits), 512 if format.factors == PER_ROW else format.group_cols
     codes = rng.integers(0, 2**format.bits, (100, 512))
     codes[:, ::32] = 2 ** (format.bits - 1)
     zero_points = np.full((100, 512 // group_size), 2 ** (format.bits - 1))
-    zero_points[0, 0] -= format.factors is Factors.ZEROS
+    zero_points[0, 0] -= format.factors == WITH_ZEROS
     weight = QuantizedWeight(codes, 2.0 ** rng.integers(-3, 3, zero_points.shape), zero_points, format.bits)
     assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
     x = rng.standard_normal((7, 512)) * np.where(np.arange(512) % 32, 1, 50)
@@ -123,8 +125,8 @@ def test_16_bit_tables_resolve_what_an_outlier_hides_from_8(isa_and_device, form
 def test_up_to_four_huge_activations_leave_the_others_exact(isa_and_device, format):
     """What is left after their exact part is taken off is as near as if they were not there."""
     rng = np.random.default_rng(format.bits)
-    group_size = 512 if format.factors is Factors.NONE else format.group_cols
-    weight = random_weight(rng, 300, 512, format.bits, group_size, format.factors is not Factors.SCALES)
+    group_size = 512 if format.factors == PER_ROW else format.group_cols
+    weight = random_weight(rng, 300, 512, format.bits, group_size, format.factors != SYMMETRIC)
     weight = replace(weight, scales=2.0 ** rng.integers(-3, 3, weight.scales.shape))  # exact in float16, offsets too
     ordinary, outliers = rng.standard_normal((70, 512), np.float32), np.zeros((70, 512), np.float32)
     for token, row in enumerate(outliers):
@@ -145,15 +147,16 @@ def test_the_kernels_choose_the_same_outliers_as_the_reference(isa_and_device):
     assert reference.nmse(found, reference.fast_table_matmul(x, weight)) < reference.nmse(found, rounded) / 100
 
 
-@pytest.mark.parametrize("isa_and_device", ["neon-dotprod", "neon-i8mm"], indirect=True)
-@pytest.mark.parametrize("format", [x for x in INT_N_FORMATS if x.bits >= 3], ids=str)
-def test_both_layouts_hold_every_format_with_outliers_and_odd_sizes(isa_and_device, format):
+@pytest.mark.parametrize("format", [x for x in INT_N_FORMATS if x.bits >= 2], ids=str)
+def test_every_layout_holds_every_format_with_outliers_and_odd_sizes(isa_and_device, format):
     rng, isa = np.random.default_rng(format.bits), isa_and_device[0]
-    group_size = 384 if format.factors is Factors.NONE else format.group_cols
-    weight = random_weight(rng, 44, 384, format.bits, group_size, format.factors is not Factors.SCALES)
+    group_size = 384 if format.factors == PER_ROW else format.group_cols
+    weight = random_weight(rng, 44, 384, format.bits, group_size, format.factors != SYMMETRIC)
     x = rng.standard_normal((11, 384))
     x[np.arange(11), rng.integers(0, 384, 11)] = 40
-    schedules = [default_schedule(isa, format, phase, layout=layout) for layout in CodeLayout for phase in PHASES]
+    schedules = [
+        default_schedule(isa, format, phase, layout=layout) for layout in layouts_of(isa, format) for phase in PHASES
+    ]
     for y in multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules):
         assert reference.nmse(y[:, :44], reference.dequantized_matmul(x, weight)) <= MAX_NMSE / 4
 
@@ -172,7 +175,7 @@ def schedules_of_every_kind(isa):
     """Each variant, and each value of each other knob."""
     knobs = [(1, 1, 8), (4, 1, 1), (2, 2, 4), (1, 8, 2), (2, 4, 1)]
     return [
-        replace(edge_schedule(isa), variant=variant, rows=tiles * isa.tile_rows, tokens=tokens, unroll=unroll)
+        replace(edge_schedule(isa), variant=variant, rows=tiles * edge_schedule(isa).rows, tokens=tokens, unroll=unroll)
         for index, variant in enumerate(isa.variants)
         if variant.family is Family.TABLES
         for tiles, tokens, unroll in knobs[index % 3 :: 3 if len(isa.variants) > 2 else 1]
@@ -181,7 +184,7 @@ def schedules_of_every_kind(isa):
 
 def schedules_without_tables(isa, bits):
     """A list for each family."""
-    every = [x for phase in PHASES for x in search_space(isa, KernelFormat(bits, 128, Factors.ZEROS), phase, 64)]
+    every = [x for phase in PHASES for x in search_space(isa, KernelFormat(bits, 128, WITH_ZEROS), phase, 64)]
     return [[x for x in every if x.family is family] for family in Family if family is not Family.TABLES]
 
 

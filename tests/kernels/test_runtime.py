@@ -12,9 +12,9 @@ from tests.support.programs import multiply_on, planted_program
 from tests.support.weights import random_weight
 from tmac_py import reference
 from tmac_py.base.resources import KERNELS
-from tmac_py.codegen.defaults import edge_schedule
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import Default, KernelSet, kernels_for
+from tmac_py.codegen.stated import edge_schedule
 from tmac_py.devices.base import Command
 from tmac_py.devices.local import Host, Qemu
 from tmac_py.devices.select import open_device
@@ -24,10 +24,10 @@ from tmac_py.native.host import host_isa
 from tmac_py.native.library import tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
+from tmac_py.values.factors import SYMMETRIC, WITH_ZEROS
 from tmac_py.values.isa import AVX2, AVX512, NEON, NEON_DOTPROD, NEON_I8MM
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.specs import Factors
 from tmac_py.values.tuning import CoreTuning, TunedSchedule, Tuning
 
 WEIGHT = random_weight(np.random.default_rng(0), 64, 256, 2, 128)
@@ -42,7 +42,7 @@ def multiply(device, program, **options):
 
 def test_a_program_that_knows_only_the_header(isa_and_device, tmp_path):
     isa, device = isa_and_device
-    kernels = kernels_for(isa, [KernelFormat(2, 64, Factors.SCALES), KernelFormat(4, 128, Factors.ZEROS)])
+    kernels = kernels_for(isa, [KernelFormat(2, 64, SYMMETRIC), KernelFormat(4, 128, WITH_ZEROS)])
     inputs = [f"-I{KERNELS / 'include'}", Path(__file__).with_name("library_user.c")]
     inputs += [*objects.kernel_objects([kernels], tmp_path), *objects.runtime_objects(isa, for_program=True)]
     program = toolchain.link(toolchain.static_target(isa), inputs, tmp_path / "user")
@@ -70,7 +70,9 @@ def test_a_wrong_edge_kernel_is_refused(isa_and_device, tmp_path):
     """The defaults take two tiles, so that on ARM no sample of 32 * n rows leaves the edge kernel any work."""
     isa, device = isa_and_device
     edge = edge_schedule(isa)
-    two_tiles = [checked_kernel(isa, FORMAT, replace(edge, rows=2 * isa.tile_rows, tokens=t, unroll=1)) for t in (1, 2)]
+    two_tiles = [
+        checked_kernel(isa, FORMAT, replace(edge, rows=2 * edge_schedule(isa).rows, tokens=t, unroll=1)) for t in (1, 2)
+    ]
     kernels, wrong = KernelSet(isa, (Default((), tuple(two_tiles), 0),)), checked_kernel(isa, FORMAT, edge)
     fault = diagnose(multiply(device, planted_program(tmp_path, kernels, wrong, ""))[0], "It")
     assert fault.kind == "wrong-kernel" and f"schedule {edge.code_name} misses" in fault.cause

@@ -1,31 +1,40 @@
 """The kernels on each of ggml's block types, against the `gguf` package's reading of the same bytes."""
 
+import re
+
 import gguf
 import numpy as np
 import pytest
 
 from tests.support.programs import multiply_on
 from tmac_py import reference
-from tmac_py.codegen.families import checked_kernel, search_space
+from tmac_py.base.resources import KERNELS
+from tmac_py.codegen.defaults import default_schedule
+from tmac_py.codegen.families import FAMILIES, checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Host
-from tmac_py.formats.stock import BLOCKS, TYPE_IDS
+from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS
 from tmac_py.native.host import host_isa
 from tmac_py.native.programs import kernels_program
+from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.schedule import PHASES
 from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.tuning import Tuning
+from tmac_py.values.variants import CodeLayout
 
 ROWS, COLS = 77, 768  # the last tile and the last strip of columns are not full
 FORMATS = {name: KernelFormat.of(source.spec(ROWS, COLS)) for name, source in STOCK_SOURCES.items()}
-FLOAT16_AT = {"Q4_1": (0, 2), "Q4_K": (0, 2), "Q2_K": (80, 82), "Q3_K": (108,), "TQ1_0": (52,), "TQ2_0": (64,)}
+NOT_CODES = {"Q5_1": slice(4), "Q6_K": slice(192, None), "Q8_0": slice(2), "IQ4_XS": slice(8), "MXFP4": slice(1)}
 
 
 def random_blocks(name):
     rng, (cols, size) = np.random.default_rng(0), BLOCKS[TYPE_IDS[name]]
     blocks = rng.integers(0, 256, (ROWS * COLS // cols, size), np.uint8)
-    for at in FLOAT16_AT.get(name, (0,)):
+    for at in FACTORS_AT.get(name, ()):
         blocks[:, at : at + 2] = rng.normal(0, 0.01, (len(blocks), 1)).astype("<f2").view(np.uint8)
+    if name == "MXFP4":
+        blocks[:, 0] = rng.integers(118, 123, len(blocks))
     return blocks
 
 
@@ -45,13 +54,13 @@ def multiply(device, kernels, name, blocks, x, **options):
 
 @pytest.mark.parametrize("table_bits", [8, 16])
 def test_every_type(isa_and_device, table_bits):
-    """With 16-bit tables all that is left is their own rounding, and for Q4_1 that of its offsets to float16."""
+    """With 16 bits all that is left is the rounding of the activations."""
     (isa, device), tuning = isa_and_device, Tuning(table_bits=table_bits)
     kernels, x = kernels_for(isa, FORMATS.values(), tuning), np.random.default_rng(1).standard_normal((13, COLS))
     for name in STOCK_SOURCES:
         blocks = random_blocks(name)
         expected = x.astype("f4") @ weights_of(name, blocks).astype("f8").T
-        bound = 2e-4 if table_bits == 8 else 2e-7 if name == "Q4_1" else 1e-8
+        bound = 2e-4 if table_bits == 8 else 1e-8
         for tokens in (1, 13):
             outcome, (y,) = multiply(device, kernels, name, blocks, x[:tokens], tuning=tuning)
             assert outcome.status == 0 and reference.nmse(y, expected[:tokens]) <= bound, name
@@ -69,10 +78,43 @@ def test_schedules_of_one_family_give_the_same_bits(name):
     assert len(distinct) == len({schedule.family for schedule in schedules})
 
 
-@pytest.mark.parametrize("name", STOCK_SOURCES)
+@pytest.mark.parametrize("name", ["Q5_1", "Q6_K", "Q8_0", "IQ4_XS", "MXFP4"])
+def test_every_schedule_of_bytes_gives_the_same_bits_and_none_overflows(isa_and_device, name):
+    """Constant inputs round to 127 or -127 everywhere, and the first rows have only the lowest or the highest code."""
+    (isa, device), format, blocks = isa_and_device, FORMATS[name], random_blocks(name).reshape(ROWS, -1)
+    codes = np.ones(STOCK_SOURCES[name].block_bytes, bool)
+    codes[NOT_CODES[name]] = False
+    for row, byte in enumerate((0, 0xFF, 0x80, 0x7F, 0x77)):
+        blocks[row, np.resize(codes, blocks.shape[1])] = byte
+    x = np.concatenate([np.ones((1, COLS)), -np.ones((1, COLS)), np.random.default_rng(1).standard_normal((5, COLS))])
+    schedules = [x for phase in PHASES for x in search_space(isa, format, phase) if x.layout is CodeLayout.BYTES]
+    kernels = kernels_for(isa, [format]).with_kernels(checked_kernel(isa, format, x) for x in schedules)
+    _, results = multiply(device, kernels, name, blocks, x, schedules=schedules)
+    np.testing.assert_array_equal(results, np.broadcast_to(results[0], results.shape))
+    expected = x @ weights_of(name, blocks).T
+    assert reference.nmse(results[0, :2, :5], expected[:2, :5]) < 1e-10 and reference.nmse(results[0], expected) < 2e-4
+
+
+@pytest.mark.parametrize("isa", ISAS.values(), ids=list(ISAS))
+def test_in_memory_a_type_is_hardly_larger_than_in_the_file(isa):
+    """On rows of 512 columns, where their units weigh most."""
+    for source in (x for x in STOCK_SOURCES.values() if not x.name.startswith("TQ")):
+        format = FORMATS[source.name]
+        held = FAMILIES[default_schedule(isa, format, "decode").family].weight_format(isa, format)
+        row_bytes = (held.tile.fixed + held.tile.per_group * 512 // format.group_cols) / held.tile_rows
+        assert row_bytes <= 1.06 * 512 / source.block_cols * source.block_bytes, source.name
+
+
+def test_the_table_agrees_with_ggml_and_with_the_c_header():
+    assert all((x.block_cols, x.block_bytes) == BLOCKS[TYPE_IDS[x.name]] for x in STOCK_SOURCES.values())
+    named = re.findall(r"^    TMAC_SOURCE_(\w+),", (KERNELS / "include/tmac.h").read_text(), re.MULTILINE)
+    assert [STOCK_SOURCES[name].number for name in named[1:]] == list(range(1, len(named)))
+
+
+@pytest.mark.parametrize("name", [name for name in STOCK_SOURCES if name != "NVFP4"])  # whose NaN is 0 to ggml
 def test_a_factor_that_is_not_finite_is_refused(name):
-    for at in FLOAT16_AT.get(name, (0,)):
+    for at in FACTORS_AT.get(name, (0,)):
         blocks = random_blocks(name)
-        blocks[-1, at : at + 2] = np.array([np.inf], "<f2").view(np.uint8)
+        blocks[-1, at : at + 2] = 0xFF if name == "MXFP4" else np.array([np.inf], "<f2").view(np.uint8)
         outcome, _ = multiply(Host(), kernels_for(host_isa(), FORMATS.values()), name, blocks, np.ones((1, COLS)))
         assert outcome.status == 1 and "is infinite or NaN" in outcome.log

@@ -15,12 +15,12 @@ from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Qemu
 from tmac_py.native import objects, programs, toolchain
 from tmac_py.native.host import host_isa
+from tmac_py.values.factors import SYMMETRIC
 from tmac_py.values.isa import NEON, NEON_DOTPROD
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.specs import Factors
 
 WRITTEN, MAPPED, IN_MEMORY = "have been written to", "weights are mapped from", "stay in memory"
-FORMAT = KernelFormat(4, 32, Factors.SCALES)
+FORMAT = KernelFormat(4, 32, SYMMETRIC)
 
 
 def link(isas, folder):

@@ -18,7 +18,6 @@ from tmac_py.devices.select import open_device
 from tmac_py.formats.container import write_container
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.native.host import host_isa
-from tmac_py.values.in_place import IN_PLACE_KERNELS
 
 DEVICES = ["host", "qemu:cortex-a76"]
 ATTENTION, IN_PLACE = "the attention kernels ran", "the in-place kernels ran"
@@ -95,16 +94,12 @@ def test_a_cache_of_another_type_is_declined_aloud(model_of, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind", ["Q5_K", "Q6_K", "Q8_0", "F16"])
-def test_products_in_place(model_of, kind, device, tmp_path):
-    path, arch = model_of("llama", kind), open_device(device).description.arch
-    found, log = decoded(path, tmp_path, "", device)
-    has_kernel = kind in [kernel.type_name for kernel in IN_PLACE_KERNELS[arch]]
-    assert (IN_PLACE in log) == ("except in decoding" in log) == has_kernel
-    if has_kernel:
-        expected, their_log = decoded(path, tmp_path, f"kernels.{kind.lower()} = ggml", device)
-        assert IN_PLACE not in their_log and "except in decoding" not in their_log
-        assert_near(expected, found, 1e-3)
+def test_products_in_place(model_of, device, tmp_path):
+    found, log = decoded(path := model_of("llama", "F16"), tmp_path, "", device)
+    assert IN_PLACE in log and "except in decoding" in log
+    expected, their_log = decoded(path, tmp_path, "kernels.f16 = ggml", device)
+    assert IN_PLACE not in their_log and "except in decoding" not in their_log
+    assert_near(expected, found, 1e-3)
 
 
 @pytest.mark.parametrize(("kcfg", "flags"), [("kernels = ggml", []), ("", ["--no-repack"])])

@@ -51,6 +51,14 @@ def float16(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def wide_experts(tmp_path_factory):
+    """Tied, in float16, and wide enough for every type's blocks."""
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 256, "num_hidden_layers": 1, "head_dim": 64}
+    gptq_model(folder := tmp_path_factory.mktemp("stock") / "model", "qwen3_moe", tie_word_embeddings=True, **sizes)
+    return as_float16(pack(folder, no_check=True, output_type="f16")[0])
+
+
+@pytest.fixture(scope="module")
 def experts(tmp_path_factory):
     """Tied, in Q2_0."""
     gptq_model(folder := tmp_path_factory.mktemp("stock") / "model", "qwen3_moe", tie_word_embeddings=True)
@@ -59,8 +67,8 @@ def experts(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def mixed(float16):
-    """Q2_0, but for a Q4_0 and a Q6_K matrix."""
-    flags = "--tensor-type", "attn_v=q4_0", "--output-tensor-type", "q6_k", "--token-embedding-type", "q2_0"
+    """Q2_0, but for a Q4_0 and an F16 matrix."""
+    flags = "--tensor-type", "attn_v=q4_0", "--output-tensor-type", "f16", "--token-embedding-type", "q2_0"
     (copy := float16.with_name("mixed.gguf")).write_bytes(float16.read_bytes())
     return quantized(copy, "Q2_0", *flags)
 
@@ -92,6 +100,13 @@ def test_experts_and_a_tied_output_layer(experts, target):
 def test_experts_with_exact_arithmetic(experts, device):
     require("qemu-aarch64")
     assert "logits agree" in stock_witness.check_stock_file(open_device(device), open_gguf(experts), None)
+
+
+@pytest.mark.parametrize("kind", [x.name for x in STOCK_SOURCES.values() if x.bits > 4 or x.levels])
+def test_every_type_without_tables_is_exact_in_experts_and_in_a_tied_embedding(wide_experts, kind):
+    path = quantized(wide_experts, kind)
+    assert f"8 of 8 {kind} tensors are on the lookup-table" in short_predictions(path)[1]
+    assert "logits agree" in stock_witness.check_stock_file(Host(), open_gguf(path), None)
 
 
 def test_a_tied_embedding_is_held_once(experts):
@@ -194,7 +209,7 @@ def test_inspect_foresees_what_the_log_says(mixed, device, kcfg, owners, tmp_pat
     assert any("in place" in row["why"] for row in rows) == ("except in decoding" in log)
     share = sum(row["percent_of_bytes"] for row in rows if row["kernels"] == "tmac")
     assert int(re.search(r"hold (\d+)% of", log)[1]) == pytest.approx(share, abs=0.7)
-    for kind, expected in (owners | {"Q6_K": {"ggml"}}).items():
+    for kind, expected in (owners | {"F16": {"ggml"}}).items():
         assert {row["kernels"] for row in rows if row["type"] == kind} == expected
 
 
@@ -219,7 +234,7 @@ def test_the_commands_take_it_as_it_is(mixed, tmp_path):
     before, answer = sha256(mixed), tmac("run", mixed, "-p", "a name", "-n", 8, "--json")
     summary = json.loads(tmac("inspect", mixed, "--json").stdout)
     assert json.loads(answer.stdout)["kernel_tensors"] == summary["kernel_tensors"] >= 6
-    assert "1 Q6_K tensor stays on ggml's kernels (output)" in answer.stderr and sha256(mixed) == before
+    assert "1 F16 tensor stays on ggml's kernels (output)" in answer.stderr and sha256(mixed) == before
     rows = json.loads(tmac("bench", mixed, "--device", "qemu:cortex-a76", "-t", 1, "--json").stdout)
     assert sorted(row["baseline"] for row in rows) == ["q2_0", "q2_0", "q4_0"]
     (row,) = json.loads(tmac("bench", mixed, "--whole-model", "--tokens", 1, "--rounds", 1, "-t", 1, "--json").stdout)
@@ -230,7 +245,7 @@ def test_the_commands_take_it_as_it_is(mixed, tmp_path):
 
 
 def test_a_file_with_nothing_for_the_kernels_runs_and_says_so(float16, tmp_path):
-    answer = tmac("run", path := quantized(float16, "Q8_0"), "-p", "a name", "-n", 4, "--json")
+    answer = tmac("run", path := quantized(float16, "IQ3_S"), "-p", "a name", "-n", 4, "--json")
     assert json.loads(answer.stdout)["kernel_tensors"] == 0 and "at llama.cpp's own speed" in answer.stderr
     assert "none, as expected" in tmac("validate", path, "-n", 4, "-o", tmp_path).stdout
     assert "has a type that the kernels read" in tmac_error("tune", path, "-o", tmp_path / "kcfg.ini")
@@ -284,8 +299,9 @@ def test_damage_is_named(mixed, tmp_path):
 
 def test_a_real_model_from_llama_cpps_own_converter_and_quantizer(hub_model, tmp_path):
     float16 = real_float16(hub_model, tmp_path)
-    # Of this model's matrices, only 16 have a width that K types fit and are not raised to Q6_K.
-    for kind, taken in (("Q4_0", 210), ("Q4_K_M", 16)):
+    # Few of its matrices have a width that K types fit, so its Q4_K_M is mostly Q5_0 and Q8_0.
+    for kind in ("Q4_0", "Q4_K_M"):
         path = quantized(float16, kind, "--allow-requantize")
         said = tmac("validate", path, "-n", 16, "-t", 1, "-o", tmp_path / kind, env=all_on_tmac(tmp_path)).stdout
-        assert f"{taken} of {taken} tensors" in said and "logits agree with ggml's own reading" in said
+        assert "211 of 211 tensors" in said and "100% of the bytes" in said
+        assert "logits agree with ggml's own reading" in said

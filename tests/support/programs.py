@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tests.support import compile_c
-from tmac_py.codegen.defaults import edge_schedule
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for_any_model
+from tmac_py.codegen.stated import edge_schedule
 from tmac_py.codegen.symbols import symbol_of
 from tmac_py.devices.base import Command
 from tmac_py.devices.tuning import holding_tuning

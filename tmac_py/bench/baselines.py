@@ -9,7 +9,7 @@ from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import STOCK_SOURCES, StockSpec
 
 TORCH = "torch_int4"
-_USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0", 8: "q8_0"}
+_USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0", 5: "q5_k", 6: "q6_k", 8: "q8_0"}
 GGML_BASELINES = tuple(sorted(name.lower() for name in STOCK_SOURCES))
 
 

@@ -15,7 +15,7 @@ from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.specs import WeightSpec
 
-_WAYS_OF_READING = [f"read:{way}" for way in range(4)]
+_WAYS_OF_READING = [f"read:{way}" for way in range(5)]
 
 
 def push_program(conditions: Conditions, specs: Sequence[WeightSpec]) -> str:

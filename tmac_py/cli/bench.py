@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tmac_py.base.errors import InputError
+from tmac_py.bench.mixes import MIXES
 from tmac_py.cli import options
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.stock import STOCK_SOURCES
@@ -54,6 +55,11 @@ def _print_profile(tokens: int, microseconds: dict[str, float]) -> None:
     type=click.Choice(_TYPES, case_sensitive=False),
     help="Give every matrix of a preset this stock type.",
 )
+@click.option(
+    "--mix",
+    type=click.Choice([name.lower() for name in MIXES], case_sensitive=False),
+    help="Time a preset as a file of random weights, in the types that llama-quantize would mix.",
+)
 @click.option("--whole-model", is_flag=True, help="Only run llama-bench. A preset gets random weights.")
 @click.option("--kernels-only", is_flag=True, help="Only time the kernels on each shape, as for a preset.")
 @click.option(
@@ -83,6 +89,7 @@ def bench(
     tokens: tuple[int, ...],
     baselines: tuple[str, ...],
     stock_type: str | None,
+    mix: str | None,
     whole_model: bool,
     kernels_only: bool,
     depth: int,
@@ -103,6 +110,7 @@ def bench(
     from tmac_py.bench.conditions import conditions_for
     from tmac_py.bench.results import share_of_bytes
     from tmac_py.bench.session import bench_shapes, bench_whole_model
+    from tmac_py.bench.synthetic import mixed_model
     from tmac_py.devices.variables import warn_of_unused_variables
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
     from tmac_py.model.argument import GgufFile, files_of, identify_shapes
@@ -130,6 +138,10 @@ def bench(
     loop = None if schedule is None else Schedule.parse(schedule, "Correct --schedule")
     tilings = Kcfg.chosen(kcfg)
     conditions = replace(conditions_for(device, tilings, table_bits, threads, rounds), schedule=loop, depth=depth)
+    if mix:
+        if not isinstance(preset := identify_shapes(model), Preset) or stock_type or packing != PackOptions():
+            raise InputError("--mix chooses all the types of a preset", "Give it a preset, and no other type or width")
+        model = str(mixed_model(preset, mix.upper()).path)
     packing = with_usual_rounding(found := identify_shapes(model), tilings, packing)
     is_of_kernels = (
         kernels_only or isinstance(found, Preset) or loop or "torch_int4" in baselines or conditions.is_emulated

@@ -1,6 +1,7 @@
-"""What the families' preparations of activations share: their arguments, and the token's unit."""
+"""What the families' preparations of activations share: their arguments, the token's unit, and rounding."""
 
 from tmac_py.codegen import ir
+from tmac_py.codegen.family import FINE_STEPS
 from tmac_py.codegen.ir import Expr, Memory, Register
 
 SMALLEST_PEAK = 2.0**-100  # of a block, in the token's unit: keeps 127 / peak finite
@@ -35,3 +36,34 @@ def token_unit(x: Memory, cols: Expr) -> tuple[Expr, Expr]:
     exponent = ir.let(ir.minimum(ir.maximum(bits >> shift, one), top))
     unit = ir.select(bits < ir.constant(_INFINITY_BITS, "uint32"), exponent << shift, ir.constant(_NAN_BITS, "uint32"))
     return ir.view(unit, "float32"), ir.let(ir.view((top + one - exponent) << shift, "float32"))
+
+
+def in_turns(numbers: list[Expr], lanes: int) -> Expr:
+    """One number of each token, repeated to fill the lanes."""
+    return numbers[0] if lanes == 1 else ir.pick(numbers, [lane % len(numbers) for lane in range(lanes)])
+
+
+def _rounded_product(a: Expr, b: Expr) -> Expr:
+    """Adding the rounder leaves the integer in the low bits."""
+    rounder, ints = ir.constant(ir.ROUNDER, ir.dtype_of(a)), ir.dtype_of(a).replace("float", "int")
+    return ir.let(ir.view(ir.fma(a, b, rounder), ints) - ir.view(rounder, ints))
+
+
+class RoundedBlock:
+    """values = x / unit, step = max(abs(values)) / 127, and q = round(values / step) as int32."""
+
+    def __init__(self, x: Memory, offset: Expr, cols: int, inverse_unit: Expr) -> None:
+        top = ir.constant(127, "float32")
+        self.values = ir.let(x.load(offset, f"float32x{cols}") * ir.splat(inverse_unit, cols))
+        peak = ir.view(ir.fold(ir.let(magnitude_bits(self.values)), ir.maximum), "float32")
+        peak = ir.let(ir.maximum(peak, ir.constant(SMALLEST_PEAK, "float32")))
+        self._per_step = ir.let(top / peak)
+        self.q, self.step = self.in_steps(self.values), ir.let(peak / top)
+
+    def in_steps(self, values: Expr, is_fine: bool = False) -> Expr:
+        """round(values / step), or if `is_fine` what that left over, in parts of a step."""
+        floats, per_step = ir.dtype_of(values), ir.splat(self._per_step, ir.lanes_of(values))
+        whole = _rounded_product(values, per_step)
+        if not is_fine:
+            return whole
+        return _rounded_product(ir.fma(values, per_step, -ir.cast(whole, floats)), ir.constant(FINE_STEPS, floats))

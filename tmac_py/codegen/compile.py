@@ -17,7 +17,7 @@ from tmac_py.values.attention import Stage
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
-from tmac_py.values.variants import StackedVariant, TableVariant
+from tmac_py.values.variants import ByteVariant, StackedVariant, TableVariant
 
 _C_CALLING_CONVENTION = 1
 
@@ -43,14 +43,15 @@ def compile_function(isa: Isa, what: Generated) -> Any:
     """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
     isa, variant = home_isa(isa, what), what.schedule.variant if isinstance(what, Kernel) else None
     features = [*isa.extensions, *(["reserve-x18"] if isa.arch == "aarch64" else [])]  # Android keeps it for itself
-    if isinstance(variant, TableVariant | StackedVariant) and variant.is_unpaired:
+    if isinstance(variant, TableVariant | StackedVariant | ByteVariant) and variant.is_unpaired:
         features.append("slow-paired-128")
     triple = "aarch64-apple-macosx13.0" if isa.system == MACOS else f"{isa.arch}-linux-gnu"
     options: dict[str, Any] = {"kind": "llvm", "mtriple": triple, "mcpu": isa.base_cpu}
     if features:
         options["mattr"] = [f"+{feature}" for feature in features]
     target, passes = tvm.target.Target(options), tirx.transform
-    lower = tvm.ir.transform.Sequential([passes.BindTarget(target), passes.FlattenBuffer(), passes.LowerIntrin()])
+    # The buffers are flat already. FlattenBuffer would split each load into bytes, for LLVM to join again slowly.
+    lower = tvm.ir.transform.Sequential([passes.BindTarget(target), passes.LowerIntrin()])
     return tvm.get_global_func("target.build.llvm")(
         lower(tvm.IRModule({symbol_of(isa, what): tvm_function(isa, what)})), target
     )

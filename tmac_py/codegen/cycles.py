@@ -6,10 +6,11 @@ import subprocess
 from collections.abc import Sequence
 
 from tmac_py.base.errors import ToolError
+from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.loops import group_trace
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
-from tmac_py.values.variants import Family
+from tmac_py.values.variants import CodeLayout, Family
 
 _BATCH_TOKENS = 32
 _MODELLED_INSTRUCTIONS = 20000  # enough turns of the loop that filling the pipeline once does not count
@@ -22,8 +23,10 @@ def modelled_cycles(assembly: str, isa: Isa, kernel: Kernel, cores: Sequence[str
         raise ToolError("llvm-mca-19 is not installed", "Install it, as with `apt install llvm-19`")
     trace = group_trace(assembly, isa, kernel, _BATCH_TOKENS)
     source, turns = re.sub(r"\.LBB\w+", ".", "\n".join(trace)), _MODELLED_INSTRUCTIONS // len(trace) + 1
-    tokens = _BATCH_TOKENS if kernel.schedule.family is Family.DOTS else kernel.schedule.tokens
-    work = turns * tokens * kernel.schedule.rows * kernel.format.group_cols / 64
+    schedule, cols = kernel.schedule, kernel.format.group_cols
+    takes_all = schedule.family is Family.DOTS or (schedule.layout is CodeLayout.BYTES and schedule.tokens > 1)
+    cols = max(cols, BLOCK_COLS) if schedule.layout is CodeLayout.BYTES else cols
+    work = turns * (_BATCH_TOKENS if takes_all else schedule.tokens) * schedule.rows * cols / 64
 
     def on(core: str) -> float:
         command = [

@@ -2,10 +2,11 @@
 
 from tmac_py.base.resources import TUNING, read_toml
 from tmac_py.codegen.families import FAMILIES
+from tmac_py.codegen.stated import stated
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
-from tmac_py.values.variants import CodeLayout, Family, StackedVariant
+from tmac_py.values.variants import CodeLayout, Family
 
 ANY_CORE = "any"
 _NARROW_GROUP = 16
@@ -13,31 +14,34 @@ _NARROW_GROUP = 16
 
 def layouts_of(isa: Isa, format: KernelFormat, table_bits: int = 8) -> list[CodeLayout]:
     """Those that some kernel reads, the usual one first."""
-    can_stack = StackedVariant() in isa.variants and FAMILIES[Family.STACKED].reads(format) and table_bits == 8
-    if not can_stack:
-        return [CodeLayout.PLANES]
-    is_usual = format.bits in read_toml(TUNING / "default-schedules.toml")[isa.name]["stacked_bits"]
-    return [CodeLayout.STACKED, CodeLayout.PLANES][:: 1 if is_usual else -1]
+    families = {variant.family for variant in isa.variants if FAMILIES[variant.family].reads(format)}
+    layouts = [layout for layout in CodeLayout if any(family.layout is layout for family in families)]
+    if table_bits == 16:
+        return [CodeLayout.PLANES if Family.TABLES in families else CodeLayout.BYTES]
+    usual = stated(isa)["narrow_layouts" if format.group_cols == _NARROW_GROUP else "layouts"].get(str(format.bits))
+    return sorted(layouts, key=lambda layout: layout != usual)
 
 
-def stacked_kind(format: KernelFormat) -> int:
-    """Its place in a list of stacked defaults."""
-    return format.bits - 3 + format.factors.has_super_blocks
+def kind_of(format: KernelFormat, layout: CodeLayout) -> int:
+    """Its place in that layout's lists of defaults."""
+    if layout is CodeLayout.BYTES:
+        return (format.bits > 2) + (format.bits > 2 and format.group_cols > _NARROW_GROUP)
+    return format.bits - 3 + format.factors.has_super_blocks if layout is CodeLayout.STACKED else format.bits - 1
 
 
 def _by_model(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayout) -> dict[str, tuple[Schedule, ...]]:
     """The schedule of each phase."""
-    stated = read_toml(TUNING / "default-schedules.toml")[isa.name]
-    models = read_toml(TUNING / "modelled-schedules.toml").get(isa.name, {ANY_CORE: stated})
+    own, modelled = stated(isa), read_toml(TUNING / "modelled-schedules.toml")
+    models = next((modelled[x.name] for x in isa.lineage if x.name in modelled), {ANY_CORE: own})
     if table_bits == 16:
-        names = {ANY_CORE: stated["wide"]}
-    elif format.group_cols == _NARROW_GROUP:
-        names = {ANY_CORE: stated["narrow"]}
-    elif layout is CodeLayout.STACKED:
-        names = {model: [own["stacked"][x][stacked_kind(format)] for x in PHASES] for model, own in models.items()}
+        names = {ANY_CORE: own["wide" if layout is CodeLayout.PLANES else "wide_bytes"]}
+    elif format.group_cols == _NARROW_GROUP and layout is CodeLayout.PLANES:
+        names = {ANY_CORE: own["narrow"]}
     else:
-        names = {model: [own[phase][format.bits - 1] for phase in PHASES] for model, own in models.items()}
-    return {model: tuple(Schedule.parse(f"{x}.p{stated['prefetch']}") for x in own) for model, own in names.items()}
+        kind = kind_of(format, layout)
+        names = {model: [lists[layout][phase][kind] for phase in PHASES] for model, lists in models.items()}
+    prefetch = own.get("byte_prefetch", own["prefetch"]) if layout is CodeLayout.BYTES else own["prefetch"]
+    return {model: tuple(Schedule.parse(f"{x}.p{prefetch}") for x in both) for model, both in names.items()}
 
 
 def _model_of(design: str) -> str:
@@ -66,10 +70,5 @@ def defaults_by_designs(
 
 def left_to_ggml(isa: Isa) -> list[str]:
     """The stock types on which ggml's own kernels are expected to be faster."""
-    return list(read_toml(TUNING / "left-to-ggml.toml")[isa.name])
-
-
-def edge_schedule(isa: Isa, table_bits: int = 8) -> Schedule:
-    """One tile and one token. With 16-bit tables, that is how they decode."""
-    stated = read_toml(TUNING / "default-schedules.toml")[isa.name]
-    return Schedule.parse(f"{stated['wide'][0] if table_bits == 16 else stated['edge']}.p{stated['prefetch']}")
+    listed = read_toml(TUNING / "left-to-ggml.toml")
+    return next(list(listed[own.name]) for own in isa.lineage if own.name in listed)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tmac_py.base.errors import InputError, MissingKernelError
+from tmac_py.codegen.byte_dots.family import ByteFamily, BytePairFamily
 from tmac_py.codegen.dots.family import DotFamily
 from tmac_py.codegen.family import KernelFamily
 from tmac_py.codegen.stacked.family import StackedFamily, StackedPairFamily
@@ -17,16 +18,19 @@ FAMILIES: dict[Family, KernelFamily] = {
     Family.DOTS: DotFamily(),
     Family.STACKED: StackedFamily(),
     Family.STACKED_PAIRS: StackedPairFamily(),
+    Family.BYTES: ByteFamily(),
+    Family.BYTE_PAIRS: BytePairFamily(),
 }
 
 
 def has_kernel(isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:
     is_known = schedule.variant in isa.variants and schedule.prefetch <= MAX_PREFETCH_BYTES
-    return is_known and FAMILIES[schedule.family].has(isa, schedule) and FAMILIES[schedule.family].reads(format)
+    family = FAMILIES[schedule.family]
+    return is_known and family.reads(format) and family.has(isa, format, schedule)
 
 
 def checked_kernel(isa: Isa, format: KernelFormat, schedule: Schedule, table_bits: int = 8) -> Kernel:
-    if checked_table_bits(table_bits) != 8 and schedule.family is not Family.TABLES:
+    if checked_table_bits(table_bits) != 8 and not FAMILIES[schedule.family].has_16_bit_inputs:
         raise InputError(f"The schedule {schedule} has no tables", "Use it at 8 bits, or choose another")
     if not has_kernel(isa, format, schedule):
         raise MissingKernelError(

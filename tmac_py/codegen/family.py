@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tmac_py.values.isa import Isa
@@ -10,6 +10,10 @@ from tmac_py.values.kernel import Kernel, KernelFormat, Preparation
 from tmac_py.values.schedule import Schedule
 
 TOKENS_PER_TILE = (1, 2, 4, 8)
+TILES_IN_FLIGHT = (1, 2, 4)
+BATCH_TOKENS = 64  # TMAC_BATCH_TOKENS, which the registry holds it to
+FINE_STEPS = 254  # to a step, in the second byte of a 16-bit input: half a step either way then fits an int8
+MAX_NMSE = {8: 2e-4, 16: 1e-6}  # by the bits of the inputs; the second is under what the first bytes alone would give
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +25,8 @@ class Size:
 
     @classmethod
     def of(cls, bytes_for: Callable[[int], int]) -> Self:
-        return cls(bytes_for(0), bytes_for(1) - bytes_for(0))
+        """Groups may come in pairs."""
+        return cls(bytes_for(0), (bytes_for(2) - bytes_for(0)) // 2)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,10 +34,16 @@ class WeightFormat:
     """C's `tmac_weight_format`, less what a KernelFormat and a family's layout say."""
 
     tile_rows: int
-    lookup_quads: int
+    lanes: int
     code_bytes: int
+    group_bytes: int
+    header_bytes: int
     tile: Size
-    overread_bytes: int
+    overread_bytes: int = 0
+    lookup_quads: int = 0
+    pack_codes: int = 0
+    code_flip: int = 0
+    fields: tuple[tuple[int, ...], ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,15 +59,22 @@ class InputFormat:
 class KernelFamily(ABC):
     """Only the two `emit` methods need TVM, and they import it when they are called."""
 
-    takes_batch: bool
-    """Whether one call of a product takes any number of tokens, and not just its schedule's."""
+    has_16_bit_inputs = False
 
     @abstractmethod
-    def has(self, isa: Isa, schedule: Schedule) -> bool:
-        """For a schedule whose variant is one of this family's on this instruction set."""
+    def reads(self, format: KernelFormat) -> bool: ...
 
-    def reads(self, format: KernelFormat) -> bool:
-        return True
+    @abstractmethod
+    def has(self, isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:
+        """For a format that it reads, and a schedule whose variant is one of this family's on this instruction set."""
+
+    @abstractmethod
+    def takes_batch(self, schedule: Schedule) -> bool:
+        """Whether one call of the product takes any number of tokens, and not just the schedule's."""
+
+    def edge(self, isa: Isa, kernel: Kernel) -> Schedule:
+        """Finishes the tiles that a kernel of several leaves over, from the same prepared activations."""
+        return replace(kernel.schedule, rows=self.weight_format(isa, kernel.format).tile_rows, tokens=1)
 
     @abstractmethod
     def search_space(self, isa: Isa, format: KernelFormat, phase: str) -> list[Schedule]:

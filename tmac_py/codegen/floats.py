@@ -1,9 +1,7 @@
-"""Vectors of floats, for the kernels that every CPU of an architecture shares."""
+"""Sums across the lanes of floats, for the kernels whose lanes are columns."""
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.ir import Expr
-
-FLOAT_LANES = {"avx2": 8, "neon": 4}
 
 
 def _halved(a: Expr, b: Expr, distance: int) -> Expr:
@@ -15,7 +13,8 @@ def _halved(a: Expr, b: Expr, distance: int) -> Expr:
 
 def lane_sums(vectors: list[Expr]) -> list[Expr]:
     """Lane i of the results, counted through all of them, is sum(vectors[i])."""
-    lanes = ir.lanes_of(vectors[0])
+    while (lanes := ir.lanes_of(vectors[0])) > 4 and lanes >= 2 * len(vectors):
+        vectors = [ir.let(ir.pick([x], range(lanes // 2)) + ir.pick([x], range(lanes // 2, lanes))) for x in vectors]
     vectors = vectors + vectors[-1:] * (-len(vectors) % lanes)
     results = []
     for first in range(0, len(vectors), lanes):

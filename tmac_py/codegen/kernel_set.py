@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tmac_py.codegen.defaults import defaults_by_designs, edge_schedule, layouts_of
-from tmac_py.codegen.families import checked_kernel
+from tmac_py.codegen.defaults import defaults_by_designs, layouts_of
+from tmac_py.codegen.families import FAMILIES, checked_kernel
+from tmac_py.codegen.stated import attention_kernels, in_place_kernel
+from tmac_py.codegen.symbols import Generated
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import ALL_FORMATS, Kernel, KernelFormat
 from tmac_py.values.tuning import UNTUNED, Tuning
@@ -28,30 +30,51 @@ class KernelSet:
     isa: Isa
     defaults: tuple[Default, ...]
     others: frozenset[Kernel] = frozenset()
+    serves_ggml: bool = False
+    """If so it has attention and the product in place, which only llama.cpp calls."""
 
     def edge_of(self, kernel: Kernel) -> Kernel:
         """It finishes the tiles that `kernel` leaves over, from the same prepared activations."""
-        if kernel.schedule.rows == self.isa.tile_rows:
+        family = FAMILIES[kernel.schedule.family]
+        if kernel.schedule.rows == family.weight_format(self.isa, kernel.format).tile_rows:
             return kernel
-        if kernel.schedule.layout is CodeLayout.STACKED:
-            return replace(kernel, schedule=replace(kernel.schedule, rows=self.isa.tile_rows, tokens=1))
-        return checked_kernel(self.isa, kernel.format, edge_schedule(self.isa, kernel.table_bits), kernel.table_bits)
+        return replace(kernel, schedule=family.edge(self.isa, kernel))
 
     @property
     def kernels(self) -> list[Kernel]:
         named = self.others.union(*(default.kernels for default in self.defaults))
         return sorted(named | set(map(self.edge_of, named)), key=str)
 
+    @property
+    def functions(self) -> list[Generated]:
+        """All that is generated for it."""
+        found: list[Generated] = [what for kernel in self.kernels for what in (kernel.preparation, kernel)]
+        if self.serves_ggml:
+            found += [*attention_kernels(self.isa), in_place_kernel(self.isa)]
+        return list(dict.fromkeys(found))
+
     def with_kernels(self, kernels: Iterable[Kernel]) -> Self:
-        return replace(self, others=self.others.union(kernels))
+        """And with the defaults of their layouts, for the cores and the phase that they leave untuned."""
+        others = self.others.union(kernels)
+        held = sorted({(kernel.format, kernel.table_bits, kernel.schedule.layout) for kernel in others})
+        more = (default for own in held for default in _defaults(self.isa, *own))
+        return replace(self, defaults=tuple(dict.fromkeys([*self.defaults, *more])), others=others)
+
+    def for_ggml(self) -> Self:
+        return replace(self, serves_ggml=True)
 
 
-def _defaults(isa: Isa, format: KernelFormat, table_bits: int) -> list[Default]:
+def _defaults(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayout) -> list[Default]:
     return [
         Default(designs, tuple(checked_kernel(isa, format, x, table_bits) for x in schedules), schedules[0].prefetch)
-        for layout in layouts_of(isa, format, table_bits)
         for designs, schedules in defaults_by_designs(isa, format, layout, table_bits).items()
     ]
+
+
+def _linked_layouts(isa: Isa, format: KernelFormat, table_bits: int) -> list[CodeLayout]:
+    """Bytes read nearly every format. To keep builds short, they are left out until they are usual or tuned."""
+    usual, *others = layouts_of(isa, format, table_bits)
+    return [usual, *(layout for layout in others if layout is not CodeLayout.BYTES)]
 
 
 def tuned_kernels(isa: Isa, tuning: Tuning) -> set[Kernel]:
@@ -62,8 +85,9 @@ def tuned_kernels(isa: Isa, tuning: Tuning) -> set[Kernel]:
 
 def kernels_for(isa: Isa, formats: Iterable[KernelFormat], tuning: Tuning = UNTUNED) -> KernelSet:
     """All that matrices of these formats need under this tuning, and no more."""
-    wanted = sorted(set(formats))
-    defaults = tuple(default for format in wanted for default in _defaults(isa, format, tuning.table_bits))
+    wanted, bits = sorted(set(formats)), tuning.table_bits
+    held = [(format, bits, layout) for format in wanted for layout in _linked_layouts(isa, format, bits)]
+    defaults = tuple(default for own in held for default in _defaults(isa, *own))
     return KernelSet(isa, defaults).with_kernels(x for x in tuned_kernels(isa, tuning) if x.format in wanted)
 
 

@@ -4,16 +4,17 @@ import re
 from dataclasses import dataclass
 
 from tmac_py.codegen.dots.layout import BLOCK_COLS
+from tmac_py.codegen.planes import PlaneGeometry
 from tmac_py.codegen.stacked.layout import TOKENS_IN_REGISTERS
 from tmac_py.codegen.tables.layout import block_cols
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.variants import Family
+from tmac_py.values.variants import CodeLayout, Family
 
-_MULTIPLIES = re.compile(r"(tbl|sdot|smmla|vpmaddubsw|vpdpbusd)\b")
+_MULTIPLIES = re.compile(r"(tbl|sdot|smmla|smull|vpmaddubsw|vpdpbusd)\b")
 _STORE = re.compile(r"st\w+ [qv{]|vmov\w+ %[yz]mm\d+, .*\(")
-_STORE_IN_FRAME = re.compile(r"st\w+ [qv{].*\[(sp|x29)")
+_STORE_IN_FRAME = re.compile(r"st\w+ [qv{].*\[(sp|x29)|vmov\w+ %[yz]mm\d+, -?\d*\(%r[sb]p\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,18 +44,22 @@ def _loops_over_pairs(schedule: Schedule) -> bool:
     return schedule.family is Family.STACKED_PAIRS and schedule.tokens > TOKENS_IN_REGISTERS
 
 
+def _loops_over_tokens(schedule: Schedule) -> bool:
+    return schedule.layout is CodeLayout.BYTES and schedule.tokens > 1
+
+
 def spill_share(assembly: str, schedule: Schedule) -> float:
     """Of the instructions in the innermost loops that multiply, those that store a vector to the stack."""
     instructions, loops = _parse(assembly)
     bodies = [instructions[x.first : x.last + 1] for x in loops if not any(map(x.holds, loops))]
     hot = [line for body in bodies if any(map(_MULTIPLIES.match, body)) for line in body]
-    # Only a loop over pairs has a reason to store: it walks an array of totals.
-    spill = _STORE_IN_FRAME if _loops_over_pairs(schedule) else _STORE
+    # Only a loop over tokens has a reason to store: it walks an array of totals.
+    spill = _STORE_IN_FRAME if _loops_over_pairs(schedule) or _loops_over_tokens(schedule) else _STORE
     return sum(bool(spill.match(line)) for line in hot) / len(hot)
 
 
 def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
-    """The instructions that one group executes, with inner loops written out. A kernel of dots is given `tokens`."""
+    """The instructions of one turn over groups, with inner loops written out. A kernel for batches is given `tokens`."""
     instructions, loops = _parse(assembly)
     format, schedule = kernel.format, kernel.schedule
 
@@ -67,15 +72,22 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
 
     def turns(loop: _Loop, depth: int) -> int:
         if schedule.family is Family.TABLES:
-            in_block = block_cols(format.group_cols) // isa.chunk_cols // schedule.unroll
+            in_block = block_cols(format.group_cols) // PlaneGeometry.of(isa).chunk_cols // schedule.unroll
             return in_block if in_block > 1 else format.group_cols // block_cols(format.group_cols)
+        if schedule.layout is CodeLayout.BYTES:
+            is_over_tokens = _loops_over_tokens(schedule) and depth == 0 and loop == inside(found)[-1]
+            return tokens // schedule.tokens if is_over_tokens else max(2, format.group_cols // BLOCK_COLS)
         if _loops_over_pairs(schedule) and not inside(loop):
             return schedule.tokens // 2
         if schedule.family is not Family.DOTS:
             return format.group_cols // BLOCK_COLS
         if not multiplies(loop):
-            return format.group_cols // (2 * isa.chunk_cols)
-        counts = [tokens // schedule.tokens, format.group_cols // BLOCK_COLS, BLOCK_COLS // (4 * isa.quads)]
+            return format.group_cols // (2 * PlaneGeometry.of(isa).chunk_cols)
+        counts = [
+            tokens // schedule.tokens,
+            format.group_cols // BLOCK_COLS,
+            BLOCK_COLS // (4 * PlaneGeometry.of(isa).quads),
+        ]
         return [count for count in counts if count > 1][depth]
 
     def expand(outer: _Loop, depth: int) -> list[str]:

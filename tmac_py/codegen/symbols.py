@@ -4,19 +4,15 @@ from typing import TypeAlias
 
 from tmac_py.values.attention import AttentionKernel
 from tmac_py.values.in_place import InPlaceKernel
-from tmac_py.values.isa import NEON_DOTPROD, NEON_I8MM, Isa, isas_of
+from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
 
 Generated: TypeAlias = Kernel | Preparation | AttentionKernel | InPlaceKernel
 
 
 def home_isa(isa: Isa, what: Generated) -> Isa:
-    """The least that has the same code, which is then generated and linked once. Attention and the in-place
-    products need no extension, and i8mm adds only its own variant to dotprod."""
-    if isinstance(what, AttentionKernel | InPlaceKernel):
-        return isas_of(isa.arch)[-1].on(isa.system)
-    is_own = isinstance(what, Kernel) and what.schedule.variant not in NEON_DOTPROD.variants
-    return NEON_DOTPROD.on(isa.system) if isa.name == NEON_I8MM.name and not is_own else isa
+    """The furthest base that has the same code, which is then generated and linked once."""
+    return [own for own in isa.lineage if not isinstance(what, Kernel) or what.schedule.variant in own.variants][-1]
 
 
 def symbol_of(isa: Isa, what: Generated) -> str:

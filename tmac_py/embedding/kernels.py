@@ -10,7 +10,6 @@ from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of, tuning_sections
 from tmac_py.native import objects
-from tmac_py.native.graph_kernels import graph_objects
 from tmac_py.values.tuning import UNTUNED, CoreTuning, Tuning
 
 
@@ -53,4 +52,4 @@ class Contents:
         return digest(objects.linked_digest(self.sets), self._kcfg_text, objects.ggml_digest())
 
     def generated_objects(self, scratch: Path) -> list[Path]:
-        return [*objects.kernel_objects(self.sets, scratch, self._kcfg_text), *graph_objects(self.sets[0].isa, scratch)]
+        return objects.kernel_objects(self.sets, scratch, self._kcfg_text)

@@ -68,6 +68,8 @@ def write_library(
         files[PATCH] = overlay_patch(llama_source(checkout)).encode()
     check_apart([folder / name for name in (*files, ARCHIVE)], kcfgs)
     check_replaceable(folder, [*files, ARCHIVE])
-    files[ARCHIVE] = _archive(Contents([kernels_for_any_model(isa, tuning) for isa in isas], tuning)).read_bytes()
+    files[ARCHIVE] = _archive(
+        Contents([kernels_for_any_model(isa, tuning).for_ggml() for isa in isas], tuning)
+    ).read_bytes()
     fill_folder(folder, files)
     return sorted(files)

@@ -8,8 +8,8 @@ from tmac_py.llama.overlay import patched_files
 
 _ADDED = {
     "overlay": ("file_reader.cpp", "for_apps.cmake", "loader.cpp", "tmac_hooks.h"),
-    "ggml": ("host.h", "session.h"),
-    "runtime": ("kcfg.h", "kernels.h", "sources/int_n.h", "sources/source.h", "status.h"),
+    "ggml": ("held.h", "host.h", "operation.h", "operations.h", "session.h", "shapes.h"),
+    "runtime": ("format.h", "kcfg.h", "sources/int_n.h", "sources/source.h", "status.h"),
 }
 
 

@@ -22,8 +22,7 @@ from tmac_py.native import objects, toolchain
 from tmac_py.native.host import host_isa
 from tmac_py.native.library import Error, runtime_library
 from tmac_py.values.isa import isas_of
-from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.stock import STOCK_SOURCES
+from tmac_py.values.kernel import STOCK_FORMATS
 
 NAME = "libggml-tmac.so"
 _HOSTS = KERNELS / "hosts"
@@ -36,8 +35,7 @@ def build_plugin(kcfg: Kcfg | None = None) -> Path:
         raise InputError("The plug-in is only for Linux", "Use `tmac build`, or link `tmac library` into your program")
     isa = host_isa()
     tuning = merged_tuning([kcfg] if kcfg else [], isa.arch)
-    formats = [KernelFormat.of(source.spec(1, 1024)) for source in STOCK_SOURCES.values()]
-    contents = Contents([kernels_for(own, formats, tuning) for own in isas_of(isa.arch)], tuning)
+    contents = Contents([kernels_for(own, STOCK_FORMATS, tuning).for_ggml() for own in isas_of(isa.arch)], tuning)
 
     def make(folder: Path) -> None:
         (scratch := folder / "scratch").mkdir()

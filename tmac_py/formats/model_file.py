@@ -26,6 +26,7 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.rotation import is_rotated
 from tmac_py.formats.split import read_whole
 from tmac_py.formats.stock import BLOCKS, SOURCE_OF_TYPE, TYPE_NAMES, stock_bytes
+from tmac_py.values.factors import Scales
 from tmac_py.values.layout import LayerShape, Layout
 from tmac_py.values.specs import WeightSpec
 
@@ -187,7 +188,7 @@ class ModelFile:
         return stock_bytes(info.shape, info.type_id)
 
     def _held_bytes(self, info: TensorInfo) -> int:
-        if not (spec := self.matrices.get(info.name)) or spec.factors.has_super_blocks:
+        if not (spec := self.matrices.get(info.name)) or spec.factors.scales is not Scales.FLOAT16:
             return self.nbytes(info)
         return info.experts * (spec.code_bytes + 2 * spec.float_count)
 

@@ -16,7 +16,6 @@ from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.llama import overlay
 from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import cmake, objects, toolchain
-from tmac_py.native.graph_kernels import graph_objects
 from tmac_py.native.host import host_isa
 
 PROGRAMS = (
@@ -41,7 +40,7 @@ def _archive(kernels: KernelSet) -> bytes:
     with tempfile.TemporaryDirectory() as name:
         scratch, runtime = Path(name), objects.runtime_objects(kernels.isa, for_program=True)
         runtime += objects.ggml_objects(kernels.isa, for_program=True)
-        generated = *objects.kernel_objects([kernels], scratch), *graph_objects(kernels.isa, scratch)
+        generated = objects.kernel_objects([kernels], scratch)
         toolchain.run_zig(["ar", "qcsD", "all.a", *generated, *runtime], scratch)
         return (scratch / "all.a").read_bytes()
 
@@ -70,7 +69,7 @@ def _build(kernels: KernelSet, programs: Sequence[str], checkout: Path | None, f
 
 def build_programs(kernels: KernelSet, programs: Sequence[str] = PROGRAMS, checkout: Path | None = None) -> Path:
     """The folder of these static programs. Nothing is compiled that they do not need."""
-    source = COMMIT
+    source, kernels = COMMIT, kernels.for_ggml()
     if checkout:
         overlay.patched_files(llama_source(checkout))
         source = digest_contents(overlay.source_files(checkout))

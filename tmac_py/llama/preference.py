@@ -7,7 +7,7 @@ from tmac_py.codegen.defaults import left_to_ggml
 from tmac_py.devices.base import Description
 from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.values.in_place import IN_PLACE_KERNELS
+from tmac_py.values.in_place import BLOCK_COLS, IN_PLACE_TYPE
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import StockSpec
 from tmac_py.values.tuning import GGML, OURS, OWNER_KEY, Tuning
@@ -18,14 +18,14 @@ def _stated(subject: str, tuning: Tuning) -> str | None:
     return owners.get(f"{OWNER_KEY}.{subject.lower()}", owners.get(OWNER_KEY))
 
 
-def _why_not_taken(model: ModelFile, info: TensorInfo, device: Description, tuning: Tuning) -> str:
+def _why_not_taken(model: ModelFile, info: TensorInfo, tuning: Tuning) -> str:
     """For a type that the lookup-table kernels do not read."""
     kind = model.type_name(info)
-    if not any(x.type_name == kind and info.shape[-1] % x.block_cols == 0 for x in IN_PLACE_KERNELS[device.arch]):
+    if kind != IN_PLACE_TYPE or info.shape[-1] % BLOCK_COLS:
         return "tmac has no kernel for the type"
     if _stated(kind, tuning) == GGML:
         return "the kcfg says so"
-    return "for prefill; tmac decodes it in place" if model.matrices and info.experts == 1 else "it has over 4 bits"
+    return "for prefill; tmac decodes it in place" if model.matrices and info.experts == 1 else "it is not quantized"
 
 
 def _choice(spec: WeightSpec, device: Description, tuning: Tuning) -> tuple[str, str]:
@@ -37,7 +37,7 @@ def _choice(spec: WeightSpec, device: Description, tuning: Tuning) -> tuple[str,
     if tuning.table_bits == 16:
         return OURS, "16-bit tables were asked for"
     for core in tuning.cores:
-        is_here = core.isa.name == device.isa.name and core.core_id in device.cpu.core_types
+        is_here = device.isa.inherits_from(core.isa) and core.core_id in device.cpu.core_types
         if is_here and (owner := dict(core.owners).get(f"{OWNER_KEY}.{spec.name}")):
             return owner, "faster, as `tmac tune` measured"
     basis = "modelled to be faster" if device.arch == "aarch64" else "usually faster"
@@ -54,7 +54,7 @@ def placement_rows(model: ModelFile, device: Description, tuning: Tuning) -> lis
     groups, matrices = defaultdict[tuple[str, str, str], list[TensorInfo]](list), model.matrices
     for info in model.multiplied:
         spec = matrices.get(info.name)
-        choice = _choice(spec, device, tuning) if spec else (GGML, _why_not_taken(model, info, device, tuning))
+        choice = _choice(spec, device, tuning) if spec else (GGML, _why_not_taken(model, info, tuning))
         groups[model.type_name(info), *choice].append(info)
     total = sum(map(model.nbytes, model.multiplied))
     rows: list[dict[str, Any]] = [

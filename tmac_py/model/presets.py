@@ -25,7 +25,7 @@ class Preset:
             raise InputError(f"{self.stock_type} has bits and groups of its own", "Leave out --bits and --group-size")
         if name := self.stock_type or (not (bits or group_size) and facts.get("type")):
             if cols % (source := STOCK_SOURCES[name]).block_cols:
-                raise InputError(f"{name}'s blocks do not fit the {cols} columns of {self.name}", "Give another --type")
+                raise InputError(f"{name}'s blocks do not fit the {cols} columns of {self.name}", "Give another type")
             return source.spec(rows, cols)
         sizes = {"bits": bits or facts["bits"], "group_size": group_size or facts["group_size"]}
         return WeightSpec(rows=rows, cols=cols, zeros=facts["zeros"], **sizes)

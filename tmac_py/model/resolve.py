@@ -49,6 +49,7 @@ class Shapes:
 
 def _checked(model: ModelFile, options: PackOptions) -> ModelFile:
     specs = [layout.spec for layout in model.layouts.values()] or model.specs
+    specs = [spec for spec in specs if spec.bits <= 4] or specs  # an output layer is wider than was asked for
     differs = any(options.bits not in (None, x.bits) or options.group_size not in (None, x.group_size) for x in specs)
     is_asked = options.rounding or options.output_type or options.embedding_type
     if differs or is_asked or (not specs and (options.bits or options.group_size)):

@@ -11,6 +11,7 @@ from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
 from tmac_py.native import toolchain
+from tmac_py.native.block_types import block_types_source
 from tmac_py.native.registry import registry_source
 from tmac_py.values.isa import Isa, isas_of
 
@@ -18,7 +19,7 @@ RUNTIME = KERNELS / "runtime"
 _GGML = KERNELS / "ggml"
 INCLUDES = (f"-I{KERNELS / 'include'}", f"-I{RUNTIME}", f"-I{_GGML}")
 _BEFORE_THE_CPU_CHECK = ("runtime.c", "status.c", "cpu_features.c", "cpu_guard.c")
-_OBJECT = "kernel.o"
+_OBJECT, _BLOCK_TYPES = "kernel.o", "block_types.c"
 
 
 def _generator_digest() -> str:
@@ -54,7 +55,7 @@ def generated_object(isa: Isa, what: Generated) -> Path:
     return folder / _OBJECT
 
 
-def list_object(isa: Isa, source: str, path: Path) -> Path:
+def _list_object(isa: Isa, source: str, path: Path) -> Path:
     """Writes and compiles C that lists generated functions."""
     path.write_text(source)
     arguments = ["-fPIC", *INCLUDES, "-c", path.name, "-o", f"{path.stem}.o"]
@@ -64,13 +65,23 @@ def list_object(isa: Isa, source: str, path: Path) -> Path:
 
 def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path, kcfg_text: str = "") -> list[Path]:
     """Everything that defines `tmac_linked_kernels`. The registry's object is written to `scratch`."""
-    wanted = [(x.isa, what) for x in kernel_sets for kernel in x.kernels for what in (kernel.preparation, kernel)]
-    functions, objects = dict.fromkeys((home_isa(*function), function[1]) for function in wanted), []
+    functions = dict.fromkeys((home_isa(x.isa, what), what) for x in kernel_sets for what in x.functions)
+    objects = []
     with bar("Generating kernels", len(functions), unit="kernel", leave=False) as progress:
         for isa, what in functions:
             objects.append(generated_object(isa, what))
             progress.update()
-    return [*objects, list_object(kernel_sets[0].isa, registry_source(kernel_sets, kcfg_text), scratch / "registry.c")]
+    return [*objects, _list_object(kernel_sets[0].isa, registry_source(kernel_sets, kcfg_text), scratch / "registry.c")]
+
+
+def block_types_file() -> Path:
+    """The one source of the runtime that is generated."""
+    text = block_types_source()
+    return cache.entry(f"runtime/types-{digest(text)}", lambda x: (x / _BLOCK_TYPES).write_text(text)) / _BLOCK_TYPES
+
+
+def runtime_sources() -> list[Path]:
+    return [*RUNTIME.rglob("*.c"), block_types_file()]
 
 
 def _compiled(isa: Isa, target: str, sources: Sequence[Path], flags: Sequence[str], code: str) -> list[Path]:
@@ -98,7 +109,7 @@ def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:
     """A program also gets the CPU check before main."""
     guard = [KERNELS / "programs/cpu_guard.c"] if for_program else []
     return _compiled_for(
-        isa, for_program, [*RUNTIME.rglob("*.c"), *guard], digest(_runtime_digest(), digest_contents(guard))
+        isa, for_program, [*runtime_sources(), *guard], digest(_runtime_digest(), digest_contents(guard))
     )
 
 
@@ -108,8 +119,6 @@ def ggml_objects(isa: Isa, *, for_program: bool) -> list[Path]:
 
 def portable_objects(isa: Isa) -> list[Path]:
     """All that calls no operating system, fit for an app's shared library on any C library."""
-    sources = [
-        x for x in (*RUNTIME.rglob("*.c"), *_GGML.glob("*.c")) if x.parent.name != "os" and x.stem != "placement"
-    ]
+    sources = [x for x in (*runtime_sources(), *_GGML.glob("*.c")) if x.parent.name != "os" and x.stem != "placement"]
     flags = ["-fPIC", "-fvisibility=hidden", "-fno-stack-protector", "-ffunction-sections", "-fdata-sections"]
     return _compiled(isa, toolchain.static_target(isa), sources, flags, ggml_digest())

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import product
 
 BLOCK_POSITIONS = 32  # that one call takes at most
 POSITION_MULTIPLE = 8
@@ -36,15 +35,10 @@ class Stage(StrEnum):
 class AttentionKernel:
     stage: Stage
     cache: CacheType | None = None
-    """For the stages that read the cache, as `heads` is."""
+    """For the stages that read the cache, as the next two are."""
     heads: int = 0
+    positions: int = 0
+    """In one turn of the inner loop."""
 
     def __str__(self) -> str:
-        return f"attention_{self.stage}" + (f"_{self.cache}_h{self.heads}" if self.cache else "")
-
-
-ATTENTION_KERNELS = (
-    *(AttentionKernel(*x) for x in product((Stage.SCORE, Stage.MIX), CacheType, range(1, MAX_HEADS + 1))),
-    AttentionKernel(Stage.CAP),
-    AttentionKernel(Stage.WEIGH),
-)
+        return f"attention_{self.stage}" + (f"_{self.cache}_h{self.heads}_u{self.positions}" if self.cache else "")

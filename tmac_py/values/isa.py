@@ -1,12 +1,12 @@
 """The instruction sets that kernels are generated for."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Self
 
 from tmac_py.base.errors import Fault
 from tmac_py.base.system import LINUX
-from tmac_py.values.variants import DotVariant, Splitting, StackedVariant, Summing, TableVariant, Variant
+from tmac_py.values.variants import ByteVariant, DotVariant, Splitting, StackedVariant, Summing, TableVariant, Variant
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,30 +19,35 @@ class Isa:
     extensions: tuple[str, ...]
     """LLVM features on top of `base_cpu`. Never a core's name, which could bring in SVE."""
     simd: str
-    """The vector unit, which selects each family's primitives."""
-    lanes: int
-    """Rows in one vector."""
-    quads: int
-    """Tables, of four columns each, that one lookup spans."""
+    """The vector unit, which selects each family's primitives and geometry."""
+    vector_bytes: int
     variants: tuple[Variant, ...]
+    base: "Isa | None" = None
+    """One whose every schedule runs here too. Its code, its defaults and its tunings are inherited."""
     system: str = LINUX
     """Whose object format and calling convention the code has. Schedules do not depend on it."""
 
     def on(self, system: str) -> Self:
         return replace(self, system=system)
 
-    @property
-    def tile_rows(self) -> int:
-        return 2 * self.lanes
+    def extended(self, name: str, *, needs: Set[str], extensions: tuple[str, ...], variants: Sequence[Variant]) -> Self:
+        """One with this as its base, and with these besides."""
+        return replace(
+            self,
+            name=name,
+            base=self,
+            needs=self.needs | needs,
+            extensions=(*self.extensions, *extensions),
+            variants=(*self.variants, *variants),
+        )
 
     @property
-    def vector_bytes(self) -> int:
-        return self.lanes * 2 * self.quads
+    def lineage(self) -> list["Isa"]:
+        """This one, its base, and so on."""
+        return [self, *(self.base.on(self.system).lineage if self.base else ())]
 
-    @property
-    def chunk_cols(self) -> int:
-        """Columns that one code byte spans, with its two nibbles."""
-        return 8 * self.quads
+    def inherits_from(self, other: "Isa") -> bool:
+        return other.name in (isa.name for isa in self.lineage)
 
     @property
     def symbol(self) -> str:
@@ -68,9 +73,8 @@ AVX2 = Isa(
     base_cpu="x86-64-v3",
     extensions=(),
     simd="avx2",
-    lanes=16,
-    quads=1,
-    variants=(TableVariant(Summing.PAIRS), DotVariant()),
+    vector_bytes=32,
+    variants=(TableVariant(Summing.PAIRS), DotVariant(), ByteVariant()),
 )
 AVX512 = Isa(
     name="avx512",
@@ -79,9 +83,8 @@ AVX512 = Isa(
     base_cpu="x86-64-v4",
     extensions=("avx512vbmi", "avx512vnni"),
     simd="avx512",
-    lanes=16,
-    quads=2,
-    variants=(TableVariant(Summing.DOT), TableVariant(Summing.PAIRS), DotVariant()),
+    vector_bytes=64,
+    variants=(TableVariant(Summing.DOT), TableVariant(Summing.PAIRS), DotVariant(), ByteVariant()),
 )
 NEON = Isa(
     name="neon",
@@ -90,9 +93,8 @@ NEON = Isa(
     base_cpu="generic",
     extensions=(),
     simd="neon",
-    lanes=4,
-    quads=2,
-    variants=_neon_variants(Summing.PAIRS),
+    vector_bytes=16,
+    variants=(*_neon_variants(Summing.PAIRS), ByteVariant()),
 )
 NEON_DOTPROD = replace(
     NEON,
@@ -105,14 +107,15 @@ NEON_DOTPROD = replace(
         DotVariant(),
         StackedVariant(),
         StackedVariant(is_unpaired=True),
+        ByteVariant(),
+        ByteVariant(is_unpaired=True),
     ),
 )
-NEON_I8MM = replace(
-    NEON_DOTPROD,
-    name="neon-i8mm",
-    needs=NEON_DOTPROD.needs | {"i8mm"},
-    extensions=(*NEON_DOTPROD.extensions, "i8mm"),
-    variants=(*NEON_DOTPROD.variants, DotVariant(uses_mmla=True), StackedVariant(uses_mmla=True)),
+NEON_I8MM = NEON_DOTPROD.extended(
+    "neon-i8mm",
+    needs={"i8mm"},
+    extensions=("i8mm",),
+    variants=(DotVariant(uses_mmla=True), StackedVariant(uses_mmla=True), ByteVariant(uses_mmla=True)),
 )
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON_I8MM, NEON_DOTPROD, NEON)}  # best first
 VARIANTS = {str(variant): variant for isa in ISAS.values() for variant in isa.variants}

@@ -1,14 +1,16 @@
 """What a generated function computes."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from itertools import product
 
 from tmac_py.base.errors import InputError, MissingKernelError
+from tmac_py.values.factors import PER_ROW, SYMMETRIC, WITH_ZEROS, Factors, Offsets
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.specs import Factors, WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES
-from tmac_py.values.variants import Family, StackedVariant
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import STOCK_SOURCES, StockSource, StockSpec
+from tmac_py.values.variants import CodeLayout, Family
 
 GROUP_COLS = (128, 64, 32)
 TABLE_BITS = (8, 16)
@@ -22,16 +24,31 @@ class KernelFormat:
     group_cols: int
     """A longer group repeats its scale."""
     factors: Factors
+    levels: tuple[int, ...] = ()
+    """An int8 for each 4-bit code. Without them the levels are evenly spaced."""
 
-    def can_hold(self, spec: WeightSpec) -> bool:
+    @property
+    def value_bits(self) -> int:
+        """Of a signed integer that holds any level, or any code less 2**(bits - 1)."""
+        if not self.levels:
+            return self.bits
+        return 5 if all(-16 <= level < 16 for level in self.levels) else 8
+
+    def _can_hold(self, spec: WeightSpec) -> bool:
         if self.bits != spec.bits or spec.group_cols % self.group_cols:
             return False
-        return spec.groups == 1 if self.factors is Factors.NONE else self.factors is spec.factors
+        return spec.groups == 1 if self.factors == PER_ROW else self.factors == spec.factors
+
+    @staticmethod
+    def of_source(source: StockSource) -> "KernelFormat":
+        return KernelFormat(source.bits, source.group_size, source.factors, source.levels)
 
     @staticmethod
     def of(spec: WeightSpec) -> "KernelFormat":
-        for format in ALL_FORMATS:
-            if format.can_hold(spec):
+        if isinstance(spec, StockSpec):
+            return KernelFormat.of_source(spec.source)
+        for format in INT_N_FORMATS:
+            if format._can_hold(spec):
                 return format
         raise MissingKernelError(
             f"Missing kernel: groups of {spec.group_cols} columns are not a multiple of 32",
@@ -39,18 +56,17 @@ class KernelFormat:
         )
 
     def __str__(self) -> str:
-        return f"b{self.bits}_g{self.group_cols}_{self.factors.name.lower()}"
+        levels = f"_l{zlib.crc32(repr(self.levels).encode()):08x}" if self.levels else ""
+        return f"b{self.bits}_g{self.group_cols}_{self.factors}{levels}"
 
 
 INT_N_FORMATS = (
-    *(KernelFormat(bits, 64, Factors.NONE) for bits in (1, 2, 3, 4)),
-    *(KernelFormat(*values) for values in product((1, 2, 3, 4), GROUP_COLS, (Factors.SCALES, Factors.ZEROS))),
-)
-ALL_FORMATS = (
-    *INT_N_FORMATS,
-    *(KernelFormat(x.bits, x.group_size, x.factors) for x in STOCK_SOURCES.values() if x.factors > Factors.ZEROS),
+    *(KernelFormat(bits, 64, PER_ROW) for bits in (1, 2, 3, 4)),
+    *(KernelFormat(*values) for values in product((1, 2, 3, 4), GROUP_COLS, (SYMMETRIC, WITH_ZEROS))),
 )
 """A matrix takes the first that can hold it, which is the fastest. The runtime is given them in this order."""
+STOCK_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, STOCK_SOURCES.values())))
+ALL_FORMATS = tuple(dict.fromkeys(INT_N_FORMATS + STOCK_FORMATS))
 
 
 def checked_table_bits(bits: object) -> int:
@@ -66,11 +82,13 @@ class Preparation:
     family: Family
     group_cols: int
     table_bits: int = 8
-    code_bits: int = 0
+    value_bits: int = 0
     """Of the weights, or 0 if it serves every width."""
+    for_minimums: bool = False
+    """For the dots of bytes, if the weights store minimums."""
 
     def __str__(self) -> str:
-        width = f"_b{self.code_bits}" if self.code_bits else ""
+        width = f"_b{self.value_bits}" + "_minimums" * self.for_minimums if self.value_bits else ""
         return f"prepare_{self.family}{width}_g{self.group_cols}_i{self.table_bits}"
 
 
@@ -84,8 +102,9 @@ class Kernel:
 
     @property
     def preparation(self) -> Preparation:
-        code_bits = self.format.bits if isinstance(self.schedule.variant, StackedVariant) else 0
-        return Preparation(self.schedule.family, self.format.group_cols, self.table_bits, code_bits)
+        value_bits = 0 if self.schedule.layout is CodeLayout.PLANES else self.format.value_bits
+        for_minimums = self.schedule.layout is CodeLayout.BYTES and self.format.factors.offsets is Offsets.MINIMUM
+        return Preparation(self.schedule.family, self.format.group_cols, self.table_bits, value_bits, for_minimums)
 
     def __str__(self) -> str:
         return f"product_{self.format}_{re.sub(r'[.-]', '_', self.schedule.code_name)}_i{self.table_bits}"

@@ -1,43 +1,17 @@
 """The shape and format of a quantized matrix, without its data."""
 
 from dataclasses import dataclass
-from enum import IntEnum
+from typing import ClassVar
 
 from tmac_py.base.errors import InputError
+from tmac_py.values.factors import SYMMETRIC, WITH_ZEROS, Factors
 
 MAX_DIMENSION = 1 << 20
-SUPER_BLOCK_COLS = 256
-
-
-class Factors(IntEnum):
-    """What each group of a row stores, where W = scale * (code - midpoint) + offset. C's `tmac_factors` is the same."""
-
-    NONE = 0  # the whole row has one scale and one offset
-    SCALES = 1  # the offset is -scale / 2
-    ZEROS = 2  # a scale and an offset
-    CENTRED = 3  # a scale, and the offset is 0
-    SUPER_SCALES = 4  # as SCALES, but the scale is a small integer times its super-block's
-    SUPER_ZEROS = 5  # W = scale * code - minimum, and both are such multiples
-
-    @property
-    def has_offsets(self) -> bool:
-        return self in (Factors.ZEROS, Factors.SUPER_ZEROS)
-
-    @property
-    def implies_half_a_step(self) -> bool:
-        return self in (Factors.SCALES, Factors.SUPER_SCALES)
-
-    @property
-    def has_super_blocks(self) -> bool:
-        return self in (Factors.SUPER_SCALES, Factors.SUPER_ZEROS)
-
-    @property
-    def count(self) -> int:
-        return 0 if self is Factors.NONE else 1 + self.has_offsets
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, order=True)
 class WeightSpec:
+    MAX_BITS: ClassVar[int] = 4
     rows: int
     cols: int
     bits: int
@@ -46,7 +20,7 @@ class WeightSpec:
     zeros: bool
 
     def __post_init__(self) -> None:
-        if self.bits not in (1, 2, 3, 4):
+        if self.bits not in range(1, self.MAX_BITS + 1):
             raise InputError(f"{self.bits}-bit weights are not supported", "Use 1, 2, 3 or 4 bits")
         if not (0 < self.rows <= MAX_DIMENSION and 0 < self.cols <= MAX_DIMENSION):
             raise InputError(
@@ -70,7 +44,7 @@ class WeightSpec:
 
     @property
     def factors(self) -> Factors:
-        return Factors.ZEROS if self.zeros else Factors.SCALES
+        return WITH_ZEROS if self.zeros else SYMMETRIC
 
     @property
     def code_bytes(self) -> int:

@@ -1,20 +1,29 @@
-"""The tensor types of stock llama.cpp that the kernels read as they are. kernels/runtime/sources/blocks.c has them."""
+"""The tensor types of stock llama.cpp that the kernels read as they are.
+
+Each is a row here, which the C runtime is given too, and a reader in kernels/runtime/sources/.
+"""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tmac_py.base.errors import InputError
-from tmac_py.values.specs import Factors, WeightSpec
+from tmac_py.values.factors import FP4_LEVELS, IQ4_LEVELS, SYMMETRIC, Factors, Offsets, Scales
+from tmac_py.values.specs import WeightSpec
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class StockSource:
-    name: str
     number: int
     """In C's `tmac_source`."""
+    name: str
     block_cols: int
+    block_bytes: int
     bits: int
     group_size: int
     factors: Factors
+    levels: tuple[int, ...] = ()
+    unit: float = 1
+    """Multiplies every scale that the reader gives."""
 
     def spec(self, rows: int, cols: int) -> "StockSpec":
         if cols % self.block_cols:
@@ -25,6 +34,7 @@ class StockSource:
 
 @dataclass(frozen=True, slots=True, kw_only=True, order=True)
 class StockSpec(WeightSpec):
+    MAX_BITS: ClassVar[int] = 8
     source: StockSource
 
     @property
@@ -39,17 +49,31 @@ class StockSpec(WeightSpec):
         return f"{self.rows} x {self.cols}, {self.source.name}"
 
 
+_PLAIN = Factors(Scales.FLOAT16, Offsets.ZERO)
+_WITH_MINIMUM = Factors(Scales.FLOAT16, Offsets.MINIMUM)
+_K_SYMMETRIC = Factors(Scales.BYTE_MULTIPLE, Offsets.HALF_STEP)
+_K_WITH_MINIMUM = Factors(Scales.BYTE_MULTIPLE, Offsets.MINIMUM)
+
 STOCK_SOURCES = {
     source.name: source
     for source in (
-        StockSource("Q2_0", 1, 64, 2, 64, Factors.SCALES),
-        StockSource("Q1_0", 2, 128, 1, 128, Factors.CENTRED),
-        StockSource("TQ1_0", 3, 256, 2, 256, Factors.SCALES),
-        StockSource("TQ2_0", 4, 256, 2, 256, Factors.SCALES),
-        StockSource("Q4_0", 5, 32, 4, 32, Factors.SCALES),
-        StockSource("Q4_1", 6, 32, 4, 32, Factors.ZEROS),
-        StockSource("Q2_K", 7, 256, 2, 16, Factors.SUPER_ZEROS),
-        StockSource("Q3_K", 8, 256, 3, 16, Factors.SUPER_SCALES),
-        StockSource("Q4_K", 9, 256, 4, 32, Factors.SUPER_ZEROS),
+        StockSource(1, "Q2_0", 64, 18, 2, 64, SYMMETRIC, unit=-1),
+        StockSource(2, "Q1_0", 128, 18, 1, 128, _PLAIN, unit=2),
+        StockSource(3, "TQ1_0", 256, 54, 2, 128, SYMMETRIC, unit=-1),
+        StockSource(4, "TQ2_0", 256, 66, 2, 128, SYMMETRIC, unit=-1),
+        StockSource(5, "Q4_0", 32, 18, 4, 32, SYMMETRIC),
+        StockSource(6, "Q4_1", 32, 20, 4, 32, _WITH_MINIMUM),
+        StockSource(7, "Q2_K", 256, 84, 2, 16, Factors(Scales.NIBBLE_MULTIPLE, Offsets.MINIMUM)),
+        StockSource(8, "Q3_K", 256, 110, 3, 16, _K_SYMMETRIC),
+        StockSource(9, "Q4_K", 256, 144, 4, 32, _K_WITH_MINIMUM),
+        StockSource(10, "Q5_0", 32, 22, 5, 32, SYMMETRIC),
+        StockSource(11, "Q5_1", 32, 24, 5, 32, _WITH_MINIMUM),
+        StockSource(12, "Q5_K", 256, 176, 5, 32, _K_WITH_MINIMUM),
+        StockSource(13, "Q6_K", 256, 210, 6, 16, _K_SYMMETRIC),
+        StockSource(14, "Q8_0", 32, 34, 8, 32, SYMMETRIC),
+        StockSource(15, "IQ4_NL", 32, 18, 4, 32, _PLAIN, IQ4_LEVELS),
+        StockSource(16, "IQ4_XS", 256, 136, 4, 32, Factors(Scales.BYTE_MULTIPLE, Offsets.ZERO), IQ4_LEVELS),
+        StockSource(17, "MXFP4", 32, 17, 4, 32, Factors(Scales.E8M0, Offsets.ZERO), FP4_LEVELS, unit=0.5),
+        StockSource(18, "NVFP4", 64, 36, 4, 16, Factors(Scales.E4M3, Offsets.ZERO), FP4_LEVELS, unit=128),
     )
 }

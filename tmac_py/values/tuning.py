@@ -50,10 +50,10 @@ class Tuning:
         return self if bits is None else replace(self, table_bits=checked_table_bits(bits))
 
     def schedules_for(self, isa: Isa) -> list[TunedSchedule]:
-        return [tuned for core in self.cores if core.isa.name == isa.name for tuned in core.schedules]
+        return [tuned for core in self.cores if isa.inherits_from(core.isa) for tuned in core.schedules]
 
     def covers(self, isa: Isa, core_ids: Iterable[str]) -> bool:
-        return set(core_ids) <= {core.core_id for core in self.cores if core.isa.name == isa.name}
+        return set(core_ids) <= {core.core_id for core in self.cores if isa.inherits_from(core.isa)}
 
 
 UNTUNED = Tuning()

@@ -10,6 +10,7 @@ class CodeLayout(StrEnum):
 
     PLANES = "planes"
     STACKED = "stacked"
+    BYTES = "bytes"
 
 
 class Family(StrEnum):
@@ -19,10 +20,14 @@ class Family(StrEnum):
     DOTS = "dots"
     STACKED = "stacked"
     STACKED_PAIRS = "stacked_pairs"  # on the same weights, with tokens that are prepared two at a time
+    BYTES = "bytes"
+    BYTE_PAIRS = "byte_pairs"  # likewise
 
     @property
     def layout(self) -> CodeLayout:
-        return CodeLayout.PLANES if self in (Family.TABLES, Family.DOTS) else CodeLayout.STACKED
+        if self in (Family.TABLES, Family.DOTS):
+            return CodeLayout.PLANES
+        return CodeLayout.BYTES if self in (Family.BYTES, Family.BYTE_PAIRS) else CodeLayout.STACKED
 
 
 class Summing(StrEnum):
@@ -78,4 +83,18 @@ class StackedVariant:
         return "-".join(["stacked", *(word for word in flags if flags[word])])
 
 
-Variant: TypeAlias = TableVariant | DotVariant | StackedVariant
+@dataclass(frozen=True, slots=True)
+class ByteVariant:
+    uses_mmla: bool = False
+    is_unpaired: bool = False
+
+    @property
+    def family(self) -> Family:
+        return Family.BYTE_PAIRS if self.uses_mmla else Family.BYTES
+
+    def __str__(self) -> str:
+        flags = {"mmla": self.uses_mmla, "unpaired": self.is_unpaired}
+        return "-".join(["bytes", *(word for word in flags if flags[word])])
+
+
+Variant: TypeAlias = TableVariant | DotVariant | StackedVariant | ByteVariant

@@ -40,7 +40,8 @@ def kernel_source(
         chosen = Schedule.parse(schedule if ".p" in schedule else f"{schedule}.p0") if schedule else chosen
         kernel = checked_kernel(target, format, chosen, table_bits)
     except MissingKernelError:
-        fix = f"Use a variant of {', '.join(map(str, target.variants))}, with {target.tile_rows} rows to a tile"
+        usual = default_schedule(target, format, phase).code_name
+        fix = f"Use a variant of {', '.join(map(str, target.variants))}, as in {usual}"
         raise InputError(f"There is no {target.name} schedule {schedule}", fix) from None
     what = kernel.preparation if part == "tables" else kernel
 

@@ -41,6 +41,5 @@ typedef struct {
     } caches[TMAC_CACHE_TYPES];
     tmac_cap_fn *cap;
     tmac_weigh_fn *weigh;
+    bool wins_long_batches; /* against ggml, where TMAC_MAX_HEADS share a cache that is small */
 } tmac_attention_kernels;
-
-extern const tmac_attention_kernels tmac_linked_attention;

@@ -1,93 +1,110 @@
 /* Reads a row or a column of a tile back. */
 #include "layouts.h"
+#include "tile.h"
 
 /* Where a group's parts lie. */
 typedef struct {
     const uint8_t *codes, *factors;
-    const _Float16 *header; /* of its super-block, or NULL */
-    const float *tail;
+    const uint16_t *header; /* of its super-block, if it has one */
 } group_parts;
 
-INLINE group_parts find_group(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int group) {
-    group_parts found = {tile + group * f->tile.per_group, .tail = (const float *) (tile + groups * f->tile.per_group)};
-    if (tmac_has_super_blocks(f->factors)) {
-        int nested = TMAC_SUPER_BLOCK_COLS / f->group_cols, within = group % nested;
-        int header_bytes = 2 * f->tile_rows * (1 + tmac_has_offsets(f->factors));
-        const uint8_t *start = found.codes - within * f->tile.per_group;
-        found.header = (const _Float16 *) start;
-        found.codes = start + header_bytes + within * (f->tile.per_group - header_bytes / nested);
-    }
-    found.factors = found.codes + f->code_bytes;
-    return found;
+INLINE group_parts find_group(const tmac_weight_format *f, const uint8_t *tile, int group) {
+    const int within = f->header_bytes ? group % (TMAC_SUPER_BLOCK_COLS / f->of.group_cols) : 0;
+    const uint8_t *header = tile + (group - within) * f->tile.per_group;
+    const uint8_t *codes = header + f->header_bytes + within * f->group_bytes;
+    return (group_parts){codes, codes + f->code_bytes, (const uint16_t *) header};
 }
 
-static float midpoint_of(const tmac_weight_format *f) { return ((1 << f->bits) - 1) / 2.0f; }
-
-/* Of `count` rows from `first`. */
-INLINE void read_factors(const tmac_weight_format *f, group_parts g, int first, int count, float *restrict scales,
-                         float *restrict offsets) {
-    const int second = first + f->tile_rows;
-    const _Float16 *halves = (const _Float16 *) g.factors;
-    if (!f->factors) {
-        for (int i = 0; i < count; i++) scales[i] = g.tail[first + i], offsets[i] = g.tail[second + i];
-        return;
-    }
-    if (f->factors == TMAC_FACTORS_SUPER_ZEROS) {
-        for (int i = 0; i < count; i++) {
-            int byte = g.factors[first + i], min = f->bits == 2 ? byte >> 4 : g.factors[second + i];
-            scales[i] = (float) g.header[first + i] * (f->bits == 2 ? byte & 15 : byte);
-            offsets[i] = midpoint_of(f) * scales[i] - (float) g.header[second + i] * min;
-        }
-        return;
-    }
-    if (g.header)
-        for (int i = 0; i < count; i++) scales[i] = (float) g.header[first + i] * (int8_t) g.factors[first + i];
-    else
-        for (int i = 0; i < count; i++) scales[i] = g.tail[first + i] * halves[first + i];
-    if (f->factors == TMAC_FACTORS_ZEROS)
-        for (int i = 0; i < count; i++) offsets[i] = g.tail[first + i] * halves[second + i];
-    else
-        for (int i = 0; i < count; i++) offsets[i] = f->factors == TMAC_FACTORS_CENTRED ? 0 : -0.5f * scales[i];
+static const float *tail_of(const tmac_weight_format *f, const uint8_t *tile, int32_t groups) {
+    return (const float *) (tile + groups * f->tile.per_group);
 }
 
-void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int row, float *values) {
-    for (int group = 0; group < groups; group++, values += f->group_cols) {
-        group_parts parts = find_group(f, tile, groups, group);
+static float midpoint_of(const tmac_format *f) { return ((1 << f->bits) - 1) / 2.0f; }
+INLINE float level_of(const tmac_format *f, int code) { return f->has_levels ? f->levels[code] : code - midpoint_of(f); }
+
+/* The bits of a row's scale, or with `index` 1 of its offset. */
+INLINE uint16_t stored_factor(tmac_scales kind, group_parts g, int rows, int index, int row) {
+    if (kind == TMAC_SCALES_FLOAT16) return ((const uint16_t *) g.factors)[index * rows + row];
+    return kind == TMAC_SCALES_NIBBLE_MULTIPLE ? g.factors[row] >> 4 * index & 15 : g.factors[index * rows + row];
+}
+
+INLINE void read_as(tmac_scales kind, group_parts g, int rows, int index, int first, int count, float *restrict values) {
+    for (int row = first; row < first + count; row++, values++) {
+        const uint16_t bits = stored_factor(kind, g, rows, index, row);
+        if (kind == TMAC_SCALES_E8M0) memcpy(values, &(uint32_t){(uint32_t) bits << 23}, sizeof *values);
+        else if (kind == TMAC_SCALES_E4M3) *values = tmac_half_value(bits << 7);
+        else if (kind == TMAC_SCALES_FLOAT16) *values = tmac_half_value(bits);
+        else *values = tmac_half_value(g.header[index * rows + row]) * (int8_t) bits;
+    }
+}
+
+/* Each kind gets a loop of its own, which the compiler can vectorise. */
+INLINE void read_numbers(const tmac_weight_format *f, group_parts g, int index, int first, int count, float *values) {
+    const int rows = f->tile_rows;
+    switch (f->of.scales) {
+    case TMAC_SCALES_FLOAT16: return read_as(TMAC_SCALES_FLOAT16, g, rows, index, first, count, values);
+    case TMAC_SCALES_NIBBLE_MULTIPLE: return read_as(TMAC_SCALES_NIBBLE_MULTIPLE, g, rows, index, first, count, values);
+    case TMAC_SCALES_E8M0: return read_as(TMAC_SCALES_E8M0, g, rows, index, first, count, values);
+    case TMAC_SCALES_E4M3: return read_as(TMAC_SCALES_E4M3, g, rows, index, first, count, values);
+    default: return read_as(TMAC_SCALES_BYTE_MULTIPLE, g, rows, index, first, count, values);
+    }
+}
+
+/* Of `count` rows from `first`, such that W = scale * level + offset. */
+INLINE void read_factors(const tmac_weight_format *f, group_parts g, const float *tail, int first, int count,
+                         float *restrict scales, float *restrict offsets) {
+    if (f->of.scales == TMAC_SCALES_ROW) {
+        for (int i = 0; i < count; i++) scales[i] = tail[first + i], offsets[i] = tail[f->tile_rows + first + i];
+        return;
+    }
+    const bool is_minimum = f->of.offsets == TMAC_OFFSETS_MINIMUM;
+    const float steps = is_minimum ? midpoint_of(&f->of) : f->of.offsets == TMAC_OFFSETS_HALF_STEP ? -0.5f : 0;
+    read_numbers(f, g, 0, first, count, scales);
+    if (tmac_has_offsets(&f->of)) read_numbers(f, g, 1, first, count, offsets);
+    else memset(offsets, 0, count * sizeof *offsets);
+    for (int i = 0; i < count; i++) {
+        offsets[i] = tail[first + i] * (steps * scales[i] + (is_minimum ? -offsets[i] : offsets[i]));
+        scales[i] *= tail[first + i];
+    }
+}
+
+void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int row, float *restrict values) {
+    for (int group = 0; group < groups; group++, values += f->of.group_cols) {
+        const group_parts parts = find_group(f, tile, group);
+        uint8_t codes[TMAC_STRIP_COLS];
         float scale, offset;
-        tmac_layout_of(f)->read_row(f, parts.codes, row, values);
-        read_factors(f, parts, row, 1, &scale, &offset);
-        for (int col = 0; col < f->group_cols; col++) values[col] = scale * (values[col] - midpoint_of(f)) + offset;
+        tmac_layout_of(f)->read_row(f, parts.codes, row, codes);
+        read_factors(f, parts, tail_of(f, tile, groups), row, 1, &scale, &offset);
+        for (int col = 0; col < f->of.group_cols; col++) values[col] = scale * level_of(&f->of, codes[col]) + offset;
     }
 }
 
-void tmac_read_tile_group(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int row, int group,
-                          tmac_stored_group *out) {
-    const group_parts parts = find_group(f, tile, groups, group);
-    float offset;
-    tmac_layout_of(f)->read_row(f, parts.codes, row, out->codes);
-    read_factors(f, parts, row, 1, &out->scale, &offset);
-    if (!parts.header) return;
-    const bool has_mins = tmac_has_offsets(f->factors), shares_a_byte = has_mins && f->bits == 2;
-    const uint8_t byte = parts.factors[row];
-    out->d = parts.header[row];
-    out->m = has_mins ? parts.header[f->tile_rows + row] : 0;
-    out->scale_multiplier = shares_a_byte ? byte & 15 : (int8_t) byte;
-    out->min_multiplier = shares_a_byte ? byte >> 4 : has_mins ? parts.factors[f->tile_rows + row] : 0;
+void tmac_read_tile_block(const tmac_weight_format *f, const uint8_t *tile, int row, int first_group, int count,
+                          tmac_block *block) {
+    const int rows = f->tile_rows, has_offsets = tmac_has_offsets(&f->of);
+    for (int group = 0; group < count; group++) {
+        const group_parts parts = find_group(f, tile, first_group + group);
+        tmac_layout_of(f)->read_row(f, parts.codes, row, block->codes + group * f->of.group_cols);
+        block->scales[group] = stored_factor(f->of.scales, parts, rows, 0, row);
+        block->offsets[group] = has_offsets ? stored_factor(f->of.scales, parts, rows, 1, row) : 0;
+        if (f->header_bytes) block->d = parts.header[row], block->m = has_offsets ? parts.header[rows + row] : 0;
+    }
 }
 
-INLINE void scale_column(const tmac_weight_format *f, group_parts g, const int32_t *codes, float *restrict values,
-                         int rows) {
+INLINE void scale_column(const tmac_weight_format *f, group_parts g, const float *tail, const int32_t *codes,
+                         float *restrict values, int rows) {
     float scales[TMAC_MAX_TILE_ROWS], offsets[TMAC_MAX_TILE_ROWS];
-    read_factors(f, g, 0, rows, scales, offsets);
-    for (int row = 0; row < rows; row++) values[row] = scales[row] * (codes[row] - midpoint_of(f)) + offsets[row];
+    read_factors(f, g, tail, 0, rows, scales, offsets);
+    for (int row = 0; row < rows; row++) values[row] = scales[row] * level_of(&f->of, codes[row]) + offsets[row];
 }
 
 /* Constant sizes let the compiler vectorise it. */
 void tmac_read_tile_column(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int col, float *values) {
-    group_parts parts = find_group(f, tile, groups, col / f->group_cols);
+    const group_parts parts = find_group(f, tile, col / f->of.group_cols);
+    const float *tail = tail_of(f, tile, groups);
     int32_t codes[TMAC_MAX_TILE_ROWS];
-    tmac_layout_of(f)->read_column(f, parts.codes, col % f->group_cols, codes);
-    if (f->tile_rows == 8) scale_column(f, parts, codes, values, 8);
-    else if (f->tile_rows == 32) scale_column(f, parts, codes, values, 32);
-    else scale_column(f, parts, codes, values, f->tile_rows);
+    tmac_layout_of(f)->read_column(f, parts.codes, col % f->of.group_cols, codes);
+    if (f->tile_rows == 8) scale_column(f, parts, tail, codes, values, 8);
+    else if (f->tile_rows == 32) scale_column(f, parts, tail, codes, values, 32);
+    else scale_column(f, parts, tail, codes, values, f->tile_rows);
 }

@@ -1,14 +1,16 @@
 /* T-MAC's INT_N: W = scale * (code - 2^(bits-1)) - zero. */
 #include "int_n.h"
 
+#include <math.h>
 #include <string.h>
 
+#include "half.h"
 #include "random.h"
 
-#define LOW_NIBBLES 0x0f0f0f0f0f0f0f0full
+#define MAX_BITS 4
 
 static const char *complete(tmac_tensor *t) {
-    if (t->bits < 1 || t->bits > TMAC_MAX_BITS) return "INT_N holds 1 to 4 bits";
+    if (t->bits < 1 || t->bits > MAX_BITS) return "INT_N holds 1 to 4 bits";
     if (t->inputs < 0 || t->inputs > t->cols) return "there are more inputs than columns";
     if (t->group_size < 0 || (t->group_size && t->cols % t->group_size)) return "the groups do not divide the columns";
     if (t->zeros < 0 || t->zeros > 1 || (t->zeros && !t->group_size)) return "zeros need grouped scales";
@@ -50,24 +52,34 @@ static const uint8_t *scale_of(const tmac_tensor *t, const uint8_t *data, int32_
 
 static int32_t within_rows(const tmac_tensor *t, int32_t row) { return row < t->rows ? row : t->rows - 8; }
 
-/* The nibbles of eight rows for one quad fill half of eight neighbouring bytes, and are moved as one word. */
+static bool fits(const tmac_tensor *t, const tmac_format *f) {
+    if (f->bits != t->bits || tmac_group_cols(t) % f->group_cols) return false;
+    if (f->scales == TMAC_SCALES_ROW) return tmac_group_cols(t) == t->cols;
+    return f->scales == TMAC_SCALES_FLOAT16 && f->offsets == (t->zeros ? TMAC_OFFSETS_STORED : TMAC_OFFSETS_HALF_STEP);
+}
+
+typedef uint8_t eight_bytes __attribute__((vector_size(8), aligned(1)));
+typedef uint32_t eight_words __attribute__((vector_size(32), aligned(4)));
+
+/* The nibbles of eight rows for one quad fill half of eight neighbouring bytes. */
 static void read_codes(const tmac_tensor *t, const uint8_t *data, tmac_strip *strip) {
     size_t offsets[TMAC_STRIP_COLS / 4];
-    int32_t quads = strip->quads, within = strip->first_quad % t->kfactor;
-    size_t block = quad_offset(t, strip->first_quad - within);
+    int32_t quads = strip->cols / 4, within = strip->first_col / 4 % t->kfactor;
+    size_t block = quad_offset(t, strip->first_col / 4 - within);
     for (int quad = 0; quad < quads; quad++) {
         offsets[quad] = block + 16 * within;
         if (++within == t->kfactor) within = 0, block += (size_t) t->bm * t->kfactor / 2;
     }
+    memset(strip->codes, 0, quads * sizeof *strip->codes);
     for (int row = 0; row < strip->rows; row += 8) {
         for (int plane = 0; plane < t->bits; plane++) {
-            int32_t plane_row = plane_row_of(t, within_rows(t, strip->first_row + row), plane);
+            const int32_t plane_row = plane_row_of(t, within_rows(t, strip->first_row + row), plane);
             const uint8_t *start = data + plane_offset(t, plane_row);
             for (int quad = 0; quad < quads; quad++) {
-                uint64_t word;
-                memcpy(&word, start + offsets[quad], 8);
-                word = word >> plane_shift(plane_row) & LOW_NIBBLES;
-                memcpy(&strip->nibbles[plane][quad][row], &word, 8);
+                const eight_words both = __builtin_convertvector(*(const eight_bytes *) (start + offsets[quad]), eight_words);
+                /* The product spreads a nibble's bits over four bytes. */
+                const eight_words bits = (both >> plane_shift(plane_row) & 15) * 0x00204081 & 0x01010101;
+                *(eight_words *) &strip->codes[quad][row] |= bits << plane;
             }
         }
     }
@@ -83,6 +95,45 @@ static void read_factors(const tmac_tensor *t, const uint8_t *data, int32_t row,
     if (t->zeros) memcpy(zeros, at + 32, 32);
     memcpy(scales, own, 32);
     for (int r = 0; r < 8; r++) offsets[r] = -0.5f * own[r] - zeros[r];
+}
+
+/* A row's factors become float16 in a power-of-two unit of its own, so any float32 range fits. */
+static void choose_units(const tmac_tensor *t, const uint8_t *data, int32_t row, float units[8]) {
+    float largest[8] = {0}, scales[8], offsets[8];
+    for (int group = 0, groups = t->cols / tmac_group_cols(t); group < groups; group++) {
+        read_factors(t, data, row, group, scales, offsets);
+        for (int r = 0; r < 8; r++) {
+            float size = fabsf(scales[r]) > fabsf(offsets[r]) ? fabsf(scales[r]) : fabsf(offsets[r]);
+            largest[r] = size > largest[r] && size < INFINITY ? size : largest[r];
+        }
+    }
+    for (int r = 0; r < 8; r++) {
+        int exponent;
+        frexpf(largest[r], &exponent);
+        units[r] = ldexpf(1, exponent - 15 < -126 ? -126 : exponent - 15);
+    }
+}
+
+static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
+    for (int row = 0; row < strip->rows; row += 8) {
+        if (f->scales != TMAC_SCALES_ROW) choose_units(t, data, strip->first_row + row, strip->units + row);
+        else read_factors(t, data, strip->first_row + row, 0, strip->units + row, strip->row_offsets + row);
+    }
+}
+
+static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
+    read_codes(t, data, strip);
+    for (int group = 0; f->scales != TMAC_SCALES_ROW && group < strip->cols / f->group_cols; group++) {
+        for (int row = 0; row < strip->rows; row += 8) {
+            float scales[8], offsets[8];
+            const int32_t own_group = (strip->first_col + group * f->group_cols) / tmac_group_cols(t);
+            read_factors(t, data, strip->first_row + row, own_group, scales, offsets);
+            for (int r = 0; r < 8; r++) {
+                strip->scales[group][row + r] = tmac_half_bits(scales[r] / strip->units[row + r]);
+                strip->offsets[group][row + r] = tmac_half_bits(offsets[r] / strip->units[row + r]);
+            }
+        }
+    }
 }
 
 static void fit_sample(tmac_tensor *t) { t->bm = 32 * t->bits, t->kfactor = 8; }
@@ -116,5 +167,5 @@ static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t ro
 }
 
 const tmac_source_reader tmac_int_n_reader = {
-    complete, bytes, read_codes, read_factors, NULL, fit_sample, mend_random, dequantize_row,
+    complete, bytes, fits, read_units, read_strip, fit_sample, mend_random, dequantize_row,
 };

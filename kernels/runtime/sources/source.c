@@ -5,15 +5,12 @@
 
 #define MAX_DIMENSION (1 << 20)
 
-static bool is_known(tmac_source source) { return (unsigned) source < TMAC_SOURCE_COUNT; }
+static bool is_known(tmac_source source) {
+    return source == TMAC_SOURCE_INT_N || ((unsigned) source < TMAC_MAX_SOURCES && tmac_block_types[source].name);
+}
 
 const tmac_source_reader *tmac_reader_of(const tmac_tensor *t) {
     return t->source == TMAC_SOURCE_INT_N ? &tmac_int_n_reader : &tmac_stock_reader;
-}
-
-tmac_factors tmac_factors_of(const tmac_tensor *t) {
-    if (t->source != TMAC_SOURCE_INT_N) return tmac_block_types[t->source].factors;
-    return t->zeros ? TMAC_FACTORS_ZEROS : TMAC_FACTORS_SCALES;
 }
 
 const char *tmac_source_name(tmac_source source) {

@@ -1,82 +1,41 @@
-/* The source of every stock type: rows of the blocks that blocks.c describes. */
-#include <string.h>
-
+/* The source of every stock type: rows of blocks. */
 #include "blocks.h"
 #include "random.h"
-#include "source.h"
 
 static const tmac_block_type *type_of(const tmac_tensor *t) { return &tmac_block_types[t->source]; }
 
 static const char *complete(tmac_tensor *t) {
-    const tmac_block_type *type = type_of(t);
-    *t = (tmac_tensor){t->source, t->rows, t->cols, type->bits, type->group_cols, .zeros = tmac_has_offsets(type->factors)};
-    return t->cols % type->cols ? "its rows do not split into whole blocks" : NULL;
+    const tmac_format *f = &type_of(t)->format;
+    *t = (tmac_tensor){t->source, t->rows, t->cols, f->bits, f->group_cols, .zeros = tmac_has_offsets(f)};
+    return t->cols % type_of(t)->cols ? "its rows do not split into whole blocks" : NULL;
 }
 
 static size_t row_bytes(const tmac_tensor *t) { return (size_t) (t->cols / type_of(t)->cols) * type_of(t)->bytes; }
 static size_t bytes(const tmac_tensor *t) { return t->rows * row_bytes(t); }
+static bool fits(const tmac_tensor *t, const tmac_format *f) { return !memcmp(f, &type_of(t)->format, sizeof *f); }
 
-/* The blocks that hold a column of eight rows. */
-static void find_blocks(const tmac_tensor *t, const uint8_t *data, int32_t row, int32_t col, const uint8_t *blocks[8]) {
-    size_t stride = row_bytes(t), within = (size_t) (col / type_of(t)->cols) * type_of(t)->bytes;
-    for (int r = 0; r < 8; r++) blocks[r] = data + (row + r < t->rows ? row + r : t->rows - 1) * stride + within;
+static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
+    for (int row = 0; row < strip->rows; row++) strip->units[row] = type_of(t)->unit;
 }
 
-/* The product moves bit 0 of a word's four bytes to bits 28 to 31. */
-static void store_planes(const uint32_t codes[8][TMAC_STRIP_COLS / 4], int bits, int row, tmac_strip *strip) {
-    for (int quad = 0, quads = strip->quads; quad < quads; quad++) {
-        uint32_t words[8];
-        for (int r = 0; r < 8; r++) words[r] = codes[r][quad];
-        for (int plane = 0; plane < bits; plane++)
-            for (int r = 0; r < 8; r++)
-                strip->nibbles[plane][quad][row + r] = (words[r] >> plane & 0x01010101u) * 0x10204080u >> 28;
-    }
-}
-
-static void read_codes(const tmac_tensor *t, const uint8_t *data, tmac_strip *strip) {
+static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
     const tmac_block_type *type = type_of(t);
-    for (int row = 0; row < strip->rows; row += 8) {
-        const uint8_t *blocks[8];
-        uint32_t codes[8][TMAC_STRIP_COLS / 4];
-        find_blocks(t, data, strip->first_row + row, 4 * strip->first_quad, blocks);
-        for (int r = 0; r < 8; r++)
-            for (int col = 0; col < 4 * strip->quads; col += type->cols, blocks[r] += type->bytes)
-                type->unpack(blocks[r], (uint8_t *) codes[r] + col);
-        store_planes(codes, type->bits, row, strip);
-    }
-}
-
-static _Float16 half_at(const uint8_t *at) {
-    _Float16 value;
-    return memcpy(&value, at, 2), value;
-}
-
-static void read_factors(const tmac_tensor *t, const uint8_t *data, int32_t row, int32_t group, float scales[8],
-                         float offsets[8]) {
-    const tmac_block_type *type = type_of(t);
-    const uint8_t *blocks[8];
-    find_blocks(t, data, row, group * type->group_cols, blocks);
-    float midpoint = ((1 << type->bits) - 1) / 2.0f;
-    for (int r = 0; r < 8; r++) {
-        scales[r] = type->scale_per_d * (float) half_at(blocks[r] + type->d_at);
-        if (type->factors == TMAC_FACTORS_ZEROS)
-            offsets[r] = midpoint * scales[r] + (float) half_at(blocks[r] + type->min_at);
-        else offsets[r] = type->factors == TMAC_FACTORS_CENTRED ? 0 : -0.5f * scales[r];
-    }
-}
-
-static void read_super_block(const tmac_tensor *t, const uint8_t *data, int32_t row, int32_t col, tmac_super_block *out) {
-    const tmac_block_type *type = type_of(t);
-    const uint8_t *blocks[8];
-    find_blocks(t, data, row, col, blocks);
-    for (int r = 0; r < 8; r++) {
-        out->d[r] = half_at(blocks[r] + type->d_at);
-        out->m[r] = tmac_has_offsets(type->factors) ? half_at(blocks[r] + type->min_at) : 0;
-        for (int group = 0, groups = type->cols / type->group_cols; group < groups; group++) {
-            int scale, min;
-            type->multipliers(blocks[r], group, &scale, &min);
-            out->scales[group][r] = scale, out->mins[group][r] = min;
+    const int quads = type->cols / 4, groups = type->cols / f->group_cols, blocks = strip->cols / type->cols;
+    const size_t stride = row_bytes(t), first = (size_t) (strip->first_col / type->cols) * type->bytes;
+    tmac_block block = {0};
+    for (int row = 0; row < strip->rows; row++) {
+        const uint8_t *in = data + (strip->first_row + row < t->rows ? strip->first_row + row : t->rows - 1) * stride + first;
+        for (int line = 0; line < blocks * type->bytes; line += 64) __builtin_prefetch(in + blocks * type->bytes + line);
+        for (int index = 0; index < blocks; index++, in += type->bytes) {
+            type->reader->read(in, &block);
+            for (int quad = 0; quad < quads; quad += 8)
+                for (int i = quad; i < quad + 8; i++) memcpy(&strip->codes[index * quads + i][row], block.codes + 4 * i, 4);
+            for (int group = 0; group < groups; group++) {
+                strip->scales[index * groups + group][row] = block.scales[group];
+                strip->offsets[index * groups + group][row] = block.offsets[group];
+            }
         }
+        strip->d[row] = block.d, strip->m[row] = block.m;
     }
 }
 
@@ -85,14 +44,25 @@ static void fit_sample(tmac_tensor *t) {
     complete(t);
 }
 
-/* The minimums put the weights about 0, as a quantizer would. */
+/* The minimums put the weights about 0, as a quantizer would. Any multiplier is valid. */
+static void mend_block(const tmac_format *f, tmac_block *block, uint64_t *random) {
+    const float scale = tmac_random_between(random, 0.01f, 0.03f);
+    const float minimum = ((1 << f->bits) - 1) / 2.0f * tmac_random_between(random, 0.01f, 0.03f);
+    block->d = tmac_half_bits(scale), block->m = tmac_half_bits(minimum);
+    for (int group = 0; group < TMAC_STRIP_GROUPS; group++) {
+        if (f->scales == TMAC_SCALES_FLOAT16) block->scales[group] = block->d, block->offsets[group] = block->m;
+        if (f->scales == TMAC_SCALES_E8M0) block->scales[group] = 120 + block->scales[group] % 3;
+        if (f->scales == TMAC_SCALES_E4M3) block->scales[group] %= 24; /* with subnormal ones */
+    }
+}
+
 static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
     const tmac_block_type *type = type_of(t);
-    float min_per_d = ((1 << type->bits) - 1) / (type->multipliers ? 2.0f : -2.0f);
-    for (uint8_t *block = data, *end = data + bytes(t); block < end; block += type->bytes) {
-        _Float16 d = tmac_random_between(random, 0.01f, 0.03f), min = min_per_d * tmac_random_between(random, 0.01f, 0.03f);
-        if (tmac_has_offsets(type->factors)) memcpy(block + type->min_at, &min, 2);
-        memcpy(block + type->d_at, &d, 2);
+    tmac_block block = {0};
+    for (uint8_t *at = data, *end = data + bytes(t); at < end; at += type->bytes) {
+        type->reader->read(at, &block);
+        mend_block(&type->format, &block, random);
+        type->reader->write(&block, memset(at, 0, type->bytes));
     }
 }
 
@@ -100,9 +70,9 @@ static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t ro
     const tmac_block_type *type = type_of(t);
     const uint8_t *block = data + row * row_bytes(t);
     for (int first = 0; first < t->cols; first += type->cols, block += type->bytes)
-        for (int col = 0; col < type->cols; col++) weights[first + col] = type->weight(block, col);
+        for (int col = 0; col < type->cols; col++) weights[first + col] = type->reader->weight(block, col);
 }
 
 const tmac_source_reader tmac_stock_reader = {
-    complete, bytes, read_codes, read_factors, read_super_block, fit_sample, mend_random, dequantize_row,
+    complete, bytes, fits, read_units, read_strip, fit_sample, mend_random, dequantize_row,
 };

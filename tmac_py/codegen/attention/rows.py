@@ -4,15 +4,13 @@ from itertools import product
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.attention.softmax import FADE, SCORE_BYTES, STATE_BYTES
-from tmac_py.codegen.floats import FLOAT_LANES, lane_sums
+from tmac_py.codegen.floats import lane_sums
 from tmac_py.codegen.frame import CACHE_LINE
 from tmac_py.codegen.ir import Expr, Memory, Register
 from tmac_py.values.attention import AttentionKernel, CacheType
 from tmac_py.values.isa import Isa
 
 _STRIP_COLS = 16
-_REGISTERS = {"avx2": 16, "neon": 32}
-_MIXED_POSITIONS = 4  # in one turn
 
 
 class _Rows:
@@ -24,7 +22,7 @@ class _Rows:
         self._rows, self._offsets, self._ahead, self.scores, self.vectors, self.states = map(Memory.at, pointers)
         assert kernel.cache
         self.cache, self.heads = kernel.cache, range(kernel.heads)
-        self.lanes, self.registers = FLOAT_LANES[isa.simd], _REGISTERS[isa.simd]
+        self.lanes = isa.vector_bytes // 4
         self.floats, self.parts = f"float32x{self.lanes}", range(_STRIP_COLS // self.lanes)
         self.blocks, self.strips = ir.let(self.head_size // self.cache.block_cols), self.cache.block_cols // _STRIP_COLS
 
@@ -54,8 +52,7 @@ class _Rows:
 
 def emit_score(isa: Isa, kernel: AttentionKernel) -> None:
     """scores[head][position] = vectors[head] @ rows[position]"""
-    rows = _Rows(isa, kernel)
-    at_once = 4 if 4 * (kernel.heads + len(rows.parts)) < rows.registers else 2  # the sums, and a strip of each key
+    rows, at_once = _Rows(isa, kernel), kernel.positions
     with ir.repeat(rows.count // at_once) as tile:
         offsets = [rows.offset(tile * at_once + position) for position in range(at_once)]
         sums = {place: Register(ir.constant(0, rows.floats)) for place in product(rows.heads, range(at_once))}
@@ -76,7 +73,7 @@ def emit_score(isa: Isa, kernel: AttentionKernel) -> None:
 def emit_mix(isa: Isa, kernel: AttentionKernel) -> None:
     """vectors[head] = fade[head] * vectors[head] + scores[head] @ rows"""
     rows = _Rows(isa, kernel)
-    turns = ir.let(rows.count // _MIXED_POSITIONS)
+    turns = ir.let(rows.count // kernel.positions)
     with ir.repeat(rows.blocks) as block:
         for strip in range(rows.strips):
             places = {
@@ -89,9 +86,9 @@ def emit_mix(isa: Isa, kernel: AttentionKernel) -> None:
                 place: Register(rows.vectors.load(at, rows.floats) * fades[place[0]]) for place, at in places.items()
             }
             with ir.repeat(turns) as turn:
-                turn_bytes = _MIXED_POSITIONS * rows.cache.block_bytes // rows.strips
+                turn_bytes = kernel.positions * rows.cache.block_bytes // rows.strips
                 rows.prefetch((block * rows.strips + strip) * turns + turn, turn_bytes)
-                for position in (turn * _MIXED_POSITIONS + within for within in range(_MIXED_POSITIONS)):
+                for position in (turn * kernel.positions + within for within in range(kernel.positions)):
                     values = rows.strip(rows.offset(position), block, strip)
                     for head in rows.heads:
                         weight = ir.splat(rows.scores.load(head * SCORE_BYTES + 4 * position, "float32"), rows.lanes)

@@ -1,10 +1,11 @@
 """The schedules and the sizes of the kernels that multiply unpacked codes. They serve prefill only."""
 
+from dataclasses import replace
 from itertools import product
 
 from tmac_py.codegen.dots.layout import BLOCK_COLS, PairLayout
-from tmac_py.codegen.family import TOKENS_PER_TILE, InputFormat, KernelFamily, Size, WeightFormat
-from tmac_py.codegen.planes import PlaneLayout
+from tmac_py.codegen.family import MAX_NMSE, TOKENS_PER_TILE, InputFormat, KernelFamily, Size, WeightFormat
+from tmac_py.codegen.planes import PlaneGeometry, fits_planes
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, KernelFormat, Preparation
 from tmac_py.values.schedule import Schedule
@@ -15,29 +16,30 @@ _MIN_TOKENS = 4  # fewer do not repay the unpacking
 
 
 class DotFamily(KernelFamily):
-    takes_batch = True
-
-    def has(self, isa: Isa, schedule: Schedule) -> bool:
-        return schedule.rows == isa.tile_rows and schedule.tokens in _TOKEN_COUNTS and schedule.unroll == 1
-
     def reads(self, format: KernelFormat) -> bool:
-        return format.group_cols >= BLOCK_COLS
+        return fits_planes(format) and format.group_cols >= BLOCK_COLS
+
+    def takes_batch(self, schedule: Schedule) -> bool:
+        return True
+
+    def has(self, isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:
+        return replace(schedule, prefetch=0) in self.search_space(isa, format, "prefill")
 
     def search_space(self, isa: Isa, format: KernelFormat, phase: str) -> list[Schedule]:
         return [
-            Schedule(variant=variant, rows=isa.tile_rows, tokens=tokens, unroll=1, prefetch=0)
+            Schedule(variant=variant, rows=PlaneGeometry.of(isa).tile_rows, tokens=tokens, unroll=1, prefetch=0)
             for variant, tokens in product(isa.variants, _TOKEN_COUNTS)
             if isinstance(variant, DotVariant) and phase == "prefill"
         ]
 
     def weight_format(self, isa: Isa, format: KernelFormat) -> WeightFormat:
         """The tables' own, so that one copy of the weights serves both phases."""
-        return PlaneLayout(isa, format).weight_format
+        return PlaneGeometry.of(isa).weight_format(format)
 
     def input_format(self, isa: Isa, preparation: Preparation) -> InputFormat:
         token = Size.of(lambda groups: PairLayout(isa, preparation.group_cols, groups).end // 2)
         # Each type of core may read the same batch in tiles of another size.
-        return InputFormat(tokens=2, token_multiple=max(_TOKEN_COUNTS), token=token, max_nmse=2e-4)
+        return InputFormat(tokens=2, token_multiple=max(_TOKEN_COUNTS), token=token, max_nmse=MAX_NMSE[8])
 
     def min_tokens(self, schedule: Schedule) -> int:
         return _MIN_TOKENS

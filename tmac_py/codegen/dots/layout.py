@@ -6,7 +6,6 @@ from typing import Any
 from tmac_py.values.isa import Isa
 
 BLOCK_COLS = 32  # share one step; with more, one outlier would cost the rest too much precision
-BATCH_TOKENS = 64  # TMAC_BATCH_TOKENS, which the registry holds it to
 CODE_BIAS = 8  # where sums have 16 bits, 4-bit codes fit them only if they count from -8
 
 

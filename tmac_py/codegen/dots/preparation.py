@@ -9,34 +9,27 @@ from itertools import product
 from operator import add
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.activations import SMALLEST_PEAK, arguments, magnitude_bits, token_unit
+from tmac_py.codegen.activations import RoundedBlock, arguments, token_unit
 from tmac_py.codegen.dots.layout import BLOCK_COLS, CODE_BIAS, PairLayout, activation_copies
 from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.planes import PlaneGeometry
 from tmac_py.values.isa import Isa
 
 
 def _stored_order(isa: Isa) -> list[int]:
     """The column of each of a token's bytes in a block, which is the order in which the codes are unpacked."""
-    order = []
-    for first_chunk, slice in product(range(0, BLOCK_COLS // isa.chunk_cols, 2), range(8)):
+    order, geometry = [], PlaneGeometry.of(isa)
+    for first_chunk, slice in product(range(0, BLOCK_COLS // geometry.chunk_cols, 2), range(8)):
         nibble, col = divmod(slice, 4)  # slice j is bit j of each code byte of two chunks
-        for _, chunk, quad in product(range(activation_copies(isa)), (0, 1), range(isa.quads)):
-            order.append((first_chunk + chunk) * isa.chunk_cols + 4 * (nibble * isa.quads + quad) + col)
+        for _, chunk, quad in product(range(activation_copies(isa)), (0, 1), range(geometry.quads)):
+            order.append((first_chunk + chunk) * geometry.chunk_cols + 4 * (nibble * geometry.quads + quad) + col)
     return order
 
 
 def round_block(x: Memory, offset: Expr, inverse_unit: Expr) -> tuple[Expr, Expr, Expr, Expr]:
     """q, the step, the sum of q and the sum of x."""
-    floats = f"float32x{BLOCK_COLS}"
-    values = ir.let(x.load(offset, floats) * ir.splat(inverse_unit, BLOCK_COLS))
-    peak = ir.view(ir.fold(ir.let(magnitude_bits(values)), ir.maximum), "float32")
-    peak, top = ir.let(ir.maximum(peak, ir.constant(SMALLEST_PEAK, "float32"))), ir.constant(127, "float32")
-    rounder, ints = ir.constant(ir.ROUNDER, floats), f"int32x{BLOCK_COLS}"
-    # round(values * 127 / peak): adding the rounder leaves the integer in the low bits.
-    q = ir.let(
-        ir.view(ir.fma(values, ir.splat(ir.let(top / peak), BLOCK_COLS), rounder), ints) - ir.view(rounder, ints)
-    )
-    return ir.let(ir.cast(q, f"int8x{BLOCK_COLS}")), ir.let(peak / top), ir.fold(q, add), ir.fold(values, add)
+    block = RoundedBlock(x, offset, BLOCK_COLS, inverse_unit)
+    return ir.let(ir.cast(block.q, f"int8x{BLOCK_COLS}")), block.step, ir.fold(block.q, add), ir.fold(block.values, add)
 
 
 def emit_rounding(isa: Isa, group_cols: int) -> None:

@@ -10,7 +10,7 @@ from itertools import product
 from tmac_py.codegen import ir
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.ir import Expr, Memory
-from tmac_py.codegen.planes import HALVES
+from tmac_py.codegen.planes import HALVES, PlaneGeometry
 from tmac_py.values.isa import Isa
 from tmac_py.values.variants import DotVariant, Variant
 
@@ -23,13 +23,14 @@ class DotPrimitives(ABC):
     has_16_bit_sums = False
 
     def __init__(self, isa: Isa) -> None:
-        self.isa, self.block_slices = isa, BLOCK_COLS // (2 * isa.quads)
-        self.bytes, self.floats = f"int8x{isa.vector_bytes}", f"float32x{isa.lanes}"
+        self.geometry = PlaneGeometry.of(isa)
+        self.block_slices = BLOCK_COLS // (2 * self.geometry.quads)
+        self.bytes, self.floats = f"int8x{isa.vector_bytes}", f"float32x{self.geometry.lanes}"
 
     def places(self, accumulator: int) -> list[tuple[int, int]]:
         """The row and the token of each lane."""
         half, token = list(product(HALVES, (0, 1)))[accumulator]
-        return [(half * self.isa.lanes + lane, token) for lane in range(self.isa.lanes)]
+        return [(half * self.geometry.lanes + lane, token) for lane in range(self.geometry.lanes)]
 
     def arrange(self, vectors: list[Expr]) -> list[Expr]:
         """The four vectors of two slices, as `multiply` wants them."""

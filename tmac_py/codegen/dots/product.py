@@ -13,12 +13,13 @@ The codes are multiplied as they are, and the midpoint is taken off once a group
 from itertools import product
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.dots.layout import BATCH_TOKENS, CODE_BIAS, PairLayout
+from tmac_py.codegen.dots.layout import CODE_BIAS, PairLayout
 from tmac_py.codegen.dots.primitives import ACCUMULATORS, DOT_PRIMITIVES
 from tmac_py.codegen.dots.transpose import codes_of_planes
+from tmac_py.codegen.family import BATCH_TOKENS
 from tmac_py.codegen.frame import Frame, RowVectors
 from tmac_py.codegen.ir import Expr, Register, StackArray
-from tmac_py.codegen.planes import HALVES
+from tmac_py.codegen.planes import HALVES, PlaneGeometry, code_vectors
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 
@@ -27,7 +28,9 @@ class DotProduct(Frame):
     """A `pair` numbers two tokens of the batch, and a `record` is the offset of their prepared activations."""
 
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
-        super().__init__(isa, kernel)
+        self.geometry = PlaneGeometry.of(isa)
+        super().__init__(isa, kernel, self.geometry.tile(kernel.format))
+        self.vectors, self.chunk_bytes = code_vectors(self.format.bits), self.geometry.chunk_bytes(self.format.bits)
         self.ops = DOT_PRIMITIVES[isa.simd, self.schedule.variant](isa)
         self.layout = PairLayout(isa, self.format.group_cols, self.groups, ir.let)
         self.tile_pairs = self.schedule.tokens // 2
@@ -46,10 +49,10 @@ class DotProduct(Frame):
         for each vector of a chunk, and each side of its lanes:
             planes[what that side holds][row] = chunk[0][row, side], chunk[1][row, side]
         """
-        isa, chunk_bytes, planes = self.isa, self.planes.chunk_bytes, {}
-        sides = 2 * isa.lanes
-        dtype = f"uint{8 * isa.quads}x{sides}"
-        for vector in range(len(self.planes.vectors)):
+        isa, chunk_bytes, planes = self.isa, self.chunk_bytes, {}
+        sides = 2 * self.geometry.lanes
+        dtype = f"uint{8 * self.geometry.quads}x{sides}"
+        for vector in range(len(self.vectors)):
             offset = start + 2 * turn * chunk_bytes + vector * isa.vector_bytes
             chunks = [self.weights.load(offset + chunk * chunk_bytes, dtype) for chunk in (0, 1)]
             plane = vector // 2 * 2
@@ -61,7 +64,7 @@ class DotProduct(Frame):
 
     def _unpack(self, start: Expr) -> None:
         """Two chunks give eight slices: slice j is bit j of each of their code bytes."""
-        with ir.repeat(self.rolled(self.format.group_cols // (2 * self.isa.chunk_cols))) as turn:
+        with ir.repeat(self.rolled(self.format.group_cols // (2 * self.geometry.chunk_cols))) as turn:
             planes = self._load_planes(start, turn)
             codes = [codes_of_planes([planes[half, plane] for plane in range(self.format.bits)]) for half in HALVES]
             for slice in range(0, 8, 2):
@@ -117,7 +120,7 @@ class DotProduct(Frame):
         return list(map(Register, firsts))
 
     def add_group(self, start: Expr, group: Expr) -> None:
-        self.prefetch(start, self.planes.group_bytes)
+        self.prefetch(start, self.tile.group_bytes)
         self._unpack(start)
         factors = list(map(self._by_row, self.group_factors(start)))
         with ir.repeat(self.token_tiles) as token_tile:
@@ -142,7 +145,7 @@ class DotProduct(Frame):
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
         units = self._by_row(self.row_factors(tail, 0, "float32"))
-        offsets = [] if self.format.factors else self._by_row(self.row_factors(tail, 1, "float32"))
+        offsets = [] if self.format.factors.per_group else self._by_row(self.row_factors(tail, 1, "float32"))
         places = [place for i in ACCUMULATORS for place in self.ops.places(i)]
         with ir.repeat((self.token_count + 1) // 2) as pair:
             record = ir.let(2 * pair * self.token_stride)
@@ -151,5 +154,5 @@ class DotProduct(Frame):
                 y = list(map(ir.fma, offsets, self._by_token(record + self.layout.whole_sum), y))
             y = [ir.let(a * b) for a, b in zip(y, self._by_token(record + self.layout.unit), strict=True)]
             for token in (1, 0):  # without a second token, the first is written over it
-                rows = ir.pick(y, [places.index((row, token)) for row in range(self.isa.tile_rows)])
+                rows = ir.pick(y, [places.index((row, token)) for row in range(self.geometry.tile_rows)])
                 self.y.store((ir.minimum(2 * pair + token, self.token_count - 1) * self.y_stride + first_row) * 4, rows)

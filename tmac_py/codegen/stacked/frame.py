@@ -15,6 +15,7 @@ from tmac_py.codegen import ir
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.frame import CACHE_LINE, Frame, RowVectors
 from tmac_py.codegen.ir import Expr
+from tmac_py.codegen.planes import PlaneGeometry
 from tmac_py.codegen.stacked.layout import RoundedLayout
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
@@ -26,9 +27,10 @@ class StackedFrame(Frame):
     """What `sdot` and `smmla` share."""
 
     def __init__(self, isa: Isa, kernel: Kernel, prepared_tokens: int) -> None:
-        super().__init__(isa, kernel)
+        self.geometry = PlaneGeometry.of(isa)
+        super().__init__(isa, kernel, self.geometry.tile(kernel.format))
         self.layout = RoundedLayout(prepared_tokens, self.format.group_cols, self.groups, ir.let)
-        self.block_bytes = BLOCK_COLS * isa.tile_rows * self.format.bits // 8
+        self.block_bytes = BLOCK_COLS * self.geometry.tile_rows * self.format.bits // 8
 
     def four_stacks(self, block_start: Expr, index: int) -> list[Expr]:
         """A block's first four, or its second."""
@@ -53,20 +55,7 @@ class StackedFrame(Frame):
         lower = ir.view(lower, FLOATS)
         return ir.let(lower - ir.constant(ir.ROUNDER, FLOATS)), ir.let(ir.view(both, FLOATS) - lower)
 
-    @staticmethod
-    def _with_centres(scales: RowVectors, offsets: RowVectors | None = None) -> list[RowVectors]:
-        """A centre is the weight that the code 2**(bits - 1) stands for. Without offsets that is 0."""
-        if offsets is None:
-            return [scales]
-        return [scales, {key: ir.let(ir.fma(scales[key], ir.constant(0.5, FLOATS), offsets[key])) for key in scales}]
-
     def scales_and_centres(self, group_start: Expr) -> list[RowVectors]:
-        if not self.format.factors:
-            return []
-        if self.planes.code_bytes > 2 * CACHE_LINE:
-            self.prefetch(group_start + self.planes.code_bytes, self.planes.group_bytes - self.planes.code_bytes)
-        return self._with_centres(*self.group_factors(group_start))
-
-    def units_and_centres(self, tail: Expr) -> list[RowVectors]:
-        count = 1 if self.format.factors else 2
-        return self._with_centres(*(self.row_factors(tail, index, "float32") for index in range(count)))
+        if self.format.factors.per_group and self.tile.code_bytes > 2 * CACHE_LINE:
+            self.prefetch(group_start + self.tile.code_bytes, self.tile.group_bytes - self.tile.code_bytes)
+        return self.group_factors(group_start, 2 ** (self.format.bits - 1))

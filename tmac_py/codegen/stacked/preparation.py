@@ -6,18 +6,14 @@ step[1] = step[0] / 2**bits
 """
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.activations import arguments, token_unit
+from tmac_py.codegen.activations import arguments, in_turns, token_unit
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.dots.preparation import round_block
-from tmac_py.codegen.ir import Expr, Register
+from tmac_py.codegen.ir import Register
 from tmac_py.codegen.planes import HALVES
 from tmac_py.codegen.stacked.layout import RoundedLayout
 
 _CODE_BIASES = {3: (4, 4 + 8 * 4), 4: (8, 8)}
-
-
-def _in_turns(numbers: list[Expr], lanes: int) -> Expr:
-    return numbers[0] if lanes == 1 else ir.pick(numbers, [lane % len(numbers) for lane in range(lanes)])
 
 
 def emit_rounding(token_count: int, group_cols: int, bits: int) -> None:
@@ -37,13 +33,13 @@ def emit_rounding(token_count: int, group_cols: int, bits: int) -> None:
             out.store(layout.rounded(group, block), ir.pick([ir.view(q, f"int64x{words}") for q in rounded], order))
             for half in HALVES:
                 firsts = [ir.let(rounder - q_sum * _CODE_BIASES[bits][half]) for q_sum in q_sums]
-                out.store(layout.first_sum(group, block, half), _in_turns(firsts, layout.first_sum_lanes))
+                out.store(layout.first_sum(group, block, half), in_turns(firsts, layout.first_sum_lanes))
                 own_steps = [ir.let(step * 2.0 ** (-bits * half)) for step in steps]
-                out.store(layout.step(group, block, half), _in_turns(own_steps, layout.number_lanes))
+                out.store(layout.step(group, block, half), in_turns(own_steps, layout.number_lanes))
             for total, x_sum in zip(sums, x_sums, strict=True):
                 total.set(total.get() + x_sum)
-        out.store(layout.sum(group), _in_turns([total.get() for total in sums], layout.number_lanes))
+        out.store(layout.sum(group), in_turns([total.get() for total in sums], layout.number_lanes))
         for whole, total in zip(whole_sums, sums, strict=True):
             whole.set(whole.get() + total.get())
-    out.store(layout.unit, _in_turns([unit for unit, _ in units], layout.number_lanes))
-    out.store(layout.whole_sum, _in_turns([whole.get() for whole in whole_sums], layout.number_lanes))
+    out.store(layout.unit, in_turns([unit for unit, _ in units], layout.number_lanes))
+    out.store(layout.whole_sum, in_turns([whole.get() for whole in whole_sums], layout.number_lanes))

@@ -54,7 +54,7 @@ class SdotProduct(StackedFrame):
 
     def add_group(self, start: Expr, group: Expr) -> None:
         group_totals = self.totals  # where nothing scales a group
-        if self.format.factors:  # adding to -0.0 changes nothing, so LLVM drops that
+        if self.format.factors.per_group:  # adding to -0.0 changes nothing, so LLVM drops that
             group_totals = {place: Register(ir.constant(-0.0, FLOATS)) for place in self.places}
         with ir.repeat(self.rolled(self.layout.blocks)) as block:
             self._add_block(ir.let(start + block * self.block_bytes), group, block, group_totals)
@@ -70,5 +70,5 @@ class SdotProduct(StackedFrame):
             y = total.get() * units[tile, half]
             for centres in stored_centres:
                 y = ir.fma(centres[tile, half], self._of_token(token, self.layout.whole_sum), y)
-            index = token * self.y_stride + first_row + tile * self.row_stride + half * self.isa.lanes
+            index = token * self.y_stride + first_row + tile * self.row_stride + half * self.geometry.lanes
             self.y.store(index * 4, y * self._of_token(token, self.layout.unit))

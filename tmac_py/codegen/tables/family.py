@@ -1,20 +1,28 @@
 """The schedules and the sizes of the kernels that look up tables."""
 
+from dataclasses import replace
 from itertools import product
 
-from tmac_py.codegen.family import TOKENS_PER_TILE, InputFormat, KernelFamily, Size, WeightFormat
-from tmac_py.codegen.planes import PlaneLayout
+from tmac_py.codegen.family import (
+    MAX_NMSE,
+    TILES_IN_FLIGHT,
+    TOKENS_PER_TILE,
+    InputFormat,
+    KernelFamily,
+    Size,
+    WeightFormat,
+)
+from tmac_py.codegen.planes import PlaneGeometry, fits_planes
+from tmac_py.codegen.stated import edge_schedule
 from tmac_py.codegen.tables.layout import TableLayout, block_cols
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, KernelFormat, Preparation
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.variants import Splitting, TableVariant
 
-TILES_IN_FLIGHT = (1, 2, 4)
 UNROLLS = (1, 2, 4, 8)
 _MAX_TILES_TIMES_TOKENS = 8  # each takes two accumulators; more than 16 spill on every target
 _MAX_UNROLLED_WORK = 32  # chunks of one tile and token; longer bodies only cost compile time
-_MAX_NMSE = {8: 2e-4, 16: 1e-6}  # the second is under what the first bytes alone would give
 
 
 def _matters_in(phase: str, variant: TableVariant) -> bool:
@@ -23,29 +31,38 @@ def _matters_in(phase: str, variant: TableVariant) -> bool:
 
 
 class TableFamily(KernelFamily):
-    takes_batch = False
+    has_16_bit_inputs = True
 
-    def has(self, isa: Isa, schedule: Schedule) -> bool:
-        tiles = schedule.rows / isa.tile_rows
+    def reads(self, format: KernelFormat) -> bool:
+        return fits_planes(format)
+
+    def takes_batch(self, schedule: Schedule) -> bool:
+        return False
+
+    def edge(self, isa: Isa, kernel: Kernel) -> Schedule:
+        return replace(edge_schedule(isa, kernel.table_bits), prefetch=0)
+
+    def has(self, isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:
+        tiles = schedule.rows / PlaneGeometry.of(isa).tile_rows
         return tiles in TILES_IN_FLIGHT and schedule.tokens in TOKENS_PER_TILE and schedule.unroll in UNROLLS
 
     def search_space(self, isa: Isa, format: KernelFormat, phase: str) -> list[Schedule]:
         variants = [x for x in isa.variants if isinstance(x, TableVariant) and _matters_in(phase, x)]
-        token_counts = (1,) if phase == "decode" else TOKENS_PER_TILE[1:]
+        token_counts, geometry = (1,) if phase == "decode" else TOKENS_PER_TILE[1:], PlaneGeometry.of(isa)
         return [
-            Schedule(variant=variant, rows=tiles * isa.tile_rows, tokens=tokens, unroll=unroll, prefetch=0)
+            Schedule(variant=variant, rows=tiles * geometry.tile_rows, tokens=tokens, unroll=unroll, prefetch=0)
             for variant, tiles, tokens, unroll in product(variants, TILES_IN_FLIGHT, token_counts, UNROLLS)
             if tiles * tokens <= _MAX_TILES_TIMES_TOKENS
-            and unroll <= block_cols(format.group_cols) // isa.chunk_cols
+            and unroll <= block_cols(format.group_cols) // geometry.chunk_cols
             and tiles * tokens * unroll <= _MAX_UNROLLED_WORK
         ]
 
     def weight_format(self, isa: Isa, format: KernelFormat) -> WeightFormat:
-        return PlaneLayout(isa, format).weight_format
+        return PlaneGeometry.of(isa).weight_format(format)
 
     def input_format(self, isa: Isa, preparation: Preparation) -> InputFormat:
         token = Size.of(lambda groups: TableLayout(preparation.group_cols, groups, preparation.table_bits).end)
-        return InputFormat(tokens=1, token_multiple=1, token=token, max_nmse=_MAX_NMSE[preparation.table_bits])
+        return InputFormat(tokens=1, token_multiple=1, token=token, max_nmse=MAX_NMSE[preparation.table_bits])
 
     def min_tokens(self, schedule: Schedule) -> int:
         return schedule.tokens

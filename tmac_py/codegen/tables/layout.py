@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 BLOCK_COLS = 64  # share one step, unless the group is shorter
-FINE_STEPS = 254  # to a step, in the second byte of a 16-bit entry: half a step either way then fits an int8
 
 
 def block_cols(group_cols: int) -> int:

@@ -14,8 +14,9 @@ from operator import add
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import SMALLEST_PEAK, arguments, magnitude_bits, token_unit
+from tmac_py.codegen.family import FINE_STEPS
 from tmac_py.codegen.ir import Expr, Register
-from tmac_py.codegen.tables.layout import FINE_STEPS, TableLayout
+from tmac_py.codegen.tables.layout import TableLayout
 
 
 def _largest_entry(block: Expr, cols: int) -> Expr:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.ir import Expr, Memory, Register
-from tmac_py.codegen.planes import PlaneValues
+from tmac_py.codegen.planes import PlaneGeometry, PlaneValues
 from tmac_py.values.isa import Isa
 from tmac_py.values.variants import Splitting, Summing, TableVariant
 
@@ -20,12 +20,12 @@ class TablePrimitives(ABC):
 
     def __init__(self, isa: Isa, variant: TableVariant, streams: int) -> None:
         """`streams` is the number of code vectors in a chunk of all the tiles in flight."""
-        self.isa, self.variant = isa, variant
+        self.isa, self.variant, self.geometry = isa, variant, PlaneGeometry.of(isa)
         self.sums_by_dot = variant.summing is Summing.DOT
         self.bytes = f"int8x{isa.vector_bytes}"
         self.shorts = f"int16x{isa.vector_bytes // 2}"
-        self.ints = f"int32x{isa.lanes}"
-        self.floats = f"float32x{isa.lanes}"
+        self.ints = f"int32x{self.geometry.lanes}"
+        self.floats = f"float32x{self.geometry.lanes}"
         self.sums = self.ints if self.sums_by_dot else self.shorts
 
     def empty(self) -> Expr:
@@ -34,18 +34,18 @@ class TablePrimitives(ABC):
     def split(self, codes: Expr, stream: int) -> tuple[Expr, Expr]:
         """index[i] = nibble[i] + 16 * (i % quads), for the low and the high nibbles."""
         shifted = ir.view(ir.view(codes, self.shorts) >> ir.constant(4, self.shorts), self.bytes)
-        offsets = ir.pattern([16 * quad for quad in range(self.isa.quads)], self.bytes)
+        offsets = ir.pattern([16 * quad for quad in range(self.geometry.quads)], self.bytes)
         mask = ir.constant(15, self.bytes)
         return ir.let(codes & mask | offsets), ir.let(shifted & mask | offsets)
 
     def load_table(self, tables: Memory, offset: ir.Index) -> Expr:
         """The tables of `quads` quads, repeated to fill a vector."""
-        size = 16 * self.isa.quads
+        size = 16 * self.geometry.quads
         loaded = tables.load(offset, f"int8x{size}")
         return ir.let(ir.pick([loaded], [i % size for i in range(self.isa.vector_bytes)]))
 
     def value_bytes(self, values: PlaneValues) -> Expr:
-        return ir.pattern([value for value in values for _ in range(self.isa.quads)], self.bytes)
+        return ir.pattern([value for value in values for _ in range(self.geometry.quads)], self.bytes)
 
     def weigh(self, sums: Expr, values: PlaneValues) -> Expr:
         return sums * ir.pattern(values, self.sums)

@@ -16,14 +16,14 @@ from itertools import product
 from operator import add
 
 from tmac_py.codegen import ir
+from tmac_py.codegen.family import FINE_STEPS
 from tmac_py.codegen.frame import CACHE_LINE, Frame
 from tmac_py.codegen.ir import Expr, Register
-from tmac_py.codegen.planes import HALVES, PlaneValues
-from tmac_py.codegen.tables.layout import FINE_STEPS, TableLayout, block_cols
+from tmac_py.codegen.planes import HALVES, PlaneGeometry, PlaneValues, code_vectors
+from tmac_py.codegen.tables.layout import TableLayout, block_cols
 from tmac_py.codegen.tables.primitives import TABLE_PRIMITIVES, TablePrimitives
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
-from tmac_py.values.specs import Factors
 from tmac_py.values.variants import TableVariant
 
 _Place = tuple[int, int, int]  # tile, half, token
@@ -52,14 +52,16 @@ class _BlockSums:
 
 class TableProduct(Frame):
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
-        super().__init__(isa, kernel)
+        self.geometry = PlaneGeometry.of(isa)
+        super().__init__(isa, kernel, self.geometry.tile(kernel.format))
+        self.vectors, self.chunk_bytes = code_vectors(self.format.bits), self.geometry.chunk_bytes(self.format.bits)
         assert isinstance(self.schedule.variant, TableVariant)
         self.variant = self.schedule.variant
         self.layout = TableLayout(self.format.group_cols, self.groups, kernel.table_bits, ir.let)
         self.tokens = range(self.schedule.tokens)
         self.table_sets = list(product(self.tokens, self.layout.entry_bytes))
-        self.streams = list(product(self.tiles, range(len(self.planes.vectors))))
-        self.block_chunks = block_cols(self.format.group_cols) // isa.chunk_cols
+        self.streams = list(product(self.tiles, range(len(self.vectors))))
+        self.block_chunks = block_cols(self.format.group_cols) // self.geometry.chunk_cols
         self.places = list(product(self.tiles, HALVES, self.tokens))
         self.ops = TABLE_PRIMITIVES[isa.simd](isa, self.variant, len(self.streams))
 
@@ -67,10 +69,10 @@ class TableProduct(Frame):
         self.totals = {place: Register(ir.constant(0, self.ops.floats)) for place in self.places}
 
     def _of_token(self, token: int, offset: ir.Index) -> Expr:
-        return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.isa.lanes)
+        return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.geometry.lanes)
 
     def _group_totals(self, group: Expr) -> dict[_Place, Register]:
-        if self.format.factors is Factors.NONE:  # nothing scales a group, so it adds to the row's own total
+        if not self.format.factors.per_group:  # nothing scales a group, so it adds to the row's own total
             return self.totals
         if not self.format.factors.implies_half_a_step:  # adding to -0.0 changes nothing, so LLVM drops that
             return {place: Register(ir.constant(-0.0, self.ops.floats)) for place in self.places}
@@ -89,9 +91,9 @@ class TableProduct(Frame):
         else:
             with ir.repeat(self.rolled(self.layout.blocks)) as block:
                 self._add_block(start, group, block, group_totals)
-        code_bytes = self.planes.code_bytes
-        if self.planes.group_bytes > CACHE_LINE:
-            self.prefetch(start + code_bytes, self.planes.group_bytes - code_bytes)
+        code_bytes = self.tile.code_bytes
+        if self.tile.group_bytes > CACHE_LINE:
+            self.prefetch(start + code_bytes, self.tile.group_bytes - code_bytes)
         factors = self.group_factors(start)
         for (tile, half, token), total in self.totals.items() if factors else ():
             total.set(ir.fma(group_totals[tile, half, token].get(), factors[0][tile, half], total.get()))
@@ -99,15 +101,15 @@ class TableProduct(Frame):
                 total.set(ir.fma(factors[1][tile, half], self._of_token(token, self.layout.sum(group)), total.get()))
 
     def _add_block(self, start: Expr, group: Expr, block: ir.Index, group_totals: dict[_Place, Register]) -> None:
-        sums = {key: _BlockSums(self.ops, self.planes.vectors) for key in product(self.tiles, self.table_sets)}
-        unroll, chunk_bytes = min(self.schedule.unroll, self.block_chunks), self.planes.chunk_bytes
+        sums = {key: _BlockSums(self.ops, self.vectors) for key in product(self.tiles, self.table_sets)}
+        unroll, chunk_bytes = min(self.schedule.unroll, self.block_chunks), self.chunk_bytes
         with ir.repeat(self.rolled(self.block_chunks // unroll)) as turn:
             first = ir.let(ir.int64(block) * self.block_chunks + turn * unroll)
             for within in range(unroll):
                 self.prefetch(start + first * chunk_bytes, unroll * chunk_bytes, within, unroll)
                 chunk = ir.let(first + within)
                 codes = self._codes(start, chunk)
-                self._add_chunk(codes, self.layout.tables(group) + chunk * 4 * self.isa.chunk_cols, sums)
+                self._add_chunk(codes, self.layout.tables(group) + chunk * 4 * self.geometry.chunk_cols, sums)
         half_steps = [self._of_token(token, self.layout.half_step(group, block)) for token in self.tokens]
         for (tile, half, token), total in group_totals.items():
             found, *finer = (sums[tile, (token, byte)].of_half(half) for byte in self.layout.entry_bytes)
@@ -121,9 +123,9 @@ class TableProduct(Frame):
 
     def _codes(self, start: Expr, chunk: Expr) -> list[Expr]:
         if not self.variant.is_pipelined:
-            return self._load_chunk(start + chunk * self.planes.chunk_bytes)
+            return self._load_chunk(start + chunk * self.chunk_bytes)
         # An in-order core stalls on a load's first use, so each chunk is loaded while the one before it is summed.
-        arrived, following = [ir.let(codes.get()) for codes in self.waiting], (chunk + 1) * self.planes.chunk_bytes
+        arrived, following = [ir.let(codes.get()) for codes in self.waiting], (chunk + 1) * self.chunk_bytes
         for register, codes in zip(self.waiting, self._load_chunk(start + following), strict=True):
             register.set(codes)
         return arrived
@@ -139,7 +141,7 @@ class TableProduct(Frame):
         def table(table_set: _TableSet, nibble: int) -> Expr:
             token, byte = table_set
             start = tables + token * self.token_stride + byte * self.layout.byte_stride
-            return self.ops.load_table(self.inputs, start + nibble * 16 * self.isa.quads)
+            return self.ops.load_table(self.inputs, start + nibble * 16 * self.geometry.quads)
 
         lookups = list(product(self.table_sets, (0, 1), range(len(self.streams))))
         if self.ops.has_few_registers and len(self.streams) > len(self.table_sets):
@@ -155,10 +157,10 @@ class TableProduct(Frame):
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
         units = self.row_factors(tail, 0, "float32")
-        offsets = self.row_factors(tail, 1, "float32") if self.format.factors is Factors.NONE else {}
+        offsets = self.row_factors(tail, 1, "float32") if not self.format.factors.per_group else {}
         for (tile, half, token), total in self.totals.items():
             y = total.get() * units[tile, half]
             if offsets:
                 y = ir.fma(offsets[tile, half], self._of_token(token, self.layout.whole_sum), y)
-            index = token * self.y_stride + first_row + tile * self.row_stride + half * self.isa.lanes
+            index = token * self.y_stride + first_row + tile * self.row_stride + half * self.geometry.lanes
             self.y.store(index * 4, y * self._of_token(token, self.layout.unit))

@@ -1,0 +1,53 @@
+/* An operation of ggml's that tmac takes over. Each has a file of its own, and a line in the table of operations.c. */
+#pragma once
+
+#include "session.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TMAC_LEAVE_IT_TO_GGML "Put `kernels = ggml` in a kcfg's [tmac] section, or pass --no-repack"
+
+typedef struct {
+    const char *count_line; /* for the log, with a %lld for how often it ran; or NULL */
+    /* Compares its kernels with plain C, and if they agree lets `takes` begin, unless the kcfg leaves the work to ggml.
+     * NULL where the weights' buffer type decides. */
+    void (*take_over)(void);
+    /* If it declines an operation of its own kind, it logs why. */
+    bool (*takes)(const tmac_ggml_tensor *op);
+    size_t (*workspace_bytes)(const tmac_ggml_tensor *op, int threads);
+    /* False leaves it to ggml after all. All threads must say the same. */
+    bool (*compute)(const tmac_ggml_thread *thread, tmac_ggml_tensor *op);
+} tmac_operation;
+
+extern const tmac_operation tmac_product_operation, tmac_lookup_operation, tmac_attention_operation, tmac_in_place_operation;
+
+bool tmac_ggml_decodes_in_place(const tmac_ggml_tensor *weight);
+
+/* For the probe. */
+void tmac_take_attention(bool is_taken);
+void tmac_leave_attention_to_ggml(void);
+void tmac_leave_row_lists_to_ggml(void);
+
+static inline bool tmac_ggml_can_multiply(const tmac_ggml_tensor *weight, int32_t op) {
+    return (op == tmac_ggml.mul_mat && tmac_ggml_is_matrix(weight)) || (op == tmac_ggml.mul_mat_id && weight->ne[3] == 1);
+}
+
+static inline tmac_thread tmac_thread_of(const tmac_ggml_thread *own) {
+    const tmac_thread thread = {own->index, own->count, tmac_ggml.host.barrier, own->pool};
+    return thread;
+}
+
+static inline bool tmac_is_dense(const tmac_ggml_tensor *floats) {
+    size_t stride = sizeof(float);
+    for (int axis = 0; axis < 4; stride *= floats->ne[axis++])
+        if (floats->ne[axis] != 1 && floats->nb[axis] != stride) return false;
+    return true;
+}
+
+static inline size_t tmac_aligned(size_t bytes) { return (bytes + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT * TMAC_ALIGNMENT; }
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,203 @@
+"""What each instruction set contributes to the dots of bytes: making bytes of codes, and summing their products.
+
+A *turn* is the columns that one instruction multiplies. An *accumulator* is a vector of results for one record.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import add, or_
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.byte_dots.layout import Field, value_bias
+from tmac_py.codegen.ir import Expr, Memory
+from tmac_py.values.isa import Isa
+from tmac_py.values.variants import Family
+
+_LARGEST_Q, _LARGEST_INT16 = 127, 32767
+
+Turns = Sequence[tuple[Expr, Expr]]
+"""The weights and the q of each."""
+
+
+def _products_in_16_bits(largest_byte: int) -> int:
+    """How many can be added without overflow, as a power of two."""
+    return 1 << (_LARGEST_INT16 // (largest_byte * _LARGEST_Q)).bit_length() - 1
+
+
+def in_batches(items: Sequence[Expr], size: int) -> list[Sequence[Expr]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+class BytePrimitives(ABC):
+    turn_cols = 4
+    empty = 0.0
+    """The float32 whose bits a sum of nothing has."""
+    turns_at_once = 1
+    """That `add_products` is given. Its narrow sums hold no more."""
+
+    def __init__(self, isa: Isa, value_bits: int) -> None:
+        self.lanes, self.bias = isa.vector_bytes // 4, value_bias(isa, value_bits)
+        self.bytes, self.ints, self.floats = f"int8x{isa.vector_bytes}", f"int32x{self.lanes}", f"float32x{self.lanes}"
+        self.largest_byte = 2 * self.bias - 1 if self.bias else 128
+
+    def _shifted(self, vector: Expr, left: int) -> Expr:
+        """x86 shifts nothing narrower than 16 bits, so a mask has to remove what crosses over."""
+        shorts = f"uint16x{2 * self.lanes}"
+        value, distance = ir.view(vector, shorts), ir.constant(abs(left), shorts)
+        return ir.view(value << distance if left > 0 else value >> distance, self.bytes)
+
+    def code(self, fields: Sequence[Field], vectors: Sequence[Expr]) -> Expr:
+        """sum((vector >> vector_bit) % 2**bits << code_bit for each field and its vector), byte by byte."""
+        if fields[0].bits == 8:
+            return vectors[0]
+        masks = (ir.constant((1 << x.bits) - 1 << x.code_bit, self.bytes) for x in fields)
+        moved = (self._shifted(vector, x.code_bit - x.vector_bit) for x, vector in zip(fields, vectors, strict=True))
+        return reduce(or_, (value & mask for value, mask in zip(moved, masks, strict=True)))
+
+    def level(self, levels: Sequence[int], codes: Expr) -> Expr:
+        """levels[codes] + bias"""
+        as_int8 = [(level + self.bias + 128) % 256 - 128 for level in levels]
+        return ir.intrinsic(self.bytes, self._lookup, ir.pattern(as_int8, self.bytes), codes)
+
+    _lookup: str
+
+    def arrange(self, quads: list[list[Expr]]) -> list[Expr]:
+        """From the code vectors of a turn, by quad and part, to what each accumulator multiplies."""
+        return quads[0]
+
+    def spread(self, by_part: Iterable[Expr]) -> list[Expr]:
+        """A number of each row, over the accumulators' lanes."""
+        return list(by_part)
+
+    def rows_of(self, token: int, accumulators: list[Expr]) -> list[Expr]:
+        """The inverse, for one token of the record."""
+        return accumulators
+
+    def number(self, inputs: Memory, offset: ir.Index) -> Expr:
+        """A float of each token, over an accumulator's lanes."""
+        return ir.splat(inputs.load(offset, "float32"), self.lanes)
+
+    def first_sum(self, inputs: Memory, offset: ir.Index, accumulator: int) -> Expr:
+        return ir.splat(inputs.load(offset, "int32"), self.lanes)
+
+    def q(self, inputs: Memory, offset: ir.Index, turn: int) -> Expr:
+        """A turn's activations, repeated for every row."""
+        return ir.let(ir.view(ir.splat(inputs.load(offset + 4 * turn, "int32"), self.lanes), self.bytes))
+
+    @abstractmethod
+    def add_products(self, sums: Expr, turns: Turns) -> Expr:
+        """for weights, q in turns: sums[row] += sum(weights[row, col] * q[col] for col in range(turn_cols))"""
+
+    def as_floats(self, sums: Expr) -> Expr:
+        return ir.cast(sums, self.floats)
+
+
+class Avx512Bytes(BytePrimitives):
+    _lookup = "x86.avx512.pshuf.b.512"
+
+    def add_products(self, sums: Expr, turns: Turns) -> Expr:
+        return ir.intrinsic(self.ints, "x86.avx512.vpdpbusd.512", sums, *turns[0])
+
+
+class Avx2Bytes(BytePrimitives):
+    _lookup = "x86.avx2.pshuf.b"
+
+    def __init__(self, isa: Isa, value_bits: int) -> None:
+        super().__init__(isa, value_bits)
+        self.turns_at_once = _products_in_16_bits(self.largest_byte) // 2
+
+    def pairs(self, weights: Expr, q: Expr) -> Expr:
+        """`vpmaddubsw` wants one side unsigned, so signed weights give their signs to q."""
+        if not self.bias:
+            weights, q = (ir.intrinsic(self.bytes, "x86.avx2.psign.b", side, weights) for side in (weights, q))
+        return ir.intrinsic("int16x16", "x86.avx2.pmadd.ub.sw", weights, q)
+
+    def widened(self, pairs: Expr) -> Expr:
+        return ir.intrinsic(self.ints, "x86.avx2.pmadd.wd", pairs, ir.constant(1, "int16x16"))
+
+    def add_products(self, sums: Expr, turns: Turns) -> Expr:
+        return sums + self.widened(reduce(add, (self.pairs(*turn) for turn in turns)))
+
+
+class NeonBytes(BytePrimitives):
+    """With `sdot`."""
+
+    _lookup = "aarch64.neon.tbl1"
+    empty = ir.ROUNDER
+
+    def _shifted(self, vector: Expr, left: int) -> Expr:
+        value, distance = ir.view(vector, "uint8x16"), ir.constant(abs(left), "uint8x16")
+        return ir.view(value << distance if left > 0 else value >> distance, self.bytes)
+
+    def code(self, fields: Sequence[Field], vectors: Sequence[Expr]) -> Expr:
+        """The fields of a split code are gathered at the top of the byte, each by one `sri`."""
+        if len(fields) == 1:
+            return super().code(fields, vectors)
+        bits, gathered = fields[0].code_bit + fields[0].bits, vectors[0]
+        for field, vector in zip(fields[1:], vectors[1:], strict=True):
+            at_the_top, filled = self._shifted(vector, 8 - field.vector_bit - field.bits), bits - field.code_bit
+            gathered = ir.intrinsic(self.bytes, "aarch64.neon.vsri", gathered, at_the_top, filled - field.bits)
+        return self._shifted(gathered, bits - 8)
+
+    def first_sum(self, inputs: Memory, offset: ir.Index, accumulator: int) -> Expr:
+        return inputs.load(offset + 16 * accumulator, self.ints)
+
+    def q(self, inputs: Memory, offset: ir.Index, turn: int) -> Expr:
+        return ir.view(ir.pick([inputs.load(offset + turn // 4 * 16, self.ints)], [turn % 4] * 4), self.bytes)
+
+    def add_products(self, sums: Expr, turns: Turns) -> Expr:
+        return ir.intrinsic(self.ints, "aarch64.neon.sdot", sums, *turns[0])
+
+    def as_floats(self, sums: Expr) -> Expr:
+        """The integers lie on top of the rounder, so one subtraction converts them."""
+        return ir.view(sums, self.floats) - ir.constant(ir.ROUNDER, self.floats)
+
+
+class PlainNeonBytes(NeonBytes):
+    """With `smlal`, on two rows at a time. Their columns are added up only when 16 bits would overflow."""
+
+    def __init__(self, isa: Isa, value_bits: int) -> None:
+        super().__init__(isa, value_bits)
+        self.turns_at_once = _products_in_16_bits(self.largest_byte)
+
+    def add_products(self, sums: Expr, turns: Turns) -> Expr:
+        def two_rows(lanes: Sequence[int]) -> Expr:
+            products = (ir.intrinsic("int16x8", "aarch64.neon.smull", *(ir.pick([x], lanes) for x in y)) for y in turns)
+            return ir.intrinsic(self.ints, "aarch64.neon.saddlp", reduce(add, products))
+
+        return sums + ir.intrinsic(self.ints, "aarch64.neon.addp", *map(two_rows, in_batches(range(16), 8)))
+
+
+class NeonMatrixBytes(NeonBytes):
+    """With `smmla`. An accumulator's lanes are two rows, each for the first token and for the second."""
+
+    turn_cols = 8
+
+    def arrange(self, quads: list[list[Expr]]) -> list[Expr]:
+        by_part = [[ir.view(vector, self.ints) for vector in both] for both in zip(*quads, strict=True)]
+        two_rows = (ir.pick(both, [row, 4 + row, row + 1, 5 + row]) for both in by_part for row in (0, 2))
+        return [ir.let(ir.view(vector, self.bytes)) for vector in two_rows]
+
+    def spread(self, by_part: Iterable[Expr]) -> list[Expr]:
+        return [ir.let(ir.pick([part], [row, row, row + 1, row + 1])) for part in by_part for row in (0, 2)]
+
+    def rows_of(self, token: int, accumulators: list[Expr]) -> list[Expr]:
+        return [ir.pick(both, range(token, 8, 2)) for both in in_batches(accumulators, 2)]
+
+    def number(self, inputs: Memory, offset: ir.Index) -> Expr:
+        return inputs.load(offset, self.floats)
+
+    def q(self, inputs: Memory, offset: ir.Index, turn: int) -> Expr:
+        return inputs.load(offset + 16 * turn, self.bytes)
+
+    def add_products(self, sums: Expr, turns: Turns) -> Expr:
+        return ir.intrinsic(self.ints, "aarch64.neon.smmla", sums, *turns[0])
+
+
+def byte_primitives(isa: Isa, family: Family) -> type[BytePrimitives]:
+    if family is Family.BYTE_PAIRS:
+        return NeonMatrixBytes
+    on_neon = NeonBytes if "dotprod" in isa.extensions else PlainNeonBytes
+    by_simd: dict[str, type[BytePrimitives]] = {"avx2": Avx2Bytes, "avx512": Avx512Bytes, "neon": on_neon}
+    return by_simd[isa.simd]

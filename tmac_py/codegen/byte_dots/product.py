@@ -1,0 +1,279 @@
+"""The product of bytes, written once for every width, instruction set and number of tokens.
+
+for row, token:
+    for group:
+        total = 0
+        for block:
+            total += step[token, block] * sum(value[row, col] * q[token, col] for col in block)
+        y[token, row] += scale[row, group] * total + centre[row, group] * sum(x[token, group])
+
+A value is the code's level, or the code less 2**(bits - 1). It is multiplied with a bias that makes it unsigned, and
+the sums start where that is already taken off. With minimums it is the code itself, and the centre is -minimum. Where
+two groups share a block, the scale and the step change places.
+"""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, product
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.byte_dots.layout import InputLayout, Pack, byte_tile, is_stacked
+from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, Turns, byte_primitives, in_batches
+from tmac_py.codegen.dots.layout import BLOCK_COLS
+from tmac_py.codegen.family import BATCH_TOKENS, FINE_STEPS
+from tmac_py.codegen.frame import Frame
+from tmac_py.codegen.ir import Expr, Register, StackArray
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import Kernel
+
+_ByAccumulator = list[Expr]
+_Weights = Callable[[ir.Index], _ByAccumulator]
+"""The bytes of each turn of a run."""
+_Factors = Callable[[ir.Index], list[_ByAccumulator]]
+"""Of each group of a span: nothing, its scales, or its scales and its centres."""
+
+
+def _add_products(totals: list[Register], a: _ByAccumulator, b: _ByAccumulator) -> None:
+    for total, *pair in zip(totals, a, b, strict=True):
+        total.set(ir.fma(pair[0], pair[1], total.get()))
+
+
+class _ByteProduct(Frame):
+    """A `record` is the offset of the prepared activations of one token, or of two."""
+
+    def __init__(self, isa: Isa, kernel: Kernel) -> None:
+        format = kernel.format
+        super().__init__(isa, kernel, byte_tile(isa, format), max(1, BLOCK_COLS // format.group_cols))
+        self.layout, self.pack = InputLayout(isa, kernel.preparation, self.groups, ir.let), Pack(format.bits)
+        self.ops = byte_primitives(isa, self.schedule.family)(isa, format.value_bits)
+        self.places = list(product(self.tiles, range(self.tile.parts)))
+        self.accumulators = range(len(self.places) * self.layout.tokens)
+        self.per_tile = self.tile.parts * self.layout.tokens
+        self.is_stacked = is_stacked(isa, format.value_bits)
+        self._centre_code = 0 if kernel.preparation.for_minimums else 2 ** (format.bits - 1)
+        self.run_turns = self.layout.run_cols // self.ops.turn_cols
+
+    def unpacking(self, start: Expr, block: Expr, run: ir.Index) -> _Weights:
+        """It loads and unpacks as it is asked, so that few vectors are alive at once."""
+        pack = self.pack
+        run_start = ir.let(start + block * (self.tile.code_bytes // self.layout.blocks) + run * self.tile.group_bytes)
+
+        @functools.cache
+        def stored(tile: int, vector: int) -> Expr:
+            offset = tile * self.tile_stride + vector * self.isa.vector_bytes
+            return self.weights.load(run_start + offset, self.ops.bytes)
+
+        def code_vector(quad: int, tile: int, part: int) -> Expr:
+            packs_before, code = divmod(quad * self.tile.parts + part, pack.codes)
+            fields = pack.fields_of(code)
+            if self.is_stacked:
+                fields = [fields[0]._replace(vector_bit=0, bits=fields[0].vector_bit + fields[0].bits)]
+            vectors = [stored(tile, packs_before * pack.vectors + x.vector) for x in fields]
+            codes = self.ops.code(fields, vectors)
+            return ir.let(self.ops.level(self.format.levels, codes) if self.format.levels else codes)
+
+        def of_turn(turn: int) -> _ByAccumulator:
+            quads = range(turn * self.ops.turn_cols // 4, (turn + 1) * self.ops.turn_cols // 4)
+            return self.ops.arrange([[code_vector(quad, *place) for place in self.places] for quad in quads])
+
+        return of_turn
+
+    def factors_of(self, start: Expr, group: ir.Index) -> list[_ByAccumulator]:
+        found = self.group_factors(start + group * self.tile.group_bytes, self._centre_code)
+        return [self.ops.spread(by_place.values()) for by_place in found]
+
+    def _operands(self, weights: _Weights, offsets: list[Expr], turns: Sequence[ir.Index]) -> Iterator[list[Turns]]:
+        """For each offset of a q, and each accumulator."""
+        by_turn = list(map(weights, turns))
+        for offset in offsets:
+            q = [self.ops.q(self.inputs, offset, turn) for turn in turns]
+            yield [[(own[i], x) for own, x in zip(by_turn, q, strict=True)] for i in self.accumulators]
+
+    def _unrolled(self, weights: _Weights, offsets: list[Expr], sums: list[_ByAccumulator]) -> list[_ByAccumulator]:
+        for turns in in_batches(range(self.run_turns), self.ops.turns_at_once):
+            pairs = zip(sums, self._operands(weights, offsets, turns), strict=True)
+            sums = [[ir.let(self.ops.add_products(*x)) for x in zip(*pair, strict=True)] for pair in pairs]
+        return sums
+
+    def _in_a_loop(self, weights: _Weights, offsets: list[Expr], sums: list[_ByAccumulator]) -> list[_ByAccumulator]:
+        """Unrolled, AVX2's additions are reordered until they spill. The loop carries 16-bit sums if those can last."""
+        ops, at_once = self.ops, min(self.ops.turns_at_once, self.run_turns)
+        assert isinstance(ops, Avx2Bytes)
+        if at_once <= 2:
+            wide = [list(map(Register, own)) for own in sums]
+            with ir.repeat(self.rolled(self.run_turns // at_once)) as index:
+                turns = [index * at_once + more for more in range(at_once)]
+                for total, operands in zip(chain(*wide), chain(*self._operands(weights, offsets, turns)), strict=True):
+                    total.set(ops.add_products(total.get(), operands))
+            return [[total.get() for total in own] for own in wide]
+        for first in range(0, self.run_turns, at_once):
+            narrow = [[Register(ir.constant(0, "int16x16")) for _ in own] for own in sums]
+            with ir.repeat(self.rolled(at_once)) as turn:
+                of_turn = chain(*self._operands(weights, offsets, [first + turn]))
+                for total, (operands,) in zip(chain(*narrow), of_turn, strict=True):
+                    total.set(total.get() + ops.pairs(*operands))
+            both = zip(sums, narrow, strict=True)
+            sums = [[ir.let(a + ops.widened(b.get())) for a, b in zip(*own, strict=True)] for own in both]
+        return sums
+
+    def _run_sums(
+        self, weights: _Weights, records: Sequence[ir.Index], span: Expr, block: Expr, run: ir.Index
+    ) -> list[_ByAccumulator]:
+        """sum(value * q) as floats, for each record."""
+        ops, layout = self.ops, self.layout
+        inputs = list(product(records, layout.input_bytes))
+        firsts = (record + layout.first_sum(span, block, byte, run) for record, byte in inputs)
+        sums = [[ops.first_sum(self.inputs, x, i % self.per_tile) for i in self.accumulators] for x in firsts]
+        offsets = [record + layout.q(span, block, byte) + run * layout.run_cols * layout.tokens for record, byte in inputs]
+        sums = (self._in_a_loop if isinstance(ops, Avx2Bytes) and self.schedule.tokens > 1 else self._unrolled)(
+            weights, offsets, sums
+        )
+        found = list(map(self._as_floats, sums))
+        if len(layout.input_bytes) == 1:
+            return found
+        share = ir.constant(1 / FINE_STEPS, ops.floats)
+        return [[ir.fma(fine[i], share, coarse[i]) for i in self.accumulators] for coarse, fine in in_batches(found, 2)]
+
+    def _as_floats(self, sums: _ByAccumulator) -> _ByAccumulator:
+        found, each = list(map(self.ops.as_floats, sums)), self.layout.tokens
+        for i in (i for i in self.accumulators if self.is_stacked and i % self.per_tile >= each):
+            found[i] = ir.view(sums[i], self.ops.floats) - ir.view(sums[i - each], self.ops.floats)
+        return found
+
+    def _steps(self, record: ir.Index, span: Expr, block: ir.Index) -> _ByAccumulator:
+        offsets = (self.layout.step(span, block, i // self.layout.tokens) for i in self.accumulators)
+        return [self.ops.number(self.inputs, record + offset) for offset in offsets]
+
+    def _of_record(self, offset: ir.Index) -> _ByAccumulator:
+        return [self.ops.number(self.inputs, offset)] * len(self.accumulators)
+
+    @contextmanager
+    def _runs(self) -> Iterator[Sequence[ir.Index]]:
+        """The four parts of stacked codes leave no registers for two runs at once."""
+        if not self.is_stacked or self.schedule.tokens > 1:
+            yield range(self.layout.runs)
+            return
+        with ir.repeat(self.rolled(self.layout.runs)) as run:
+            yield [run]
+
+    def add_span(
+        self,
+        weights_of: Callable[[Expr, ir.Index], _Weights],
+        factors_of: _Factors,
+        records: Sequence[ir.Index],
+        span: Expr,
+        totals: list[list[Register]],
+    ) -> None:
+        """`totals` are by record and accumulator."""
+        layout, shares_blocks = self.layout, self.layout.runs > 1
+
+        def add_centres(factors: list[_ByAccumulator], group: ir.Index) -> None:
+            for centres, (record, own) in product(factors[1:], zip(records, totals, strict=True)):
+                _add_products(own, centres, self._of_record(record + layout.sum(span, group)))
+
+        # Adding to -0.0 changes nothing, so LLVM drops that.
+        inner = [[Register(ir.constant(-0.0, self.ops.floats)) for _ in self.accumulators] for _ in records]
+        with ir.repeat(self.rolled(layout.blocks)) as block, self._runs() as runs:
+            for run in runs:
+                sums = self._run_sums(weights_of(block, run), records, span, block, run)
+                factors = factors_of(run) if shares_blocks else []
+                for record, own, found in zip(records, inner, sums, strict=True):
+                    _add_products(own, found, factors[0] if shares_blocks else self._steps(record, span, block))
+                add_centres(factors, run)
+        factors = [] if shares_blocks else factors_of(0)
+        scales = factors[0] if factors else [ir.constant(1, self.ops.floats)] * len(self.accumulators)
+        for record, own, found in zip(records, totals, inner, strict=True):
+            _add_products(own, [x.get() for x in found], self._steps(record, span, 0) if shares_blocks else scales)
+        add_centres(factors, 0)
+
+    def end_pass(self, tail: Expr, first_row: Expr) -> None:
+        units, *centres = (self.ops.spread(x.values()) for x in self.units_and_centres(tail))
+
+        def write(record: ir.Index, totals: _ByAccumulator, tokens: Sequence[ir.Index]) -> None:
+            y = [Register(total * unit) for total, unit in zip(totals, units, strict=True)]
+            for own in centres:
+                _add_products(y, own, self._of_record(record + self.layout.whole_sum))
+            unit = self.ops.number(self.inputs, record + self.layout.unit)
+            results = [ir.let(total.get() * unit) for total in y]
+            for within, token in enumerate(tokens):
+                for (tile, part), rows in zip(self.places, self.ops.rows_of(within, results), strict=True):
+                    index = token * self.y_stride + first_row + tile * self.row_stride + part * self.tile.lanes
+                    self.y.store(4 * index, rows)
+
+        self.write_records(write)
+
+    @abstractmethod
+    def write_records(self, write: Callable[[ir.Index, _ByAccumulator, Sequence[ir.Index]], None]) -> None:
+        """Calls it with each record, its totals and its tokens."""
+
+
+class TokenProduct(_ByteProduct):
+    """One token. Its totals stay in registers, and several tiles may be in flight."""
+
+    def begin_pass(self) -> None:
+        self.totals = [Register(ir.constant(0, self.ops.floats)) for _ in self.accumulators]
+
+    def add_group(self, start: Expr, group: Expr) -> None:
+        run_bytes = -(-self.tile.group_bytes // self.layout.blocks)
+
+        def weights_of(block: Expr, run: ir.Index) -> _Weights:
+            unpacked = self.unpacking(start, block, run)
+
+            def of_turn(turn: int) -> _ByAccumulator:
+                self.prefetch(start + (block + run) * run_bytes, run_bytes, turn, self.run_turns)
+                return unpacked(turn)
+
+            return of_turn
+
+        self.add_span(weights_of, functools.partial(self.factors_of, start), [0], group, [self.totals])
+
+    def write_records(self, write: Callable[[ir.Index, _ByAccumulator, Sequence[ir.Index]], None]) -> None:
+        write(0, [total.get() for total in self.totals], [0])
+
+
+class BatchProduct(_ByteProduct):
+    """Any number of tokens. A span of one tile is unpacked once, and they all pass over it."""
+
+    def __init__(self, isa: Isa, kernel: Kernel) -> None:
+        super().__init__(isa, kernel)
+        self.in_flight = self.schedule.tokens // self.layout.tokens
+        self.token_tiles = ir.let((self.token_count + self.schedule.tokens - 1) // self.schedule.tokens)
+        self.unpacked = StackArray(self.layout.span_cols // self.ops.turn_cols * self.per_tile, self.ops.bytes)
+        self.totals = StackArray(BATCH_TOKENS // self.layout.tokens * self.per_tile, self.ops.floats)
+
+    def _record(self, number: Expr) -> Expr:
+        return ir.let(number * self.layout.tokens * self.token_stride)
+
+    def begin_pass(self) -> None:
+        with ir.repeat(self.token_tiles * self.in_flight * self.per_tile) as index:
+            self.totals[index] = ir.constant(0, self.ops.floats)
+
+    def add_group(self, start: Expr, group: Expr) -> None:
+        def index_of(block: Expr, run: int, turn: ir.Index, accumulator: int) -> Expr:
+            return ((block + run) * self.run_turns + turn) * self.per_tile + accumulator
+
+        def weights_of(block: Expr, run: int) -> _Weights:
+            return lambda turn: [ir.let(self.unpacked[index_of(block, run, turn, i)]) for i in self.accumulators]
+
+        self.prefetch(start, self.layout.runs * self.tile.group_bytes)
+        with ir.repeat(self.rolled(self.layout.blocks)) as block:
+            for run in range(self.layout.runs):
+                for turn, vectors in enumerate(map(self.unpacking(start, block, run), range(self.run_turns))):
+                    for i, vector in enumerate(vectors):
+                        self.unpacked[index_of(block, run, turn, i)] = vector
+        factors = [self.factors_of(start, own) for own in range(self.layout.runs)]
+        with ir.repeat(self.token_tiles) as token_tile:
+            numbers = [ir.let(token_tile * self.in_flight + more) for more in range(self.in_flight)]
+            totals = [[Register(self.totals[x * self.per_tile + i]) for i in self.accumulators] for x in numbers]
+            self.add_span(weights_of, factors.__getitem__, list(map(self._record, numbers)), group, totals)
+            for (number, own), i in product(zip(numbers, totals, strict=True), self.accumulators):
+                self.totals[number * self.per_tile + i] = own[i].get()
+
+    def write_records(self, write: Callable[[ir.Index, _ByAccumulator, Sequence[ir.Index]], None]) -> None:
+        """The batch is padded with its last token, whose results are then written twice."""
+        each = self.layout.tokens
+        with ir.repeat((self.token_count + each - 1) // each) as number:
+            tokens = [ir.minimum(number * each + within, self.token_count - 1) for within in range(each)]
+            write(self._record(number), [self.totals[number * self.per_tile + i] for i in self.accumulators], tokens)

@@ -1,0 +1,63 @@
+"""A tile of weights, whatever the order of its codes. kernels/runtime/families/tile.c writes it.
+
+tile = for each group: its codes, a scale for each row, and perhaps an offset for each;
+       then a float32 unit for each row, or, where groups have no factors, its only scale and its only offset
+
+With super-blocks, each 256 columns begin with a float16 d for each row, and perhaps a float16 m. A group's factors are
+then multipliers of those.
+"""
+
+from dataclasses import dataclass
+
+from tmac_py.codegen.family import Size, WeightFormat
+from tmac_py.values.factors import SUPER_BLOCK_COLS, Scales
+from tmac_py.values.kernel import KernelFormat
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    format: KernelFormat
+    lanes: int
+    """Rows in one vector of results."""
+    parts: int
+    """Such vectors."""
+
+    @property
+    def rows(self) -> int:
+        return self.lanes * self.parts
+
+    @property
+    def code_bytes(self) -> int:
+        """Of one group."""
+        return self.rows * self.format.group_cols * self.format.bits // 8
+
+    @property
+    def group_bytes(self) -> int:
+        factors = self.format.factors
+        factor_bits = {Scales.FLOAT16: 16, Scales.NIBBLE_MULTIPLE: 4}.get(factors.scales, 8)
+        return self.code_bytes + self.rows * factors.per_group * factor_bits // 8
+
+    @property
+    def super_groups(self) -> int:
+        return SUPER_BLOCK_COLS // self.format.group_cols if self.format.factors.has_super_blocks else 1
+
+    @property
+    def header_bytes(self) -> int:
+        return 2 * self.rows * self.format.factors.per_group if self.format.factors.has_super_blocks else 0
+
+    @property
+    def mean_group_bytes(self) -> int:
+        return self.group_bytes + self.header_bytes // self.super_groups
+
+    @property
+    def weight_format(self) -> WeightFormat:
+        """Without the fields that are some layout's own."""
+        assert self.header_bytes % self.super_groups == 0
+        return WeightFormat(
+            tile_rows=self.rows,
+            lanes=self.lanes,
+            code_bytes=self.code_bytes,
+            group_bytes=self.group_bytes,
+            header_bytes=self.header_bytes,
+            tile=Size(4 * self.rows * (1 if self.format.factors.per_group else 2), self.mean_group_bytes),
+        )
