@@ -12,6 +12,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from itertools import chain, compress
 from pathlib import Path
 
 from tabulate import tabulate
@@ -37,10 +38,10 @@ CORES = {
     "neoverse-v2": ("max", "41-d4f-0"),
 }
 """For each of llvm-mca's models, a CPU of qemu with its features, and the core whose default schedules run."""
+GGML_WAYS = ("plain", "repacked")
 INT_N_BITS = {"Q2_0": 2, "Q2_K": 2, "Q4_0": 4}
-WORK = {1: 1024, 32: 256}  # tokens, and the columns that they are traced on
-ROWS, MODELLED_ROWS = 32, 2048
-NO_SUCH_WAY = 3
+WORK = {1: (32, 1024), 32: (16, 256)}  # tokens, and the rows and columns that they are traced on
+MODELLED_ROWS = 2048
 NOT_MODELLED = re.compile(r"(bl|blr|ret|svc|adrp?|mrs|dc|dmb|ldr\s+\w+, 0x)")  # llvm-mca gives a call 100 cycles
 
 
@@ -55,7 +56,7 @@ def our_specs(name, rows, cols):
 def build(device, folder):
     isa, ggml = device.description.isa, ggml_libraries(device)
     kernels = kernels_for(
-        isa, (KernelFormat.of(spec) for name in STOCK_SOURCES for spec in our_specs(name, ROWS, 1024))
+        isa, (KernelFormat.of(spec) for name in STOCK_SOURCES for spec in our_specs(name, *WORK[1]))
     )
     includes = [*objects.INCLUDES, f"-I{programs.SOURCES}", f"-I{llama_source() / 'ggml/include'}"]
     source, target = Path(__file__).with_name("traced_product.c"), toolchain.static_target(isa)
@@ -76,23 +77,23 @@ def disassembly(program):
     return lines, int(re.search(r"([0-9a-f]+) <trace_mark>:", text)[1], 16)
 
 
-@cache
-def trace(cpu, program, *arguments):
-    """None if there is no such way."""
+def traces(cpu, program, products):
+    """The instructions of each product that there is a way to do. One run does all, as starting it takes longest."""
     lines, mark = disassembly(program)
     with tempfile.NamedTemporaryFile("r") as log:
-        command = [*Qemu(cpu).launcher(), "-d", "in_asm,exec,nochain", "-D", log.name, program, *map(str, arguments)]
-        if (result := subprocess.run(command, capture_output=True)).returncode == NO_SUCH_WAY:
-            return None
-        result.check_returncode()
+        command = [*Qemu(cpu).launcher(), "-d", "in_asm,exec,nochain", "-D", log.name, program]
+        result = subprocess.run([*command, *map(str, chain(*products))], capture_output=True, check=True)
         text = log.read()
     listings = re.findall(r"^IN:.*\n((?:0x.*\n)+)", text, re.MULTILINE)
     blocks = (re.findall(r"^0x([0-9a-f]+):", listing, re.MULTILINE) for listing in listings)
     addresses = {int(block[0], 16): [int(at, 16) for at in block] for block in blocks}
     run = [int(at, 16) for at in re.findall(r"^Trace.*?\[[0-9a-f]+/([0-9a-f]+)/", text, re.MULTILINE)]
-    first = run.index(mark)
-    executed = (lines[at] for start in run[first : run.index(mark, first + 1)] for at in addresses[start])
-    return [re.sub(r"0x[0-9a-f]+ <.*", ".", line) for line in executed if not NOT_MODELLED.match(line)]
+    marks = [index for index, start in enumerate(run) if start == mark]
+    done, found = compress(products, map(int, result.stdout.split())), {}
+    for product, first, last in zip(done, marks[::2], marks[1::2], strict=True):
+        executed = (lines[at] for start in run[first:last] for at in addresses[start])
+        found[product] = [re.sub(r"0x[0-9a-f]+ <.*", ".", line) for line in executed if not NOT_MODELLED.match(line)]
+    return found
 
 
 def cycles(model, instructions):
@@ -108,31 +109,37 @@ def cycles(model, instructions):
     return int(re.search(r"Total Cycles:\s+(\d+)", report.stdout)[1])
 
 
-def cost(model, program, name, way, tokens, spec_index=0):
-    """Cycles for 64 weights and one token. `way` is as traced_product.c has it."""
-    (cpu, core), cols = CORES[model], WORK[tokens]
-    spec = our_specs(name, ROWS, cols)[spec_index]
-    source = 0 if spec_index else STOCK_SOURCES[name].number
-    if way == "tmac":
+def two_sizes(model, name, way, tokens):
+    """The arguments of traced_product.c. A way is "plain", "repacked", or the number of one of our specs."""
+    (cpu, core), (rows, cols) = CORES[model], WORK[tokens]
+    spec, source = our_specs(name, rows, cols)[way == 1], 0 if way == 1 else STOCK_SOURCES[name].number
+    if way not in GGML_WAYS:
         way = default_schedule(Qemu(cpu).description.isa, KernelFormat.of(spec), PHASES[tokens > 1], core)
-    traces = [trace(cpu, program, way, TYPE_IDS[name], source, spec.bits, n, cols, tokens) for n in (ROWS, 2 * ROWS)]
-    if None in traces:
+    return [(way, TYPE_IDS[name], source, spec.bits, count, cols, tokens) for count in (rows, 2 * rows)]
+
+
+def cost(model, name, traced, way, tokens):
+    """Cycles for 64 weights and one token."""
+    (rows, cols), products = WORK[tokens], two_sizes(model, name, way, tokens)
+    if products[0] not in traced:
         return float("inf")
-    fewer, more = (cycles(model, instructions) for instructions in traces)
-    return (fewer + (more - fewer) * (MODELLED_ROWS / ROWS - 1)) / (MODELLED_ROWS * cols * tokens / 64)
+    fewer, more = (cycles(model, traced[product]) for product in products)
+    return (fewer + (more - fewer) * (MODELLED_ROWS / rows - 1)) / (MODELLED_ROWS * cols * tokens / 64)
 
 
 def rows_of(built, name):
-    rows = []
-    for model, (cpu, _) in CORES.items():
-        costs = partial(cost, model, built[cpu], name)
-        ways = ([costs(way, tokens) for tokens in WORK] for way in ("plain", "repacked"))
-        theirs = min(ways, key=lambda both: request_cost(*both))
-        for index in range(1 + (name in INT_N_BITS)):
-            ours = [costs("tmac", tokens, index) for tokens in WORK]
-            speedups = [theirs[0] / ours[0], theirs[1] / ours[1], request_cost(*theirs) / request_cost(*ours)]
-            rows.append([name, "INT_N" if index else name, model, *ours, *theirs, *speedups])
-    trace.cache_clear()
+    rows, our_ways = [], range(1 + (name in INT_N_BITS))
+    for cpu, program in built.items():
+        models, ways = [model for model in CORES if CORES[model][0] == cpu], [*GGML_WAYS, *our_ways]
+        wanted = (two_sizes(model, name, way, tokens) for model in models for way in ways for tokens in WORK)
+        traced = traces(cpu, program, list(dict.fromkeys(chain(*wanted))))
+        for model in models:
+            costs = {way: [cost(model, name, traced, way, tokens) for tokens in WORK] for way in ways}
+            theirs = min((costs[way] for way in GGML_WAYS), key=lambda both: request_cost(*both))
+            for way in our_ways:
+                speedups = [min(costs[x][phase] for x in GGML_WAYS) / costs[way][phase] for phase in (0, 1)]
+                speedups.append(request_cost(*theirs) / request_cost(*costs[way]))
+                rows.append([name, "INT_N" if way else name, model, *costs[way], *speedups])
     return rows
 
 
@@ -141,5 +148,5 @@ if __name__ == "__main__":
         built = {cpu: build(Qemu(cpu), Path(scratch)) for cpu in dict(CORES.values())}
         rows = [row for own in pool.map(partial(rows_of, built), sys.argv[1:] or STOCK_SOURCES) for row in own]
     print("Modelled cycles for 64 weights and one token. A request's speedup under 1 leaves the type to ggml.")
-    names = ["ggml's", "ours", "core", *PHASES, "ggml's", "ggml's", "speedup", "speedup", "request"]
+    names = ["ggml's", "ours", "core", *PHASES, "speedup", "speedup", "request"]
     print(tabulate(rows, names, floatfmt=".2f"))

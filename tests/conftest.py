@@ -18,6 +18,8 @@ from tmac_py.devices.local import Host, Qemu
 from tmac_py.model.argument import identify
 from tmac_py.values.isa import ISAS
 
+WITHOUT_LLAMA_CPP = ("base", "kernels", "reference")
+
 pytest_plugins = ["pytester"]
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
@@ -105,6 +107,18 @@ def _emulated_x86(isa):
     return device
 
 
+def _isa_of(item):
+    return getattr(getattr(item, "callspec", None), "params", {}).get("isa_and_device")
+
+
+def _mark_needs(item):
+    if isa := _isa_of(item):
+        item.add_marker(ISAS[isa].symbol)
+    if item.path.parent.name not in WITHOUT_LLAMA_CPP:
+        item.add_marker("llama_cpp")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m is applied
 def pytest_collection_modifyitems(config, items):
     """qemu has no AVX-512, so those kernels are tested only on a CPU that has it. Nor is conda-forge's llama.cpp at
     hand for ARM."""
@@ -112,9 +126,11 @@ def pytest_collection_modifyitems(config, items):
     lacks_avx512 = not ISAS["avx512"].needs <= host.cpu.features
 
     def is_absent(item):
-        isa = getattr(getattr(item, "callspec", None), "params", {}).get("isa_and_device")
-        return (isa == "avx512" and lacks_avx512) or (item.get_closest_marker("conda") and host.arch != "x86_64")
+        needs_conda = item.get_closest_marker("conda")
+        return (_isa_of(item) == "avx512" and lacks_avx512) or (needs_conda and host.arch != "x86_64")
 
+    for item in items:
+        _mark_needs(item)
     config.hook.pytest_deselected(items=list(filter(is_absent, items)))
     items[:] = [item for item in items if not is_absent(item)]
 

@@ -29,6 +29,7 @@ target_link_libraries(ggml-base PRIVATE ${ROOT}/libtmac.a)
 target_compile_options(ggml-cpu PRIVATE -mcpu=${TMAC_CPU})
 
 include(build_time.cmake)
+include(float_products.cmake)
 
 foreach(program generate logits score tokenize witness)
     add_executable(tmac-${program} ${ROOT}/programs/${program}.cpp)

@@ -16,6 +16,10 @@ static inline const float *tmac_token_of(tmac_input x, int64_t token) {
     return x.data + (x.list ? x.list[token] : token) * x.stride;
 }
 
+/* Makes room in this thread's own memory for tmac_prepare_kept. Gives a number that is kept there, and is 0 at first: how
+ * much of a product this thread usually does, where an even share is 1. */
+float *tmac_usual_share(const tmac_plan *plan, const tmac_preparation *preparation);
+
 /* One token, in this thread's own memory. It is kept, so that Q, K and V share one preparation, as do gate and up; and
  * no thread waits for another's part of it. */
 const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,

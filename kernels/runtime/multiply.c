@@ -9,6 +9,8 @@
 
 #define PREFILL_ROWS 128 /* a claim's weights stay in cache while the batch passes over them; no kernel takes more */
 #define CLAIMS_PER_THREAD 4
+#define FIRST_CLAIM 0.9f /* of the share that a thread usually gets done */
+#define FASTEST_GROWTH 0.05f
 
 typedef struct {
     atomic_int next_tile;
@@ -108,18 +110,26 @@ static void multiply_claim(const batch *b, int64_t first, int64_t last) {
     tmac_add_outliers(b->plan, b->weights, b->outliers, b->tokens, first * tile_rows, end_row, b->y);
 }
 
-/* Takes [*first, *last) of `tiles`, unless none is left. Claims shrink as the work runs out, so the last one of a slow
- * core is small. */
-static bool claim(const batch *b, atomic_int *next_tile, int64_t tiles, int threads, int64_t *first, int64_t *last) {
+/* Tiles [first, last) of all that the threads share, and how many this thread has had. */
+typedef struct {
+    atomic_int *next_tile;
+    int64_t tiles, threads, first_size;
+    int64_t first, last, taken;
+} claims;
+
+/* False if nothing is left. Claims shrink as the work runs out, so the last one of a slow core is small. */
+static bool claim(const batch *b, claims *c) {
     const int tile_rows = b->plan->format->tile_rows;
     const int pass_tiles = b->choices[phase_of(b->choices, b->tokens)].kernel->rows / tile_rows;
-    const int64_t left = tiles - atomic_load_explicit(next_tile, memory_order_relaxed);
-    int64_t size = threads == 1 ? left : left / (CLAIMS_PER_THREAD * threads);
+    const int64_t left = c->tiles - atomic_load_explicit(c->next_tile, memory_order_relaxed);
+    int64_t size = c->threads == 1 ? left : left / (CLAIMS_PER_THREAD * c->threads);
+    if (!c->taken && c->first_size > size) size = c->first_size;
     if (b->tokens > 1) size = least(size, PREFILL_ROWS / tile_rows);
     size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
-    *first = atomic_fetch_add_explicit(next_tile, (int) size, memory_order_relaxed);
-    *last = least(*first + size, tiles);
-    return *first < tiles;
+    c->first = atomic_fetch_add_explicit(c->next_tile, (int) size, memory_order_relaxed);
+    if (c->first >= c->tiles) return false;
+    c->last = least(c->first + size, c->tiles), c->taken += c->last - c->first;
+    return true;
 }
 
 /* The meeting also ends the preparation of a batch. */
@@ -161,31 +171,39 @@ tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_ou
                          "the activations were prepared for other kernels");
     batch work = batch_here(plan, shared->tokens);
     work.weights = weights, work.inputs = shared->inputs, work.outliers = shared->outliers, work.y = y;
-    for (int64_t first, last; claim(&work, &shared->next_tile, plan->tiles, thread->count, &first, &last);)
-        multiply_claim(&work, first, last);
+    claims c = {&shared->next_tile, plan->tiles, thread->count};
+    while (claim(&work, &c)) multiply_claim(&work, c.first, c.last);
     return TMAC_OK;
 }
 
-/* The tiles are numbered through all the products, so a claim may run from one into the next. */
+/* The tiles are numbered through all the products, so a claim may run from one into the next.
+ *
+ * Each claim starts new streams from memory, and many small ones cost a tenth of the bandwidth. So a thread first takes
+ * nearly all that it usually gets done, which on a slow core is less. */
 tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *products, int64_t count, void *memory,
                                const tmac_thread *thread, tmac_error *error) {
     workspace *shared = aligned(memory);
+    const tmac_preparation *preparation = preparation_for(plan, 1);
     if (thread->index == 0) shared->preparation = NULL;
     begin_product(shared, thread);
+    float *usual_share = tmac_usual_share(plan, preparation);
+    if (!usual_share) return tmac_out_of_memory(error);
+    const float even_share = (float) (count * plan->tiles) / thread->count;
+    claims c = {&shared->next_tile, count * plan->tiles, thread->count, FIRST_CLAIM * *usual_share * even_share};
     tmac_outliers outliers;
     batch work = batch_here(plan, 1);
     work.outliers = &outliers;
-    const tmac_lone_product *prepared = NULL;
-    for (int64_t first, last; claim(&work, &shared->next_tile, count * plan->tiles, thread->count, &first, &last);) {
-        for (int64_t index = first / plan->tiles; index * plan->tiles < last; index++) {
-            const tmac_lone_product *own = &products[index];
-            if (own != prepared) work.inputs = tmac_prepare_kept(plan, preparation_for(plan, 1), own->weights, own->x, &outliers);
-            if (!work.inputs) return tmac_out_of_memory(error);
+    for (const tmac_lone_product *prepared = NULL; claim(&work, &c);) {
+        for (int64_t before = c.first - c.first % plan->tiles; before < c.last; before += plan->tiles) {
+            const tmac_lone_product *own = &products[before / plan->tiles];
+            if (own != prepared) work.inputs = tmac_prepare_kept(plan, preparation, own->weights, own->x, &outliers);
             prepared = own, work.weights = own->weights, work.y = (tmac_output){own->y};
-            const int64_t before = index * plan->tiles;
-            multiply_claim(&work, first > before ? first - before : 0, least(last - before, plan->tiles));
+            multiply_claim(&work, c.first > before ? c.first - before : 0, least(c.last - before, plan->tiles));
         }
     }
+    /* It falls quickly and grows slowly, as one claim that is too large makes all the threads wait. */
+    const float change = (c.taken / even_share - *usual_share) / 2;
+    *usual_share += change < FASTEST_GROWTH ? change : FASTEST_GROWTH;
     return TMAC_OK;
 }
 

@@ -15,6 +15,7 @@ from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import cmake, objects, programs, toolchain
 
 _SOURCES = KERNELS / "bench"
+_GGML_PROJECT = (_SOURCES / "CMakeLists.txt", KERNELS / "overlay/float_products.cmake")
 _OPTIONS = GGML_OPTIONS | {"GGML_LLAMAFILE": "ON"}
 GGML_LIBRARIES = ("ggml", "ggml-cpu", "ggml-base")
 
@@ -44,7 +45,7 @@ def ggml_libraries(device: Device) -> Path:
             shutil.copytree(built / "lib", folder, dirs_exist_ok=True)
 
     machine = (sorted(described.cpu.features), list(described.cpu.core_types)) if cpu == "native" else None
-    code = digest_contents([_SOURCES / "CMakeLists.txt"]), digest_code("tmac_py.native.cmake", libraries=("ziglang",))
+    code = digest_contents(_GGML_PROJECT), digest_code("tmac_py.native.cmake", libraries=("ziglang",))
     key = digest(COMMIT, described.system, cpu, machine, _OPTIONS, code)
     return cache.entry(f"libraries/ggml-{described.arch}-{key}", make, "Building ggml")
 

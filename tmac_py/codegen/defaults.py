@@ -25,7 +25,8 @@ def layouts_of(isa: Isa, format: KernelFormat, table_bits: int = 8) -> list[Code
 def kind_of(format: KernelFormat, layout: CodeLayout) -> int:
     """Its place in that layout's lists of defaults."""
     if layout is CodeLayout.BYTES:
-        return (format.bits > 2) + (format.bits > 2 and format.group_cols > _NARROW_GROUP)
+        kinds = [format.bits == 2, format.group_cols == _NARROW_GROUP, format.value_bits <= 4, format.bits == 8, True]
+        return kinds.index(True)
     return format.bits - 3 + format.factors.has_super_blocks if layout is CodeLayout.STACKED else format.bits - 1
 
 

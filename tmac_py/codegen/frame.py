@@ -135,7 +135,7 @@ class Frame(ABC):
         return {place: ir.let(ir.fma(scales[place], count, values[place])) for place in values} if steps else values
 
     def group_factors(self, group_start: Expr, code: int | None = None) -> list[RowVectors]:
-        """The scales, and the offsets if they are stored: the weights at the midpoint, or those that `code` stands for."""
+        """The scales, and the offsets if they are stored: the weights at the midpoint, or those of `code`."""
         found, midpoint = self._stored_factors(group_start + self.tile.code_bytes), (2**self.format.bits - 1) / 2
         if not self.format.factors.has_offsets:
             return found

@@ -59,7 +59,7 @@ def spill_share(assembly: str, schedule: Schedule) -> float:
 
 
 def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
-    """The instructions of one turn over groups, with inner loops written out. A kernel for batches is given `tokens`."""
+    """The instructions of one turn over groups, with inner loops written out. A kernel for batches gets `tokens`."""
     instructions, loops = _parse(assembly)
     format, schedule = kernel.format, kernel.schedule
 

@@ -94,7 +94,7 @@ NEON = Isa(
     extensions=(),
     simd="neon",
     vector_bytes=16,
-    variants=(*_neon_variants(Summing.PAIRS), ByteVariant()),
+    variants=(*_neon_variants(Summing.PAIRS), ByteVariant(), ByteVariant(is_unpaired=True)),
 )
 NEON_DOTPROD = replace(
     NEON,

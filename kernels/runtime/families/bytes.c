@@ -30,7 +30,7 @@ INLINE void write_packs(const tmac_weight_format *f, const tmac_strip *strip, in
 }
 
 /* Constant sizes let the compiler vectorise it. */
-static void write_codes(const tmac_weight_format *f, const tmac_strip *strip, int first_quad, uint8_t *out) {
+static void write_codes(const tmac_weight_format *f, tmac_strip *strip, int first_quad, uint8_t *out) {
     if (f->lanes == 4) write_packs(f, strip, first_quad, (uint32_t *) out, 4);
     else if (f->lanes == 8) write_packs(f, strip, first_quad, (uint32_t *) out, 8);
     else if (f->lanes == 16) write_packs(f, strip, first_quad, (uint32_t *) out, 16);

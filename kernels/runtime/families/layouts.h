@@ -7,7 +7,7 @@
 #define INLINE static inline __attribute__((always_inline))
 
 typedef struct {
-    void (*write_codes)(const tmac_weight_format *format, const tmac_strip *strip, int first_quad, uint8_t *group);
+    void (*write_codes)(const tmac_weight_format *format, tmac_strip *strip, int first_quad, uint8_t *group);
     void (*read_row)(const tmac_weight_format *format, const uint8_t *group, int row, uint8_t *codes);
     void (*read_column)(const tmac_weight_format *format, const uint8_t *group, int col, int32_t *codes);
 } tmac_layout;

@@ -1,40 +1,37 @@
 /* Codes in bit planes, as tmac_py/codegen/planes.py defines them. */
 #include "layouts.h"
 
-/* One plane's bits of a quad. The product moves bit 0 of a word's four bytes to bits 28 to 31. */
-INLINE uint32_t nibble_of(uint32_t codes, int plane) { return (codes >> plane & 0x01010101u) * 0x10204080u >> 28; }
+typedef uint8_t nibble_rows[TMAC_MAX_TILE_ROWS];
 
-/* One side of a row's lane: `quads` bytes, of which byte q pairs quad q with the one `quads` later. */
-INLINE uint32_t side_of(const tmac_strip *strip, int quad, int row, int plane, int quads) {
-    uint32_t side = 0;
-    for (int q = 0; q < quads; q++)
-        side |= (nibble_of(strip->codes[quad + q][row], plane) | nibble_of(strip->codes[quad + quads + q][row], plane) << 4) << 8 * q;
-    return side;
-}
-
-/* A lane is one little-endian word. Its second side has a later plane, or later rows. */
-INLINE uint8_t *write_lanes(uint8_t *restrict out, const tmac_strip *restrict strip, int quad, int plane, int more_planes,
-                            int more_rows, int rows, int quads) {
+/* For each row: `quads` bytes of `first`, then as many of `second`. Byte q pairs quad q with the one `quads` later. */
+INLINE uint8_t *interleave(uint8_t *restrict out, nibble_rows *restrict first, nibble_rows *restrict second,
+                           int second_row, int rows, int quads) {
     for (int row = 0; row < rows; row++) {
-        const uint32_t second = side_of(strip, quad, row + more_rows, plane + more_planes, quads);
-        const uint32_t lane = side_of(strip, quad, row, plane, quads) | second << 8 * quads;
-        if (quads == 1) ((uint16_t *) out)[row] = lane;
-        else ((uint32_t *) out)[row] = lane;
+        for (int q = 0; q < quads; q++) {
+            out[2 * quads * row + q] = first[q][row] | first[quads + q][row] << 4;
+            out[2 * quads * row + quads + q] = second[q][second_row + row] | second[quads + q][second_row + row] << 4;
+        }
     }
     return out + 2 * quads * rows;
 }
 
-INLINE void write_chunks(const tmac_weight_format *f, const tmac_strip *strip, int first_quad, uint8_t *out, int tile_rows,
+INLINE void write_chunks(const tmac_weight_format *f, tmac_strip *strip, int first_quad, uint8_t *out, int tile_rows,
                          int quads) {
     int bits = f->of.bits, half = tile_rows / 2, end = first_quad + f->of.group_cols / 4;
+    for (int plane = 0; !strip->has_planes && plane < bits; plane++)
+        for (int quad = first_quad; quad < end; quad++)
+            for (int row = 0; row < tile_rows; row++) /* the product moves bit 0 of a word's four bytes to bits 28 to 31 */
+                strip->planes[plane][quad][row] = (strip->codes[quad][row] >> plane & 0x01010101u) * 0x10204080u >> 28;
     for (int quad = first_quad; quad < end; quad += 2 * quads) {
-        for (int plane = 0; plane + 1 < bits; plane += 2) out = write_lanes(out, strip, quad, plane, 1, 0, tile_rows, quads);
-        if (bits % 2) out = write_lanes(out, strip, quad, bits - 1, 0, half, half, quads);
+        for (int plane = 0; plane + 1 < bits; plane += 2)
+            out = interleave(out, &strip->planes[plane][quad], &strip->planes[plane + 1][quad], 0, tile_rows, quads);
+        if (bits % 2)
+            out = interleave(out, &strip->planes[bits - 1][quad], &strip->planes[bits - 1][quad], half, half, quads);
     }
 }
 
 /* Constant sizes let the compiler vectorise the interleaving. */
-static void write_codes(const tmac_weight_format *f, const tmac_strip *strip, int first_quad, uint8_t *out) {
+static void write_codes(const tmac_weight_format *f, tmac_strip *strip, int first_quad, uint8_t *out) {
     if (f->tile_rows == 8 && f->lookup_quads == 2) write_chunks(f, strip, first_quad, out, 8, 2);
     else if (f->tile_rows == 32 && f->lookup_quads == 1) write_chunks(f, strip, first_quad, out, 32, 1);
     else if (f->tile_rows == 32 && f->lookup_quads == 2) write_chunks(f, strip, first_quad, out, 32, 2);
@@ -57,7 +54,7 @@ static void read_row_codes(const tmac_weight_format *f, const uint8_t *chunk, in
     }
 }
 
-/* The column is one bit of each side. */
+/* A lane is read as one little-endian word, in which the column is one bit of each side. */
 INLINE uint32_t lane_at(const uint8_t *vectors, int lane, int quads) {
     return quads == 1 ? ((const uint16_t *) vectors)[lane] : ((const uint32_t *) vectors)[lane];
 }

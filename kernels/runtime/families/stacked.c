@@ -14,7 +14,7 @@ static vector half_codes(const tmac_strip *strip, int quad, int first_row) {
     return codes;
 }
 
-static void write_codes(const tmac_weight_format *f, const tmac_strip *strip, int first_quad, uint8_t *out) {
+static void write_codes(const tmac_weight_format *f, tmac_strip *strip, int first_quad, uint8_t *out) {
     const int bits = f->of.bits;
     for (int quad = first_quad; quad < first_quad + f->of.group_cols / 4; quad += 4) {
         vector stacks[4];

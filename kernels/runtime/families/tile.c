@@ -38,7 +38,7 @@ static bool write_factors(const tmac_format *f, const uint16_t *scales, const ui
 }
 
 /* A strip is a whole super-block, where there are any. */
-static bool write_strip(const tmac_weight_format *f, const tmac_strip *strip, uint8_t *out) {
+static bool write_strip(const tmac_weight_format *f, tmac_strip *strip, uint8_t *out) {
     const int rows = f->tile_rows;
     bool is_finite = true;
     if (f->header_bytes) is_finite &= write_halves(strip->d, rows, out);
@@ -64,6 +64,7 @@ bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const ui
     bool is_finite = true;
     tmac_strip strip;
     strip.first_row = first_row, strip.rows = f->tile_rows;
+    strip.wants_planes = f->layout == TMAC_LAYOUT_PLANES, strip.has_planes = false;
     source->read_units(t, data, &f->of, &strip);
     for (strip.first_col = 0; strip.first_col < t->cols; strip.first_col += TMAC_STRIP_COLS) {
         strip.cols = t->cols - strip.first_col < TMAC_STRIP_COLS ? t->cols - strip.first_col : TMAC_STRIP_COLS;

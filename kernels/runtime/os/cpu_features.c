@@ -18,9 +18,10 @@ static const char *missing_among(const feature *features, const char *word) {
 #include <cpuid.h>
 
 const char *tmac_os_missing_feature(const char *word) {
-    unsigned a, b, c1 = 0, b7 = 0, c7 = 0, d, saved_state = 0;
+    unsigned a, b, c1 = 0, b7 = 0, c7 = 0, a71 = 0, d, saved_state = 0;
     __get_cpuid(1, &a, &b, &c1, &d);
     __get_cpuid_count(7, 0, &a, &b7, &c7, &d);
+    __get_cpuid_count(7, 1, &a71, &b, &a, &d);
     if (c1 & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved_state), "=d"(d) : "c"(0));
     bool saves_ymm = (saved_state & 0x6) == 0x6, saves_zmm = (saved_state & 0xe6) == 0xe6;
     const feature features[] = {
@@ -35,6 +36,7 @@ const char *tmac_os_missing_feature(const char *word) {
         {"avx512vl", "AVX-512 VL", b7 & bit_AVX512VL},
         {"avx512vbmi", "AVX-512 VBMI", c7 & bit_AVX512VBMI},
         {"avx512_vnni", "AVX-512 VNNI", c7 & bit_AVX512VNNI},
+        {"avx512_bf16", "AVX-512 BF16", a71 & bit_AVX512BF16},
         {0},
     };
     return missing_among(features, word);

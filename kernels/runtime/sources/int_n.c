@@ -7,10 +7,8 @@
 #include "half.h"
 #include "random.h"
 
-#define MAX_BITS 4
-
 static const char *complete(tmac_tensor *t) {
-    if (t->bits < 1 || t->bits > MAX_BITS) return "INT_N holds 1 to 4 bits";
+    if (t->bits < 1 || t->bits > TMAC_MAX_PLANES) return "INT_N holds 1 to 4 bits";
     if (t->inputs < 0 || t->inputs > t->cols) return "there are more inputs than columns";
     if (t->group_size < 0 || (t->group_size && t->cols % t->group_size)) return "the groups do not divide the columns";
     if (t->zeros < 0 || t->zeros > 1 || (t->zeros && !t->group_size)) return "zeros need grouped scales";
@@ -61,8 +59,8 @@ static bool fits(const tmac_tensor *t, const tmac_format *f) {
 typedef uint8_t eight_bytes __attribute__((vector_size(8), aligned(1)));
 typedef uint32_t eight_words __attribute__((vector_size(32), aligned(4)));
 
-/* The nibbles of eight rows for one quad fill half of eight neighbouring bytes. */
-static void read_codes(const tmac_tensor *t, const uint8_t *data, tmac_strip *strip) {
+/* The nibbles of eight rows for one quad fill half of eight neighbouring bytes, and are moved as one word. */
+static void read_planes(const tmac_tensor *t, const uint8_t *data, tmac_strip *strip) {
     size_t offsets[TMAC_STRIP_COLS / 4];
     int32_t quads = strip->cols / 4, within = strip->first_col / 4 % t->kfactor;
     size_t block = quad_offset(t, strip->first_col / 4 - within);
@@ -70,19 +68,29 @@ static void read_codes(const tmac_tensor *t, const uint8_t *data, tmac_strip *st
         offsets[quad] = block + 16 * within;
         if (++within == t->kfactor) within = 0, block += (size_t) t->bm * t->kfactor / 2;
     }
-    memset(strip->codes, 0, quads * sizeof *strip->codes);
     for (int row = 0; row < strip->rows; row += 8) {
         for (int plane = 0; plane < t->bits; plane++) {
             const int32_t plane_row = plane_row_of(t, within_rows(t, strip->first_row + row), plane);
             const uint8_t *start = data + plane_offset(t, plane_row);
             for (int quad = 0; quad < quads; quad++) {
-                const eight_words both = __builtin_convertvector(*(const eight_bytes *) (start + offsets[quad]), eight_words);
-                /* The product spreads a nibble's bits over four bytes. */
-                const eight_words bits = (both >> plane_shift(plane_row) & 15) * 0x00204081 & 0x01010101;
-                *(eight_words *) &strip->codes[quad][row] |= bits << plane;
+                uint64_t word;
+                memcpy(&word, start + offsets[quad], 8);
+                word = word >> plane_shift(plane_row) & 0x0f0f0f0f0f0f0f0full;
+                memcpy(&strip->planes[plane][quad][row], &word, 8);
             }
         }
     }
+}
+
+/* The product spreads a nibble's bits over four bytes. */
+static void make_codes(int bits, tmac_strip *strip) {
+    memset(strip->codes, 0, sizeof strip->codes);
+    for (int plane = 0, quads = strip->cols / 4, rows = strip->rows; plane < bits; plane++)
+        for (int quad = 0; quad < quads; quad++)
+            for (int first = 0; first < rows; first += 8)
+                *(eight_words *) &strip->codes[quad][first] |=
+                    (__builtin_convertvector(*(eight_bytes *) &strip->planes[plane][quad][first], eight_words) * 0x00204081 &
+                     0x01010101) << plane;
 }
 
 /* The midpoint lies half a step under 2^(bits-1). */
@@ -122,7 +130,8 @@ static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_for
 }
 
 static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
-    read_codes(t, data, strip);
+    read_planes(t, data, strip);
+    if (!(strip->has_planes = strip->wants_planes)) make_codes(t->bits, strip);
     for (int group = 0; f->scales != TMAC_SCALES_ROW && group < strip->cols / f->group_cols; group++) {
         for (int row = 0; row < strip->rows; row += 8) {
             float scales[8], offsets[8];

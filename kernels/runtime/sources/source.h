@@ -4,6 +4,7 @@
 #include "format.h"
 
 #define TMAC_MAX_TILE_ROWS 32
+#define TMAC_MAX_PLANES 4
 #define TMAC_STRIP_COLS TMAC_SUPER_BLOCK_COLS /* a multiple of every format's group, and of every block */
 #define TMAC_STRIP_GROUPS (TMAC_STRIP_COLS / 16)
 
@@ -14,6 +15,10 @@ typedef struct {
     int32_t first_row, rows; /* multiples of 8. Rows past the tensor's end repeat earlier ones */
     int32_t first_col, cols; /* of whole groups */
     uint32_t codes[TMAC_STRIP_COLS / 4][TMAC_MAX_TILE_ROWS]; /* a byte for each of four columns, the first lowest */
+    /* If it is asked to, a source that stores planes may give those instead, which halves the time to load INT_N. Bit j of
+     * planes[plane][quad][row] is that plane's bit of column 4 * quad + j. */
+    bool wants_planes, has_planes;
+    uint8_t planes[TMAC_MAX_PLANES][TMAC_STRIP_COLS / 4][TMAC_MAX_TILE_ROWS];
     tmac_row_numbers scales[TMAC_STRIP_GROUPS], offsets[TMAC_STRIP_GROUPS];
     tmac_row_numbers d, m; /* the float16 that those multiply, with super-blocks */
     /* What multiplies all of a row's factors. Where groups have none, these are its scale and its offset. */

@@ -19,10 +19,10 @@
 	.byte	2
 	.byte	2
 	.text
-	.globl	tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8
+	.globl	tmac_neon_dotprod_product_b2_g64_float16_stored_dot_r8_t1_u1_i8
 	.p2align	2
-	.type	tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8,@function
-tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8:
+	.type	tmac_neon_dotprod_product_b2_g64_float16_stored_dot_r8_t1_u1_i8,@function
+tmac_neon_dotprod_product_b2_g64_float16_stored_dot_r8_t1_u1_i8:
 .Lfunc_begin0:
 	.file	1 "." "IRModule.CodeGenLLVM"
 	.loc	1 0 0
@@ -150,7 +150,6 @@ tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8:
 	add	x20, x20, #160
 	ld1r	{ v19.4s }, [x22], #4
 	prfm	pldl1keep, [x23, x9]
-	ldp	d20, d21, [x21, #128]
 .Ltmp33:
 	cmp	x3, x14
 	add	x19, x19, #160
@@ -159,25 +158,25 @@ tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8:
 .Ltmp34:
 	fmul	v17.4s, v17.4s, v19.4s
 .Ltmp35:
-	fcvtl	v19.4s, v20.4h
+	ldp	q20, q19, [x21, #128]
 .Ltmp36:
-	fcvtl	v20.4s, v21.4h
+	fcvtl	v21.4s, v20.4h
 .Ltmp37:
-	ldp	d21, d22, [x21, #144]
+	fcvtl2	v20.4s, v20.8h
 .Ltmp38:
-	fcvtl	v21.4s, v21.4h
+	fcvtl	v22.4s, v19.4h
 .Ltmp39:
-	fcvtl	v22.4s, v22.4h
+	fcvtl2	v19.4s, v19.8h
 .Ltmp40:
-	fmla	v7.4s, v19.4s, v18.4s
+	fmla	v7.4s, v21.4s, v18.4s
 .Ltmp41:
 	fmla	v16.4s, v20.4s, v17.4s
 .Ltmp42:
 	ldr	s17, [x22]
 .Ltmp43:
-	fmla	v7.4s, v21.4s, v17.s[0]
+	fmla	v7.4s, v22.4s, v17.s[0]
 .Ltmp44:
-	fmla	v16.4s, v22.4s, v17.s[0]
+	fmla	v16.4s, v19.4s, v17.s[0]
 .Ltmp45:
 	b.ne	.LBB0_2
 .Ltmp46:
@@ -206,7 +205,7 @@ tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8:
 	ret
 .Ltmp52:
 .Lfunc_end0:
-	.size	tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8, .Lfunc_end0-tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8
+	.size	tmac_neon_dotprod_product_b2_g64_float16_stored_dot_r8_t1_u1_i8, .Lfunc_end0-tmac_neon_dotprod_product_b2_g64_float16_stored_dot_r8_t1_u1_i8
 	.cfi_endproc
 
 	.section	.text.tvm.fp16.conv,"ax",@progbits
@@ -611,7 +610,7 @@ __extendhfsf2:
 	.byte	144
 	.byte	83
 	.xword	.Ltmp26-.Lfunc_begin0
-	.xword	.Ltmp33-.Lfunc_begin0
+	.xword	.Ltmp36-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	84
@@ -626,25 +625,12 @@ __extendhfsf2:
 	.xword	0
 	.xword	0
 .Ldebug_loc11:
-	.xword	.Ltmp33-.Lfunc_begin0
+	.xword	.Ltmp37-.Lfunc_begin0
 	.xword	.Ltmp38-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	85
 	.xword	.Ltmp38-.Lfunc_begin0
-	.xword	.Ltmp40-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	86
-	.xword	0
-	.xword	0
-.Ldebug_loc12:
-	.xword	.Ltmp36-.Lfunc_begin0
-	.xword	.Ltmp37-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	83
-	.xword	.Ltmp37-.Lfunc_begin0
 	.xword	.Ltmp39-.Lfunc_begin0
 	.hword	2
 	.byte	144
@@ -653,17 +639,12 @@ __extendhfsf2:
 	.xword	.Ltmp40-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	85
+	.byte	86
 	.xword	.Ltmp40-.Lfunc_begin0
 	.xword	.Ltmp47-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	86
-	.xword	.Ltmp47-.Lfunc_begin0
-	.xword	.Lfunc_end0-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	82
+	.byte	83
 	.xword	0
 	.xword	0
 	.section	.debug_abbrev,"",@progbits
@@ -817,90 +798,86 @@ __extendhfsf2:
 	.byte	3
 	.byte	1
 	.byte	80
-	.word	287
+	.word	274
 	.byte	4
 	.word	.Ldebug_loc0
-	.word	287
+	.word	274
 	.byte	3
 	.byte	1
 	.byte	82
-	.word	287
+	.word	274
 	.byte	5
 	.word	.Ldebug_loc1
 	.word	.Linfo_string5
-	.word	299
+	.word	286
 	.byte	5
 	.word	.Ldebug_loc2
 	.word	.Linfo_string7
-	.word	299
+	.word	286
 	.byte	5
 	.word	.Ldebug_loc3
 	.word	.Linfo_string8
-	.word	299
+	.word	286
 	.byte	5
 	.word	.Ldebug_loc4
 	.word	.Linfo_string9
-	.word	299
+	.word	286
 	.byte	6
 	.byte	1
 	.byte	87
 	.word	.Linfo_string10
-	.word	299
+	.word	286
 	.byte	6
 	.byte	3
 	.byte	145
 	.asciz	"\300"
 	.word	.Linfo_string11
-	.word	299
+	.word	286
 	.byte	6
 	.byte	3
 	.byte	145
 	.asciz	"\310"
 	.word	.Linfo_string12
-	.word	299
+	.word	286
 	.byte	6
 	.byte	3
 	.byte	145
 	.asciz	"\320"
 	.word	.Linfo_string13
-	.word	299
+	.word	286
 	.byte	7
 	.byte	2
 	.byte	112
 	.byte	0
-	.word	287
+	.word	274
 	.byte	8
 	.word	.Ldebug_loc5
 	.word	.Linfo_string14
-	.word	299
+	.word	286
 	.byte	9
 	.word	.Ldebug_loc6
-	.word	306
+	.word	293
 	.byte	9
 	.word	.Ldebug_loc7
-	.word	318
+	.word	305
 	.byte	9
 	.word	.Ldebug_loc8
-	.word	330
+	.word	317
 	.byte	8
 	.word	.Ldebug_loc9
 	.word	.Linfo_string14
-	.word	311
+	.word	298
 	.byte	8
 	.word	.Ldebug_loc10
 	.word	.Linfo_string14
-	.word	342
+	.word	329
 	.byte	8
 	.word	.Ldebug_loc11
 	.word	.Linfo_string14
-	.word	349
-	.byte	8
-	.word	.Ldebug_loc12
-	.word	.Linfo_string14
-	.word	323
+	.word	310
 	.byte	0
 	.byte	10
-	.word	292
+	.word	279
 	.byte	11
 	.word	.Linfo_string4
 	.byte	7
@@ -910,19 +887,19 @@ __extendhfsf2:
 	.byte	5
 	.byte	8
 	.byte	10
-	.word	311
+	.word	298
 	.byte	11
 	.word	.Linfo_string15
 	.byte	5
 	.byte	16
 	.byte	10
-	.word	323
+	.word	310
 	.byte	11
 	.word	.Linfo_string16
 	.byte	4
 	.byte	16
 	.byte	10
-	.word	335
+	.word	322
 	.byte	11
 	.word	.Linfo_string17
 	.byte	5
@@ -931,10 +908,6 @@ __extendhfsf2:
 	.word	.Linfo_string18
 	.byte	4
 	.byte	4
-	.byte	11
-	.word	.Linfo_string19
-	.byte	4
-	.byte	8
 	.byte	0
 .Ldebug_info_end0:
 	.section	.debug_str,"MS",@progbits,1
@@ -945,7 +918,7 @@ __extendhfsf2:
 .Linfo_string2:
 	.asciz	"."
 .Linfo_string3:
-	.asciz	"tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8"
+	.asciz	"tmac_neon_dotprod_product_b2_g64_float16_stored_dot_r8_t1_u1_i8"
 .Linfo_string4:
 	.asciz	"uint8"
 .Linfo_string5:
@@ -976,16 +949,14 @@ __extendhfsf2:
 	.asciz	"int32x4"
 .Linfo_string18:
 	.asciz	"float32"
-.Linfo_string19:
-	.asciz	"float16x4"
 	.section	.debug_pubnames,"",@progbits
 	.word	.LpubNames_end0-.LpubNames_start0
 .LpubNames_start0:
 	.hword	2
 	.word	.Lcu_begin0
-	.word	357
+	.word	337
 	.word	42
-	.asciz	"tmac_neon_dotprod_product_b2_g64_zeros_dot_r8_t1_u1_i8"
+	.asciz	"tmac_neon_dotprod_product_b2_g64_float16_stored_dot_r8_t1_u1_i8"
 	.word	0
 .LpubNames_end0:
 	.section	.debug_pubtypes,"",@progbits
@@ -993,21 +964,19 @@ __extendhfsf2:
 .LpubTypes_start0:
 	.hword	2
 	.word	.Lcu_begin0
-	.word	357
-	.word	292
+	.word	337
+	.word	279
 	.asciz	"uint8"
-	.word	299
+	.word	286
 	.asciz	"int64"
-	.word	311
+	.word	298
 	.asciz	"int8x16"
-	.word	323
+	.word	310
 	.asciz	"float32x4"
-	.word	335
+	.word	322
 	.asciz	"int32x4"
-	.word	342
+	.word	329
 	.asciz	"float32"
-	.word	349
-	.asciz	"float16x4"
 	.word	0
 .LpubTypes_end0:
 	.section	".note.GNU-stack","",@progbits

@@ -1,9 +1,9 @@
 	.file	"TVMMod"
 	.text
-	.globl	tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8
+	.globl	tmac_neon_i8mm_product_b2_g32_float16_stored_direct_mmla_r8_t2_u1_i8
 	.p2align	2
-	.type	tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8,@function
-tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8:
+	.type	tmac_neon_i8mm_product_b2_g32_float16_stored_direct_mmla_r8_t2_u1_i8,@function
+tmac_neon_i8mm_product_b2_g32_float16_stored_direct_mmla_r8_t2_u1_i8:
 .Lfunc_begin0:
 	.file	1 "." "IRModule.CodeGenLLVM"
 	.loc	1 0 0
@@ -43,127 +43,124 @@ tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8:
 	.cfi_offset b15, -160
 .Ltmp0:
 	add	x8, x6, #1
-	ldr	x10, [sp, #2320]
-	add	x11, x4, x4, lsl #1
+	ldr	x11, [sp, #2320]
+	add	x12, x4, x4, lsl #1
 	asr	x9, x8, #1
 .Ltmp1:
 	add	x8, x8, x8, lsr #63
-	ldr	x12, [sp, #2304]
+	ldr	x10, [sp, #2304]
 .Ltmp2:
-	add	x24, x0, x10
-	lsl	x10, x11, #5
+	add	x26, x0, x11
+	lsl	x11, x12, #5
 .Ltmp3:
-	ldr	x13, [sp, #2312]
-	lsl	x14, x9, #2
+	ldr	x24, [sp, #2312]
+	lsl	x13, x9, #2
 	asr	x8, x8, #1
-	lsl	x28, x12, #1
-	add	x11, x0, x10
-	add	x10, x1, x10
+	lsl	x22, x10, #1
+	mov	x20, x2
 .Ltmp4:
-	lsl	x26, x13, #2
+	mov	x14, xzr
+	sub	x25, x6, #1
 .Ltmp5:
-	cmp	x14, #1
-	str	x11, [sp, #48]
-	mov	x21, x0
-.Ltmp6:
-	csinc	x11, x14, xzr, gt
+	cmp	x13, #1
+	mov	w23, #1262485504
+	mov	w21, #-884998144
+	csinc	x12, x13, xzr, gt
 	cmp	x9, #1
-	mov	x15, xzr
-	csinc	x29, x9, xzr, gt
+	add	x13, x0, x11
+	csinc	x28, x9, xzr, gt
 	cmp	x4, #1
-	lsl	x9, x11, #4
+	add	x9, x1, x11
 	csinc	x19, x4, xzr, gt
 	cmp	x8, #1
-	sub	x25, x6, #1
+	lsl	x11, x12, #4
 	csinc	x8, x8, xzr, gt
 	cmp	x3, #1
-	stp	x9, x10, [sp, #32]
-	csinc	x10, x3, xzr, gt
+	stp	x9, x13, [sp, #40]
+	csinc	x9, x3, xzr, gt
+	lsl	x29, x8, #1
+	stp	x0, x7, [sp, #56]
+.Ltmp6:
+	stp	x9, x11, [sp, #24]
 	add	x9, x1, #48
-	lsl	x20, x8, #1
-	stp	x9, x10, [sp, #16]
+	str	x9, [sp, #16]
 	add	x9, sp, #96
-	mov	w23, #1262485504
-	add	x22, x9, #32
-	mov	w27, #-884998144
-	stp	x2, x7, [sp, #56]
+	add	x27, x9, #32
 .Ltmp7:
 .LBB0_1:
 	ldr	x2, [sp, #32]
 	add	x0, sp, #96
-	mov	w1, wzr
 .Ltmp8:
-	str	x15, [sp, #72]
-	bl	memset
+	mov	w1, wzr
 .Ltmp9:
-	ldp	x8, x15, [sp, #64]
+	str	x14, [sp, #72]
+	bl	memset
 .Ltmp10:
-	mov	w14, #96
+	ldp	x8, x14, [sp, #64]
+	mov	w15, #96
+	ldr	x0, [sp, #56]
+.Ltmp11:
 	ldr	x10, [sp, #16]
 	mov	x9, xzr
-	mul	x8, x15, x8
-.Ltmp11:
-.LBB0_2:
-	madd	x11, x9, x14, x8
+	mul	x8, x14, x8
 .Ltmp12:
-	movi	v16.16b, #170
-	movi	v8.16b, #3
-	mov	x13, x29
-	add	x12, x24, x11
-	add	x11, x21, x11
+.LBB0_2:
+	madd	x11, x9, x15, x8
 .Ltmp13:
+	movi	v16.16b, #170
+	movi	v17.16b, #85
+	movi	v8.16b, #3
+	mov	x13, x28
+	add	x12, x26, x11
+	add	x11, x0, x11
+.Ltmp14:
 	prfm	pldl1keep, [x12]
 	prfm	pldl1keep, [x12, #64]
-.Ltmp14:
+.Ltmp15:
 	ldr	q1, [x11]
 	ldp	q2, q0, [x11, #16]
 	ldr	q3, [x11, #48]
 	mov	x12, x10
-	trn1	v4.8h, v1.8h, v0.8h
-	trn2	v1.8h, v1.8h, v0.8h
-	trn1	v5.8h, v2.8h, v3.8h
-	trn2	v3.8h, v2.8h, v3.8h
-	add	v0.16b, v1.16b, v1.16b
-	ushr	v2.16b, v4.16b, #1
-	ushr	v7.16b, v5.16b, #1
-	add	v6.16b, v3.16b, v3.16b
-	bif	v0.16b, v4.16b, v16.16b
-	movi	v4.16b, #85
-	bit	v1.16b, v2.16b, v4.16b
-	mov	v2.16b, v16.16b
-	bit	v3.16b, v7.16b, v4.16b
-	ushr	v16.16b, v0.16b, #2
-	ushr	v20.16b, v0.16b, #4
-	ushr	v24.16b, v0.16b, #6
-	bsl	v2.16b, v6.16b, v5.16b
-	ldp	d4, d5, [x11, #64]
-.Ltmp15:
-	ldp	d6, d7, [x11, #80]
+	trn2	v4.8h, v1.8h, v0.8h
+	trn1	v0.8h, v1.8h, v0.8h
+	trn2	v5.8h, v2.8h, v3.8h
+	trn1	v2.8h, v2.8h, v3.8h
+	add	v1.16b, v4.16b, v4.16b
+	ushr	v3.16b, v0.16b, #1
+	add	v6.16b, v5.16b, v5.16b
+	ushr	v7.16b, v2.16b, #1
+	bit	v0.16b, v1.16b, v16.16b
+	mov	v1.16b, v17.16b
+	bit	v2.16b, v6.16b, v16.16b
 .Ltmp16:
-	ushr	v17.16b, v1.16b, #2
-	ushr	v19.16b, v3.16b, #2
-	ushr	v21.16b, v1.16b, #4
-	ushr	v23.16b, v3.16b, #4
-	fcvtl	v25.4s, v4.4h
-.Ltmp17:
-	fcvtl	v27.4s, v5.4h
-.Ltmp18:
-	and	v4.16b, v0.16b, v8.16b
-	and	v5.16b, v1.16b, v8.16b
+	bsl	v1.16b, v3.16b, v4.16b
+	mov	v4.16b, v17.16b
+	ushr	v16.16b, v0.16b, #2
 	ushr	v18.16b, v2.16b, #2
+	ushr	v20.16b, v0.16b, #4
 	ushr	v22.16b, v2.16b, #4
-	fcvtl	v29.4s, v6.4h
-.Ltmp19:
-	fcvtl	v31.4s, v7.4h
-.Ltmp20:
 	and	v6.16b, v2.16b, v8.16b
-	and	v7.16b, v3.16b, v8.16b
-.Ltmp21:
+	ushr	v24.16b, v0.16b, #6
+	bsl	v4.16b, v7.16b, v5.16b
+	ldp	q3, q5, [x11, #64]
+	ushr	v17.16b, v1.16b, #2
+	ushr	v21.16b, v1.16b, #4
 	ushr	v26.16b, v1.16b, #6
 	ushr	v28.16b, v2.16b, #6
-	ushr	v30.16b, v3.16b, #6
-	zip1	v0.4s, v4.4s, v5.4s
-	zip2	v1.4s, v4.4s, v5.4s
+	mov	x11, x27
+	fcvtl2	v27.4s, v3.8h
+	fcvtl	v25.4s, v3.4h
+.Ltmp17:
+	fcvtl2	v31.4s, v5.8h
+	fcvtl	v29.4s, v5.4h
+	and	v3.16b, v0.16b, v8.16b
+	and	v5.16b, v1.16b, v8.16b
+	ushr	v19.16b, v4.16b, #2
+	ushr	v23.16b, v4.16b, #4
+	and	v7.16b, v4.16b, v8.16b
+	ushr	v30.16b, v4.16b, #6
+	zip1	v0.4s, v3.4s, v5.4s
+	zip2	v1.4s, v3.4s, v5.4s
 	and	v5.16b, v16.16b, v8.16b
 	and	v16.16b, v17.16b, v8.16b
 	and	v17.16b, v18.16b, v8.16b
@@ -187,30 +184,29 @@ tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8:
 	zip1	v22.4s, v28.4s, v30.4s
 	zip2	v23.4s, v28.4s, v30.4s
 	zip1	v24.4s, v25.4s, v25.4s
-.Ltmp22:
+.Ltmp18:
 	zip2	v25.4s, v25.4s, v25.4s
-.Ltmp23:
+.Ltmp19:
 	zip1	v26.4s, v27.4s, v27.4s
-.Ltmp24:
+.Ltmp20:
 	zip2	v27.4s, v27.4s, v27.4s
-.Ltmp25:
+.Ltmp21:
 	zip1	v28.4s, v29.4s, v29.4s
-.Ltmp26:
+.Ltmp22:
 	zip2	v29.4s, v29.4s, v29.4s
-.Ltmp27:
+.Ltmp23:
 	zip1	v30.4s, v31.4s, v31.4s
-.Ltmp28:
+.Ltmp24:
 	zip2	v31.4s, v31.4s, v31.4s
-.Ltmp29:
-	mov	x11, x22
+.Ltmp25:
 	str	q0, [sp, #80]
-.Ltmp30:
+.Ltmp26:
 .LBB0_3:
 	dup	v8.4s, w23
 	ldp	q12, q13, [x12, #-48]
 	ldr	q0, [sp, #80]
 	ldp	d14, d15, [x12, #32]
-.Ltmp31:
+.Ltmp27:
 	subs	x13, x13, #1
 	mov	v9.16b, v8.16b
 	mov	v10.16b, v8.16b
@@ -219,23 +215,23 @@ tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8:
 	mov	v14.d[1], v14.d[0]
 	mov	v15.d[1], v15.d[0]
 	smmla	v9.4s, v0.16b, v12.16b
-.Ltmp32:
+.Ltmp28:
 	smmla	v10.4s, v1.16b, v12.16b
 	smmla	v11.4s, v2.16b, v12.16b
 	ldr	d0, [x12, #16]
 	smmla	v8.4s, v7.16b, v13.16b
 	mov	v0.d[1], v0.d[0]
 	smmla	v9.4s, v4.16b, v13.16b
-.Ltmp33:
+.Ltmp29:
 	smmla	v10.4s, v5.16b, v13.16b
 	smmla	v11.4s, v6.16b, v13.16b
 	ldp	q12, q13, [x12, #-16]
-	add	x12, x12, x28
+	add	x12, x12, x22
 	smmla	v9.4s, v16.16b, v12.16b
 	smmla	v10.4s, v17.16b, v12.16b
 	smmla	v11.4s, v18.16b, v12.16b
 	smmla	v8.4s, v19.16b, v12.16b
-	dup	v12.4s, w27
+	dup	v12.4s, w21
 	smmla	v9.4s, v20.16b, v13.16b
 	smmla	v10.4s, v21.16b, v13.16b
 	smmla	v11.4s, v22.16b, v13.16b
@@ -245,20 +241,20 @@ tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8:
 	fadd	v10.4s, v10.4s, v12.4s
 	fadd	v11.4s, v11.4s, v12.4s
 	fmul	v13.4s, v14.4s, v13.4s
-.Ltmp34:
+.Ltmp30:
 	fadd	v8.4s, v8.4s, v12.4s
-.Ltmp35:
+.Ltmp31:
 	mov	v12.16b, v13.16b
 	fmla	v12.4s, v0.4s, v9.4s
-.Ltmp36:
+.Ltmp32:
 	mov	v9.16b, v13.16b
 	fmla	v9.4s, v0.4s, v10.4s
-.Ltmp37:
+.Ltmp33:
 	mov	v10.16b, v13.16b
 	fmla	v13.4s, v0.4s, v8.4s
-.Ltmp38:
+.Ltmp34:
 	fmla	v10.4s, v0.4s, v11.4s
-.Ltmp39:
+.Ltmp35:
 	ldp	q11, q0, [x11, #-32]
 	fmla	v0.4s, v25.4s, v9.4s
 	ldp	q8, q9, [x11]
@@ -272,38 +268,37 @@ tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8:
 	stp	q11, q0, [x11, #-32]
 	stp	q8, q9, [x11], #64
 	b.ne	.LBB0_3
-.Ltmp40:
+.Ltmp36:
 	add	x9, x9, #1
-.Ltmp41:
+.Ltmp37:
 	add	x10, x10, #96
 	cmp	x9, x19
-.Ltmp42:
+.Ltmp38:
 	b.ne	.LBB0_2
-.Ltmp43:
+.Ltmp39:
 	ldp	x10, x11, [sp, #40]
 	mov	x9, xzr
 	add	x8, x11, x8
-	mov	x11, x22
+	mov	x11, x27
 	ldp	q1, q3, [x8]
-.Ltmp44:
-	ldr	x8, [sp, #56]
-	add	x8, x8, x15, lsl #5
-.Ltmp45:
+.Ltmp40:
+	lsl	x8, x14, #3
+.Ltmp41:
 	zip1	v0.4s, v1.4s, v1.4s
-.Ltmp46:
+.Ltmp42:
 	zip2	v1.4s, v1.4s, v1.4s
-.Ltmp47:
+.Ltmp43:
 	zip1	v2.4s, v3.4s, v3.4s
-.Ltmp48:
+.Ltmp44:
 	zip2	v3.4s, v3.4s, v3.4s
-.Ltmp49:
+.Ltmp45:
 .LBB0_6:
 	ldp	q5, q6, [x11]
 	add	x12, x9, #1
 	ldp	q7, q16, [x11, #-32]
 	cmp	x12, x25
 	ldr	d4, [x10]
-.Ltmp50:
+.Ltmp46:
 	csinc	x12, x25, x9, ge
 	cmp	x9, x25
 	fmul	v5.4s, v2.4s, v5.4s
@@ -312,53 +307,55 @@ tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8:
 	mov	v4.d[1], v4.d[0]
 	fmul	v7.4s, v0.4s, v7.4s
 	fmul	v16.4s, v1.4s, v16.4s
-	madd	x12, x26, x12, x8
+	madd	x12, x12, x24, x8
 	add	x9, x9, #2
 	add	x11, x11, #64
-	cmp	x20, x9
-	add	x10, x10, x28
-	madd	x13, x26, x13, x8
+	cmp	x29, x9
+	add	x10, x10, x22
+	madd	x13, x13, x24, x8
 	fmul	v5.4s, v4.4s, v5.4s
-.Ltmp51:
+.Ltmp47:
 	fmul	v6.4s, v4.4s, v6.4s
-.Ltmp52:
-	fmul	v7.4s, v7.4s, v4.4s
-.Ltmp53:
-	fmul	v4.4s, v16.4s, v4.4s
-.Ltmp54:
+.Ltmp48:
+	fmul	v7.4s, v4.4s, v7.4s
+.Ltmp49:
+	fmul	v4.4s, v4.4s, v16.4s
+.Ltmp50:
+	add	x12, x20, x12, lsl #2
 	uzp2	v16.4s, v5.4s, v6.4s
 	uzp1	v5.4s, v5.4s, v6.4s
+	add	x13, x20, x13, lsl #2
 	uzp2	v17.4s, v7.4s, v4.4s
 	uzp1	v4.4s, v7.4s, v4.4s
-.Ltmp55:
+.Ltmp51:
 	stp	q17, q16, [x12]
 	stp	q4, q5, [x13]
-.Ltmp56:
+.Ltmp52:
 	b.ne	.LBB0_6
-.Ltmp57:
+.Ltmp53:
 	ldr	x8, [sp, #24]
-	add	x15, x15, #1
-.Ltmp58:
-	cmp	x15, x8
+	add	x14, x14, #1
+.Ltmp54:
+	cmp	x14, x8
 	b.ne	.LBB0_1
-.Ltmp59:
+.Ltmp55:
 	add	sp, sp, #2144
 	ldp	x20, x19, [sp, #144]
+.Ltmp56:
 	ldp	x22, x21, [sp, #128]
-.Ltmp60:
 	ldp	x24, x23, [sp, #112]
 	ldp	x26, x25, [sp, #96]
 	ldp	x28, x27, [sp, #80]
 	ldp	x29, x30, [sp, #64]
 	ldp	d9, d8, [sp, #48]
 	ldp	d11, d10, [sp, #32]
-.Ltmp61:
+.Ltmp57:
 	ldp	d13, d12, [sp, #16]
 	ldp	d15, d14, [sp], #160
 	ret
-.Ltmp62:
+.Ltmp58:
 .Lfunc_end0:
-	.size	tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8, .Lfunc_end0-tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8
+	.size	tmac_neon_i8mm_product_b2_g32_float16_stored_direct_mmla_r8_t2_u1_i8, .Lfunc_end0-tmac_neon_i8mm_product_b2_g32_float16_stored_direct_mmla_r8_t2_u1_i8
 	.cfi_endproc
 
 	.section	.text.tvm.fp16.conv,"ax",@progbits
@@ -513,15 +510,11 @@ __extendhfsf2:
 	.section	.debug_loc,"",@progbits
 .Ldebug_loc0:
 	.xword	.Lfunc_begin0-.Lfunc_begin0
-	.xword	.Ltmp6-.Lfunc_begin0
+	.xword	.Ltmp7-.Lfunc_begin0
 	.hword	1
 	.byte	80
-	.xword	.Ltmp6-.Lfunc_begin0
-	.xword	.Ltmp60-.Lfunc_begin0
-	.hword	1
-	.byte	101
-	.xword	.Ltmp60-.Lfunc_begin0
-	.xword	.Lfunc_end0-.Lfunc_begin0
+	.xword	.Ltmp8-.Lfunc_begin0
+	.xword	.Ltmp12-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -534,8 +527,8 @@ __extendhfsf2:
 	.xword	.Ltmp7-.Lfunc_begin0
 	.hword	1
 	.byte	81
-	.xword	.Ltmp8-.Lfunc_begin0
-	.xword	.Ltmp11-.Lfunc_begin0
+	.xword	.Ltmp9-.Lfunc_begin0
+	.xword	.Ltmp12-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -545,14 +538,20 @@ __extendhfsf2:
 	.xword	0
 .Ldebug_loc2:
 	.xword	.Lfunc_begin0-.Lfunc_begin0
-	.xword	.Ltmp7-.Lfunc_begin0
+	.xword	.Ltmp4-.Lfunc_begin0
 	.hword	1
 	.byte	82
-	.xword	.Ltmp7-.Lfunc_begin0
+	.xword	.Ltmp4-.Lfunc_begin0
+	.xword	.Ltmp56-.Lfunc_begin0
+	.hword	1
+	.byte	100
+	.xword	.Ltmp56-.Lfunc_begin0
 	.xword	.Lfunc_end0-.Lfunc_begin0
-	.hword	2
-	.byte	143
-	.byte	56
+	.hword	4
+	.byte	243
+	.byte	1
+	.byte	82
+	.byte	159
 	.xword	0
 	.xword	0
 .Ldebug_loc3:
@@ -560,8 +559,8 @@ __extendhfsf2:
 	.xword	.Ltmp7-.Lfunc_begin0
 	.hword	1
 	.byte	83
-	.xword	.Ltmp9-.Lfunc_begin0
-	.xword	.Ltmp11-.Lfunc_begin0
+	.xword	.Ltmp10-.Lfunc_begin0
+	.xword	.Ltmp12-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -574,8 +573,8 @@ __extendhfsf2:
 	.xword	.Ltmp7-.Lfunc_begin0
 	.hword	1
 	.byte	84
-	.xword	.Ltmp9-.Lfunc_begin0
-	.xword	.Ltmp11-.Lfunc_begin0
+	.xword	.Ltmp10-.Lfunc_begin0
+	.xword	.Ltmp12-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -588,8 +587,8 @@ __extendhfsf2:
 	.xword	.Ltmp7-.Lfunc_begin0
 	.hword	1
 	.byte	85
-	.xword	.Ltmp9-.Lfunc_begin0
-	.xword	.Ltmp11-.Lfunc_begin0
+	.xword	.Ltmp10-.Lfunc_begin0
+	.xword	.Ltmp12-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -602,8 +601,8 @@ __extendhfsf2:
 	.xword	.Ltmp7-.Lfunc_begin0
 	.hword	1
 	.byte	86
-	.xword	.Ltmp9-.Lfunc_begin0
-	.xword	.Ltmp11-.Lfunc_begin0
+	.xword	.Ltmp10-.Lfunc_begin0
+	.xword	.Ltmp12-.Lfunc_begin0
 	.hword	4
 	.byte	243
 	.byte	1
@@ -613,10 +612,10 @@ __extendhfsf2:
 	.xword	0
 .Ldebug_loc7:
 	.xword	.Lfunc_begin0-.Lfunc_begin0
-	.xword	.Ltmp7-.Lfunc_begin0
+	.xword	.Ltmp6-.Lfunc_begin0
 	.hword	1
 	.byte	87
-	.xword	.Ltmp7-.Lfunc_begin0
+	.xword	.Ltmp6-.Lfunc_begin0
 	.xword	.Lfunc_end0-.Lfunc_begin0
 	.hword	3
 	.byte	143
@@ -626,14 +625,14 @@ __extendhfsf2:
 	.xword	0
 .Ldebug_loc8:
 	.xword	.Ltmp0-.Lfunc_begin0
-	.xword	.Ltmp6-.Lfunc_begin0
+	.xword	.Ltmp4-.Lfunc_begin0
 	.hword	2
 	.byte	114
 	.byte	0
-	.xword	.Ltmp6-.Lfunc_begin0
+	.xword	.Ltmp4-.Lfunc_begin0
 	.xword	.Ltmp7-.Lfunc_begin0
 	.hword	2
-	.byte	133
+	.byte	112
 	.byte	0
 	.xword	0
 	.xword	0
@@ -651,49 +650,39 @@ __extendhfsf2:
 	.byte	30
 	.byte	159
 	.xword	.Ltmp3-.Lfunc_begin0
-	.xword	.Ltmp4-.Lfunc_begin0
-	.hword	1
-	.byte	90
 	.xword	.Ltmp5-.Lfunc_begin0
-	.xword	.Ltmp10-.Lfunc_begin0
+	.hword	1
+	.byte	91
+	.xword	.Ltmp5-.Lfunc_begin0
+	.xword	.Ltmp11-.Lfunc_begin0
 	.hword	3
 	.byte	17
 	.byte	0
 	.byte	159
-	.xword	.Ltmp11-.Lfunc_begin0
-	.xword	.Ltmp12-.Lfunc_begin0
-	.hword	1
-	.byte	89
 	.xword	.Ltmp12-.Lfunc_begin0
 	.xword	.Ltmp13-.Lfunc_begin0
 	.hword	1
+	.byte	89
+	.xword	.Ltmp13-.Lfunc_begin0
+	.xword	.Ltmp14-.Lfunc_begin0
+	.hword	1
 	.byte	91
-	.xword	.Ltmp29-.Lfunc_begin0
-	.xword	.Ltmp30-.Lfunc_begin0
+	.xword	.Ltmp25-.Lfunc_begin0
+	.xword	.Ltmp26-.Lfunc_begin0
 	.hword	3
 	.byte	17
 	.byte	0
 	.byte	159
-	.xword	.Ltmp41-.Lfunc_begin0
-	.xword	.Ltmp43-.Lfunc_begin0
+	.xword	.Ltmp37-.Lfunc_begin0
+	.xword	.Ltmp39-.Lfunc_begin0
 	.hword	1
 	.byte	89
-	.xword	.Ltmp43-.Lfunc_begin0
+	.xword	.Ltmp41-.Lfunc_begin0
 	.xword	.Ltmp45-.Lfunc_begin0
-	.hword	5
-	.byte	127
-	.byte	0
-	.byte	51
-	.byte	36
-	.byte	159
-	.xword	.Ltmp45-.Lfunc_begin0
-	.xword	.Ltmp49-.Lfunc_begin0
-	.hword	3
-	.byte	17
-	.byte	0
-	.byte	159
-	.xword	.Ltmp56-.Lfunc_begin0
-	.xword	.Ltmp58-.Lfunc_begin0
+	.hword	1
+	.byte	88
+	.xword	.Ltmp52-.Lfunc_begin0
+	.xword	.Ltmp54-.Lfunc_begin0
 	.hword	9
 	.byte	121
 	.byte	0
@@ -704,131 +693,93 @@ __extendhfsf2:
 	.byte	1
 	.byte	34
 	.byte	159
-	.xword	.Ltmp58-.Lfunc_begin0
+	.xword	.Ltmp54-.Lfunc_begin0
 	.xword	.Lfunc_end0-.Lfunc_begin0
 	.hword	1
-	.byte	95
+	.byte	94
 	.xword	0
 	.xword	0
 .Ldebug_loc10:
-	.xword	.Ltmp15-.Lfunc_begin0
-	.xword	.Ltmp16-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	69
-	.xword	.Ltmp16-.Lfunc_begin0
-	.xword	.Ltmp21-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	71
-	.xword	0
-	.xword	0
-.Ldebug_loc11:
-	.xword	.Ltmp17-.Lfunc_begin0
-	.xword	.Ltmp18-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	89
 	.xword	.Ltmp18-.Lfunc_begin0
 	.xword	.Ltmp19-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	91
-	.xword	.Ltmp19-.Lfunc_begin0
-	.xword	.Ltmp20-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	93
-	.xword	.Ltmp20-.Lfunc_begin0
-	.xword	.Ltmp22-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	95
-	.xword	.Ltmp22-.Lfunc_begin0
-	.xword	.Ltmp23-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	88
+	.xword	.Ltmp19-.Lfunc_begin0
+	.xword	.Ltmp20-.Lfunc_begin0
+	.hword	2
+	.byte	144
+	.byte	89
+	.xword	.Ltmp20-.Lfunc_begin0
+	.xword	.Ltmp21-.Lfunc_begin0
+	.hword	2
+	.byte	144
+	.byte	90
+	.xword	.Ltmp21-.Lfunc_begin0
+	.xword	.Ltmp22-.Lfunc_begin0
+	.hword	2
+	.byte	144
+	.byte	91
+	.xword	.Ltmp22-.Lfunc_begin0
+	.xword	.Ltmp23-.Lfunc_begin0
+	.hword	2
+	.byte	144
+	.byte	92
 	.xword	.Ltmp23-.Lfunc_begin0
 	.xword	.Ltmp24-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	89
+	.byte	93
 	.xword	.Ltmp24-.Lfunc_begin0
 	.xword	.Ltmp25-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	90
-	.xword	.Ltmp25-.Lfunc_begin0
-	.xword	.Ltmp26-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	91
-	.xword	.Ltmp26-.Lfunc_begin0
-	.xword	.Ltmp27-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	92
-	.xword	.Ltmp27-.Lfunc_begin0
-	.xword	.Ltmp28-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	93
-	.xword	.Ltmp28-.Lfunc_begin0
-	.xword	.Ltmp29-.Lfunc_begin0
-	.hword	2
-	.byte	144
 	.byte	94
-	.xword	.Ltmp29-.Lfunc_begin0
-	.xword	.Ltmp44-.Lfunc_begin0
+	.xword	.Ltmp25-.Lfunc_begin0
+	.xword	.Ltmp40-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	95
-	.xword	.Ltmp44-.Lfunc_begin0
-	.xword	.Ltmp46-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	65
-	.xword	.Ltmp46-.Lfunc_begin0
-	.xword	.Ltmp47-.Lfunc_begin0
+	.xword	.Ltmp42-.Lfunc_begin0
+	.xword	.Ltmp43-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	64
+	.xword	.Ltmp43-.Lfunc_begin0
+	.xword	.Ltmp44-.Lfunc_begin0
+	.hword	2
+	.byte	144
+	.byte	65
+	.xword	.Ltmp44-.Lfunc_begin0
+	.xword	.Ltmp45-.Lfunc_begin0
+	.hword	2
+	.byte	144
+	.byte	66
 	.xword	.Ltmp47-.Lfunc_begin0
 	.xword	.Ltmp48-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	65
+	.byte	69
 	.xword	.Ltmp48-.Lfunc_begin0
 	.xword	.Ltmp49-.Lfunc_begin0
 	.hword	2
 	.byte	144
-	.byte	66
-	.xword	.Ltmp51-.Lfunc_begin0
-	.xword	.Ltmp52-.Lfunc_begin0
-	.hword	2
-	.byte	144
-	.byte	69
-	.xword	.Ltmp52-.Lfunc_begin0
-	.xword	.Ltmp53-.Lfunc_begin0
-	.hword	2
-	.byte	144
 	.byte	70
-	.xword	.Ltmp53-.Lfunc_begin0
-	.xword	.Ltmp54-.Lfunc_begin0
+	.xword	.Ltmp49-.Lfunc_begin0
+	.xword	.Ltmp50-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	71
-	.xword	.Ltmp54-.Lfunc_begin0
-	.xword	.Ltmp55-.Lfunc_begin0
+	.xword	.Ltmp50-.Lfunc_begin0
+	.xword	.Ltmp51-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	68
 	.xword	0
 	.xword	0
-.Ldebug_loc12:
-	.xword	.Ltmp32-.Lfunc_begin0
-	.xword	.Ltmp33-.Lfunc_begin0
+.Ldebug_loc11:
+	.xword	.Ltmp28-.Lfunc_begin0
+	.xword	.Ltmp29-.Lfunc_begin0
 	.hword	2
 	.byte	144
 	.byte	73
@@ -975,83 +926,79 @@ __extendhfsf2:
 
 	.byte	3
 	.word	.Ldebug_loc0
-	.word	271
+	.word	258
 	.byte	3
 	.word	.Ldebug_loc1
-	.word	271
+	.word	258
 	.byte	3
 	.word	.Ldebug_loc2
-	.word	271
+	.word	258
 	.byte	4
 	.word	.Ldebug_loc3
 	.word	.Linfo_string6
-	.word	283
+	.word	270
 	.byte	4
 	.word	.Ldebug_loc4
 	.word	.Linfo_string8
-	.word	283
+	.word	270
 	.byte	4
 	.word	.Ldebug_loc5
 	.word	.Linfo_string9
-	.word	283
+	.word	270
 	.byte	4
 	.word	.Ldebug_loc6
 	.word	.Linfo_string10
-	.word	283
+	.word	270
 	.byte	4
 	.word	.Ldebug_loc7
 	.word	.Linfo_string11
-	.word	283
+	.word	270
 	.byte	5
 	.byte	3
 	.byte	145
 	.ascii	"\200\022"
 	.word	.Linfo_string12
-	.word	283
+	.word	270
 	.byte	5
 	.byte	3
 	.byte	145
 	.ascii	"\210\022"
 	.word	.Linfo_string13
-	.word	283
+	.word	270
 	.byte	5
 	.byte	3
 	.byte	145
 	.ascii	"\220\022"
 	.word	.Linfo_string14
-	.word	283
+	.word	270
 	.byte	6
 	.byte	3
 	.byte	145
 	.asciz	"\340"
-	.word	259
+	.word	246
 	.byte	7
 	.word	.Ldebug_loc8
-	.word	271
+	.word	258
 	.byte	8
 	.word	.Ldebug_loc9
 	.word	.Linfo_string15
-	.word	283
+	.word	270
 	.byte	8
 	.word	.Ldebug_loc10
 	.word	.Linfo_string15
-	.word	290
-	.byte	8
-	.word	.Ldebug_loc11
-	.word	.Linfo_string15
-	.word	264
+	.word	251
 	.byte	7
-	.word	.Ldebug_loc12
-	.word	297
+	.word	.Ldebug_loc11
+	.word	277
 	.byte	0
 	.byte	9
-	.word	264
+	.word	251
 	.byte	10
 	.word	.Linfo_string4
 	.byte	4
 	.byte	16
 	.byte	9
-	.word	276
+	.word	263
 	.byte	10
 	.word	.Linfo_string5
 	.byte	7
@@ -1060,14 +1007,10 @@ __extendhfsf2:
 	.word	.Linfo_string7
 	.byte	5
 	.byte	8
+	.byte	9
+	.word	282
 	.byte	10
 	.word	.Linfo_string16
-	.byte	4
-	.byte	8
-	.byte	9
-	.word	302
-	.byte	10
-	.word	.Linfo_string17
 	.byte	5
 	.byte	16
 	.byte	0
@@ -1080,7 +1023,7 @@ __extendhfsf2:
 .Linfo_string2:
 	.asciz	"."
 .Linfo_string3:
-	.asciz	"tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8"
+	.asciz	"tmac_neon_i8mm_product_b2_g32_float16_stored_direct_mmla_r8_t2_u1_i8"
 .Linfo_string4:
 	.asciz	"float32x4"
 .Linfo_string5:
@@ -1106,17 +1049,15 @@ __extendhfsf2:
 .Linfo_string15:
 	.asciz	"v"
 .Linfo_string16:
-	.asciz	"float16x4"
-.Linfo_string17:
 	.asciz	"int32x4"
 	.section	.debug_pubnames,"",@progbits
 	.word	.LpubNames_end0-.LpubNames_start0
 .LpubNames_start0:
 	.hword	2
 	.word	.Lcu_begin0
-	.word	310
+	.word	290
 	.word	42
-	.asciz	"tmac_neon_i8mm_product_b2_g32_zeros_direct_mmla_r8_t2_u1_i8"
+	.asciz	"tmac_neon_i8mm_product_b2_g32_float16_stored_direct_mmla_r8_t2_u1_i8"
 	.word	0
 .LpubNames_end0:
 	.section	.debug_pubtypes,"",@progbits
@@ -1124,16 +1065,14 @@ __extendhfsf2:
 .LpubTypes_start0:
 	.hword	2
 	.word	.Lcu_begin0
-	.word	310
-	.word	264
-	.asciz	"float32x4"
-	.word	276
-	.asciz	"uint8"
-	.word	283
-	.asciz	"int64"
 	.word	290
-	.asciz	"float16x4"
-	.word	302
+	.word	251
+	.asciz	"float32x4"
+	.word	263
+	.asciz	"uint8"
+	.word	270
+	.asciz	"int64"
+	.word	282
 	.asciz	"int32x4"
 	.word	0
 .LpubTypes_end0:

@@ -105,7 +105,9 @@ class InputLayout:
         return span * span_bytes + block * self._block_bytes + byte * self._input_byte_bytes
 
     def first_sum(self, span: Any, block: Any, byte: int, run: Any, part: int = 0) -> Any:
-        return self.q(span, block, byte) + self._q_bytes + (run * self.first_sum_parts + part) * 4 * self.first_sum_lanes
+        return (
+            self.q(span, block, byte) + self._q_bytes + (run * self.first_sum_parts + part) * 4 * self.first_sum_lanes
+        )
 
     def step(self, span: Any, block: Any, part: int) -> Any:
         return self.q(span, block, len(self.input_bytes)) + part % self.step_parts * self._number_bytes

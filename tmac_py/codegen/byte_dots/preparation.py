@@ -2,8 +2,8 @@
 
 first_sum = empty - bias * sum(q[run])
 
-Where the weights store minimums, round(bias * sum(x[run]) / step) is added. The sum is then of the codes themselves, and
-still the rounding of x is multiplied only by their distance from the middle.
+Where the weights store minimums, round(bias * sum(x[run]) / step) is added. The sum is then of the codes themselves,
+and still the rounding of x is multiplied only by their distance from the middle.
 
 With 16 bits, a second q holds what the rounding left over.
 """

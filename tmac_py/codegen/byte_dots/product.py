@@ -126,7 +126,9 @@ class _ByteProduct(Frame):
         inputs = list(product(records, layout.input_bytes))
         firsts = (record + layout.first_sum(span, block, byte, run) for record, byte in inputs)
         sums = [[ops.first_sum(self.inputs, x, i % self.per_tile) for i in self.accumulators] for x in firsts]
-        offsets = [record + layout.q(span, block, byte) + run * layout.run_cols * layout.tokens for record, byte in inputs]
+        offsets = [
+            record + layout.q(span, block, byte) + run * layout.run_cols * layout.tokens for record, byte in inputs
+        ]
         sums = (self._in_a_loop if isinstance(ops, Avx2Bytes) and self.schedule.tokens > 1 else self._unrolled)(
             weights, offsets, sums
         )
