@@ -55,9 +55,7 @@ def our_specs(name, rows, cols):
 
 def build(device, folder):
     isa, ggml = device.description.isa, ggml_libraries(device)
-    kernels = kernels_for(
-        isa, (KernelFormat.of(spec) for name in STOCK_SOURCES for spec in our_specs(name, *WORK[1]))
-    )
+    kernels = kernels_for(isa, (KernelFormat.of(spec) for name in STOCK_SOURCES for spec in our_specs(name, *WORK[1])))
     includes = [*objects.INCLUDES, f"-I{programs.SOURCES}", f"-I{llama_source() / 'ggml/include'}"]
     source, target = Path(__file__).with_name("traced_product.c"), toolchain.static_target(isa)
     toolchain.run_cc(target, toolchain.zig_cpu(isa), [*includes, "-c", source, "-o", "main.o"], folder)

@@ -1,7 +1,8 @@
 /* traced_product (WAY GGML_TYPE SOURCE BITS ROWS COLS TOKENS)...
  *
- * Does each product between two calls of trace_mark, for stock_types.py. WAY is one of tmac's schedules, or "plain" or
- * "repacked" for ggml's kernels. It prints 1 for each, or 0 if there is no such way. INT_N has groups of 128 with zeros.
+ * Does each product twice, the second time between two calls of trace_mark, for stock_types.py. WAY is one of tmac's
+ * schedules, or "plain" or "repacked" for ggml's kernels.
+ * It prints 1 for each, or 0 if there is no such way. INT_N has groups of 128 with zeros.
  */
 #include <string.h>
 
@@ -31,6 +32,7 @@ static bool on_ggml(int type, bool is_repacked, const tmac_tensor *t, const uint
     struct ggml_threadpool_params pool = ggml_threadpool_params_default(1);
     struct ggml_cplan plan = ggml_graph_plan(graph, 1, ggml_threadpool_new(&pool));
     plan.work_data = allocate(plan.work_size + 1);
+    ggml_graph_compute(graph, &plan);
     trace_mark();
     ggml_graph_compute(graph, &plan);
     trace_mark();
@@ -55,6 +57,8 @@ static bool multiply(tmac_runtime *runtime, char **argv) {
     require(tmac_plan_find(tmac_matrix_plan(matrix), way, &choice, &error), &error);
     tmac_plan_force(tmac_matrix_plan(matrix), choice);
     require(tmac_matrix_repack(matrix, data, &error), &error);
+    require(tmac_matrix_multiply(matrix, x, y, tokens, 1, NULL, &error), &error);
+    x[0] += 1; /* or the prepared token would be kept */
     trace_mark();
     require(tmac_matrix_multiply(matrix, x, y, tokens, 1, NULL, &error), &error);
     trace_mark();

@@ -15,6 +15,7 @@ from tmac_py.values.factors import WITH_ZEROS
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import Schedule
+from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.variants import Family
 
 N1, V2, A55 = "41-d0c-3", "41-d4f-0", "41-d05-2"
@@ -40,6 +41,15 @@ def test_defaults_stay_in_vectors_and_in_registers(name, bits):
             lookups = sum(Counter(line.split()[0] for line in trace)[word] for word in ("tbl", "vpshufb", "vpermb"))
             assert lookups == schedule.rows * schedule.tokens * 128 * bits // 4 // isa.vector_bytes, schedule
         assert spill_share(assembly, schedule) <= MAX_SPILL_SHARE[isa.arch], schedule
+
+
+@pytest.mark.parametrize("kind", ["Q5_K", "Q6_K", "Q8_0", "IQ4_XS", "MXFP4"])
+@pytest.mark.parametrize("name", ISAS)
+def test_bytes_decode_in_vectors_and_in_registers(name, kind):
+    isa, format = ISAS[name], KernelFormat.of_source(STOCK_SOURCES[kind])
+    assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode"))
+    assert not list(filter(ONE_LANE.match, group_trace(assembly, isa, kernel)))
+    assert spill_share(assembly, kernel.schedule) <= MAX_SPILL_SHARE[isa.arch]
 
 
 def test_the_guard_sees_a_kernel_that_spills():

@@ -18,14 +18,21 @@ from tmac_py.native.host import host_isa
 from tmac_py.native.programs import kernels_program
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.schedule import PHASES
+from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.stock import STOCK_SOURCES
-from tmac_py.values.tuning import Tuning
+from tmac_py.values.tuning import CoreTuning, TunedSchedule, Tuning
 from tmac_py.values.variants import CodeLayout
 
 ROWS, COLS = 77, 768  # the last tile and the last strip of columns are not full
 FORMATS = {name: KernelFormat.of(source.spec(ROWS, COLS)) for name, source in STOCK_SOURCES.items()}
-NOT_CODES = {"Q5_1": slice(4), "Q6_K": slice(192, None), "Q8_0": slice(2), "IQ4_XS": slice(8), "MXFP4": slice(1)}
+NOT_CODES = {
+    "Q2_K": np.r_[:16, 80:84],
+    "Q5_1": slice(4),
+    "Q6_K": slice(192, None),
+    "Q8_0": slice(2),
+    "IQ4_XS": slice(8),
+    "MXFP4": slice(1),
+}
 
 
 def random_blocks(name):
@@ -78,7 +85,7 @@ def test_schedules_of_one_family_give_the_same_bits(name):
     assert len(distinct) == len({schedule.family for schedule in schedules})
 
 
-@pytest.mark.parametrize("name", ["Q5_1", "Q6_K", "Q8_0", "IQ4_XS", "MXFP4"])
+@pytest.mark.parametrize("name", NOT_CODES)
 def test_every_schedule_of_bytes_gives_the_same_bits_and_none_overflows(isa_and_device, name):
     """Constant inputs round to 127 or -127 everywhere, and the first rows have only the lowest or the highest code."""
     (isa, device), format, blocks = isa_and_device, FORMATS[name], random_blocks(name).reshape(ROWS, -1)
@@ -93,6 +100,28 @@ def test_every_schedule_of_bytes_gives_the_same_bits_and_none_overflows(isa_and_
     np.testing.assert_array_equal(results, np.broadcast_to(results[0], results.shape))
     expected = x @ weights_of(name, blocks).T
     assert reference.nmse(results[0, :2, :5], expected[:2, :5]) < 1e-10 and reference.nmse(results[0], expected) < 2e-4
+
+
+STORED = {  # as 0.2.0's tuner could write them
+    "avx2": {"Q4_K": "direct.r32.t4.u1.p512", "Q2_K": "pairs.r32.t4.u1.p256"},
+    "avx512": {"Q4_1": "direct.r32.t4.u1.p4096", "Q3_K": "dot.r32.t4.u1.p1024"},
+    "neon": {"Q4_0": "pairs.r8.t4.u1.p2048"},
+    "neon-dotprod": {"Q4_K": "stacked.r8.t4.u1.p512", "Q2_K": "dot.r8.t4.u1.p0"},
+}
+
+
+def test_stored_tunings_apply_on_their_instruction_set_and_on_its_heirs(isa_and_device):
+    (isa, device), x = isa_and_device, np.random.default_rng(1).standard_normal((9, COLS))
+    tuned_for = isa.lineage[-1]
+    for name, text in STORED[tuned_for.name].items():
+        tuned = TunedSchedule("prefill", STOCK_SOURCES[name].spec(ROWS, COLS), Schedule.parse(text))
+        cores = (
+            CoreTuning(core_id=own, isa=tuned_for, schedules=(tuned,)) for own in device.description.cpu.core_types
+        )
+        tuning, blocks = Tuning(cores=tuple(cores)), random_blocks(name)
+        outcome, (y,) = multiply(device, kernels_for(isa, [FORMATS[name]], tuning), name, blocks, x, tuning=tuning)
+        assert f"with {text} (tuned)" in outcome.text + outcome.log
+        assert reference.nmse(y, x @ weights_of(name, blocks).T) <= 2e-4
 
 
 @pytest.mark.parametrize("isa", ISAS.values(), ids=list(ISAS))

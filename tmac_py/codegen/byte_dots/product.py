@@ -16,11 +16,12 @@ import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, product
+from itertools import product
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.byte_dots.layout import InputLayout, Pack, byte_tile, is_stacked
-from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, Turns, byte_primitives, in_batches
+from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, byte_primitives, in_batches
+from tmac_py.codegen.byte_dots.sums import ByAccumulator, Run, Weights, add_run_in_a_loop, add_run_unrolled
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.family import BATCH_TOKENS, FINE_STEPS
 from tmac_py.codegen.frame import Frame
@@ -28,14 +29,11 @@ from tmac_py.codegen.ir import Expr, Register, StackArray
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 
-_ByAccumulator = list[Expr]
-_Weights = Callable[[ir.Index], _ByAccumulator]
-"""The bytes of each turn of a run."""
-_Factors = Callable[[ir.Index], list[_ByAccumulator]]
+_Factors = Callable[[ir.Index], list[ByAccumulator]]
 """Of each group of a span: nothing, its scales, or its scales and its centres."""
 
 
-def _add_products(totals: list[Register], a: _ByAccumulator, b: _ByAccumulator) -> None:
+def _add_products(totals: list[Register], a: ByAccumulator, b: ByAccumulator) -> None:
     for total, *pair in zip(totals, a, b, strict=True):
         total.set(ir.fma(pair[0], pair[1], total.get()))
 
@@ -55,7 +53,7 @@ class _ByteProduct(Frame):
         self._centre_code = 0 if kernel.preparation.for_minimums else 2 ** (format.bits - 1)
         self.run_turns = self.layout.run_cols // self.ops.turn_cols
 
-    def unpacking(self, start: Expr, block: Expr, run: ir.Index) -> _Weights:
+    def unpacking(self, start: Expr, block: Expr, run: ir.Index) -> Weights:
         """It loads and unpacks as it is asked, so that few vectors are alive at once."""
         pack = self.pack
         run_start = ir.let(start + block * (self.tile.code_bytes // self.layout.blocks) + run * self.tile.group_bytes)
@@ -74,81 +72,45 @@ class _ByteProduct(Frame):
             codes = self.ops.code(fields, vectors)
             return ir.let(self.ops.level(self.format.levels, codes) if self.format.levels else codes)
 
-        def of_turn(turn: int) -> _ByAccumulator:
+        def of_turn(turn: int) -> ByAccumulator:
             quads = range(turn * self.ops.turn_cols // 4, (turn + 1) * self.ops.turn_cols // 4)
             return self.ops.arrange([[code_vector(quad, *place) for place in self.places] for quad in quads])
 
         return of_turn
 
-    def factors_of(self, start: Expr, group: ir.Index) -> list[_ByAccumulator]:
+    def factors_of(self, start: Expr, group: ir.Index) -> list[ByAccumulator]:
         found = self.group_factors(start + group * self.tile.group_bytes, self._centre_code)
         return [self.ops.spread(by_place.values()) for by_place in found]
 
-    def _operands(self, weights: _Weights, offsets: list[Expr], turns: Sequence[ir.Index]) -> Iterator[list[Turns]]:
-        """For each offset of a q, and each accumulator."""
-        by_turn = list(map(weights, turns))
-        for offset in offsets:
-            q = [self.ops.q(self.inputs, offset, turn) for turn in turns]
-            yield [[(own[i], x) for own, x in zip(by_turn, q, strict=True)] for i in self.accumulators]
-
-    def _unrolled(self, weights: _Weights, offsets: list[Expr], sums: list[_ByAccumulator]) -> list[_ByAccumulator]:
-        for turns in in_batches(range(self.run_turns), self.ops.turns_at_once):
-            pairs = zip(sums, self._operands(weights, offsets, turns), strict=True)
-            sums = [[ir.let(self.ops.add_products(*x)) for x in zip(*pair, strict=True)] for pair in pairs]
-        return sums
-
-    def _in_a_loop(self, weights: _Weights, offsets: list[Expr], sums: list[_ByAccumulator]) -> list[_ByAccumulator]:
-        """Unrolled, AVX2's additions are reordered until they spill. The loop carries 16-bit sums if those can last."""
-        ops, at_once = self.ops, min(self.ops.turns_at_once, self.run_turns)
-        assert isinstance(ops, Avx2Bytes)
-        if at_once <= 2:
-            wide = [list(map(Register, own)) for own in sums]
-            with ir.repeat(self.rolled(self.run_turns // at_once)) as index:
-                turns = [index * at_once + more for more in range(at_once)]
-                for total, operands in zip(chain(*wide), chain(*self._operands(weights, offsets, turns)), strict=True):
-                    total.set(ops.add_products(total.get(), operands))
-            return [[total.get() for total in own] for own in wide]
-        for first in range(0, self.run_turns, at_once):
-            narrow = [[Register(ir.constant(0, "int16x16")) for _ in own] for own in sums]
-            with ir.repeat(self.rolled(at_once)) as turn:
-                of_turn = chain(*self._operands(weights, offsets, [first + turn]))
-                for total, (operands,) in zip(chain(*narrow), of_turn, strict=True):
-                    total.set(total.get() + ops.pairs(*operands))
-            both = zip(sums, narrow, strict=True)
-            sums = [[ir.let(a + ops.widened(b.get())) for a, b in zip(*own, strict=True)] for own in both]
-        return sums
-
     def _run_sums(
-        self, weights: _Weights, records: Sequence[ir.Index], span: Expr, block: Expr, run: ir.Index
-    ) -> list[_ByAccumulator]:
+        self, weights: Weights, records: Sequence[ir.Index], span: Expr, block: Expr, run: ir.Index
+    ) -> list[ByAccumulator]:
         """sum(value * q) as floats, for each record."""
         ops, layout = self.ops, self.layout
         inputs = list(product(records, layout.input_bytes))
         firsts = (record + layout.first_sum(span, block, byte, run) for record, byte in inputs)
         sums = [[ops.first_sum(self.inputs, x, i % self.per_tile) for i in self.accumulators] for x in firsts]
-        offsets = [
-            record + layout.q(span, block, byte) + run * layout.run_cols * layout.tokens for record, byte in inputs
-        ]
-        sums = (self._in_a_loop if isinstance(ops, Avx2Bytes) and self.schedule.tokens > 1 else self._unrolled)(
-            weights, offsets, sums
-        )
-        found = list(map(self._as_floats, sums))
+        within = run * layout.run_cols * layout.tokens
+        offsets = [record + layout.q(span, block, byte) + within for record, byte in inputs]
+        work = Run(ops, self.inputs, offsets, weights, self.run_turns, self.rolled)
+        add_run = add_run_in_a_loop if isinstance(ops, Avx2Bytes) and self.schedule.tokens > 1 else add_run_unrolled
+        found = list(map(self._as_floats, add_run(work, sums)))
         if len(layout.input_bytes) == 1:
             return found
         share = ir.constant(1 / FINE_STEPS, ops.floats)
         return [[ir.fma(fine[i], share, coarse[i]) for i in self.accumulators] for coarse, fine in in_batches(found, 2)]
 
-    def _as_floats(self, sums: _ByAccumulator) -> _ByAccumulator:
+    def _as_floats(self, sums: ByAccumulator) -> ByAccumulator:
         found, each = list(map(self.ops.as_floats, sums)), self.layout.tokens
         for i in (i for i in self.accumulators if self.is_stacked and i % self.per_tile >= each):
             found[i] = ir.view(sums[i], self.ops.floats) - ir.view(sums[i - each], self.ops.floats)
         return found
 
-    def _steps(self, record: ir.Index, span: Expr, block: ir.Index) -> _ByAccumulator:
+    def _steps(self, record: ir.Index, span: Expr, block: ir.Index) -> ByAccumulator:
         offsets = (self.layout.step(span, block, i // self.layout.tokens) for i in self.accumulators)
         return [self.ops.number(self.inputs, record + offset) for offset in offsets]
 
-    def _of_record(self, offset: ir.Index) -> _ByAccumulator:
+    def _of_record(self, offset: ir.Index) -> ByAccumulator:
         return [self.ops.number(self.inputs, offset)] * len(self.accumulators)
 
     @contextmanager
@@ -162,7 +124,7 @@ class _ByteProduct(Frame):
 
     def add_span(
         self,
-        weights_of: Callable[[Expr, ir.Index], _Weights],
+        weights_of: Callable[[Expr, ir.Index], Weights],
         factors_of: _Factors,
         records: Sequence[ir.Index],
         span: Expr,
@@ -171,7 +133,7 @@ class _ByteProduct(Frame):
         """`totals` are by record and accumulator."""
         layout, shares_blocks = self.layout, self.layout.runs > 1
 
-        def add_centres(factors: list[_ByAccumulator], group: ir.Index) -> None:
+        def add_centres(factors: list[ByAccumulator], group: ir.Index) -> None:
             for centres, (record, own) in product(factors[1:], zip(records, totals, strict=True)):
                 _add_products(own, centres, self._of_record(record + layout.sum(span, group)))
 
@@ -193,7 +155,7 @@ class _ByteProduct(Frame):
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
         units, *centres = (self.ops.spread(x.values()) for x in self.units_and_centres(tail))
 
-        def write(record: ir.Index, totals: _ByAccumulator, tokens: Sequence[ir.Index]) -> None:
+        def write(record: ir.Index, totals: ByAccumulator, tokens: Sequence[ir.Index]) -> None:
             y = [Register(total * unit) for total, unit in zip(totals, units, strict=True)]
             for own in centres:
                 _add_products(y, own, self._of_record(record + self.layout.whole_sum))
@@ -207,7 +169,7 @@ class _ByteProduct(Frame):
         self.write_records(write)
 
     @abstractmethod
-    def write_records(self, write: Callable[[ir.Index, _ByAccumulator, Sequence[ir.Index]], None]) -> None:
+    def write_records(self, write: Callable[[ir.Index, ByAccumulator, Sequence[ir.Index]], None]) -> None:
         """Calls it with each record, its totals and its tokens."""
 
 
@@ -220,10 +182,10 @@ class TokenProduct(_ByteProduct):
     def add_group(self, start: Expr, group: Expr) -> None:
         run_bytes = -(-self.tile.group_bytes // self.layout.blocks)
 
-        def weights_of(block: Expr, run: ir.Index) -> _Weights:
+        def weights_of(block: Expr, run: ir.Index) -> Weights:
             unpacked = self.unpacking(start, block, run)
 
-            def of_turn(turn: int) -> _ByAccumulator:
+            def of_turn(turn: int) -> ByAccumulator:
                 self.prefetch(start + (block + run) * run_bytes, run_bytes, turn, self.run_turns)
                 return unpacked(turn)
 
@@ -231,7 +193,7 @@ class TokenProduct(_ByteProduct):
 
         self.add_span(weights_of, functools.partial(self.factors_of, start), [0], group, [self.totals])
 
-    def write_records(self, write: Callable[[ir.Index, _ByAccumulator, Sequence[ir.Index]], None]) -> None:
+    def write_records(self, write: Callable[[ir.Index, ByAccumulator, Sequence[ir.Index]], None]) -> None:
         write(0, [total.get() for total in self.totals], [0])
 
 
@@ -256,7 +218,7 @@ class BatchProduct(_ByteProduct):
         def index_of(block: Expr, run: int, turn: ir.Index, accumulator: int) -> Expr:
             return ((block + run) * self.run_turns + turn) * self.per_tile + accumulator
 
-        def weights_of(block: Expr, run: int) -> _Weights:
+        def weights_of(block: Expr, run: int) -> Weights:
             return lambda turn: [ir.let(self.unpacked[index_of(block, run, turn, i)]) for i in self.accumulators]
 
         self.prefetch(start, self.layout.runs * self.tile.group_bytes)
@@ -273,7 +235,7 @@ class BatchProduct(_ByteProduct):
             for (number, own), i in product(zip(numbers, totals, strict=True), self.accumulators):
                 self.totals[number * self.per_tile + i] = own[i].get()
 
-    def write_records(self, write: Callable[[ir.Index, _ByAccumulator, Sequence[ir.Index]], None]) -> None:
+    def write_records(self, write: Callable[[ir.Index, ByAccumulator, Sequence[ir.Index]], None]) -> None:
         """The batch is padded with its last token, whose results are then written twice."""
         each = self.layout.tokens
         with ir.repeat((self.token_count + each - 1) // each) as number:
