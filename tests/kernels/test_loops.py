@@ -8,8 +8,9 @@ import pytest
 from tests.support import require
 from tmac_py.codegen.compile import compile_function
 from tmac_py.codegen.cycles import modelled_cycles
-from tmac_py.codegen.defaults import default_schedule, defaults_by_designs, layouts_of
+from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.families import checked_kernel
+from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.codegen.loops import group_trace, spill_share
 from tmac_py.values.factors import WITH_ZEROS
 from tmac_py.values.isa import ISAS
@@ -23,6 +24,12 @@ MAX_SPILL_SHARE = {"aarch64": 0, "x86_64": 0.03}  # with 16 registers, a sum or 
 ONE_LANE = re.compile(r"^(umov|smov|ldr[sb]*b|fmov w|mov v\d+\.[bh]\[|vpextr|vpinsr|movz?s?b|bl |call)")
 
 
+def max_spill_share(isa, schedule):
+    """Without dot products, two tiles of bytes spill. One tile would not, but gives memory only one stream."""
+    of_bytes = {"avx2": 0.1, "neon": 0.03} if schedule.family is Family.BYTES else {}
+    return of_bytes.get(isa.name, MAX_SPILL_SHARE[isa.arch])
+
+
 def assembly_of(isa, format, schedule):
     kernel = checked_kernel(isa, format, schedule)
     return compile_function(isa, kernel).inspect_source("s"), kernel
@@ -32,15 +39,14 @@ def assembly_of(isa, format, schedule):
 @pytest.mark.parametrize("name", ISAS)
 def test_defaults_stay_in_vectors_and_in_registers(name, bits):
     isa, format = ISAS[name], KernelFormat(bits, 128, WITH_ZEROS)
-    defaults = [both for x in layouts_of(isa, format) for both in defaults_by_designs(isa, format, x).values()]
-    for schedule in {schedule for both in defaults for schedule in both}:
+    for schedule in {kernel.schedule for default in kernels_for(isa, [format]).defaults for kernel in default.kernels}:
         assembly, kernel = assembly_of(isa, format, schedule)
         trace = group_trace(assembly, isa, kernel)
         assert not list(filter(ONE_LANE.match, trace)), schedule
         if schedule.family is Family.TABLES:  # one lookup for each vector of nibbles, and no more
             lookups = sum(Counter(line.split()[0] for line in trace)[word] for word in ("tbl", "vpshufb", "vpermb"))
             assert lookups == schedule.rows * schedule.tokens * 128 * bits // 4 // isa.vector_bytes, schedule
-        assert spill_share(assembly, schedule) <= MAX_SPILL_SHARE[isa.arch], schedule
+        assert spill_share(assembly, schedule) <= max_spill_share(isa, schedule), schedule
 
 
 @pytest.mark.parametrize("kind", ["Q5_K", "Q6_K", "Q8_0", "IQ4_XS", "MXFP4"])
@@ -49,7 +55,7 @@ def test_bytes_decode_in_vectors_and_in_registers(name, kind):
     isa, format = ISAS[name], KernelFormat.of_source(STOCK_SOURCES[kind])
     assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode"))
     assert not list(filter(ONE_LANE.match, group_trace(assembly, isa, kernel)))
-    assert spill_share(assembly, kernel.schedule) <= MAX_SPILL_SHARE[isa.arch]
+    assert spill_share(assembly, kernel.schedule) <= max_spill_share(isa, kernel.schedule)
 
 
 def test_the_guard_sees_a_kernel_that_spills():

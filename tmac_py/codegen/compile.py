@@ -51,8 +51,8 @@ def compile_function(isa: Isa, what: Generated) -> Any:
         options["mattr"] = [f"+{feature}" for feature in features]
     target, passes = tvm.target.Target(options), tirx.transform
     # FlattenBuffer splits each load into bytes, which LLVM takes five times as long to compile. But it joins them again
-    # just before their use, and that order is up to a tenth faster for tables on ARM's in-order cores.
-    splitting = [passes.FlattenBuffer()] if isinstance(variant, TableVariant) and isa.arch == "aarch64" else []
+    # just before their use, and without that order the tables spill, and stall in-order cores.
+    splitting = [passes.FlattenBuffer()] if isinstance(variant, TableVariant) else []
     lower = tvm.ir.transform.Sequential([passes.BindTarget(target), *splitting, passes.LowerIntrin()])
     return tvm.get_global_func("target.build.llvm")(
         lower(tvm.IRModule({symbol_of(isa, what): tvm_function(isa, what)})), target

@@ -56,106 +56,104 @@ tmac_avx2_product_b2_g64_float16_stored_pairs_r32_t1_u1_i8:
 	leaq	(%r8,%r8,4), %r10
 	shlq	$7, %r10
 	addq	%rdi, %r10
+.Ltmp3:
 	movq	%r10, -24(%rsp)
 	cmpq	$2, %rbx
 	movl	$1, %r10d
 	cmovlq	%r10, %rbx
 	movq	%rdx, -40(%rsp)
-.Ltmp3:
+.Ltmp4:
 	cmpq	$2, %r8
 	cmovlq	%r10, %r8
-.Ltmp4:
-	movq	64(%rsp), %r11
 .Ltmp5:
+	movq	64(%rsp), %r11
 	movq	%rbp, %r15
 	cmpq	$2, %rcx
 	cmovgeq	%rcx, %r10
 	movq	%r10, -32(%rsp)
 	vbroadcastss	(%rsi,%r9), %ymm0
-.Ltmp6:
 	addq	$16, %rsi
-.Ltmp7:
+.Ltmp6:
 	movq	%rsi, -16(%rsp)
 	leaq	32(%rdi), %rdx
 	xorl	%r12d, %r12d
 	vpbroadcastd	.LCPI0_2(%rip), %ymm1
 	vpbroadcastw	.LCPI0_1(%rip), %ymm2
-.Ltmp8:
+.Ltmp7:
 	.p2align	4
 .LBB0_1:
 	movq	%r12, %r13
 	imulq	%r11, %r13
-.Ltmp9:
+.Ltmp8:
 	vxorps	%xmm3, %xmm3, %xmm3
-.Ltmp10:
+.Ltmp9:
 	movq	%rbp, -8(%rsp)
 	movq	%rdx, %rcx
 	movq	-16(%rsp), %rsi
 	xorl	%r14d, %r14d
 	vxorps	%xmm4, %xmm4, %xmm4
-	vxorps	%xmm5, %xmm5, %xmm5
 	vxorps	%xmm6, %xmm6, %xmm6
-.Ltmp11:
+	vxorps	%xmm5, %xmm5, %xmm5
+.Ltmp10:
 	.p2align	4
 .LBB0_2:
 	leaq	(%r14,%r14,4), %r11
 	shlq	$7, %r11
 	addq	%r13, %r11
-.Ltmp12:
+.Ltmp11:
 	xorl	%r9d, %r9d
 	movq	%rbx, %r10
 	vpxor	%xmm8, %xmm8, %xmm8
 	vpxor	%xmm7, %xmm7, %xmm7
-.Ltmp13:
+.Ltmp12:
 	.p2align	4
 .LBB0_3:
 	prefetcht0	(%rbp,%r9,2)
 	vmovdqu	-32(%rcx,%r9,2), %ymm9
-.Ltmp14:
+.Ltmp13:
 	vmovdqu	(%rcx,%r9,2), %ymm10
-.Ltmp15:
 	vbroadcasti128	-16(%rsi,%r9), %ymm11
-.Ltmp16:
+.Ltmp14:
 	vpand	%ymm1, %ymm9, %ymm12
-.Ltmp17:
+.Ltmp15:
 	vpsrlw	$4, %ymm9, %ymm9
 	vpand	%ymm1, %ymm9, %ymm9
-.Ltmp18:
+.Ltmp16:
 	vpshufb	%ymm12, %ymm11, %ymm12
-.Ltmp19:
+.Ltmp17:
 	vpmaddubsw	%ymm12, %ymm2, %ymm12
-.Ltmp20:
+.Ltmp18:
 	vpaddw	%ymm8, %ymm12, %ymm8
-.Ltmp21:
+.Ltmp19:
 	vbroadcasti128	(%rsi,%r9), %ymm12
-.Ltmp22:
+.Ltmp20:
 	vpshufb	%ymm9, %ymm12, %ymm9
-.Ltmp23:
+.Ltmp21:
 	vpmaddubsw	%ymm9, %ymm2, %ymm9
-.Ltmp24:
+.Ltmp22:
 	vpaddw	%ymm9, %ymm8, %ymm8
-.Ltmp25:
+.Ltmp23:
 	vpand	%ymm1, %ymm10, %ymm9
-.Ltmp26:
+.Ltmp24:
 	vpsrlw	$4, %ymm10, %ymm10
 	vpand	%ymm1, %ymm10, %ymm10
-.Ltmp27:
+.Ltmp25:
 	vpshufb	%ymm9, %ymm11, %ymm9
+.Ltmp26:
+	vpmaddubsw	%ymm9, %ymm2, %ymm9
+.Ltmp27:
+	vpaddw	%ymm7, %ymm9, %ymm7
 .Ltmp28:
-	vpmaddubsw	%ymm9, %ymm2, %ymm9
-.Ltmp29:
-	vpaddw	%ymm7, %ymm9, %ymm7
-.Ltmp30:
 	vpshufb	%ymm10, %ymm12, %ymm9
-.Ltmp31:
+.Ltmp29:
 	vpmaddubsw	%ymm9, %ymm2, %ymm9
-.Ltmp32:
+.Ltmp30:
 	vpaddw	%ymm7, %ymm9, %ymm7
-.Ltmp33:
+.Ltmp31:
 	addq	$32, %r9
 	decq	%r10
 	jne	.LBB0_3
-.Ltmp34:
+.Ltmp32:
 	vpmovsxwd	%xmm8, %ymm9
 	vcvtdq2ps	%ymm9, %ymm9
 	vextracti128	$1, %ymm8, %xmm8
@@ -164,75 +162,74 @@ tmac_avx2_product_b2_g64_float16_stored_pairs_r32_t1_u1_i8:
 	vbroadcastss	(%rax,%r14,8), %ymm10
 	vmulps	%ymm8, %ymm10, %ymm8
 	vmulps	%ymm9, %ymm10, %ymm9
-.Ltmp35:
+.Ltmp33:
 	vpmovsxwd	%xmm7, %ymm11
 	vcvtdq2ps	%ymm11, %ymm11
 	vextracti128	$1, %ymm7, %xmm7
-.Ltmp36:
+.Ltmp34:
 	vpmovsxwd	%xmm7, %ymm7
 	vcvtdq2ps	%ymm7, %ymm7
 	vmulps	%ymm7, %ymm10, %ymm7
 	vmulps	%ymm11, %ymm10, %ymm10
 	prefetcht0	512(%r15,%r11)
 	prefetcht0	576(%r15,%r11)
-.Ltmp37:
+.Ltmp35:
 	vcvtph2ps	560(%rdi,%r11), %ymm11
 	vfmadd213ps	%ymm3, %ymm7, %ymm11
 	vcvtph2ps	544(%rdi,%r11), %ymm7
-	vfmadd213ps	%ymm6, %ymm10, %ymm7
+	vfmadd213ps	%ymm5, %ymm10, %ymm7
 	vcvtph2ps	528(%rdi,%r11), %ymm10
 	vcvtph2ps	512(%rdi,%r11), %ymm12
-.Ltmp38:
-	vfmadd213ps	%ymm5, %ymm8, %ymm10
+.Ltmp36:
+	vfmadd213ps	%ymm6, %ymm8, %ymm10
 	vfmadd213ps	%ymm4, %ymm9, %ymm12
-	vcvtph2ps	608(%rdi,%r11), %ymm6
+	vcvtph2ps	608(%rdi,%r11), %ymm5
 	vcvtph2ps	624(%rdi,%r11), %ymm3
 	vcvtph2ps	576(%rdi,%r11), %ymm4
-	vcvtph2ps	592(%rdi,%r11), %ymm5
+	vcvtph2ps	592(%rdi,%r11), %ymm6
 	vbroadcastss	4(%rax,%r14,8), %ymm8
-	vfmadd213ps	%ymm10, %ymm8, %ymm5
+	vfmadd213ps	%ymm10, %ymm8, %ymm6
 	vfmadd213ps	%ymm12, %ymm8, %ymm4
 	vfmadd213ps	%ymm11, %ymm8, %ymm3
-	vfmadd213ps	%ymm7, %ymm8, %ymm6
+	vfmadd213ps	%ymm7, %ymm8, %ymm5
 	incq	%r14
-.Ltmp39:
+.Ltmp37:
 	addq	$256, %rsi
 	addq	$640, %rcx
 	addq	$640, %rbp
 	cmpq	%r8, %r14
 	jne	.LBB0_2
-.Ltmp40:
-	movq	%r12, %rcx
-	shlq	$7, %rcx
-.Ltmp41:
+.Ltmp38:
 	movq	-24(%rsp), %rsi
 	vmulps	(%rsi,%r13), %ymm4, %ymm4
-	vmulps	32(%rsi,%r13), %ymm5, %ymm5
-	vmulps	%ymm0, %ymm5, %ymm5
+	vmulps	32(%rsi,%r13), %ymm6, %ymm6
+	vmulps	%ymm0, %ymm6, %ymm6
 	vmulps	%ymm0, %ymm4, %ymm4
-	vmulps	64(%rsi,%r13), %ymm6, %ymm6
+	movq	%r12, %rcx
+	shlq	$7, %rcx
+	vmulps	64(%rsi,%r13), %ymm5, %ymm5
 	vmulps	96(%rsi,%r13), %ymm3, %ymm3
 	movq	-40(%rsp), %rsi
 	vmovups	%ymm4, (%rsi,%rcx)
-	vmovups	%ymm5, 32(%rsi,%rcx)
+	vmovups	%ymm6, 32(%rsi,%rcx)
 	vmulps	%ymm0, %ymm3, %ymm3
-	vmulps	%ymm0, %ymm6, %ymm4
+	vmulps	%ymm0, %ymm5, %ymm4
 	vmovups	%ymm4, 64(%rsi,%rcx)
 	vmovups	%ymm3, 96(%rsi,%rcx)
 	incq	%r12
-.Ltmp42:
+.Ltmp39:
 	movq	64(%rsp), %r11
 	addq	%r11, %rdx
 	movq	-8(%rsp), %rbp
 	addq	%r11, %rbp
 	cmpq	-32(%rsp), %r12
-.Ltmp43:
+.Ltmp40:
 	jne	.LBB0_1
-.Ltmp44:
+.Ltmp41:
 	popq	%rbx
 	.cfi_def_cfa_offset 48
 	popq	%r12
-.Ltmp45:
+.Ltmp42:
 	.cfi_def_cfa_offset 40
 	popq	%r13
 	.cfi_def_cfa_offset 32
@@ -244,7 +241,7 @@ tmac_avx2_product_b2_g64_float16_stored_pairs_r32_t1_u1_i8:
 	.cfi_def_cfa_offset 8
 	vzeroupper
 	retq
-.Ltmp46:
+.Ltmp43:
 .Lfunc_end0:
 	.size	tmac_avx2_product_b2_g64_float16_stored_pairs_r32_t1_u1_i8, .Lfunc_end0-tmac_avx2_product_b2_g64_float16_stored_pairs_r32_t1_u1_i8
 	.cfi_endproc
@@ -403,10 +400,10 @@ __extendhfsf2:
 	.section	.debug_loc,"",@progbits
 .Ldebug_loc0:
 	.quad	.Lfunc_begin0-.Lfunc_begin0
-	.quad	.Ltmp7-.Lfunc_begin0
+	.quad	.Ltmp6-.Lfunc_begin0
 	.short	1
 	.byte	84
-	.quad	.Ltmp7-.Lfunc_begin0
+	.quad	.Ltmp6-.Lfunc_begin0
 	.quad	.Lfunc_end0-.Lfunc_begin0
 	.short	4
 	.byte	243
@@ -417,10 +414,10 @@ __extendhfsf2:
 	.quad	0
 .Ldebug_loc1:
 	.quad	.Lfunc_begin0-.Lfunc_begin0
-	.quad	.Ltmp3-.Lfunc_begin0
+	.quad	.Ltmp4-.Lfunc_begin0
 	.short	1
 	.byte	81
-	.quad	.Ltmp3-.Lfunc_begin0
+	.quad	.Ltmp4-.Lfunc_begin0
 	.quad	.Lfunc_end0-.Lfunc_begin0
 	.short	5
 	.byte	119
@@ -432,10 +429,10 @@ __extendhfsf2:
 	.quad	0
 .Ldebug_loc2:
 	.quad	.Lfunc_begin0-.Lfunc_begin0
-	.quad	.Ltmp8-.Lfunc_begin0
+	.quad	.Ltmp7-.Lfunc_begin0
 	.short	1
 	.byte	82
-	.quad	.Ltmp8-.Lfunc_begin0
+	.quad	.Ltmp7-.Lfunc_begin0
 	.quad	.Lfunc_end0-.Lfunc_begin0
 	.short	4
 	.byte	243
@@ -446,10 +443,10 @@ __extendhfsf2:
 	.quad	0
 .Ldebug_loc3:
 	.quad	.Lfunc_begin0-.Lfunc_begin0
-	.quad	.Ltmp4-.Lfunc_begin0
+	.quad	.Ltmp5-.Lfunc_begin0
 	.short	1
 	.byte	88
-	.quad	.Ltmp4-.Lfunc_begin0
+	.quad	.Ltmp5-.Lfunc_begin0
 	.quad	.Lfunc_end0-.Lfunc_begin0
 	.short	4
 	.byte	243
@@ -474,11 +471,11 @@ __extendhfsf2:
 	.quad	0
 .Ldebug_loc5:
 	.quad	.Ltmp0-.Lfunc_begin0
-	.quad	.Ltmp3-.Lfunc_begin0
+	.quad	.Ltmp4-.Lfunc_begin0
 	.short	2
 	.byte	113
 	.byte	0
-	.quad	.Ltmp3-.Lfunc_begin0
+	.quad	.Ltmp4-.Lfunc_begin0
 	.quad	.Lfunc_end0-.Lfunc_begin0
 	.short	3
 	.byte	119
@@ -488,67 +485,62 @@ __extendhfsf2:
 	.quad	0
 .Ldebug_loc6:
 	.quad	.Ltmp2-.Lfunc_begin0
-	.quad	.Ltmp5-.Lfunc_begin0
+	.quad	.Ltmp3-.Lfunc_begin0
 	.short	1
 	.byte	89
-	.quad	.Ltmp5-.Lfunc_begin0
-	.quad	.Ltmp6-.Lfunc_begin0
-	.short	6
-	.byte	114
-	.byte	0
-	.byte	123
-	.byte	0
-	.byte	30
-	.byte	159
-	.quad	.Ltmp6-.Lfunc_begin0
-	.quad	.Ltmp8-.Lfunc_begin0
+	.quad	.Ltmp3-.Lfunc_begin0
+	.quad	.Ltmp7-.Lfunc_begin0
 	.short	3
 	.byte	17
 	.byte	0
 	.byte	159
+	.quad	.Ltmp7-.Lfunc_begin0
 	.quad	.Ltmp8-.Lfunc_begin0
-	.quad	.Ltmp9-.Lfunc_begin0
 	.short	1
 	.byte	92
+	.quad	.Ltmp8-.Lfunc_begin0
 	.quad	.Ltmp9-.Lfunc_begin0
-	.quad	.Ltmp10-.Lfunc_begin0
 	.short	1
 	.byte	93
+	.quad	.Ltmp9-.Lfunc_begin0
+	.quad	.Ltmp10-.Lfunc_begin0
+	.short	3
+	.byte	17
+	.byte	0
+	.byte	159
 	.quad	.Ltmp10-.Lfunc_begin0
 	.quad	.Ltmp11-.Lfunc_begin0
-	.short	3
-	.byte	17
-	.byte	0
-	.byte	159
+	.short	1
+	.byte	94
 	.quad	.Ltmp11-.Lfunc_begin0
 	.quad	.Ltmp12-.Lfunc_begin0
-	.short	1
-	.byte	94
-	.quad	.Ltmp12-.Lfunc_begin0
-	.quad	.Ltmp13-.Lfunc_begin0
 	.short	3
 	.byte	17
 	.byte	0
 	.byte	159
-	.quad	.Ltmp39-.Lfunc_begin0
-	.quad	.Ltmp40-.Lfunc_begin0
+	.quad	.Ltmp37-.Lfunc_begin0
+	.quad	.Ltmp38-.Lfunc_begin0
 	.short	1
 	.byte	94
-	.quad	.Ltmp41-.Lfunc_begin0
+	.quad	.Ltmp38-.Lfunc_begin0
+	.quad	.Ltmp39-.Lfunc_begin0
+	.short	5
+	.byte	124
+	.byte	0
+	.byte	53
+	.byte	36
+	.byte	159
+	.quad	.Ltmp39-.Lfunc_begin0
 	.quad	.Ltmp42-.Lfunc_begin0
-	.short	1
-	.byte	82
-	.quad	.Ltmp42-.Lfunc_begin0
-	.quad	.Ltmp45-.Lfunc_begin0
 	.short	1
 	.byte	92
 	.quad	0
 	.quad	0
 .Ldebug_loc7:
+	.quad	.Ltmp10-.Lfunc_begin0
 	.quad	.Ltmp11-.Lfunc_begin0
-	.quad	.Ltmp12-.Lfunc_begin0
 	.short	6
-	.byte	103
+	.byte	102
 	.byte	147
 	.byte	32
 	.byte	100
@@ -557,16 +549,16 @@ __extendhfsf2:
 	.quad	0
 	.quad	0
 .Ldebug_loc8:
-	.quad	.Ltmp13-.Lfunc_begin0
-	.quad	.Ltmp21-.Lfunc_begin0
+	.quad	.Ltmp12-.Lfunc_begin0
+	.quad	.Ltmp19-.Lfunc_begin0
 	.short	1
 	.byte	104
-	.quad	.Ltmp21-.Lfunc_begin0
-	.quad	.Ltmp30-.Lfunc_begin0
+	.quad	.Ltmp19-.Lfunc_begin0
+	.quad	.Ltmp28-.Lfunc_begin0
 	.short	1
 	.byte	105
-	.quad	.Ltmp30-.Lfunc_begin0
-	.quad	.Ltmp36-.Lfunc_begin0
+	.quad	.Ltmp28-.Lfunc_begin0
+	.quad	.Ltmp34-.Lfunc_begin0
 	.short	1
 	.byte	104
 	.quad	0
@@ -575,49 +567,41 @@ __extendhfsf2:
 	.quad	.Ltmp14-.Lfunc_begin0
 	.quad	.Ltmp15-.Lfunc_begin0
 	.short	1
-	.byte	106
+	.byte	108
 	.quad	.Ltmp15-.Lfunc_begin0
 	.quad	.Ltmp16-.Lfunc_begin0
 	.short	1
-	.byte	107
+	.byte	109
 	.quad	.Ltmp16-.Lfunc_begin0
 	.quad	.Ltmp17-.Lfunc_begin0
 	.short	1
-	.byte	108
+	.byte	106
 	.quad	.Ltmp17-.Lfunc_begin0
 	.quad	.Ltmp18-.Lfunc_begin0
 	.short	1
 	.byte	109
-	.quad	.Ltmp18-.Lfunc_begin0
-	.quad	.Ltmp19-.Lfunc_begin0
-	.short	1
-	.byte	106
-	.quad	.Ltmp19-.Lfunc_begin0
 	.quad	.Ltmp20-.Lfunc_begin0
+	.quad	.Ltmp21-.Lfunc_begin0
 	.short	1
 	.byte	109
+	.quad	.Ltmp21-.Lfunc_begin0
 	.quad	.Ltmp22-.Lfunc_begin0
-	.quad	.Ltmp23-.Lfunc_begin0
-	.short	1
-	.byte	109
-	.quad	.Ltmp23-.Lfunc_begin0
-	.quad	.Ltmp24-.Lfunc_begin0
 	.short	1
 	.byte	106
+	.quad	.Ltmp24-.Lfunc_begin0
+	.quad	.Ltmp25-.Lfunc_begin0
+	.short	1
+	.byte	106
+	.quad	.Ltmp25-.Lfunc_begin0
+	.quad	.Ltmp26-.Lfunc_begin0
+	.short	1
+	.byte	107
 	.quad	.Ltmp26-.Lfunc_begin0
 	.quad	.Ltmp27-.Lfunc_begin0
 	.short	1
 	.byte	106
-	.quad	.Ltmp27-.Lfunc_begin0
-	.quad	.Ltmp28-.Lfunc_begin0
-	.short	1
-	.byte	107
-	.quad	.Ltmp28-.Lfunc_begin0
 	.quad	.Ltmp29-.Lfunc_begin0
-	.short	1
-	.byte	106
-	.quad	.Ltmp31-.Lfunc_begin0
-	.quad	.Ltmp32-.Lfunc_begin0
+	.quad	.Ltmp30-.Lfunc_begin0
 	.short	1
 	.byte	106
 	.quad	0
