@@ -26,7 +26,7 @@ def test_the_public_names():
         ("tvm", {"isa": "avx2"}, r"prim_func[\s\S]*call_llvm_pure_intrin"),
         ("llvm", {"isa": "avx512", "table_bits": 16}, r"_i16\([\s\S]*permvar\.qi"),
         ("asm", {"isa": "neon-i8mm", "part": "prefill", "bits": 4}, "smmla"),
-        ("asm", {"isa": "neon", "schedule": "pairs.r16.t2.u1", "zeros": False}, "scales_pairs_r16_t2_u1_i8:"),
+        ("asm", {"isa": "neon", "schedule": "pairs.r16.t2.u1", "zeros": False}, "half_step_pairs_r16_t2_u1_i8:"),
         ("asm", {"part": "tables", "group_size": 32}, r"tmac_\w+_prepare_\w*g32\w*:"),
     ],
 )

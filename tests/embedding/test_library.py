@@ -187,7 +187,7 @@ def test_the_schedules_of_several_kcfgs_are_built_in(tmp_path):
     tmac(*command, "linux-arm64")
     content = (tmp_path / "out/lib/libtmac.a").read_bytes()
     assert b"[tmac.core.41-d0b-4]" in content and b"[tmac.core.41-d05-2]" in content and b"cpus = 7" not in content
-    assert b"tmac_neon_dotprod_product_b4_g32_scales_dot_r8_t1_u1_i8" in content
+    assert b"tmac_neon_dotprod_product_b4_g32_float16_half_step_dot_r8_t1_u1_i8" in content
     assert "is for aarch64, and this is for x86_64" in tmac_error(*command, "linux-x86_64")
     (tmp_path / "b").write_text("[tmac]\ntable_bits = 16\n")
     assert "differ in `table_bits`" in tmac_error(*command, "android")

@@ -12,7 +12,7 @@ int main(int argc, char **argv) {
         tmac_plan plan = {.format = tmac_linked_kernels.sets[below(3)]->formats};
         tmac_kcfg *kcfg = NULL;
         bool is_usable = !tmac_kcfg_load(argv[2], &kcfg, NULL) && !tmac_kcfg_tiling(kcfg, &tensor, NULL) &&
-                         tmac_group_cols(&tensor) % plan.format->group_cols == 0;
+                         tmac_group_cols(&tensor) % plan.format->of.group_cols == 0;
         tmac_kcfg_free(kcfg);
         refused += !is_usable;
         if (!is_usable) continue;

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +24,14 @@ WRITTEN, MAPPED, IN_MEMORY = "have been written to", "weights are mapped from", 
 FORMAT = KernelFormat(4, 32, SYMMETRIC)
 
 
+def without_bytes(kernels):
+    """The other layouts have the same size."""
+    return replace(kernels, defaults=tuple(x for x in kernels.defaults if x.kernels[0].schedule.layout != "bytes"))
+
+
 def link(isas, folder):
     inputs = [*objects.INCLUDES, f"-I{programs.SOURCES}", Path(__file__).with_name("store_user.c")]
-    inputs += objects.kernel_objects([kernels_for(isa, [FORMAT]) for isa in isas], folder)
+    inputs += objects.kernel_objects([without_bytes(kernels_for(isa, [FORMAT])) for isa in isas], folder)
     inputs += objects.runtime_objects(isas[0], for_program=True)
     return toolchain.link(toolchain.static_target(isas[0]), inputs, folder / "store_user")
 

@@ -105,8 +105,9 @@ def test_16_bit_tables(tiny, tmp_path):
     assert "14 with 16-bit tables" in tmac("run", tiny, "--raw", "-p", "a", "-n", 2, "--table-bits", 16).stderr
     write_dequantized(open_model(tiny), tmp_path / "float.gguf")
     program = llama_programs(host_isa(), wide_tables) / "llama-perplexity"
-    expected, narrow = (predictions(Host(), model, ENGLISH)[1] for model in (tmp_path / "float.gguf", tiny))
-    wide = predictions(Host(), tiny, ENGLISH, environment={"TMAC_KCFG_FILE": str(path)}, program=program)[1]
+    exactly = {"environment": {"TMAC_KCFG_FILE": str(path)}, "program": program}  # for the output layer of both
+    expected, wide = (predictions(Host(), model, ENGLISH, **exactly)[1] for model in (tmp_path / "float.gguf", tiny))
+    narrow = predictions(Host(), tiny, ENGLISH)[1]
     assert np.square(wide - expected).mean() < np.square(narrow - expected).mean() / 10
     path.write_text("[tmac]\ntable_bits = 12")
     assert "Make it 8 or 16" in refusal(tiny, path) and "Make it 8 or 16" in tmac_error("inspect", path)

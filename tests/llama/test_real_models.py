@@ -30,7 +30,7 @@ def test_logits_agree_and_wrong_tiling_shows(request, hub_model, tmp_path, bits)
     # At 2 bits the divergence differs fourfold between windows, so its mean needs more of them.
     text, windows = (shared("data/wikitext-2/test.txt").read_text()[:40000], 8) if bits == 2 else (ENGLISH, 2)
     write_dequantized(open_model(path), tmp_path / "float.gguf")
-    _, expected, stock_log = predictions(Host(), tmp_path / "float.gguf", text, 512, windows)
+    _, expected, stock_log = predictions(Host(), tmp_path / "float.gguf", text, 512, windows, flags=["--no-repack"])
     _, found, log = predictions(Host(), path, text, 512, windows)
     assert "210 of 210 INT_N tensors" in log and "INT_N" not in stock_log
     assert 0 < mean_kl(expected, found) <= MAX_KL

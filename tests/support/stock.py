@@ -34,7 +34,13 @@ def real_float16(hub_model, folder):
 
 def quantized(path, kind, *flags):
     """With no flags, every matrix has the type."""
-    _tool("llama-quantize", *(flags or ["--pure"]), path, output := path.with_suffix(f".{kind}.gguf"), kind, 1)
+    output = path.with_suffix(f".{kind}.gguf")
+    if kind.endswith("FP4"):  # which names no file of its own
+        flags, kind = (
+            ("--tensor-type", f"weight={kind}", "--output-tensor-type", kind, "--token-embedding-type", kind),
+            "Q8_0",
+        )
+    _tool("llama-quantize", *(flags or ["--pure"]), path, output, kind, 1)
     return output
 
 

@@ -20,8 +20,8 @@ from tmac_py.model.presets import Preset
 from tmac_py.model.resolve import loadable_model, model_shapes
 from tmac_py.packing.options import PackOptions
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.layout import LayerShape
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.specs import WeightSpec
 
 
 def _identified(model: str, stock_type: str | None) -> GgufFile | CheckpointFiles | Preset:
@@ -32,19 +32,19 @@ def _identified(model: str, stock_type: str | None) -> GgufFile | CheckpointFile
     return found
 
 
-def _check_schedule(
-    schedule: Schedule, conditions: Conditions, specs: Sequence[WeightSpec], tokens: int, baselines: Sequence[str]
-) -> None:
-    """It must be the loop that is timed, and not only be linked."""
+def _layers_for(
+    schedule: Schedule, conditions: Conditions, layers: Sequence[LayerShape], tokens: int, baselines: Sequence[str]
+) -> list[LayerShape]:
+    """Those that it can multiply by. It must be the loop that is timed, and not only be linked."""
     if TORCH in baselines:
         raise InputError(f"{TORCH} is timed from Python, beside the usual schedules", "Choose another --baseline")
     isa = conditions.device.description.isa
-    for format in map(KernelFormat.of, specs):
-        if not has_kernel(isa, format, schedule):
-            example = search_space(isa, format, "decode", schedule.prefetch)[0]
-            raise InputError(f"There is no {isa.name} schedule {schedule} for this model", f"Try one like {example}")
+    if not (suited := [x for x in layers if has_kernel(isa, KernelFormat.of(x.spec), schedule)]):
+        example = search_space(isa, KernelFormat.of(layers[0].spec), "decode", schedule.prefetch)[0]
+        raise InputError(f"There is no {isa.name} schedule {schedule} for this model", f"Try one like {example}")
     if tokens < (least := FAMILIES[schedule.family].min_tokens(schedule)):
         raise InputError(f"{schedule} takes at least {least} tokens, and would not run", f"Give --tokens {least}")
+    return suited
 
 
 def bench_shapes(
@@ -56,10 +56,11 @@ def bench_shapes(
     wanted: Sequence[str],
     stock_type: str | None = None,
 ) -> list[Row]:
-    layers = list(dict.fromkeys(model_shapes(_identified(model, stock_type), kcfg, options).layers))
-    specs, baselines, rows = [layer.spec for layer in layers], baselines_for(layers, wanted), []
+    shapes = model_shapes(_identified(model, stock_type), kcfg, options)
+    layers = list(dict.fromkeys(shapes.low_bit_layers if wanted or conditions.schedule else shapes.layers))
     if conditions.schedule:
-        _check_schedule(conditions.schedule, conditions, specs, min(token_counts), baselines)
+        layers = _layers_for(conditions.schedule, conditions, layers, min(token_counts), wanted)
+    specs, baselines, rows = [layer.spec for layer in layers], baselines_for(layers, wanted), []
     if TORCH in baselines:
         check_torch_applies(conditions, layers)
     in_ggml = [name for name in baselines if name != TORCH]

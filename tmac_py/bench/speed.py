@@ -89,7 +89,7 @@ def speed(
     tilings = Kcfg.chosen(Path(kcfg) if kcfg else None)
     if isinstance(model, str | os.PathLike):
         packing = PackOptions(bits=bits, group_size=group_size, rounding=rounding)
-        layers = model_shapes(identify(model), tilings, packing).layers
+        layers = model_shapes(identify(model), tilings, packing).low_bit_layers
     elif bits or group_size:
         raise InputError("A model in memory is timed as it is", "Leave out bits and group_size")
     else:

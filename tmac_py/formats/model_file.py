@@ -132,7 +132,9 @@ class ModelFile:
     def matrices(self) -> dict[str, WeightSpec]:
         """Every tensor that the kernels can multiply by: INT_N, and the stock types that they read. Of a stack of
         experts, the spec is one expert's."""
-        stock = [x for x in self.multiplied if x.type_id in SOURCE_OF_TYPE and (x.experts == 1 or "exps." in x.name)]
+        # INT_N at 4 bits has the type id of MXFP4.
+        stock = [x for x in self.multiplied if x.type_id in SOURCE_OF_TYPE and not int_n_bits(self.container, x)]
+        stock = [x for x in stock if x.experts == 1 or "exps." in x.name]
         found = {name: layout.spec for name, layout in self.layouts.items()}
         return found | {info.name: SOURCE_OF_TYPE[info.type_id].spec(*info.shape[-2:]) for info in stock}
 

@@ -16,7 +16,8 @@ TYPE_NAMES = {type_id: name for name, type_id in TYPE_IDS.items()}
 BLOCKS = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()} | {42: (64, 18), 43: (1, 1)}
 """The weights and the bytes in a block of each type."""
 SOURCE_OF_TYPE = {TYPE_IDS[name]: source for name, source in STOCK_SOURCES.items()}
-_FILE_TYPES = {kind.name: int(kind) for kind in LlamaFileType} | {"MOSTLY_Q2_0": 41, "MOSTLY_MXFP4": 38}
+_FILE_TYPES = {kind.name: int(kind) for kind in LlamaFileType} | {"MOSTLY_Q2_0": 41}
+_FILE_TYPES["MOSTLY_MXFP4"] = _FILE_TYPES["GUESSED"]  # llama.cpp's own is only for experts, and is INT_N's too
 
 # Where a block has its float16 factors, in bytes. IQ1_M and the FP4 types have none that lies in one piece.
 FACTORS_AT = (

@@ -46,6 +46,11 @@ class Shapes:
     def specs(self) -> list[WeightSpec]:
         return [layer.spec for layer in self.layers]
 
+    @property
+    def low_bit_layers(self) -> list[LayerShape]:
+        """Those to compare with another type: of an INT_N model, not its wide output layer."""
+        return [layer for layer in self.layers if not isinstance(layer.spec, StockSpec)] or self.layers
+
 
 def _checked(model: ModelFile, options: PackOptions) -> ModelFile:
     specs = [layout.spec for layout in model.layouts.values()] or model.specs
