@@ -58,7 +58,7 @@ def square(tmp_path_factory):
     """A model with one shape, which is quick to tune."""
     folder = tmp_path_factory.mktemp("square")
     tiny_model(folder / "checkpoint", intermediate_size=128, num_key_value_heads=4)
-    tmac("pack", folder / "checkpoint", "-o", folder / "model.gguf")
+    tmac("pack", folder / "checkpoint", "-o", folder / "model.gguf", "--output-type", "f16")
     return folder / "model.gguf"
 
 

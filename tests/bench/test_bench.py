@@ -81,7 +81,7 @@ def test_a_depth_and_where_the_time_goes(wide):
 def test_a_file_is_timed_whole_first_against_both_of_ggmls_ways(wide, tmp_path):
     table = tmac("bench", wide, "--tokens=1", "--rounds", 1).stdout
     assert re.search(r"(?s)whole model.*The kernels alone, on shapes that hold 100% of the bytes.*256 x 256", table)
-    assert [row["shape"] for row in bench(wide, "--kernels-only")] == ["256 x 256"]
+    assert [row["shape"] for row in bench(wide, "--kernels-only")] == ["400 x 256", "256 x 256"]
     (peer := tmp_path / "peer").write_text(f'#!/bin/sh\n"{stock_llama_bench(Host())}" "$@" | tee "$0.json"\n')
     peer.chmod(0o755)
     bench(wide, "--whole-model", "--tokens=8", "--llama-bench", peer)

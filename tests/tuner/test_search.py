@@ -138,7 +138,7 @@ def test_a_layout_must_win_over_both_phases(prefill_ns, expected):
     defaults = {x: [default_schedule(isa, format, x, layout=own) for own in layouts_of(isa, format)] for x in PHASES}
 
     def measure(step, timed, tokens, candidates, effort):
-        times = (100, 90) if tokens == 1 else (3200, prefill_ns)
+        times = (100, 90, 120) if tokens == 1 else (3200, prefill_ns, 3200)
         return Batch({text: Trial(nanoseconds=[time]) for text, time in zip(candidates, times, strict=True)})
 
     assert fastest_layout(dict.fromkeys(PHASES, measure), spec, 0, defaults, 1) == expected

@@ -51,7 +51,7 @@ def test_awkward_prompts_and_paths(request, machines, tiny, tmp_path, device):
 def test_real_models_pass_on_the_host(request, hub_model, tmp_path, bits):
     model = [hub_model, "--bits", 4] if bits == 4 else [request.getfixturevalue("real_2_bit")]
     text = tmac("validate", *model, "-o", tmp_path, "--junit", tmp_path / "mine.xml").stdout
-    assert "210 of 210 tensors" in text and "tokens/s (measured)" in text and "PASSED on host" in text
+    assert "211 of 211 tensors" in text and "tokens/s (measured)" in text and "PASSED on host" in text
     assert "agree with transformers, on host" in text
     assert ElementTree.parse(tmp_path / "mine.xml").getroot().get("failures") == "0"
 
