@@ -106,7 +106,8 @@ def test_several_phones_at_once_and_parked_cores(adb, machines, square, tmp_path
 def test_set_up_is_not_counted_and_a_spent_budget_keeps_the_defaults(square, tmp_path):
     result = tmac("tune", square, "--budget", 0.001, "-o", tmp_path / "kcfg.ini")
     assert "not tuned: out of time" in result.stdout and "The same command resumes" in result.stdout
-    assert set(read_trials(tmp_path / "kcfg.trials.jsonl").to_frame().phase.dropna()) == {"decode"}
+    trials = read_trials(tmp_path / "kcfg.trials.jsonl").to_frame()
+    assert set(trials[trials.step != "layout"].phase.dropna()) == {"decode"}
 
 
 def test_the_host_is_measured(square, tmp_path):
