@@ -53,9 +53,7 @@ static bool multiply(tmac_runtime *runtime, char **argv) {
 
     tmac_matrix *matrix;
     require(tmac_matrix_new(runtime, &tensor, data, &matrix, &error), &error);
-    tmac_choice choice;
-    require(tmac_plan_find(tmac_matrix_plan(matrix), way, &choice, &error), &error);
-    tmac_plan_force(tmac_matrix_plan(matrix), choice);
+    require(tmac_plan_force_named(tmac_matrix_plan(matrix), way, &error), &error);
     require(tmac_matrix_repack(matrix, data, &error), &error);
     require(tmac_matrix_multiply(matrix, x, y, tokens, 1, NULL, &error), &error);
     x[0] += 1; /* or the prepared token would be kept */

@@ -65,14 +65,6 @@ static tmac_attention attention_of(const tensor *op) {
     };
 }
 
-/* For many tokens on an F16 cache, ggml has a kernel that reads the cache once. Ours reads it again for each token, and
- * has been measured to win only on some CPUs, with heads to share each row, and while the rows stay in the CPU's cache. */
-static bool is_faster_on_ggml(const tensor *q, const tensor *k, const tensor *v) {
-    if (q->ne[1] < 64 || k->type != TMAC_GGML_F16 || v->type != TMAC_GGML_F16) return false;
-    const size_t bytes = tmac_ggml.host.nbytes(k) + tmac_ggml.host.nbytes(v);
-    return !kernels()->wins_long_batches || q->ne[2] < TMAC_MAX_HEADS * k->ne[2] || bytes > 8 << 20;
-}
-
 static bool decline(const char *why) {
     tmac_ggml_say("tmac: attention stays on ggml's kernels, as %s", why);
     return false;
@@ -95,22 +87,20 @@ static bool takes(const tensor *op) {
                  (int) k->ne[0], (int) v->ne[0]);
         return decline(why);
     }
-    if (!is_faster_on_ggml(q, k, v)) return true;
-    if (op->data)
-        tmac_ggml_say("tmac: attention for batches of 64 tokens or more stays on ggml's kernels, as they are faster there");
-    return false;
+    return true;
 }
 
 static size_t workspace_bytes(const tensor *op, int threads) {
     const tmac_attention work = attention_of(op);
+    if (tmac_is_prompt(kernels(), &work)) return tmac_prompt_workspace_bytes(kernels(), &work, threads);
     return tmac_attention_workspace_bytes(&work);
 }
 
 static bool compute(const tmac_ggml_thread *own, tensor *op) {
     const tmac_attention work = attention_of(op);
-    if (own->workspace_bytes < tmac_attention_workspace_bytes(&work)) return false; /* planned before the takeover */
+    if (own->workspace_bytes < workspace_bytes(op, own->count)) return false; /* planned before the takeover */
     const tmac_thread thread = tmac_thread_of(own);
-    tmac_attend(kernels(), &work, own->workspace, &thread);
+    (tmac_is_prompt(kernels(), &work) ? tmac_attend_prompt : tmac_attend)(kernels(), &work, own->workspace, &thread);
     return true;
 }
 

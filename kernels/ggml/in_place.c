@@ -83,14 +83,9 @@ static void take_over(void) {
     tmac_ggml_decline(&why);
 }
 
-/* What ggml has repacked is in a buffer of its own, which does not count as the host's. */
-static bool is_as_in_file(const tensor *weight) {
-    return weight->buffer && host.backend_buffer_is_host(weight->buffer) && tmac_ggml_is_matrix(weight) &&
-           !weight->view_src && host.backend_buffer_get_usage(weight->buffer) == TMAC_GGML_USAGE_WEIGHTS;
-}
-
 bool tmac_ggml_decodes_in_place(const tensor *weight) {
-    return taken && weight->type == TMAC_GGML_F16 && is_as_in_file(weight) && weight->ne[0] % taken->block_cols == 0;
+    return taken && weight->type == TMAC_GGML_F16 && tmac_ggml_is_as_in_file(weight) && tmac_ggml_is_matrix(weight) &&
+           weight->ne[0] % taken->block_cols == 0;
 }
 
 static bool takes(const tensor *op) {

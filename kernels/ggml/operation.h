@@ -21,7 +21,8 @@ typedef struct {
     bool (*compute)(const tmac_ggml_thread *thread, tmac_ggml_tensor *op);
 } tmac_operation;
 
-extern const tmac_operation tmac_product_operation, tmac_lookup_operation, tmac_attention_operation, tmac_in_place_operation;
+extern const tmac_operation tmac_product_operation, tmac_lookup_operation, tmac_attention_operation,
+    tmac_in_place_operation, tmac_grid_operation;
 
 bool tmac_ggml_decodes_in_place(const tmac_ggml_tensor *weight);
 
@@ -32,6 +33,12 @@ void tmac_leave_row_lists_to_ggml(void);
 
 static inline bool tmac_ggml_can_multiply(const tmac_ggml_tensor *weight, int32_t op) {
     return (op == tmac_ggml.mul_mat && tmac_ggml_is_matrix(weight)) || (op == tmac_ggml.mul_mat_id && weight->ne[3] == 1);
+}
+
+/* What ggml has repacked is in a buffer of its own, which does not count as the host's. */
+static inline bool tmac_ggml_is_as_in_file(const tmac_ggml_tensor *weight) {
+    return weight->buffer && tmac_ggml.host.backend_buffer_is_host(weight->buffer) && !weight->view_src &&
+           tmac_ggml.host.backend_buffer_get_usage(weight->buffer) == TMAC_GGML_USAGE_WEIGHTS;
 }
 
 static inline tmac_thread tmac_thread_of(const tmac_ggml_thread *own) {

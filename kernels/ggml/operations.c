@@ -19,6 +19,7 @@ static entry table[] = {
     {.operation = &tmac_lookup_operation},
     {.operation = &tmac_attention_operation},
     {.operation = &tmac_in_place_operation},
+    {.operation = &tmac_grid_operation},
 };
 #define TABLE_END (table + sizeof table / sizeof *table)
 

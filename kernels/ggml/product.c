@@ -1,12 +1,19 @@
-/* ggml's two matrix products and its lookup of rows, on weights that the buffer type has repacked. */
+/* ggml's two matrix products and its lookup of rows, on weights that the buffer type has repacked. The grid types stay
+ * where they are, and only their long batches are taken. */
 #include <math.h>
+#include <stdatomic.h>
 
+#include "counting.h"
 #include "held.h"
+#include "inputs.h"
 #include "multiply.h"
 #include "operation.h"
+#include "preference.h"
 #include "shapes.h"
 #include "status.h"
 #include "store/store.h"
+
+#define CLAIMS_PER_THREAD 4
 
 typedef tmac_ggml_tensor tensor;
 
@@ -14,6 +21,7 @@ typedef tmac_ggml_tensor tensor;
 typedef struct {
     tmac_plan *plan;
     const uint8_t *weights;
+    size_t matrix_bytes;
     tmac_thread thread;
     void *workspace;
     bool has_begun;
@@ -21,7 +29,7 @@ typedef struct {
 } series;
 
 static const uint8_t *weights_of(const series *s, int64_t matrix) {
-    return s->weights + matrix * tmac_stored_matrix_bytes(s->plan);
+    return s->weights + matrix * s->matrix_bytes;
 }
 
 static void wait_for_workspace(series *s) {
@@ -81,15 +89,20 @@ static size_t sorting_bytes(const tensor *y) {
     return tmac_aligned(sizeof(tmac_lone_product) * experts + sizeof(int32_t) * (experts + 1 + 2 * choices));
 }
 
-/* y[token][slot] = experts[ids[token][slot]] x[token][slot], where x may have one slot for all. Each expert is read
- * once, for all its tokens. Every thread sorts them for itself, which is quicker than waiting for one that does.
- * The experts with one token, as all have in decoding, are shared out together. */
-static void multiply_experts(series *s, tensor *y, tmac_lone_product *lone) {
+/* Each expert's rows of x and of y. Those of expert e end at ends[e], and begin where the one before ends. */
+typedef struct {
+    tmac_lone_product *lone; /* room for one of each expert */
+    int32_t *ends;
+    tmac_input x;
+    tmac_output y;
+} routing;
+
+/* Every thread sorts for itself, which is quicker than waiting for one that does. */
+static routing sort_tokens(const tensor *y, tmac_lone_product *room) {
     const tensor *x = y->src[1], *ids = y->src[2];
     const int64_t experts = y->src[0]->ne[2], slots = ids->ne[0], tokens = ids->ne[1];
     const size_t x_stride = common_stride(x), y_stride = common_stride(y);
-    int32_t *ends = (int32_t *) (lone + experts), *from = ends + experts + 1, *to = from + slots * tokens;
-    if (!are_in_range(s, ids, experts)) return;
+    int32_t *ends = (int32_t *) (room + experts), *from = ends + experts + 1, *to = from + slots * tokens;
     for (int64_t expert = 0; expert <= experts; expert++) ends[expert] = 0;
     for (int64_t choice = 0; choice < tokens * slots; choice++) ends[id_at(ids, choice / slots, choice % slots) + 1]++;
     for (int64_t expert = 0; expert < experts; expert++) ends[expert + 1] += ends[expert];
@@ -100,18 +113,63 @@ static void multiply_experts(series *s, tensor *y, tmac_lone_product *lone) {
             from[at] = slot_row(x, x_stride, token, slot), to[at] = slot_row(y, y_stride, token, slot);
         }
     }
-    int64_t lone_count = 0;
-    for (int32_t expert = 0, start = 0; expert < experts; start = ends[expert++]) {
-        const tmac_input in = {x->data, x_stride / sizeof(float), &from[start]};
-        const tmac_output out = {y->data, y_stride / sizeof(float), &to[start]};
-        if (ends[expert] > start + 1) multiply(s, expert, in, out, ends[expert] - start);
-        if (ends[expert] == start + 1)
-            lone[lone_count++] = (tmac_lone_product){weights_of(s, expert), in.data + from[start] * in.stride,
-                                                     out.data + to[start] * out.stride};
+    return (routing){room, ends, {x->data, x_stride / sizeof(float), from}, {y->data, y_stride / sizeof(float), to}};
+}
+
+typedef struct {
+    int64_t tokens;
+    tmac_input x;
+    tmac_output y;
+} expert_batch;
+
+static expert_batch batch_of(routing r, int64_t expert) {
+    const int32_t start = expert ? r.ends[expert - 1] : 0;
+    r.x.list += start, r.y.list += start;
+    return (expert_batch){r.ends[expert] - start, r.x, r.y};
+}
+
+/* An expert with at most so many tokens is one thread's work, and no other waits for it. */
+static int64_t small_batch(const tensor *y, int threads) { return tmac_ggml_rows(y) / (CLAIMS_PER_THREAD * threads); }
+
+static size_t small_workspace_bytes(const tmac_plan *plan, const tensor *y, int threads) {
+    return tmac_aligned(tmac_workspace_bytes(plan, most(1, small_batch(y, threads))));
+}
+
+/* The larger ones go first, so that the threads end together. */
+static void multiply_small_experts(series *s, const tensor *y, routing r, int64_t fewest) {
+    const int64_t experts = y->src[0]->ne[2], limit = small_batch(y, s->thread.count), mean = tmac_ggml_rows(y) / experts;
+    atomic_int *next = s->workspace;
+    uint8_t *own = (uint8_t *) s->workspace + TMAC_ALIGNMENT + s->thread.index * small_workspace_bytes(s->plan, y, s->thread.count);
+    wait_for_workspace(s);
+    if (!s->thread.index) *next = 0;
+    s->thread.barrier(s->thread.context);
+    for (int64_t claim; (claim = (*next)++) < 2 * experts;) {
+        const expert_batch b = batch_of(r, claim % experts);
+        if (b.tokens >= fewest && b.tokens <= limit && (b.tokens > mean) == (claim < experts))
+            tmac_multiply(s->plan, weights_of(s, claim % experts), b.x, b.y, b.tokens, own, NULL, &s->error);
     }
+}
+
+/* y[token][slot] = experts[ids[token][slot]] x[token][slot], where x may have one slot for all. Each expert is read
+ * once, for all its tokens. The experts with one token, as all have in decoding, are shared out together. */
+static void multiply_experts(series *s, tensor *y, void *room) {
+    const int64_t experts = y->src[0]->ne[2], limit = small_batch(y, s->thread.count);
+    if (!are_in_range(s, y->src[2], experts)) return;
+    const routing r = sort_tokens(y, room);
+    const int64_t fewest = tmac_is_grid(s->plan->tensor.source) ? 1 : 2;
+    int64_t lone_count = 0, small_count = 0;
+    for (int64_t expert = 0; expert < experts; expert++) {
+        const expert_batch b = batch_of(r, expert);
+        if (!b.tokens) continue;
+        if (b.tokens < fewest)
+            r.lone[lone_count++] = (tmac_lone_product){weights_of(s, expert), tmac_token_of(b.x, 0), tmac_results_of(b.y, 0)};
+        else if (b.tokens > limit) multiply(s, expert, b.x, b.y, b.tokens);
+        else small_count++;
+    }
+    if (small_count) multiply_small_experts(s, y, r, fewest);
     if (!lone_count) return;
     wait_for_workspace(s);
-    tmac_multiply_each(s->plan, lone, lone_count, s->workspace, &s->thread, &s->error);
+    tmac_multiply_each(s->plan, r.lone, lone_count, s->workspace, &s->thread, &s->error);
 }
 
 static void look_up_rows(series *s, tensor *y) {
@@ -127,22 +185,29 @@ static void spoil(tensor *y) {
         for (int64_t col = 0; col < y->ne[0]; col++) row_of(y, row)[col] = NAN;
 }
 
-static tmac_plan *plan_of(const tensor *held) {
-    const tmac_shape *shape = tmac_ggml_weights_of(held) ? tmac_ggml_shape_of(held, NULL) : NULL;
+static const uint8_t *data_of(const tensor *weight) {
+    return tmac_ggml_holds(weight) ? tmac_ggml_weights_of(weight) : weight->data;
+}
+
+static tmac_plan *plan_of(const tensor *weight) {
+    const tmac_shape *shape = data_of(weight) ? tmac_ggml_shape_of(weight, NULL) : NULL;
     return shape ? shape->plan : NULL;
 }
 
 static size_t workspace_bytes(const tensor *op, int threads) {
     const tmac_plan *plan = op->src[0]->data ? plan_of(op->src[0]) : NULL;
     if (!plan || op->op == tmac_ggml.get_rows) return 0;
-    return threads * sorting_bytes(op) + tmac_workspace_bytes(plan, tmac_ggml_rows(op));
+    const size_t apart = op->op == tmac_ggml.mul_mat_id ? TMAC_ALIGNMENT + threads * small_workspace_bytes(plan, op, threads) : 0;
+    return threads * sorting_bytes(op) + most(apart, tmac_workspace_bytes(plan, tmac_ggml_rows(op)));
 }
 
 static bool compute(const tmac_ggml_thread *own, tensor *y) {
+    const tensor *weight = y->src[0];
     uint8_t *sorting = own->workspace;
     void *own_sorting = sorting + own->index * sorting_bytes(y);
     series s;
-    s.plan = plan_of(y->src[0]), s.weights = tmac_ggml_weights_of(y->src[0]), s.thread = tmac_thread_of(own);
+    s.plan = plan_of(weight), s.weights = data_of(weight), s.thread = tmac_thread_of(own);
+    s.matrix_bytes = s.plan && tmac_ggml_holds(weight) ? tmac_stored_matrix_bytes(s.plan) : weight->nb[2];
     s.workspace = sorting + own->count * sorting_bytes(y), s.has_begun = false, s.error.status = TMAC_OK;
     if (!s.plan)
         tmac_fail(&s.error, TMAC_ERROR_MISSING_KERNEL, TMAC_LEAVE_IT_TO_GGML,
@@ -162,6 +227,28 @@ static bool is_lookup(const tensor *op) {
     return op->op == tmac_ggml.get_rows && tmac_ggml_holds(op->src[0]) && tmac_ggml_rows(op->src[1]) == 1;
 }
 
+/* A wrong kernel is reported once, and ggml then keeps all the grid types. */
+static bool is_long_batch_of_grid(const tensor *op) {
+    static atomic_bool has_failed;
+    const tensor *weight = op->src[0], *x = op->src[1];
+    tmac_tensor described;
+    tmac_error why;
+    if (!weight || !tmac_ggml_can_multiply(weight, op->op) || tmac_ggml_rows(op) == 1 || has_failed) return false;
+    if (!weight->data || !tmac_ggml_is_as_in_file(weight) || !tmac_ggml_describe_grid(weight, &described)) return false;
+    if (x->type != TMAC_GGML_F32 || x->nb[0] != sizeof(float) || op->type != TMAC_GGML_F32) return false;
+    const tmac_shape *shape = tmac_ggml_known_shape(weight);
+    if (!shape && !tmac_runtime_prefers(tmac_ggml.runtime, &described)) return false;
+    if (!shape && !(shape = tmac_ggml_shape_of(weight, &why))) {
+        if (!atomic_exchange(&has_failed, true)) tmac_ggml_decline(&why);
+        return false;
+    }
+    const int64_t each = op->op == tmac_ggml.mul_mat_id ? tmac_ggml_rows(op) / weight->ne[2] : x->ne[1];
+    return shape->plan->panel_tokens && each >= shape->plan->panel_tokens;
+}
+
+const tmac_operation tmac_grid_operation = {
+    "tmac: panels ran %lld products of the IQ1 to IQ3 types", NULL, is_long_batch_of_grid, workspace_bytes, compute,
+};
 const tmac_operation tmac_product_operation = {
     "tmac: the lookup-table kernels ran %lld products", NULL, is_product, workspace_bytes, compute,
 };

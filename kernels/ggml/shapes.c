@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "held.h"
 #include "matrix_units.h"
 #include "os/os.h"
 #include "preference.h"
@@ -50,13 +51,21 @@ static tmac_source find_source(int32_t type) {
 
 static int32_t bounded(int64_t size) { return size < INT32_MAX ? (int32_t) size : INT32_MAX; }
 
-bool tmac_ggml_describe(const tmac_ggml_tensor *weight, tmac_tensor *tensor) {
+static bool describe_any(const tmac_ggml_tensor *weight, tmac_tensor *tensor) {
     static atomic_int sources[TMAC_GGML_TYPES];
     if (tmac_ggml.overlay.describe && tmac_ggml.overlay.describe(weight, tensor)) return true;
     if ((uint32_t) weight->type >= TMAC_GGML_TYPES) return false;
     if (!sources[weight->type]) sources[weight->type] = find_source(weight->type);
     *tensor = (tmac_tensor){sources[weight->type], bounded(weight->ne[1]), bounded(weight->ne[0])};
     return tensor->source != TMAC_MAX_SOURCES;
+}
+
+bool tmac_ggml_describe(const tmac_ggml_tensor *weight, tmac_tensor *tensor) {
+    return describe_any(weight, tensor) && !tmac_is_grid(tensor->source);
+}
+
+bool tmac_ggml_describe_grid(const tmac_ggml_tensor *weight, tmac_tensor *tensor) {
+    return tmac_ggml.runtime && describe_any(weight, tensor) && tmac_is_grid(tensor->source);
 }
 
 const char *tmac_ggml_type_name(const tmac_ggml_tensor *weight, char name[TMAC_TYPE_NAME_BYTES]) {
@@ -96,7 +105,7 @@ tmac_shape *tmac_ggml_known_shape(const tmac_ggml_tensor *weight) {
 static tmac_shape *add_shape(const tmac_ggml_tensor *weight, tmac_error *error) {
     tmac_tensor tensor;
     tmac_plan *plan;
-    if (!tmac_ggml.runtime || !tmac_ggml_describe(weight, &tensor))
+    if (!tmac_ggml.runtime || !describe_any(weight, &tensor) || (tmac_is_grid(tensor.source) && tmac_ggml_holds(weight)))
         return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Do not override its buffer type", "missing kernel: %s cannot "
                          "be held by the kernels", weight->name), NULL;
     if (tmac_plan_new(tmac_ggml.runtime, &tensor, &plan, error)) return NULL;

@@ -13,6 +13,8 @@ const char *tmac_ggml_type_name(const tmac_ggml_tensor *weight, char name[TMAC_T
 
 /* Of a matrix, or of one of a stack of experts. False if no source reads its type. */
 bool tmac_ggml_describe(const tmac_ggml_tensor *weight, tmac_tensor *tensor);
+/* The same for the types that are never held. */
+bool tmac_ggml_describe_grid(const tmac_ggml_tensor *weight, tmac_tensor *tensor);
 /* Whether the kernels read its type, and are expected to be faster on it than ggml's. */
 bool tmac_ggml_wants(const tmac_ggml_tensor *weight);
 

@@ -102,6 +102,14 @@ typedef enum {
     TMAC_SOURCE_IQ4_XS,
     TMAC_SOURCE_MXFP4,
     TMAC_SOURCE_NVFP4,
+    /* These are for long batches. They are not repacked, and a few tokens take nearly as long as 16. */
+    TMAC_SOURCE_IQ1_S,
+    TMAC_SOURCE_IQ1_M,
+    TMAC_SOURCE_IQ2_XXS,
+    TMAC_SOURCE_IQ2_XS,
+    TMAC_SOURCE_IQ2_S,
+    TMAC_SOURCE_IQ3_XXS,
+    TMAC_SOURCE_IQ3_S,
     TMAC_SOURCE_COUNT
 } tmac_source;
 
@@ -186,12 +194,12 @@ typedef struct {
  * thread, y is not to be used. */
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens);
 
-/* y[token] = W x[token] */
+/* y[token] = W x[token]. A long batch goes to panels, which round differently. */
 tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
                           void *workspace, const tmac_thread *thread, tmac_error *error);
 
-/* The same in two steps, for up to TMAC_BATCH_TOKENS. What is prepared once serves any weights of the same plan, and
- * those of other plans with the same width and kind of kernel; with others the product fails. */
+/* The same in two steps and without panels, for up to TMAC_BATCH_TOKENS. What is prepared once serves any weights of the
+ * same plan, and those of other plans with the same width and kind of kernel; with others the product fails. */
 tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *workspace,
                          const tmac_thread *thread, tmac_error *error);
 tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, void *workspace,

@@ -1,7 +1,7 @@
 /* multiply SOURCE ROWS COLS BITS GROUP_SIZE ZEROS BM KFACTOR INPUTS  TOKENS THREADS INPUT OUTPUT SCHEDULE...
  *
  * The first nine are a tmac_tensor. INPUT holds its bytes and then x. OUTPUT gets one y for each schedule; "default"
- * is the plan's own.
+ * is the plan's own. A microkernel or "off" may stand for a schedule.
  */
 #include <string.h>
 
@@ -32,11 +32,7 @@ int multiply_command(int argc, char **a) {
     for (char **schedule = a + 4; *schedule; schedule++) {
         const tmac_weight_format *held = plan->format;
         *plan = own;
-        if (strcmp(*schedule, "default")) {
-            tmac_choice choice;
-            require(tmac_plan_find(plan, *schedule, &choice, &error), &error);
-            tmac_plan_force(plan, choice);
-        }
+        if (strcmp(*schedule, "default")) require(tmac_plan_force_named(plan, *schedule, &error), &error);
         if (plan->format != held) require(tmac_matrix_repack(matrix, data, &error), &error);
         memset(y, 0x7f, results * sizeof(float));
         require(tmac_matrix_multiply(matrix, x, y, tokens, atoi(a[1]), NULL, &error), &error);

@@ -2,8 +2,8 @@
  *      MIN_ROUNDS MAX_ROUNDS MILLISECONDS CHECKED_COLS  NAME@CPUS...
  *
  * Checks each contender, and then times them all in interleaved rounds, one pinned thread to each of its CPUS. A NAME
- * is a schedule, "kcfg" for the plan's own schedules, or a peer's. With SAMPLE_NANOSECONDS 0, each sample passes over
- * all the weights. It prints, as things happen:
+ * is a schedule, a microkernel, "kcfg" for the plan's own kernels, "off" for those without panels, or a peer's. With
+ * SAMPLE_NANOSECONDS 0, each sample passes over all the weights. It prints, as things happen:
  *
  *   checking I | wrong I | absent I | unpinned I | bytes I BYTES | midr N | checked
  *   time I NANOSECONDS | lost I | round CLOCK_NANOSECONDS CAP_KHZ
@@ -124,13 +124,11 @@ static readiness make_ours(const char *schedule, int checked_cols, contender *se
     our_product *ours = self->own = allocate(sizeof *ours);
     ours->plan = self->work->plan;
     if (strcmp(schedule, "kcfg")) {
-        tmac_choice choice;
         tmac_error error;
-        require(tmac_plan_find(&ours->plan, schedule, &choice, &error), &error);
-        tmac_status status = tmac_verify(&ours->plan, choice, checked_cols, &error);
+        require(tmac_plan_force_named(&ours->plan, schedule, &error), &error);
+        tmac_status status = tmac_verify(&ours->plan, checked_cols, &error);
         if (status == TMAC_ERROR_WRONG_KERNEL) return CONTENDER_WRONG;
         require(status, &error);
-        tmac_plan_force(&ours->plan, choice);
     }
     ours->weights = weights_for(self->work, &ours->plan);
     ours->workspace = allocate(tmac_workspace_bytes(&ours->plan, self->work->tokens));

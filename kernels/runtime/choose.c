@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "panels/choose_panels.h"
 #include "status.h"
 #include "verify.h"
 
@@ -13,8 +14,9 @@ static tmac_status choose_format(tmac_plan *plan, tmac_error *error) {
     const tmac_tensor *t = &plan->tensor;
     bool is_held = false;
     for (plan->format = plan->runtime->set->formats; plan->format->layout; plan->format++) {
-        if (tmac_reader_of(t)->fits(t, &plan->format->of) && tmac_plan_has_defaults(plan, plan->format)) return TMAC_OK;
-        is_held |= tmac_reader_of(t)->fits(t, &plan->format->of);
+        if (!tmac_reader_of(t)->fits(t, &plan->format->of)) continue;
+        if (tmac_is_grid(t->source) || tmac_plan_has_defaults(plan, plan->format)) return TMAC_OK;
+        is_held = true;
     }
     if (is_held) return tmac_missing_schedule(plan, "at all", error);
     if (t->source != TMAC_SOURCE_INT_N)
@@ -97,7 +99,9 @@ static tmac_status verify_once(const tmac_plan *plan, tmac_choice choice, tmac_e
     if (*is_verified) return TMAC_OK;
     if (kernel->edge != kernel) TMAC_TRY(verify_once(plan, (tmac_choice){.kernel = kernel->edge}, error));
     int32_t cols = tmac_has_super_blocks(&plan->format->of) ? 2 * TMAC_SUPER_BLOCK_COLS : VERIFIED_COLS;
-    TMAC_TRY(tmac_verify(plan, choice, cols, error));
+    tmac_plan forced = *plan;
+    tmac_plan_force(&forced, choice);
+    TMAC_TRY(tmac_verify(&forced, cols, error));
     *is_verified = true;
     return TMAC_OK;
 }
@@ -107,6 +111,7 @@ tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_te
     TMAC_TRY(choose_format(plan, error));
     TMAC_TRY(follow_tuned_layout(plan, error));
     *plan = tmac_plan_resized(plan, tensor);
+    if (tmac_is_grid(tensor->source)) return tmac_choose_panels(plan, error);
     for (int phase = 0; phase < TMAC_PHASES; phase++) {
         for (int type = 0; type < runtime->cores.type_count; type++) TMAC_TRY(choose(plan, type, phase, error));
         TMAC_TRY(agree_on_family(plan, phase, error));
@@ -114,7 +119,7 @@ tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_te
     for (int phase = 0; phase < TMAC_PHASES; phase++)
         for (int type = 0; type < runtime->cores.type_count; type++)
             TMAC_TRY(verify_once(plan, plan->choices[type][phase], error));
-    return TMAC_OK;
+    return runtime->table_bits == 16 ? TMAC_OK : tmac_choose_panels(plan, error);
 }
 
 tmac_status tmac_plan_new(tmac_runtime *runtime, const tmac_tensor *given, tmac_plan **result, tmac_error *error) {

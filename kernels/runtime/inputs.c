@@ -23,7 +23,13 @@ float *tmac_usual_share(const tmac_plan *plan, const tmac_preparation *preparati
     return own ? &own->usual_share : NULL;
 }
 
-static const float *gathered(const tmac_plan *plan, const uint8_t *weights, const float *x, float *room) {
+void *tmac_own_room(size_t bytes) {
+    scratch *own = tmac_os_thread_memory(sizeof(scratch) + bytes);
+    if (own) own->prepared_by = NULL;
+    return own ? own->floats : NULL;
+}
+
+const float *tmac_gathered(const tmac_plan *plan, const uint8_t *weights, const float *x, float *room) {
     if (!plan->tensor.inputs) return x;
     const int32_t *map = (const int32_t *) (weights + tmac_all_tiles_bytes(plan));
     for (int col = 0; col < plan->tensor.cols; col++) room[col] = map[col] < 0 ? 0 : x[map[col]];
@@ -47,7 +53,7 @@ const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *
     int32_t cols = plan->tensor.cols;
     float *kept = own->floats + 2 * (size_t) cols;
     uint8_t *prepared = (uint8_t *) (kept + cols);
-    x = gathered(plan, weights, x, own->floats);
+    x = tmac_gathered(plan, weights, x, own->floats);
     if (own->prepared_by != preparation->run || own->cols != cols) memcpy(kept, x, cols * sizeof(float));
     else if (!update(kept, x, cols)) return *outliers = own->outliers, prepared;
     preparation->run(tmac_take_outliers(kept, cols, own->floats, outliers), NULL, prepared, plan->groups);
@@ -66,7 +72,7 @@ bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparati
         for (int64_t i = 0; i < at_once; i++) {
             const float *token = tmac_token_of(x, first + i < tokens ? first + i : tokens - 1);
             float *room = own->floats + i * plan->tensor.cols;
-            rows[i] = tmac_take_outliers(gathered(plan, weights, token, room), plan->tensor.cols, room, &outliers[first + i]);
+            rows[i] = tmac_take_outliers(tmac_gathered(plan, weights, token, room), plan->tensor.cols, room, &outliers[first + i]);
         }
         preparation->run(rows[0], rows[1], out + first * tmac_token_stride(preparation, plan->groups), plan->groups);
     }

@@ -16,6 +16,12 @@ static inline const float *tmac_token_of(tmac_input x, int64_t token) {
     return x.data + (x.list ? x.list[token] : token) * x.stride;
 }
 
+/* x, or if the weights have a column map, `room` with the input of each column. */
+const float *tmac_gathered(const tmac_plan *plan, const uint8_t *weights, const float *x, float *room);
+
+/* This thread's own memory, aligned, for another use than the kept token. */
+void *tmac_own_room(size_t bytes);
+
 /* Makes room in this thread's own memory for tmac_prepare_kept. Gives a number that is kept there, and is 0 at first: how
  * much of a product this thread usually does, where an even share is 1. */
 float *tmac_usual_share(const tmac_plan *plan, const tmac_preparation *preparation);

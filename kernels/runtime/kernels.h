@@ -4,6 +4,7 @@
 
 #include "attention/contracts.h"
 #include "format.h"
+#include "panels/contracts.h"
 
 enum { TMAC_DECODE, TMAC_PREFILL, TMAC_PHASES };
 
@@ -22,7 +23,7 @@ typedef struct {
 } tmac_field;
 
 /* Weights as some kernels read them. tmac_py/codegen/tile.py defines a tile. */
-typedef struct {
+typedef struct tmac_weight_format {
     tmac_code_layout layout;
     tmac_format of;
     int32_t tile_rows, lanes;
@@ -89,7 +90,9 @@ typedef struct {
     const tmac_weight_format *formats; /* the fastest first, and the usual layout */
     const tmac_kernel *kernels;
     const tmac_default *defaults;
-    int32_t kernel_count, max_prefetch_bytes;
+    const tmac_fold *folds;
+    const tmac_microkernel *microkernels;
+    int32_t kernel_count, fold_count, microkernel_count, max_prefetch_bytes;
     uint32_t left_to_ggml; /* a bit for each source on which ggml's kernels are usually faster */
     /* Empty, unless the set is made for llama.cpp. */
     tmac_attention_kernels attention;

@@ -3,8 +3,10 @@
 
 #include <string.h>
 
+#include "counting.h"
 #include "inputs.h"
 #include "os/os.h"
+#include "panels/panels.h"
 #include "status.h"
 
 #define PREFILL_ROWS 128 /* a claim's weights stay in cache while the batch passes over them; no kernel takes more */
@@ -33,8 +35,6 @@ typedef struct {
 
 static const tmac_thread alone = {.count = 1};
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
 static void meet(const tmac_thread *thread) {
     if (thread->count > 1) thread->barrier(thread->context);
 }
@@ -53,13 +53,12 @@ static const tmac_preparation *preparation_for(const tmac_plan *plan, int64_t to
 }
 
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens) {
-    size_t most = 0;
-    for (int phase = 0; phase < TMAC_PHASES; phase++) {
+    size_t bytes = tmac_takes_panels(plan, tokens) ? tmac_panel_workspace_bytes(plan, tokens) : 0;
+    for (int phase = 0; phase < TMAC_PHASES && !tmac_is_grid(plan->tensor.source); phase++) {
         const tmac_preparation *p = plan->choices[0][phase].kernel->preparation;
-        size_t bytes = tmac_padded_tokens(p, least(tokens, TMAC_BATCH_TOKENS)) * tmac_token_stride(p, plan->groups);
-        most = bytes > most ? bytes : most;
+        bytes = most(bytes, tmac_padded_tokens(p, least(tokens, TMAC_BATCH_TOKENS)) * tmac_token_stride(p, plan->groups));
     }
-    return TMAC_ALIGNMENT + sizeof(workspace) + most;
+    return TMAC_ALIGNMENT + sizeof(workspace) + bytes;
 }
 
 static int64_t tokens_at_once(const batch *b, const tmac_kernel *kernel) {
@@ -107,7 +106,8 @@ static void multiply_claim(const batch *b, int64_t first, int64_t last) {
         token += tokens_at_once(b, own.kernel);
     }
     int64_t tile_rows = b->plan->format->tile_rows, end_row = least(last * tile_rows, b->plan->tensor.rows);
-    tmac_add_outliers(b->plan, b->weights, b->outliers, b->tokens, first * tile_rows, end_row, b->y);
+    tmac_add_outliers(b->plan, b->weights, b->outliers, b->tokens, first * tile_rows, end_row,
+                      (tmac_output){b->y.data + first * tile_rows, b->y.stride, b->y.list});
 }
 
 /* Tiles [first, last) of all that the threads share, and how many this thread has had. */
@@ -144,11 +144,17 @@ static batch batch_here(tmac_plan *plan, int64_t tokens) {
                    .token_stride = tmac_token_stride(preparation_for(plan, tokens), plan->groups)};
 }
 
+static tmac_status refuse_grid(const tmac_plan *plan, tmac_error *error) {
+    return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Call tmac_multiply", "%s weights are multiplied in one step",
+                     tmac_source_name(plan->tensor.source));
+}
+
 tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *memory,
                          const tmac_thread *thread, tmac_error *error) {
     if (tokens < 1 || tokens > TMAC_BATCH_TOKENS)
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Prepare 1 to TMAC_BATCH_TOKENS at a time",
                          "%lld tokens are no batch", (long long) tokens);
+    if (tmac_is_grid(plan->tensor.source)) return refuse_grid(plan, error);
     if (!thread) thread = &alone;
     workspace *shared = aligned(memory);
     const tmac_preparation *preparation = preparation_for(plan, tokens);
@@ -163,6 +169,7 @@ tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input 
 tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, void *memory,
                                    const tmac_thread *thread, tmac_error *error) {
     if (!thread) thread = &alone;
+    if (tmac_is_grid(plan->tensor.source)) return refuse_grid(plan, error);
     workspace *shared = aligned(memory);
     begin_product(shared, thread);
     if (shared->preparation != preparation_for(plan, shared->tokens) || shared->cols != plan->tensor.cols ||
@@ -207,13 +214,34 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
     return TMAC_OK;
 }
 
+/* A thread that has failed still comes to every meeting. */
+static tmac_status multiply_batch(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
+                                  void *memory, const tmac_thread *thread, tmac_error *error) {
+    if (tmac_takes_panels(plan, tokens)) {
+        workspace *shared = aligned(memory);
+        if (thread->index == 0) shared->preparation = NULL;
+        return tmac_multiply_panels(plan, weights, x, y, tokens, shared->inputs, thread) ? TMAC_OK : tmac_out_of_memory(error);
+    }
+    if (tokens == 1) {
+        const tmac_lone_product lone = {weights, tmac_token_of(x, 0), tmac_results_of(y, 0)};
+        return tmac_multiply_each(plan, &lone, 1, memory, thread, error);
+    }
+    const tmac_status prepared = tmac_prepare(plan, weights, x, tokens, memory, thread, error);
+    const tmac_status multiplied = tmac_multiply_prepared(plan, weights, y, memory, thread, error);
+    return prepared ? prepared : multiplied;
+}
+
+/* Panels take even batches, as a short last one would not repay its folding. */
+static int64_t batch_tokens(const tmac_plan *plan, int64_t tokens) {
+    return tmac_takes_panels(plan, tokens) ? parts_of(tokens, parts_of(tokens, TMAC_PANEL_BATCH)) : TMAC_BATCH_TOKENS;
+}
+
 tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
                           void *memory, const tmac_thread *thread, tmac_error *error) {
     if (!thread) thread = &alone;
     tmac_status status = TMAC_OK;
-    /* A thread that has failed still comes to every meeting. */
-    for (int64_t done = 0; done < tokens; done += TMAC_BATCH_TOKENS) {
-        int64_t count = least(TMAC_BATCH_TOKENS, tokens - done);
+    for (int64_t done = 0, count; done < tokens; done += count) {
+        count = least(batch_tokens(plan, tokens - done), tokens - done);
         tmac_input from = x;
         tmac_output to = y;
         if (x.list) from.list += done;
@@ -221,12 +249,8 @@ tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tm
         if (y.list) to.list += done;
         else to.data += done * y.stride;
         if (done) meet(thread);
-        tmac_status prepared = count > 1 ? tmac_prepare(plan, weights, from, count, memory, thread, error) : TMAC_OK;
-        tmac_status multiplied = count > 1
-            ? tmac_multiply_prepared(plan, weights, to, memory, thread, error)
-            : tmac_multiply_each(plan, &(tmac_lone_product){weights, tmac_token_of(from, 0), tmac_results_of(to, 0)}, 1,
-                                 memory, thread, error);
-        if (prepared || multiplied) status = prepared ? prepared : multiplied;
+        const tmac_status own = multiply_batch(plan, weights, from, to, count, memory, thread, error);
+        if (own) status = own;
     }
     return status;
 }

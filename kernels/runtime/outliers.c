@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "families/tile.h"
-
 #define MIN_SHARE 0.25f /* of the sum of squares */
 #define LANES 16        /* every group of columns is a multiple */
 #define KEPT_COLUMNS 13
@@ -40,28 +38,20 @@ const float *tmac_take_outliers(const float *x, int32_t cols, float *room, tmac_
     return x;
 }
 
-static void read_column(const tmac_plan *plan, const uint8_t *weights, int32_t col, int64_t first_row, int64_t rows,
-                        float *values) {
-    const tmac_weight_format *format = plan->format;
-    const uint8_t *tile = weights + first_row / format->tile_rows * plan->tile_bytes;
-    for (int64_t row = 0; row < rows; row += format->tile_rows, tile += plan->tile_bytes)
-        tmac_read_tile_column(format, tile, plan->groups, col, values + row);
-}
-
 /* Most tokens have their outliers in the same few columns, so those are kept. */
 void tmac_add_outliers(const tmac_plan *plan, const uint8_t *weights, const tmac_outliers *outliers, int64_t tokens,
                        int64_t first_row, int64_t end_row, tmac_output y) {
-    for (; first_row < end_row; first_row += KEPT_ROWS) {
+    for (; first_row < end_row; first_row += KEPT_ROWS, y.data += KEPT_ROWS) {
         const int64_t rows = end_row - first_row < KEPT_ROWS ? end_row - first_row : KEPT_ROWS;
         float kept[KEPT_COLUMNS][KEPT_ROWS];
         int32_t kept_cols[KEPT_COLUMNS];
         memset(kept_cols, -1, sizeof kept_cols);
         for (int64_t token = 0; token < tokens; token++) {
-            float *results = tmac_results_of(y, token) + first_row;
+            float *results = tmac_results_of(y, token);
             for (int i = 0; i < outliers[token].count; i++) {
                 const int32_t col = outliers[token].cols[i], slot = col % KEPT_COLUMNS;
                 const float value = outliers[token].values[i];
-                if (kept_cols[slot] != col) read_column(plan, weights, kept_cols[slot] = col, first_row, rows, kept[slot]);
+                if (kept_cols[slot] != col) tmac_read_column(plan, weights, kept_cols[slot] = col, first_row, rows, kept[slot]);
                 for (int64_t row = 0; row < rows; row++) results[row] += value * kept[slot][row];
             }
         }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "os/os.h"
 #include "status.h"
 #include "text.h"
 
@@ -63,6 +64,7 @@ tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor) {
     resized.tiles = (tensor->rows + plan->format->tile_rows - 1) / plan->format->tile_rows;
     resized.groups = tensor->cols / plan->format->of.group_cols;
     resized.tile_bytes = tmac_size_of(plan->format->tile, resized.groups);
+    if (tmac_is_grid(tensor->source)) resized.tile_bytes = tmac_tensor_bytes(tensor) / tensor->rows * plan->format->tile_rows;
     return resized;
 }
 
@@ -100,13 +102,44 @@ tmac_status tmac_choose_default(tmac_plan *plan, int type, int phase, tmac_error
 
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
     const bool is_other_layout = choice.kernel->format != plan->format;
-    plan->format = choice.kernel->format;
+    plan->format = choice.kernel->format, plan->panel_tokens = 0;
     *plan = tmac_plan_resized(plan, &plan->tensor);
     for (int type = 0; type < plan->runtime->cores.type_count; type++) {
         if (tmac_can_decode(choice.kernel)) plan->choices[type][TMAC_DECODE] = choice;
         else if (is_other_layout) tmac_choose_default(plan, type, TMAC_DECODE, NULL);
         plan->choices[type][TMAC_PREFILL] = choice;
     }
+}
+
+const tmac_microkernel *tmac_find_microkernel(const tmac_runtime *runtime, const char *name) {
+    const tmac_microkernel *kernel = runtime->set->microkernels;
+    while (kernel->name && strcmp(kernel->name, name)) kernel++;
+    return kernel->name && !(*kernel->needs && tmac_os_missing_feature(kernel->needs)) ? kernel : NULL;
+}
+
+const tmac_fold *tmac_find_fold(const tmac_plan *plan, const tmac_microkernel *kernel) {
+    for (const tmac_fold *fold = plan->runtime->set->folds; fold->run; fold++)
+        if (fold->format == plan->format && fold->turn_cols == kernel->turn_cols && fold->weight_bias == kernel->weight_bias)
+            return fold;
+    return NULL;
+}
+
+bool tmac_plan_force_panels(tmac_plan *plan, const tmac_microkernel *kernel) {
+    for (int type = 0; type < plan->runtime->cores.type_count; type++)
+        plan->microkernels[type] = (tmac_microkernel_choice){kernel};
+    plan->fold = tmac_find_fold(plan, kernel), plan->panel_tokens = plan->fold != NULL;
+    return plan->fold;
+}
+
+tmac_status tmac_plan_force_named(tmac_plan *plan, const char *name, tmac_error *error) {
+    const tmac_microkernel *kernel = tmac_find_microkernel(plan->runtime, name);
+    if (kernel && tmac_plan_force_panels(plan, kernel)) return TMAC_OK;
+    plan->panel_tokens = 0;
+    if (!strcmp(name, TMAC_NO_PANELS) && !tmac_is_grid(plan->tensor.source)) return TMAC_OK;
+    tmac_choice choice;
+    TMAC_TRY(tmac_plan_find(plan, name, &choice, error));
+    tmac_plan_force(plan, choice);
+    return TMAC_OK;
 }
 
 void tmac_plan_free(tmac_plan *plan) { free(plan); }
@@ -131,5 +164,10 @@ void tmac_plan_report(const tmac_plan *plan, char *text, size_t size) {
                      choice->prefetch_bytes,
                      choice->is_tuned ? "tuned" : runtime->table_bits == 16 ? "16-bit tables" : "default");
         }
+        const tmac_microkernel_choice *own = &plan->microkernels[type];
+        if (!__atomic_load_n(&own->has_run, __ATOMIC_RELAXED)) continue;
+        size_t used = strlen(text);
+        snprintf(text + used, size - used, "tmac: core %s ran panels of %s with %s%s\n", runtime->cores.ids[type],
+                 tmac_shape_name(&plan->tensor, shape), own->kernel->name, own->is_tuned ? " (tuned)" : "");
     }
 }

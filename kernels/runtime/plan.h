@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime.h"
-#include "sources/source.h"
+#include "sources/blocks.h"
 
 typedef struct {
     const tmac_kernel *kernel;
@@ -11,6 +11,11 @@ typedef struct {
     bool has_run;
 } tmac_choice;
 
+typedef struct {
+    const tmac_microkernel *kernel;
+    bool is_tuned, has_run;
+} tmac_microkernel_choice;
+
 /* One weight format. In each phase all cores run kernels of one family, each with a schedule for its type. */
 struct tmac_plan {
     tmac_runtime *runtime;
@@ -18,7 +23,10 @@ struct tmac_plan {
     const tmac_weight_format *format;
     int32_t tiles, groups;
     size_t tile_bytes;
-    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_PHASES];
+    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_PHASES]; /* empty for a grid type */
+    const tmac_fold *fold;                                 /* or NULL */
+    int32_t panel_tokens;                                  /* from which a batch goes to panels, or 0 for never */
+    tmac_microkernel_choice microkernels[TMAC_MAX_CORE_TYPES];
 };
 
 /* As a kcfg and the reports have them: a type such as "q4_k", and a shape such as "m4096_k4096_b2_g128_z1" or
@@ -48,8 +56,24 @@ tmac_status tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_cho
  * layout, and with that perhaps another size. */
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice);
 
+/* NULL if it is not linked, or if this CPU cannot run it. */
+const tmac_microkernel *tmac_find_microkernel(const tmac_runtime *runtime, const char *name);
+/* NULL if there is none for the plan's layout. */
+const tmac_fold *tmac_find_fold(const tmac_plan *plan, const tmac_microkernel *kernel);
+
+/* Makes every core multiply every batch on panels. It is not verified. False if there is no such fold. */
+bool tmac_plan_force_panels(tmac_plan *plan, const tmac_microkernel *kernel);
+
+/* As one of those two, by a schedule or a microkernel's name; or "off", for the plan's own kernels without panels. */
+#define TMAC_NO_PANELS "off"
+tmac_status tmac_plan_force_named(tmac_plan *plan, const char *name, tmac_error *error);
+
 /* For a matrix whose plan has taken another layout. */
 tmac_status tmac_matrix_repack(tmac_matrix *matrix, const void *data, tmac_error *error);
+
+/* One weight of each of `rows` rows, and perhaps of the others in their last tile. `first_row` begins a tile. */
+void tmac_read_column(const tmac_plan *plan, const uint8_t *weights, int32_t col, int64_t first_row, int64_t rows,
+                      float *values);
 
 /* The column map, if any, follows the tiles. */
 static inline size_t tmac_all_tiles_bytes(const tmac_plan *plan) { return plan->tile_bytes * plan->tiles; }

@@ -30,6 +30,11 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
     const tmac_tensor *t = &plan->tensor;
     uint8_t *tile = (uint8_t *) weights + first_row / plan->format->tile_rows * plan->tile_bytes;
     int32_t end = rows < t->rows - first_row ? first_row + rows : t->rows;
+    if (tmac_is_grid(t->source)) {
+        const size_t row_bytes = tmac_tensor_bytes(t) / t->rows;
+        memcpy(tile, (const uint8_t *) data + first_row * row_bytes, (end - first_row) * row_bytes);
+        return TMAC_OK;
+    }
     int32_t bad_row = -1;
     for (int32_t row = first_row; row < end; row += plan->format->tile_rows, tile += plan->tile_bytes)
         if (!tmac_write_tile(plan->format, t, data, row, tile) && bad_row < 0) bad_row = row;
@@ -45,5 +50,21 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
 void tmac_read_row(const tmac_plan *plan, const void *weights, int32_t row, float *values) {
     const tmac_weight_format *format = plan->format;
     const uint8_t *tile = (const uint8_t *) weights + row / format->tile_rows * plan->tile_bytes;
-    tmac_read_tile_row(format, tile, plan->groups, row % format->tile_rows, values);
+    if (tmac_is_grid(plan->tensor.source)) tmac_stock_reader.dequantize_row(&plan->tensor, weights, row, values);
+    else tmac_read_tile_row(format, tile, plan->groups, row % format->tile_rows, values);
+}
+
+void tmac_read_column(const tmac_plan *plan, const uint8_t *weights, int32_t col, int64_t first_row, int64_t rows,
+                      float *values) {
+    const tmac_weight_format *format = plan->format;
+    const uint8_t *tile = weights + first_row / format->tile_rows * plan->tile_bytes;
+    if (tmac_is_grid(plan->tensor.source)) {
+        const tmac_block_type *type = &tmac_block_types[plan->tensor.source];
+        const uint8_t *block = tile + col / type->cols * type->bytes;
+        for (int64_t row = 0, row_bytes = plan->tile_bytes / format->tile_rows; row < rows; row++)
+            values[row] = type->reader->weight(block + row * row_bytes, col % TMAC_SUPER_BLOCK_COLS);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row += format->tile_rows, tile += plan->tile_bytes)
+        tmac_read_tile_column(format, tile, plan->groups, col, values + row);
 }

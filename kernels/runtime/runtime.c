@@ -70,7 +70,8 @@ tmac_status tmac_runtime_new(const tmac_kernels *kernels, const tmac_options *gi
     const tmac_kernel_set *set;
     TMAC_TRY(read_options(given, &options, error));
     TMAC_TRY(choose_set(kernels, options.isa, &set, error));
-    tmac_runtime *runtime = calloc(1, sizeof *runtime + set->kernel_count * sizeof runtime->is_verified[0]);
+    const size_t checks = set->kernel_count + set->fold_count * set->microkernel_count;
+    tmac_runtime *runtime = calloc(1, sizeof *runtime + checks * sizeof runtime->is_verified[0]);
     if (!runtime) return tmac_out_of_memory(error);
     runtime->set = set, runtime->designs = kernels->designs;
     runtime->on_fallback = options.on_fallback, runtime->context = options.context;

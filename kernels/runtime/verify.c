@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-#include "families/tile.h"
 #include "random.h"
 #include "status.h"
 
 #define MAX_ERROR_OVER_RMS 0.08 /* catches one wrong row, which a mean could hide */
+#define MAX_NMSE_OF_PANELS 3e-4 /* they round the weights too */
 #define MAX_NMSE_OF_ROWS 1e-6   /* leaves room for float16 factors */
 
 tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols) {
@@ -53,24 +53,37 @@ static bool reads_back(const tmac_plan *plan, const uint8_t *weights, const uint
         tmac_read_row(plan, weights, row, rows + t->cols);
         for (int col = 0; col < t->cols; col++)
             signal += pow(rows[col], 2), noise += pow(rows[col] - rows[t->cols + col], 2);
-        const uint8_t *tile = weights + row / plan->format->tile_rows * plan->tile_bytes;
+        const int lane = row % plan->format->tile_rows;
         for (int col = row % 7; col < t->cols; col += 7) {
             float column[TMAC_MAX_TILE_ROWS];
-            tmac_read_tile_column(plan->format, tile, plan->groups, col, column);
-            noise += pow(rows[col] - column[row % plan->format->tile_rows], 2);
+            tmac_read_column(plan, weights, col, row - lane, lane + 1, column);
+            noise += pow(rows[col] - column[lane], 2);
         }
     }
     return noise <= MAX_NMSE_OF_ROWS * signal;
 }
 
-tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_cols, tmac_error *error) {
-    /* At least two passes of rows. A kernel that takes a batch gets two tiles of tokens, and part of a third. */
-    const tmac_kernel *kernel = choice.kernel;
-    int tokens = kernel->takes_batch ? 2 * kernel->tokens + 1 : kernel->tokens;
-    int rows = (2 * kernel->rows / TMAC_MAX_TILE_ROWS + 2) * TMAC_MAX_TILE_ROWS;
-    tmac_plan sample = tmac_sample_plan(plan, rows, max_cols);
-    tmac_plan_force(&sample, choice);
+/* What a forced plan runs. */
+typedef struct {
+    const char *kind, *name;
+    int rows, tokens; /* of a sample */
+    double max_nmse;
+} subject;
 
+/* At least two passes of rows. A kernel that takes a batch gets whole tiles of tokens, and part of another. */
+static subject subject_of(const tmac_plan *forced) {
+    const tmac_microkernel *own = forced->microkernels[0].kernel;
+    if (forced->panel_tokens)
+        return (subject){"microkernel", own->name, TMAC_PANEL_ROWS + TMAC_MAX_TILE_ROWS, own->tokens + 1, MAX_NMSE_OF_PANELS};
+    const tmac_kernel *kernel = forced->choices[0][TMAC_PREFILL].kernel;
+    return (subject){"schedule", kernel->schedule, (2 * kernel->rows / TMAC_MAX_TILE_ROWS + 2) * TMAC_MAX_TILE_ROWS,
+                     kernel->takes_batch ? 2 * kernel->tokens + 1 : kernel->tokens, kernel->preparation->max_nmse};
+}
+
+tmac_status tmac_verify(const tmac_plan *plan, int32_t max_cols, tmac_error *error) {
+    const subject tested = subject_of(plan);
+    const int rows = tested.rows, tokens = tested.tokens;
+    tmac_plan sample = tmac_sample_plan(plan, rows, max_cols);
     const tmac_tensor *t = &sample.tensor;
     size_t weight_bytes = tmac_plan_weight_bytes(&sample), workspace_bytes = tmac_workspace_bytes(&sample, tokens);
     size_t floats = (size_t) (tokens + 2) * t->cols + tokens * rows;
@@ -88,11 +101,11 @@ tmac_status tmac_verify(const tmac_plan *plan, tmac_choice choice, int32_t max_c
     if (!status)
         status = tmac_multiply(&sample, weights, (tmac_input){x, t->cols, NULL}, (tmac_output){y, rows, NULL}, tokens,
                                workspace, NULL, error);
-    if (!status && !agrees(t, data, x, y, tokens, one_row, kernel->preparation->max_nmse, &nmse))
+    if (!status && !agrees(t, data, x, y, tokens, one_row, tested.max_nmse, &nmse))
         status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, TMAC_WRONG_KERNEL_FIX,
-                           "wrong kernel: the %d-bit %s schedule %s misses the reference on this CPU (NMSE "
-                           "%.1e)", t->bits, plan->runtime->set->isa, kernel->schedule, nmse);
-    if (!status && !reads_back(&sample, weights, data, one_row))
+                           "wrong kernel: the %d-bit %s %s %s misses the reference on this CPU (NMSE %.1e)", t->bits,
+                           plan->runtime->set->isa, tested.kind, tested.name, nmse);
+    if (!status && !plan->panel_tokens && !reads_back(&sample, weights, data, one_row))
         status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Report it",
                            "wrong kernel: %s weights do not read back from the %s layout",
                            tmac_source_name(t->source), plan->runtime->set->isa);

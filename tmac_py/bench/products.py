@@ -68,19 +68,21 @@ def time_shape(
     spec: WeightSpec,
     tokens: int,
     baselines: Sequence[str],
-    with_reading: bool = True,
+    with_limits: bool = True,
     width: int | None = None,
 ) -> list[Row]:
     """A row for each baseline. Where there are several ways to do the same work, the fastest counts. `width` is the
     layer's own, where the kernels have more columns for it."""
     layer = LayerShape(spec, width or spec.cols)
-    ways = {"read": _WAYS_OF_READING} if with_reading else {}
+    ways = {"read": _WAYS_OF_READING} if with_limits else {}
+    ways |= {"peak": ["peak:"]} if with_limits and tokens > 1 else {}
     ways["tmac"] = [str(conditions.schedule or PLANNED)]
     ways |= {
         name: [f"ggml:{ggml_type(name)}:{is_repacked}:{layer.width}" for is_repacked in (0, 1)] for name in baselines
     }
     count, threads = conditions.round_count(31 if tokens == 1 else 9), len(conditions.cpus)
     best, is_emulated = _fastest(conditions, program, spec, tokens, ways, count)
+    ours, read, peak = best["tmac"], best.get("read"), best.get("peak")
     return conditions.noted_in(
-        [make_row([layer], tokens, threads, x, best["tmac"], best[x], best.get("read"), is_emulated) for x in baselines]
+        [make_row([layer], tokens, threads, x, ours, best[x], read, is_emulated, peak) for x in baselines]
     )

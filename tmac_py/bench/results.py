@@ -46,6 +46,9 @@ class Row:
     read_gb_per_second: float | None
     bandwidth_fraction: float | None
     emulated: bool
+    peak_gop_per_second: float | None = None
+    """Of int8 multiplications and additions in registers, on the same cores. It is measured for batches."""
+    peak_fraction: float | None = None
     depth: int = 0
     """The tokens of context before a whole model's."""
     profile_us: dict[str, float] | None = None
@@ -77,6 +80,7 @@ class Row:
             "GB/s": f"{self.gb_per_second:.1f}",
             "GOP/s": f"{self.operations / self.time_us / 1000:.0f}",
             "of bandwidth": f"{self.bandwidth_fraction:.0%}" if self.bandwidth_fraction else "-",
+            "of int8 peak": f"{self.peak_fraction:.0%}" if self.peak_fraction else "-",
         }
 
 
@@ -99,8 +103,10 @@ def make_row(
     theirs: Samples,
     read: Samples | None,
     is_emulated: bool,
+    peak: Samples | None = None,
 ) -> Row:
-    """`layers` has every matrix that one sample multiplies by."""
+    """`layers` has every matrix that one sample multiplies by. `peak` has the time of those products at the peak."""
+    operations = 2 * tokens * sum(layer.spec.rows * layer.width for layer in layers)
     speedups = _ratios(theirs, ours)
     low, _, high = statistics.quantiles(speedups, method="inclusive") if len(speedups) > 1 else speedups * 3
     return Row(
@@ -115,11 +121,13 @@ def make_row(
         speedup_quartiles=(low, high),
         tokens_per_second=tokens * 1e9 / ours.median,
         baseline_tokens_per_second=tokens * 1e9 / theirs.median,
-        operations=2 * tokens * sum(layer.spec.rows * layer.width for layer in layers),
+        operations=operations,
         bytes=ours.nbytes,
         baseline_bytes=theirs.nbytes,
         gb_per_second=ours.nbytes / ours.median,
         read_gb_per_second=read.nbytes / read.median if read else None,
         bandwidth_fraction=statistics.median(_ratios(read, ours)) * ours.nbytes / read.nbytes if read else None,
         emulated=is_emulated,
+        peak_gop_per_second=operations / peak.median if peak else None,
+        peak_fraction=statistics.median(_ratios(peak, ours)) if peak else None,
     )

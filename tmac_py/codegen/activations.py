@@ -43,7 +43,7 @@ def in_turns(numbers: list[Expr], lanes: int) -> Expr:
     return numbers[0] if lanes == 1 else ir.pick(numbers, [lane % len(numbers) for lane in range(lanes)])
 
 
-def _rounded_product(a: Expr, b: Expr) -> Expr:
+def rounded_product(a: Expr, b: Expr) -> Expr:
     """Adding the rounder leaves the integer in the low bits."""
     rounder, ints = ir.constant(ir.ROUNDER, ir.dtype_of(a)), ir.dtype_of(a).replace("float", "int")
     return ir.let(ir.view(ir.fma(a, b, rounder), ints) - ir.view(rounder, ints))
@@ -63,7 +63,7 @@ class RoundedBlock:
     def in_steps(self, values: Expr, is_fine: bool = False) -> Expr:
         """round(values / step), or if `is_fine` what that left over, in parts of a step."""
         floats, per_step = ir.dtype_of(values), ir.splat(self._per_step, ir.lanes_of(values))
-        whole = _rounded_product(values, per_step)
+        whole = rounded_product(values, per_step)
         if not is_fine:
             return whole
-        return _rounded_product(ir.fma(values, per_step, -ir.cast(whole, floats)), ir.constant(FINE_STEPS, floats))
+        return rounded_product(ir.fma(values, per_step, -ir.cast(whole, floats)), ir.constant(FINE_STEPS, floats))

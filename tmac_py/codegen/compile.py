@@ -8,15 +8,22 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from tmac_py.base.system import MACOS
-from tmac_py.codegen.attention.rows import emit_mix, emit_score
+from tmac_py.codegen.attention.rows import emit_mix, emit_score, emit_widen
 from tmac_py.codegen.attention.softmax import emit_cap, emit_weigh
+from tmac_py.codegen.attention.tiles import emit_tile_stage
 from tmac_py.codegen.families import FAMILIES
 from tmac_py.codegen.in_place import emit_in_place
+from tmac_py.codegen.panels.fold import FoldEmitter
+from tmac_py.codegen.panels.microkernel import VectorMicrokernel
+from tmac_py.codegen.panels.rounding import RoundingEmitter
 from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
-from tmac_py.values.attention import Stage
+from tmac_py.values.attention import Stage, TileKernel
 from tmac_py.values.in_place import InPlaceKernel
+from tmac_py.codegen.panels.sme import MatrixMicrokernel
+from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
+from tmac_py.values.panels import Fold, Microkernel, PanelProduct, Rounding
 from tmac_py.values.variants import ByteVariant, StackedVariant, TableVariant
 
 _C_CALLING_CONVENTION = 1
@@ -30,10 +37,18 @@ def tvm_function(isa: Isa, what: Generated) -> Any:
             FAMILIES[what.schedule.family].emit_product(isa, what)
         elif isinstance(what, Preparation):
             FAMILIES[what.family].emit_preparation(isa, what)
+        elif isinstance(what, Fold):
+            FoldEmitter(isa, what).emit()
+        elif isinstance(what, Rounding):
+            RoundingEmitter(what, isa.at_full_width.vector_bytes // 4).emit()
+        elif isinstance(what, PanelProduct):
+            (MatrixMicrokernel(what) if what.instruction is Instruction.SMOPA else VectorMicrokernel(isa, what)).emit()
         elif isinstance(what, InPlaceKernel):
             emit_in_place(isa, what)
+        elif isinstance(what, TileKernel):
+            emit_tile_stage(isa, what)
         elif what.cache:
-            (emit_score if what.stage is Stage.SCORE else emit_mix)(isa, what)
+            {Stage.SCORE: emit_score, Stage.MIX: emit_mix, Stage.WIDEN: emit_widen}[what.stage](isa, what)
         else:
             (emit_cap if what.stage is Stage.CAP else emit_weigh)()
     return builder.get()
@@ -41,10 +56,19 @@ def tvm_function(isa: Isa, what: Generated) -> Any:
 
 def compile_function(isa: Isa, what: Generated) -> Any:
     """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
-    isa, variant = home_isa(isa, what), what.schedule.variant if isinstance(what, Kernel) else None
+    isa = home_isa(isa, what)
+    variant = (
+        what.schedule.variant
+        if isinstance(what, Kernel)
+        else what.microkernel
+        if isinstance(what, PanelProduct)
+        else None
+    )
     features = [*isa.extensions, *(["reserve-x18"] if isa.arch == "aarch64" else [])]  # Android keeps it for itself
-    if isinstance(variant, TableVariant | StackedVariant | ByteVariant) and variant.is_unpaired:
+    if isinstance(variant, TableVariant | StackedVariant | ByteVariant | Microkernel) and variant.is_unpaired:
         features.append("slow-paired-128")
+    if isinstance(variant, Microkernel) and variant.needs:
+        features.append(variant.needs)
     triple = "aarch64-apple-macosx13.0" if isa.system == MACOS else f"{isa.arch}-linux-gnu"
     options: dict[str, Any] = {"kind": "llvm", "mtriple": triple, "mcpu": isa.base_cpu}
     if features:

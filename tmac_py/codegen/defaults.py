@@ -1,5 +1,7 @@
 """The schedules that run where no kcfg has one: measured for x86, and modelled for each kind of ARM core."""
 
+from typing import TypeVar
+
 from tmac_py.base.resources import TUNING, read_toml
 from tmac_py.codegen.families import FAMILIES
 from tmac_py.codegen.stated import stated
@@ -10,6 +12,7 @@ from tmac_py.values.variants import CodeLayout, Family
 
 ANY_CORE = "any"
 _NARROW_GROUP = 16
+_Choice = TypeVar("_Choice")
 
 
 def layouts_of(isa: Isa, format: KernelFormat, table_bits: int = 8) -> list[CodeLayout]:
@@ -56,17 +59,21 @@ def default_schedule(
     return models.get(_model_of(core_id.rpartition("-")[0]), models[ANY_CORE])[PHASES.index(phase)]
 
 
+def by_designs(models: dict[str, _Choice]) -> dict[tuple[str, ...], _Choice]:
+    """A design is a core's id without its variant. The last entry, which has none, is for all other cores."""
+    designs = read_toml(TUNING / "cores.toml")
+    own = {
+        tuple(design for design in designs if _model_of(design) == model): choice
+        for model, choice in models.items()
+        if choice != models[ANY_CORE]
+    }
+    return own | {(): models[ANY_CORE]}
+
+
 def defaults_by_designs(
     isa: Isa, format: KernelFormat, layout: CodeLayout, table_bits: int = 8
 ) -> dict[tuple[str, ...], tuple[Schedule, ...]]:
-    """A design is a core's id without its variant. The last entry, which has none, is for all other cores."""
-    models, designs = _by_model(isa, format, table_bits, layout), read_toml(TUNING / "cores.toml")
-    own = {
-        tuple(design for design in designs if _model_of(design) == model): schedules
-        for model, schedules in models.items()
-        if schedules != models[ANY_CORE]
-    }
-    return own | {(): models[ANY_CORE]}
+    return by_designs(_by_model(isa, format, table_bits, layout))
 
 
 def left_to_ggml(isa: Isa) -> list[str]:

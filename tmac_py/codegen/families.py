@@ -5,13 +5,13 @@ from dataclasses import replace
 from tmac_py.base.errors import InputError, MissingKernelError
 from tmac_py.codegen.byte_dots.family import ByteFamily, BytePairFamily
 from tmac_py.codegen.dots.family import DotFamily
-from tmac_py.codegen.family import KernelFamily
+from tmac_py.codegen.family import KernelFamily, WeightFormat
 from tmac_py.codegen.stacked.family import StackedFamily, StackedPairFamily
 from tmac_py.codegen.tables.family import TableFamily
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, KernelFormat, checked_table_bits
 from tmac_py.values.schedule import MAX_PREFETCH_BYTES, Schedule
-from tmac_py.values.variants import Family
+from tmac_py.values.variants import CodeLayout, Family
 
 FAMILIES: dict[Family, KernelFamily] = {
     Family.TABLES: TableFamily(),
@@ -21,6 +21,11 @@ FAMILIES: dict[Family, KernelFamily] = {
     Family.BYTES: ByteFamily(),
     Family.BYTE_PAIRS: BytePairFamily(),
 }
+
+
+def stored_format(isa: Isa, format: KernelFormat, layout: CodeLayout) -> WeightFormat:
+    """All families of a layout agree on it."""
+    return next(FAMILIES[x] for x in Family if x.layout is layout).weight_format(isa, format)
 
 
 def has_kernel(isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:

@@ -17,6 +17,13 @@ RowVectors = dict[tuple[int, int], Expr]
 """A number for each row, by tile in flight and part."""
 
 
+def widened_scales(kind: Scales, stored: Expr) -> Expr:
+    """From bytes of E8M0 or E4M3 to float32."""
+    rows, (width, shift) = ir.lanes_of(stored), (32, 23) if kind is Scales.E8M0 else (16, 7)
+    placed = ir.cast(stored, f"uint{width}x{rows}") << ir.constant(shift, f"uint{width}x{rows}")
+    return ir.cast(ir.view(placed, f"float{width}x{rows}"), f"float32x{rows}")
+
+
 class Frame(ABC):
     """A `tmac_product_fn`. In each pass it walks the groups of all its tiles in flight, and then writes their rows."""
 
@@ -126,9 +133,7 @@ class Frame(ABC):
             lows = [x & ir.constant(15, f"uint8x{rows}") for x in by_tile]
             highs = [x >> ir.constant(4, f"uint8x{rows}") for x in by_tile]
             return [self._multiples(lows, 0, start), self._multiples(highs, 1, start)]
-        width, shift = (32, 23) if factors.scales is Scales.E8M0 else (16, 7)
-        placed = (ir.cast(x, f"uint{width}x{rows}") << ir.constant(shift, f"uint{width}x{rows}") for x in by_tile)
-        return [self._in_parts(ir.cast(ir.view(x, f"float{width}x{rows}"), f"float32x{rows}") for x in placed)]
+        return [self._in_parts(widened_scales(factors.scales, x) for x in by_tile)]
 
     def _plus_steps(self, values: RowVectors, steps: float, scales: RowVectors) -> RowVectors:
         count = ir.constant(steps, f"float32x{self.tile.lanes}")

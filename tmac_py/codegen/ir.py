@@ -71,6 +71,24 @@ def intrinsic(dtype: str, name: str, *arguments: Expr) -> Expr:
     return tirx.call_llvm_pure_intrin(dtype, f"llvm.{name}", *arguments)
 
 
+def effect(dtype: str, name: str, *arguments: Expr) -> Expr:
+    """An intrinsic that reads or changes some state, and so runs where it stands."""
+    call = tirx.call_llvm_intrin(dtype, f"llvm.{name}", *arguments)
+    return T.evaluate(call) if dtype == "void" else let(call)
+
+
+def vector_scale() -> Expr:
+    """A scalable vector's length, in 128 bits."""
+    return intrinsic("int64", "vscale")
+
+
+@contextmanager
+def function_attribute(name: str, value: str) -> Iterator[None]:
+    """LLVM's NAME_VALUE."""
+    with T.attr(0, f"pragma_{name}", value):
+        yield
+
+
 def fma(a: Expr, b: Expr, c: Expr) -> Expr:
     """Explicit, so that every schedule rounds alike."""
     return intrinsic(dtype_of(c), "fma", a, b, c)
@@ -102,6 +120,13 @@ def repeat(count: Index) -> Iterator[Expr]:
         yield index
 
 
+@contextmanager
+def loop(count: Expr) -> Iterator[Expr]:
+    """One that may not run at all."""
+    with T.serial(int64(0), count) as index:
+        yield index
+
+
 def int_argument(name: str) -> Expr:
     return T.arg(name, tirx.Var(name, "int64"))
 
@@ -127,6 +152,8 @@ class Memory:
     @staticmethod
     def _span(offset: Index, dtype: str) -> tuple[Expr, str]:
         _, size, lanes = parts(dtype)
+        if size * lanes == 1:
+            return int64(offset), "uint8"
         return tirx.Ramp(int64(offset), int64(1), size * lanes), f"uint8x{size * lanes}"
 
     def load(self, offset: Index, dtype: str) -> Expr:
@@ -136,9 +163,11 @@ class Memory:
         span, as_bytes = self._span(offset, dtype_of(value))
         T.buffer_store(self._buffer, view(value, as_bytes), [span])
 
+    def address(self, offset: Index) -> Expr:
+        return tirx.address_of(tirx.BufferLoad(self._buffer, [int64(offset)]))
+
     def prefetch(self, offset: Index) -> None:
-        address = tirx.address_of(tirx.BufferLoad(self._buffer, [int64(offset)]))
-        T.evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1))
+        effect("void", "prefetch", self.address(offset), 0, 3, 1)
 
 
 class StackArray:

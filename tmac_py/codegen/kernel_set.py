@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 from tmac_py.codegen.defaults import defaults_by_designs, layouts_of
 from tmac_py.codegen.families import FAMILIES, checked_kernel
-from tmac_py.codegen.stated import attention_kernels, in_place_kernel
+from tmac_py.codegen.panels.choices import checked_microkernel, default_microkernels
+from tmac_py.codegen.stated import attention_kernels, in_place_kernel, tile_kernels
 from tmac_py.codegen.symbols import Generated
 from tmac_py.values.isa import Isa
-from tmac_py.values.kernel import ALL_FORMATS, Kernel, KernelFormat
+from tmac_py.values.kernel import ALL_FORMATS, GRID_FORMATS, Kernel, KernelFormat
+from tmac_py.values.panels import Fold, Microkernel, PanelProduct, Rounding, Runs
 from tmac_py.values.tuning import UNTUNED, Tuning
 from tmac_py.values.variants import CodeLayout
 
@@ -30,6 +33,8 @@ class KernelSet:
     isa: Isa
     defaults: tuple[Default, ...]
     others: frozenset[Kernel] = frozenset()
+    other_microkernels: frozenset[Microkernel] = frozenset()
+    grids: frozenset[KernelFormat] = frozenset()
     serves_ggml: bool = False
     """If so it has attention and the product in place, which only llama.cpp calls."""
 
@@ -46,11 +51,41 @@ class KernelSet:
         return sorted(named | set(map(self.edge_of, named)), key=str)
 
     @property
+    def layouts(self) -> list[tuple[KernelFormat, CodeLayout]]:
+        """That weights may be in. The runtime takes the first that can hold a tensor."""
+
+        def rank(own: tuple[KernelFormat, CodeLayout]) -> tuple[int, bool, CodeLayout]:
+            return ALL_FORMATS.index(own[0]), own[1] is not layouts_of(self.isa, own[0])[0], own[1]
+
+        held = sorted({(kernel.format, kernel.schedule.layout) for kernel in self.kernels}, key=rank)
+        return held + [(format, CodeLayout.BYTES) for format in sorted(self.grids)]
+
+    @property
+    def microkernels(self) -> list[Microkernel]:
+        return sorted(self.other_microkernels.union(default_microkernels(self.isa).values()), key=lambda x: x.name)
+
+    @property
+    def folds(self) -> list[Fold]:
+        """16-bit tables are asked for because they are exact, so they have none."""
+        rounded = {(x.format, x.schedule.layout) for x in self.kernels if x.table_bits == 8}
+        layouts = [own for own in self.layouts if own in rounded or own[0] in self.grids]
+        return list(
+            dict.fromkeys(Fold.for_instruction(*own, x.instruction) for own in layouts for x in self.microkernels)
+        )
+
+    @property
+    def runs(self) -> list[Runs]:
+        return sorted({Runs.of(fold.format) for fold in self.folds})
+
+    @property
     def functions(self) -> list[Generated]:
         """All that is generated for it."""
         found: list[Generated] = [what for kernel in self.kernels for what in (kernel.preparation, kernel)]
+        found += self.folds
+        for kernel, runs in product(self.microkernels, self.runs):
+            found += [PanelProduct(kernel, runs), Rounding(kernel.instruction, runs)]
         if self.serves_ggml:
-            found += [*attention_kernels(self.isa), in_place_kernel(self.isa)]
+            found += [*attention_kernels(self.isa), *tile_kernels(self.isa), in_place_kernel(self.isa)]
         return list(dict.fromkeys(found))
 
     def with_kernels(self, kernels: Iterable[Kernel]) -> Self:
@@ -60,8 +95,11 @@ class KernelSet:
         more = (default for own in held for default in _defaults(self.isa, *own))
         return replace(self, defaults=tuple(dict.fromkeys([*self.defaults, *more])), others=others)
 
+    def with_microkernels(self, microkernels: Iterable[Microkernel]) -> Self:
+        return replace(self, other_microkernels=self.other_microkernels.union(microkernels))
+
     def for_ggml(self) -> Self:
-        return replace(self, serves_ggml=True)
+        return replace(self, grids=frozenset(GRID_FORMATS), serves_ggml=True)
 
 
 def _defaults(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayout) -> list[Default]:
@@ -83,15 +121,21 @@ def tuned_kernels(isa: Isa, tuning: Tuning) -> set[Kernel]:
     return {checked_kernel(isa, KernelFormat.of(x.spec), x.schedule) for x in tuned}
 
 
+def tuned_microkernels(isa: Isa, tuning: Tuning) -> set[Microkernel]:
+    return {checked_microkernel(isa, x) for x in tuning.panels_for(isa) if isinstance(x, Microkernel)}
+
+
 def kernels_for(isa: Isa, formats: Iterable[KernelFormat], tuning: Tuning = UNTUNED) -> KernelSet:
     """All that matrices of these formats need under this tuning, and no more."""
-    wanted, bits = sorted(set(formats)), tuning.table_bits
+    given, bits = frozenset(formats), tuning.table_bits
+    wanted = sorted(given.difference(GRID_FORMATS))
     held = [(format, bits, layout) for format in wanted for layout in _linked_layouts(isa, format, bits)]
     defaults = tuple(default for own in held for default in _defaults(isa, *own))
-    return KernelSet(isa, defaults).with_kernels(x for x in tuned_kernels(isa, tuning) if x.format in wanted)
+    usual = KernelSet(isa, defaults, grids=given.difference(wanted)).with_microkernels(tuned_microkernels(isa, tuning))
+    return usual.with_kernels(x for x in tuned_kernels(isa, tuning) if x.format in wanted)
 
 
 def kernels_for_any_model(isa: Isa, tuning: Tuning = UNTUNED) -> KernelSet:
     """Every format, with this tuning or with none."""
-    untuned, tuned = (kernels_for(isa, ALL_FORMATS, x) for x in (UNTUNED, tuning))
-    return KernelSet(isa, tuple(dict.fromkeys(untuned.defaults + tuned.defaults)), tuned.others)
+    untuned, tuned = (kernels_for(isa, ALL_FORMATS + GRID_FORMATS, x) for x in (UNTUNED, tuning))
+    return replace(tuned, defaults=tuple(dict.fromkeys(untuned.defaults + tuned.defaults)))

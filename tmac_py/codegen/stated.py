@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from tmac_py.base.resources import TUNING, read_toml
-from tmac_py.values.attention import MAX_HEADS, AttentionKernel, CacheType, Stage
+from tmac_py.values.attention import MAX_HEADS, AttentionKernel, CacheType, Stage, TileKernel, TileStage
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.schedule import Schedule
@@ -28,9 +28,14 @@ def attention_kernels(isa: Isa) -> list[AttentionKernel]:
     of_rows = product((Stage.SCORE, Stage.MIX), CacheType, range(1, MAX_HEADS + 1))
     return [
         *(AttentionKernel(stage, cache, heads, positions[stage][heads - 1]) for stage, cache, heads in of_rows),
+        *(AttentionKernel(Stage.WIDEN, cache) for cache in CacheType),
         AttentionKernel(Stage.CAP),
         AttentionKernel(Stage.WEIGH),
     ]
+
+
+def tile_kernels(isa: Isa) -> list[TileKernel]:
+    return [TileKernel(stage, **stated(isa)["attention_tiles"]) for stage in TileStage]
 
 
 def in_place_kernel(isa: Isa) -> InPlaceKernel:

@@ -2,17 +2,36 @@
 
 from typing import TypeAlias
 
-from tmac_py.values.attention import AttentionKernel
+from tmac_py.codegen.panels.choices import own_microkernels
+from tmac_py.values.attention import AttentionKernel, TileKernel
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
+from tmac_py.values.panels import Fold, PanelProduct, Rounding
+from tmac_py.values.variants import CodeLayout
 
-Generated: TypeAlias = Kernel | Preparation | AttentionKernel | InPlaceKernel
+Generated: TypeAlias = (
+    Kernel | Preparation | Fold | Rounding | PanelProduct | AttentionKernel | TileKernel | InPlaceKernel
+)
+
+
+def _has_same_code(base: Isa, isa: Isa, what: Generated) -> bool:
+    if isinstance(what, PanelProduct | Rounding):
+        return any(own.instruction is what.instruction for own in own_microkernels(base))
+    if isinstance(what, TileKernel):
+        return base.wider_bytes == isa.wider_bytes
+    if isinstance(what, Kernel) and what.schedule.variant not in base.variants:
+        return False
+    family = (
+        what.schedule.family if isinstance(what, Kernel) else what.family if isinstance(what, Preparation) else None
+    )
+    is_of_bytes = isinstance(what, Fold) or (family and family.layout is CodeLayout.BYTES)
+    return not is_of_bytes or base.byte_dot is isa.byte_dot
 
 
 def home_isa(isa: Isa, what: Generated) -> Isa:
     """The furthest base that has the same code, which is then generated and linked once."""
-    return [own for own in isa.lineage if not isinstance(what, Kernel) or what.schedule.variant in own.variants][-1]
+    return [base for base in isa.lineage if _has_same_code(base, isa, what)][-1]
 
 
 def symbol_of(isa: Isa, what: Generated) -> str:

@@ -7,6 +7,7 @@ from tmac_py.base.errors import KcfgError, MissingKernelError
 from tmac_py.formats.kcfg import CORE_PREFIX, VERSION, Kcfg, Sections
 from tmac_py.values.cpu import format_cpus, parse_cpus
 from tmac_py.values.isa import ISAS
+from tmac_py.values.panels import NO_PANELS, PANELS_KEY, Microkernel, Panels, panels_text
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import STOCK_SOURCES
@@ -31,6 +32,10 @@ def _owners(section: dict[str, str]) -> Owners:
     return tuple(pair for pair in section.items() if pair[0].startswith(OWNER_KEY))
 
 
+def _panels(text: str | None) -> Panels | None:
+    return None if text is None else NO_PANELS if text == NO_PANELS else Microkernel.parse(text)
+
+
 def _core_tuning(name: str, section: dict[str, str], origin: str) -> CoreTuning:
     where = f"[{name}] of the kcfg {origin}"
     if section.get("isa") not in ISAS:
@@ -39,10 +44,13 @@ def _core_tuning(name: str, section: dict[str, str], origin: str) -> CoreTuning:
         core_id=name.removeprefix(CORE_PREFIX),
         isa=ISAS[section["isa"]],
         schedules=tuple(_tuned_schedule(*pair, where) for pair in section.items() if pair[0].startswith(PHASES)),
+        panels=_panels(section.get(PANELS_KEY)),
         owners=_owners(section),
         is_measured=section.get("measured", "").lower() == "true",
         notes=tuple(
-            pair for pair in section.items() if not pair[0].startswith((*PHASES, OWNER_KEY, "isa", "measured"))
+            pair
+            for pair in section.items()
+            if not pair[0].startswith((*PHASES, PANELS_KEY, OWNER_KEY, "isa", "measured"))
         ),
     )
 
@@ -85,6 +93,7 @@ def tuning_sections(tuning: Tuning) -> Sections:
             "isa": core.isa.name,
             "measured": str(core.is_measured).lower(),
             **{f"{tuned.phase}.{tuned.spec.name}": str(tuned.schedule) for tuned in core.schedules},
+            **({PANELS_KEY: panels_text(core.panels)} if core.panels else {}),
             **dict(core.owners),
         }
     return sections

@@ -3,10 +3,11 @@
 import warnings
 
 from tmac_py.base.errors import KcfgError, MissingKernelError
-from tmac_py.codegen.kernel_set import tuned_kernels
+from tmac_py.codegen.kernel_set import tuned_kernels, tuned_microkernels
 from tmac_py.formats.kcfg import CORE_PREFIX, Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import ModelFile
+from tmac_py.values.panels import PANELS_KEY
 from tmac_py.values.schedule import PHASES
 
 
@@ -14,6 +15,7 @@ def _has_kernels(origin: str, name: str, keys: dict[str, str]) -> bool:
     try:
         tuning = tuning_of(Kcfg({name: keys}, origin))
         tuned_kernels(tuning.cores[0].isa, tuning)
+        tuned_microkernels(tuning.cores[0].isa, tuning)
     except MissingKernelError as error:
         warnings.warn(f"{error.cause}, so the default runs. {error.fix}.", stacklevel=1)
         return False
@@ -25,7 +27,7 @@ def without_unknown_schedules(kcfg: Kcfg) -> Kcfg:
     for name, keys in kcfg.sections.items():
         if not name.startswith(CORE_PREFIX):
             continue
-        others = {key: value for key, value in keys.items() if not key.startswith(PHASES)}
+        others = {key: value for key, value in keys.items() if not key.startswith((*PHASES, PANELS_KEY))}
         if not _has_kernels(kcfg.origin, name, others):
             del sections[name]
             continue

@@ -12,6 +12,7 @@ from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
 from tmac_py.native import toolchain
 from tmac_py.native.block_types import block_types_source
+from tmac_py.native.grids import grids_source
 from tmac_py.native.registry import registry_source
 from tmac_py.values.isa import Isa, isas_of
 
@@ -19,7 +20,7 @@ RUNTIME = KERNELS / "runtime"
 _GGML = KERNELS / "ggml"
 INCLUDES = (f"-I{KERNELS / 'include'}", f"-I{RUNTIME}", f"-I{_GGML}")
 _BEFORE_THE_CPU_CHECK = ("runtime.c", "status.c", "cpu_features.c", "cpu_guard.c")
-_OBJECT, _BLOCK_TYPES = "kernel.o", "block_types.c"
+_OBJECT = "kernel.o"
 
 
 def _generator_digest() -> str:
@@ -74,14 +75,18 @@ def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path, kcfg_text: s
     return [*objects, _list_object(kernel_sets[0].isa, registry_source(kernel_sets, kcfg_text), scratch / "registry.c")]
 
 
-def block_types_file() -> Path:
-    """The one source of the runtime that is generated."""
-    text = block_types_source()
-    return cache.entry(f"runtime/types-{digest(text)}", lambda x: (x / _BLOCK_TYPES).write_text(text)) / _BLOCK_TYPES
+def generated_sources() -> list[Path]:
+    """The runtime's two tables."""
+
+    def make(folder: Path) -> None:
+        (folder / "block_types.c").write_text(block_types_source())
+        (folder / "grids.c").write_text(grids_source())
+
+    return sorted(cache.entry(f"runtime/tables-{digest_code(__name__)}", make).glob("*.c"))
 
 
 def runtime_sources() -> list[Path]:
-    return [*RUNTIME.rglob("*.c"), block_types_file()]
+    return [*RUNTIME.rglob("*.c"), *generated_sources()]
 
 
 def _compiled(isa: Isa, target: str, sources: Sequence[Path], flags: Sequence[str], code: str) -> list[Path]:

@@ -2,22 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import starmap
 
 from tmac_py.base.resources import TUNING, read_toml
-from tmac_py.codegen.defaults import layouts_of, left_to_ggml
-from tmac_py.codegen.families import FAMILIES
+from tmac_py.codegen.defaults import left_to_ggml
+from tmac_py.codegen.families import FAMILIES, stored_format
 from tmac_py.codegen.family import BATCH_TOKENS, Size
 from tmac_py.codegen.kernel_set import Default, KernelSet
-from tmac_py.codegen.stated import attention_kernels, in_place_kernel, stated
-from tmac_py.codegen.symbols import symbol_of
+from tmac_py.codegen.panels.choices import default_microkernels, least_tokens
+from tmac_py.codegen.panels.layout import Record, minimum_cols
+from tmac_py.codegen.stated import attention_kernels, in_place_kernel, tile_kernels
+from tmac_py.codegen.symbols import Generated, symbol_of
 from tmac_py.formats.cpuinfo import LITTLE_RANKS, UNKNOWN_RANK
 from tmac_py.native.c_text import braces, format_struct, struct
 from tmac_py.values import attention, in_place
-from tmac_py.values.attention import CacheType, Stage
+from tmac_py.values.attention import AttentionKernel, CacheType, Stage, TileKernel, TileStage
+from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import ISAS
-from tmac_py.values.kernel import ALL_FORMATS, Kernel, Preparation
+from tmac_py.values.kernel import Kernel, KernelFormat, Preparation
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, Microkernel, PanelProduct, Rounding, Runs
 from tmac_py.values.schedule import MAX_PREFETCH_BYTES
 from tmac_py.values.stock import STOCK_SOURCES
+from tmac_py.values.variants import CodeLayout
 
 
 def _size(size: Size) -> str:
@@ -30,16 +36,22 @@ def _array(kind: str, name: str, rows: Iterable[str]) -> str:
     return head + "".join(f"    {row},\n" for row in rows) + "    {0},\n};\n"
 
 
+def _signature(what: Generated) -> str:
+    if isinstance(what, AttentionKernel):
+        return "rows" if what.cache else what.stage
+    if isinstance(what, TileKernel):
+        return "tile_weigh" if what.stage is TileStage.WEIGH else "tile_product"
+    of_panels = {Fold: "fold", Rounding: "round", PanelProduct: "microkernel"}
+    return ({Kernel: "product", Preparation: "prepare", InPlaceKernel: "in_place"} | of_panels)[type(what)]
+
+
 class _SetSource:
     def __init__(self, kernel_set: KernelSet) -> None:
         self.set, self.isa, self.kernels = kernel_set, kernel_set.isa, kernel_set.kernels
-        self.formats = list(dict.fromkeys(map(self._format, sorted(self.kernels, key=self._rank))))
+        self.formats = kernel_set.layouts
         self.preparations = sorted({kernel.preparation for kernel in self.kernels}, key=str)
+        self.folds = kernel_set.folds
         self._numbers = {kernel: number for number, kernel in enumerate(self.kernels)}
-
-    def _rank(self, kernel: Kernel) -> tuple[int, bool]:
-        """The runtime takes the first format that can hold a tensor."""
-        return ALL_FORMATS.index(kernel.format), kernel.schedule.layout is not layouts_of(self.isa, kernel.format)[0]
 
     def _name(self, array: str) -> str:
         return f"{self.isa.symbol}_{array}"
@@ -47,11 +59,17 @@ class _SetSource:
     def _pointer(self, kernel: Kernel) -> str:
         return f"&{self._name('kernels')}[{self._numbers[kernel]}]"
 
-    def _format(self, kernel: Kernel) -> str:
-        format = kernel.format
-        stored = FAMILIES[kernel.schedule.family].weight_format(self.isa, format)
-        layout, fields = f"TMAC_LAYOUT_{kernel.schedule.layout.name}", braces(map(braces, stored.fields))
-        spelt = {"layout": layout, "tile": _size(stored.tile), "fields": fields, "of": format_struct(format)}
+    def _format_pointer(self, format: KernelFormat, layout: CodeLayout) -> str:
+        return f"&{self._name('formats')}[{self.formats.index((format, layout))}]"
+
+    def _format(self, format: KernelFormat, layout: CodeLayout) -> str:
+        stored = stored_format(self.isa, format, layout)
+        spelt = {
+            "layout": f"TMAC_LAYOUT_{layout.name}",
+            "tile": _size(stored.tile),
+            "fields": braces(map(braces, stored.fields)),
+            "of": format_struct(format),
+        }
         return struct(**asdict(stored) | spelt)
 
     def _preparation(self, preparation: Preparation) -> str:
@@ -67,7 +85,7 @@ class _SetSource:
         return struct(
             schedule=f'"{schedule.code_name}"',
             run=symbol_of(self.isa, kernel),
-            format=f"&{self._name('formats')}[{self.formats.index(self._format(kernel))}]",
+            format=self._format_pointer(kernel.format, schedule.layout),
             preparation=f"&{self._name('preparations')}[{self.preparations.index(kernel.preparation)}]",
             rows=schedule.rows,
             tokens=schedule.tokens,
@@ -80,51 +98,91 @@ class _SetSource:
         kernels = braces(map(self._pointer, default.kernels))
         return struct(designs=f'"{" ".join(default.designs)}"', kernels=kernels, prefetch_bytes=default.prefetch)
 
+    def _fold(self, fold: Fold) -> str:
+        return struct(
+            run=symbol_of(self.isa, fold),
+            format=self._format_pointer(fold.format, fold.layout),
+            turn_cols=fold.turn_cols,
+            weight_bias=fold.weight_bias,
+            runs=list(Runs).index(runs := Runs.of(fold.format)),
+            run_cols=runs.cols,
+            minimum_cols=minimum_cols(runs),
+            min_tokens=least_tokens(self.isa, fold.format, fold.layout),
+        )
+
+    def _microkernel(self, kernel: Microkernel) -> str:
+        instruction = kernel.instruction
+
+        def way(runs: Runs) -> str:
+            multiply, round_run = (
+                symbol_of(self.isa, x) for x in (PanelProduct(kernel, runs), Rounding(instruction, runs))
+            )
+            record = Record(instruction, runs)
+            return struct(
+                multiply=multiply, round=round_run, record_bytes=record.bytes, header_bytes=record.header_bytes
+            )
+
+        designs = [" ".join(own) for own, default in default_microkernels(self.isa).items() if default == kernel]
+        return struct(
+            name=f'"{kernel.name}"',
+            designs=f'"{" ".join(designs)}"' if designs else "NULL",
+            needs=f'"{kernel.needs}"',
+            ways=braces(way(runs) if runs in self.set.runs else "{0}" for runs in Runs),
+            tokens=kernel.tokens,
+            turn_cols=instruction.turn_cols,
+            weight_bias=instruction.weight_bias,
+            record_tokens=Record(instruction, Runs.WHOLE).tokens,
+        )
+
     def _attention(self) -> str:
         def symbols(stage: Stage, cache: CacheType | None = None) -> list[str]:
             return [symbol_of(self.isa, x) for x in attention_kernels(self.isa) if (x.stage, x.cache) == (stage, cache)]
 
-        caches = ([x.block_cols, braces(symbols(Stage.SCORE, x)), braces(symbols(Stage.MIX, x))] for x in CacheType)
+        def of_cache(cache: CacheType) -> str:
+            by_heads = {stage.value: braces(symbols(stage, cache)) for stage in (Stage.SCORE, Stage.MIX)}
+            return struct(block_cols=cache.block_cols, **by_heads, widen=symbols(Stage.WIDEN, cache)[0])
+
+        tiles = tile_kernels(self.isa)
         return struct(
-            caches=braces(map(braces, caches)),
+            caches=braces(map(of_cache, CacheType)),
             cap=symbols(Stage.CAP)[0],
             weigh=symbols(Stage.WEIGH)[0],
-            wins_long_batches=int(stated(self.isa)["attention"].get("wins_long_batches", False)),
+            tiles=struct(queries=tiles[0].queries, **{x.stage.value: symbol_of(self.isa, x) for x in tiles}),
         )
 
-    def _for_ggml(self) -> tuple[list[str], dict[str, str]]:
-        """The declarations, and the members of the set."""
+    def _for_ggml(self) -> dict[str, str]:
         if not self.set.serves_ggml:
-            return [], {}
-        isa, product = self.isa, in_place_kernel(self.isa)
-        lines = [f"tmac_{'rows' if x.cache else x.stage}_fn {symbol_of(isa, x)};\n" for x in attention_kernels(isa)]
-        return [*lines, f"tmac_in_place_fn {symbol_of(isa, product)};\n"], {
+            return {}
+        product = in_place_kernel(self.isa)
+        return {
             "attention": self._attention(),
-            "in_place": struct(run=symbol_of(isa, product), rows=product.rows, block_cols=in_place.BLOCK_COLS),
+            "in_place": struct(run=symbol_of(self.isa, product), rows=product.rows, block_cols=in_place.BLOCK_COLS),
         }
 
     def text(self) -> str:
         words = {"needs": sorted(self.isa.needs), "bases": [base.name for base in self.isa.lineage[1:]]}
         lists = {self._name(name): braces([*(f'"{x}"' for x in own), "NULL"]) for name, own in words.items()}
-        declarations, for_ggml = self._for_ggml()
+        arrays = ("bases", "needs", "formats", "kernels", "defaults", "folds", "microkernels")
         whole = struct(
             isa=f'"{self.isa.name}"',
-            **{array: self._name(array) for array in ("bases", "needs", "formats", "kernels", "defaults")},
-            **for_ggml,
+            **{array: self._name(array) for array in arrays},
+            **self._for_ggml(),
             kernel_count=len(self.kernels),
+            fold_count=len(self.folds),
+            microkernel_count=len(self.set.microkernels),
             max_prefetch_bytes=MAX_PREFETCH_BYTES,
             left_to_ggml=" | ".join(f"1u << {STOCK_SOURCES[name].number}" for name in left_to_ggml(self.isa)) or 0,
         )
         return "".join(
             [
-                *(f"tmac_prepare_fn {symbol_of(self.isa, preparation)};\n" for preparation in self.preparations),
-                *(f"tmac_product_fn {symbol_of(self.isa, kernel)};\n" for kernel in self.kernels),
-                *declarations,
+                *(f"tmac_{_signature(x)}_fn {symbol_of(self.isa, x)};\n" for x in self.set.functions),
                 *(f"static const char *const {name}[] = {own};\n" for name, own in lists.items()),
-                _array("tmac_weight_format", self._name("formats"), self.formats),
+                _array("tmac_weight_format", self._name("formats"), starmap(self._format, self.formats)),
                 _array("tmac_preparation", self._name("preparations"), map(self._preparation, self.preparations)),
                 _array("tmac_kernel", self._name("kernels"), map(self._kernel, self.kernels)),
                 _array("tmac_default", self._name("defaults"), map(self._default, self.set.defaults)),
+                _array("tmac_fold", self._name("folds"), map(self._fold, self.folds)),
+                _array("tmac_microkernel", self._name("microkernels"), map(self._microkernel, self.set.microkernels)),
                 f"static const tmac_kernel_set {self._name('set')} = {whole};\n",
             ]
         )
@@ -144,7 +202,8 @@ def registry_source(kernel_sets: Sequence[KernelSet], kcfg_text: str = "") -> st
 #include "kernels.h"
 _Static_assert(TMAC_BATCH_TOKENS <= {BATCH_TOKENS}, "the kernels of dots have room for no more");
 _Static_assert(TMAC_BLOCK_POSITIONS == {attention.BLOCK_POSITIONS} && TMAC_MAX_HEADS == {attention.MAX_HEADS} &&
-               TMAC_POSITION_MULTIPLE == {attention.POSITION_MULTIPLE} && TMAC_MAX_ROWS_IN_PLACE == {in_place.MAX_ROWS},
+               TMAC_POSITION_MULTIPLE == {attention.POSITION_MULTIPLE} && TMAC_MAX_ROWS_IN_PLACE == {in_place.MAX_ROWS} &&
+               TMAC_PANEL_ROWS == {PANEL_ROWS} && TMAC_PANEL_COLS == {PANEL_COLS},
                "as the kernels were generated");
 {"".join(_SetSource(kernel_set).text() for kernel_set in ranked)}
 static const tmac_kernel_set *const sets[] = {{{"".join(f"&{x.isa.symbol}_set, " for x in ranked)}NULL}};

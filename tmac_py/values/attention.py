@@ -29,6 +29,7 @@ class Stage(StrEnum):
     CAP = "cap"
     WEIGH = "weigh"
     MIX = "mix"
+    WIDEN = "widen"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,3 +43,23 @@ class AttentionKernel:
 
     def __str__(self) -> str:
         return f"attention_{self.stage}" + (f"_{self.cache}_h{self.heads}_u{self.positions}" if self.cache else "")
+
+
+class TileStage(StrEnum):
+    SCORE = "score"
+    WEIGH = "weigh"
+    MIX = "mix"
+
+
+@dataclass(frozen=True, slots=True)
+class TileKernel:
+    """For a prompt."""
+
+    stage: TileStage
+    queries: int
+    """In a tile."""
+    vectors: int
+    """Of queries, that are summed in registers together."""
+
+    def __str__(self) -> str:
+        return f"attention_tile_{self.stage}_q{self.queries}_v{self.vectors}"

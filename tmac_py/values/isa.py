@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from tmac_py.base.errors import Fault
 from tmac_py.base.system import LINUX
+from tmac_py.values.instructions import Instruction
 from tmac_py.values.variants import ByteVariant, DotVariant, Splitting, StackedVariant, Summing, TableVariant, Variant
 
 
@@ -21,7 +22,11 @@ class Isa:
     simd: str
     """The vector unit, which selects each family's primitives and geometry."""
     vector_bytes: int
+    byte_dot: Instruction
+    """With which the family of bytes multiplies."""
     variants: tuple[Variant, ...]
+    wider_bytes: int = 0
+    """Of the vectors for panels and for attention in prompts, if those are wider."""
     base: "Isa | None" = None
     """One whose every schedule runs here too. Its code, its defaults and its tunings are inherited."""
     system: str = LINUX
@@ -30,7 +35,15 @@ class Isa:
     def on(self, system: str) -> Self:
         return replace(self, system=system)
 
-    def extended(self, name: str, *, needs: Set[str], extensions: tuple[str, ...], variants: Sequence[Variant]) -> Self:
+    def extended(
+        self,
+        name: str,
+        *,
+        needs: Set[str],
+        extensions: tuple[str, ...],
+        variants: Sequence[Variant] = (),
+        **changes: Any,
+    ) -> Self:
         """One with this as its base, and with these besides."""
         return replace(
             self,
@@ -39,7 +52,12 @@ class Isa:
             needs=self.needs | needs,
             extensions=(*self.extensions, *extensions),
             variants=(*self.variants, *variants),
+            **changes,
         )
+
+    @property
+    def at_full_width(self) -> Self:
+        return replace(self, vector_bytes=self.wider_bytes or self.vector_bytes)
 
     @property
     def lineage(self) -> list["Isa"]:
@@ -64,7 +82,7 @@ def _neon_variants(summing: Summing) -> tuple[Variant, ...]:
 
 
 _AVX2_WORDS = frozenset({"avx2", "fma", "f16c", "bmi2"})
-_AVX512_WORDS = frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd", "avx512vbmi", "avx512_vnni"})
+_AVX512_WORDS = frozenset({"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd", "avx512_vnni"})
 
 AVX2 = Isa(
     name="avx2",
@@ -74,16 +92,27 @@ AVX2 = Isa(
     extensions=(),
     simd="avx2",
     vector_bytes=32,
+    byte_dot=Instruction.VPMADDUBSW,
     variants=(TableVariant(Summing.PAIRS), DotVariant(), ByteVariant()),
+)
+AVX_VNNI = AVX2.extended("avx-vnni", needs={"avx_vnni"}, extensions=("avxvnni",), byte_dot=Instruction.VPDPBUSD)
+AVX512_NO_VBMI = AVX2.extended(
+    "avx512-novbmi",
+    needs=_AVX512_WORDS,
+    extensions=("avx512vnni",),
+    base_cpu="x86-64-v4",
+    byte_dot=Instruction.VPDPBUSD,
+    wider_bytes=64,
 )
 AVX512 = Isa(
     name="avx512",
     arch="x86_64",
-    needs=_AVX2_WORDS | _AVX512_WORDS,
+    needs=_AVX2_WORDS | _AVX512_WORDS | {"avx512vbmi"},
     base_cpu="x86-64-v4",
     extensions=("avx512vbmi", "avx512vnni"),
     simd="avx512",
     vector_bytes=64,
+    byte_dot=Instruction.VPDPBUSD,
     variants=(TableVariant(Summing.DOT), TableVariant(Summing.PAIRS), DotVariant(), ByteVariant()),
 )
 NEON = Isa(
@@ -94,6 +123,7 @@ NEON = Isa(
     extensions=(),
     simd="neon",
     vector_bytes=16,
+    byte_dot=Instruction.SMLAL,
     variants=(*_neon_variants(Summing.PAIRS), ByteVariant(), ByteVariant(is_unpaired=True)),
 )
 NEON_DOTPROD = replace(
@@ -101,6 +131,7 @@ NEON_DOTPROD = replace(
     name="neon-dotprod",
     needs=NEON.needs | {"asimddp", "asimdhp"},
     extensions=("dotprod", "fullfp16"),
+    byte_dot=Instruction.SDOT,
     variants=(
         *_neon_variants(Summing.DOT),
         TableVariant(Summing.PAIRS),
@@ -117,7 +148,7 @@ NEON_I8MM = NEON_DOTPROD.extended(
     extensions=("i8mm",),
     variants=(DotVariant(uses_mmla=True), StackedVariant(uses_mmla=True), ByteVariant(uses_mmla=True)),
 )
-ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON_I8MM, NEON_DOTPROD, NEON)}  # best first
+ISAS = {isa.name: isa for isa in (AVX512, AVX512_NO_VBMI, AVX_VNNI, AVX2, NEON_I8MM, NEON_DOTPROD, NEON)}  # best first
 VARIANTS = {str(variant): variant for isa in ISAS.values() for variant in isa.variants}
 
 

@@ -9,7 +9,7 @@ from tmac_py.base.errors import InputError, MissingKernelError
 from tmac_py.values.factors import PER_ROW, SYMMETRIC, WITH_ZEROS, Factors, Offsets
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES, StockSource, StockSpec
+from tmac_py.values.stock import GRID_SOURCES, STOCK_SOURCES, StockSource, StockSpec
 from tmac_py.values.variants import CodeLayout, Family
 
 GROUP_COLS = (128, 64, 32)
@@ -67,6 +67,8 @@ INT_N_FORMATS = (
 """A matrix takes the first that can hold it, which is the fastest. The runtime is given them in this order."""
 STOCK_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, STOCK_SOURCES.values())))
 ALL_FORMATS = tuple(dict.fromkeys(INT_N_FORMATS + STOCK_FORMATS))
+GRID_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, GRID_SOURCES.values())))
+"""They have a fold, and no other kernel."""
 
 
 def checked_table_bits(bits: object) -> int:

@@ -51,6 +51,7 @@ class StockSpec(WeightSpec):
 
 _PLAIN = Factors(Scales.FLOAT16, Offsets.ZERO)
 _WITH_MINIMUM = Factors(Scales.FLOAT16, Offsets.MINIMUM)
+_K_PLAIN = Factors(Scales.BYTE_MULTIPLE, Offsets.ZERO)
 _K_SYMMETRIC = Factors(Scales.BYTE_MULTIPLE, Offsets.HALF_STEP)
 _K_WITH_MINIMUM = Factors(Scales.BYTE_MULTIPLE, Offsets.MINIMUM)
 
@@ -72,8 +73,34 @@ STOCK_SOURCES = {
         StockSource(13, "Q6_K", 256, 210, 6, 16, _K_SYMMETRIC),
         StockSource(14, "Q8_0", 32, 34, 8, 32, SYMMETRIC),
         StockSource(15, "IQ4_NL", 32, 18, 4, 32, _PLAIN, IQ4_LEVELS),
-        StockSource(16, "IQ4_XS", 256, 136, 4, 32, Factors(Scales.BYTE_MULTIPLE, Offsets.ZERO), IQ4_LEVELS),
+        StockSource(16, "IQ4_XS", 256, 136, 4, 32, _K_PLAIN, IQ4_LEVELS),
         StockSource(17, "MXFP4", 32, 17, 4, 32, Factors(Scales.E8M0, Offsets.ZERO), FP4_LEVELS, unit=0.5),
         StockSource(18, "NVFP4", 64, 36, 4, 16, Factors(Scales.E4M3, Offsets.ZERO), FP4_LEVELS, unit=128),
     )
 }
+
+
+def _with_signs(*magnitudes: int) -> tuple[int, ...]:
+    """A code's low three bits choose one, and its top bit negates that."""
+    own = (*magnitudes, *[0] * (8 - len(magnitudes)))
+    return (*own, *(-x for x in own))
+
+
+_IQ2_LEVELS = _with_signs(8, 25, 43)
+_IQ1_LEVELS = (-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7, 0, 0, 0, 0, 0)
+"""Eight times -1, 0 and 1, with a shift of 1/8 up or down."""
+
+GRID_SOURCES = {
+    source.name: source
+    for source in (
+        StockSource(19, "IQ1_S", 256, 50, 4, 32, _K_PLAIN, _IQ1_LEVELS, unit=1 / 8),
+        StockSource(20, "IQ1_M", 256, 56, 4, 16, _K_PLAIN, _IQ1_LEVELS, unit=1 / 8),
+        StockSource(21, "IQ2_XXS", 256, 66, 4, 32, _K_PLAIN, _IQ2_LEVELS, unit=1 / 8),
+        StockSource(22, "IQ2_XS", 256, 74, 4, 16, _K_PLAIN, _IQ2_LEVELS, unit=1 / 8),
+        StockSource(23, "IQ2_S", 256, 82, 4, 16, _K_PLAIN, _IQ2_LEVELS, unit=1 / 8),
+        StockSource(24, "IQ3_XXS", 256, 98, 4, 32, _K_PLAIN, _with_signs(4, 12, 20, 28, 36, 44, 52, 62), unit=1 / 4),
+        StockSource(25, "IQ3_S", 256, 110, 4, 32, _K_PLAIN, _with_signs(1, 3, 5, 7, 9, 11, 13, 15)),
+    )
+}
+"""The types that store an index into a grid for several weights. They stay as they are in the file, and only panels
+read them: each index is then expanded to 4-bit codes, which these rows describe."""

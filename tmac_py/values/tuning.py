@@ -6,6 +6,7 @@ from typing import Self
 
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import checked_table_bits
+from tmac_py.values.panels import Panels
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import WeightSpec
 
@@ -26,6 +27,8 @@ class CoreTuning:
     core_id: str
     isa: Isa
     schedules: tuple[TunedSchedule, ...] = ()
+    panels: Panels | None = None
+    """None leaves them to the defaults."""
     owners: Owners = ()
     is_measured: bool = False
     notes: tuple[tuple[str, str], ...] = ()
@@ -51,6 +54,9 @@ class Tuning:
 
     def schedules_for(self, isa: Isa) -> list[TunedSchedule]:
         return [tuned for core in self.cores if isa.inherits_from(core.isa) for tuned in core.schedules]
+
+    def panels_for(self, isa: Isa) -> list[Panels]:
+        return [core.panels for core in self.cores if core.panels and isa.inherits_from(core.isa)]
 
     def covers(self, isa: Isa, core_ids: Iterable[str]) -> bool:
         return set(core_ids) <= {core.core_id for core in self.cores if isa.inherits_from(core.isa)}

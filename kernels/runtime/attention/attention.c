@@ -1,15 +1,14 @@
 /* Splits the positions into segments, which threads claim. A segment gives each head a softmax and a sum of values of
  * its own, and those are then merged in order. */
-#include "attention.h"
-
 #include <float.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <string.h>
 
+#include "indexing.h"
+
 #define MAX_SEGMENTS 16 /* of a lone token; several tokens share them out */
 #define CLAIMS_PER_THREAD 2
-#define HIDDEN 0xFC00 /* -inf as a float16 */
 
 typedef struct {
     atomic_int next_segment;
@@ -34,20 +33,6 @@ typedef struct {
     int64_t key_offsets[TMAC_BLOCK_POSITIONS], value_offsets[TMAC_BLOCK_POSITIONS];
     float biases[TMAC_BLOCK_POSITIONS];
 } block;
-
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t parts_of(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
-
-/* Tokens are numbered through all sequences. */
-static int64_t all_tokens(const tmac_attention *a) { return (int64_t) a->sequences * a->tokens; }
-
-static const void *row_of_token(const tmac_attention *a, tmac_rows rows, int64_t token) {
-    return (const uint8_t *) rows.data + token / a->tokens * rows.sequence_stride + token % a->tokens * rows.row_stride;
-}
-
-static const uint16_t *mask_of(const tmac_attention *a, int64_t token) {
-    return a->mask.data ? row_of_token(a, a->mask, token) : NULL;
-}
 
 static size_t partial_bytes(const tmac_attention *a) {
     return parts_of(a->heads * (a->values.head_size * sizeof(float) + sizeof(tmac_softmax)), TMAC_ALIGNMENT) * TMAC_ALIGNMENT;
@@ -104,17 +89,6 @@ static bool next_block(const tmac_attention *a, int64_t token, int64_t end, bloc
         b->biases[b->count] = -INFINITY;
     }
     return b->count > 0;
-}
-
-static float slope_of(const tmac_attention *a, int head) {
-    if (a->max_bias <= 0) return 1;
-    int power_of_two = 1 << ilogb(a->heads);
-    float exponent = head < power_of_two ? head + 1 : head - power_of_two + 0.5f;
-    return exp2f(-a->max_bias * exponent / power_of_two);
-}
-
-static const uint8_t *rows_of(const tmac_cache *cache, int64_t sequence, int cache_head) {
-    return (const uint8_t *) cache->rows.data + sequence * cache->rows.sequence_stride + cache_head * cache->rows.head_stride;
 }
 
 /* The cache has all heads of a position side by side. Each head prefetches its share of the next block's bytes. */

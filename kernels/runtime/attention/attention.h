@@ -1,4 +1,4 @@
-/* Attention of each token by itself over a KV cache, as ggml's flash attention defines it. For each token and head:
+/* Attention over a KV cache, as ggml's flash attention defines it. For each token and head:
  *
  *   logits = scale * (keys . query), or with a soft cap, cap * tanh(that / cap)
  *   out = softmax(logits + slope * mask, and the head's sink if there is one) . values
@@ -45,6 +45,12 @@ size_t tmac_attention_workspace_bytes(const tmac_attention *work);
 /* The threads share the workspace. */
 void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention *work, void *workspace,
                  const tmac_thread *thread);
+
+/* Whether there are enough tokens for the next two, which do the same for tiles of queries. */
+bool tmac_is_prompt(const tmac_attention_kernels *kernels, const tmac_attention *work);
+size_t tmac_prompt_workspace_bytes(const tmac_attention_kernels *kernels, const tmac_attention *work, int threads);
+void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attention *work, void *workspace,
+                        const tmac_thread *thread);
 
 #ifdef __cplusplus
 }

@@ -22,7 +22,8 @@ typedef float tmac_scores[TMAC_BLOCK_POSITIONS];
 /* Row i lies at rows + offsets[i], and vectors lie `vector_stride` bytes apart. As many bytes as the rows have are
  * prefetched from `ahead`.
  *   score: scores[head][i] = vectors[head] . row i
- *   mix:   vectors[head] = states[head].fade * vectors[head] + the sum of scores[head][i] * row i */
+ *   mix:   vectors[head] = states[head].fade * vectors[head] + the sum of scores[head][i] * row i
+ *   widen: vectors[i] = row i, and nothing is prefetched */
 typedef void tmac_rows_fn(const uint8_t *rows, const int64_t *offsets, const uint8_t *ahead, tmac_scores *scores,
                           float *vectors, const tmac_softmax *states, int64_t count, int64_t head_size,
                           int64_t vector_stride);
@@ -34,12 +35,28 @@ typedef void tmac_cap_fn(tmac_scores *scores, int64_t heads, int64_t count, floa
 typedef void tmac_weigh_fn(tmac_scores *scores, const float *biases, tmac_softmax *states, int64_t heads, int64_t count,
                            float scale);
 
+/* For a tile of queries, which lie side by side: scores[position][query] and vectors[column][query]. The rows are floats.
+ *   score: scores = rows . vectors
+ *   mix:   vectors = fades * vectors + the transposed rows . scores */
+typedef void tmac_tile_product_fn(const float *rows, float *scores, float *vectors, const float *fades, int64_t count,
+                                  int64_t head_size);
+
+/* As tmac_weigh_fn, without biases, and with an array for each part of the queries' states. */
+typedef void tmac_tile_weigh_fn(float *scores, float *peaks, float *totals, float *fades, int64_t count, float scale);
+
+typedef struct {
+    int32_t queries;
+    tmac_tile_product_fn *score, *mix;
+    tmac_tile_weigh_fn *weigh;
+} tmac_tile_kernels;
+
 typedef struct {
     struct {
         int32_t block_cols;
         tmac_rows_fn *score[TMAC_MAX_HEADS], *mix[TMAC_MAX_HEADS]; /* for 1 head, 2 heads and so on */
+        tmac_rows_fn *widen;
     } caches[TMAC_CACHE_TYPES];
     tmac_cap_fn *cap;
     tmac_weigh_fn *weigh;
-    bool wins_long_batches; /* against ggml, where TMAC_MAX_HEADS share a cache that is small */
+    tmac_tile_kernels tiles;
 } tmac_attention_kernels;

@@ -40,7 +40,8 @@ static tmac_cache random_cache(sample_cache *cache, tmac_cache_type type, uint64
     return (tmac_cache){{cache->stored, sizeof cache->stored[0], 0, 0}, type, HEAD_SIZE};
 }
 
-static bool agrees(const sample *s, const tmac_attention *a, int head) {
+static bool agrees(const sample *s, const tmac_attention *a, int query) {
+    const int head = query % a->heads;
     double total = 0, sums[HEAD_SIZE] = {0};
     for (int position = 0; position < POSITIONS; position++) {
         double logit = 0;
@@ -50,19 +51,20 @@ static bool agrees(const sample *s, const tmac_attention *a, int head) {
         for (int col = 0; col < HEAD_SIZE; col++) sums[col] += weight * s->values.exact[position][col];
     }
     for (int col = 0; col < HEAD_SIZE; col++)
-        if (!(fabs(s->out[head][col] - sums[col] / total) <= MAX_ERROR)) return false;
+        if (!(fabs(s->out[query][col] - sums[col] / total) <= MAX_ERROR)) return false;
     return true;
 }
 
-static tmac_status verify_heads(const tmac_attention_kernels *kernels, tmac_attention a, int heads, const sample *s,
-                                tmac_error *error) {
+static tmac_status verify_heads(const tmac_attention_kernels *kernels, tmac_attention a, int heads, bool as_prompt,
+                                const sample *s, tmac_error *error) {
+    if (as_prompt) a.mask.row_stride = 0; /* so that every lane of a tile is checked */
     a.heads = heads, a.cap = heads % 2 ? 0 : 3;
-    void *workspace = malloc(tmac_attention_workspace_bytes(&a));
+    void *workspace = malloc(as_prompt ? tmac_prompt_workspace_bytes(kernels, &a, 1) : tmac_attention_workspace_bytes(&a));
     if (!workspace) return tmac_out_of_memory(error);
-    tmac_attend(kernels, &a, workspace, &(tmac_thread){.count = 1});
+    (as_prompt ? tmac_attend_prompt : tmac_attend)(kernels, &a, workspace, &(tmac_thread){.count = 1});
     free(workspace);
-    for (int head = 0; head < heads; head++)
-        if (!agrees(s, &a, head))
+    for (int query = 0; query < heads * (as_prompt ? TOKENS : 1); query++)
+        if (!agrees(s, &a, query))
             return tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, TMAC_WRONG_KERNEL_FIX,
                              "wrong kernel: attention of %d heads on a cache of %s misses the reference on this "
                              "CPU", heads, a.keys.type == TMAC_CACHE_F16 ? "F16" : "Q8_0");
@@ -83,7 +85,8 @@ tmac_status tmac_verify_attention(const tmac_attention_kernels *kernels, tmac_er
     tmac_status status = TMAC_OK;
     for (tmac_cache_type type = 0; !status && type < TMAC_CACHE_TYPES; type++) {
         a.keys = random_cache(&s->keys, type, &seed), a.values = random_cache(&s->values, type, &seed);
-        for (int heads = 1; !status && heads <= TMAC_MAX_HEADS; heads++) status = verify_heads(kernels, a, heads, s, error);
+        for (int heads = 1; !status && heads <= TMAC_MAX_HEADS; heads++) status = verify_heads(kernels, a, heads, false, s, error);
+        if (!status) status = verify_heads(kernels, a, TMAC_MAX_HEADS, true, s, error);
     }
     free(s);
     return status;

@@ -29,6 +29,7 @@ const char *tmac_os_missing_feature(const char *word) {
         {"fma", "FMA", c1 & bit_FMA},
         {"f16c", "F16C", c1 & bit_F16C},
         {"bmi2", "BMI2", b7 & bit_BMI2},
+        {"avx_vnni", "AVX-VNNI", a71 & 1 << 4},
         {"avx512f", "AVX-512", saves_zmm && b7 & bit_AVX512F},
         {"avx512bw", "AVX-512 BW", b7 & bit_AVX512BW},
         {"avx512cd", "AVX-512 CD", b7 & bit_AVX512CD},
@@ -56,6 +57,7 @@ const char *tmac_os_missing_feature(const char *word) {
         {"asimddp", "dotprod (asimddp)", has("hw.optional.arm.FEAT_DotProd")},
         {"i8mm", "i8mm", has("hw.optional.arm.FEAT_I8MM")},
         {"sme", "SME", has("hw.optional.arm.FEAT_SME")},
+        {"sme2", "SME2", has("hw.optional.arm.FEAT_SME2")},
         {0},
     };
     return missing_among(features, word);
@@ -71,6 +73,7 @@ const char *tmac_os_missing_feature(const char *word) {
         {"asimddp", "dotprod (asimddp)", first & 1 << 20},
         {"i8mm", "i8mm", second & 1 << 13},
         {"sme", "SME", second & 1 << 23},
+        {"sme2", "SME2", second & 1ul << 37},
         {0},
     };
     return missing_among(features, word);

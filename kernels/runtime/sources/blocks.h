@@ -13,12 +13,24 @@ typedef struct {
     uint16_t d, m;
 } tmac_block;
 
+/* One block of each of some rows, to be written as tiles of one part in the layout of bytes. */
+typedef struct {
+    const uint8_t *blocks;
+    int64_t rows, row_bytes;
+    uint8_t *tiles;
+    int64_t tile_rows, tile_bytes;
+    float unit;
+} tmac_expansion;
+
 typedef struct {
     void (*read)(const uint8_t *restrict bytes, tmac_block *restrict block);
     /* Its inverse, which adds its bits to zeros. */
     void (*write)(const tmac_block *restrict block, uint8_t *restrict bytes);
     /* One weight, straight from the type's definition. It shares nothing with those two. */
     float (*weight)(const uint8_t *bytes, int col);
+    /* A grid type has these in place of the first two. */
+    void (*expand)(tmac_expansion work);
+    void (*put_d)(uint8_t *bytes, uint16_t d);
 } tmac_block_reader;
 
 typedef struct {
@@ -31,6 +43,9 @@ typedef struct {
 
 /* By their sources. INT_N and the unused numbers have no name. */
 extern const tmac_block_type tmac_block_types[TMAC_MAX_SOURCES];
+
+/* Its weights stay as they are in the file, and only panels multiply them. */
+static inline bool tmac_is_grid(tmac_source source) { return source >= TMAC_SOURCE_IQ1_S && source <= TMAC_SOURCE_IQ3_S; }
 
 /* ---- For the readers ---- */
 

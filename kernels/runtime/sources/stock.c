@@ -60,6 +60,10 @@ static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
     const tmac_block_type *type = type_of(t);
     tmac_block block = {0};
     for (uint8_t *at = data, *end = data + bytes(t); at < end; at += type->bytes) {
+        if (tmac_is_grid(t->source)) {
+            type->reader->put_d(at, tmac_half_bits(tmac_random_between(random, 0.01f, 0.03f)));
+            continue;
+        }
         type->reader->read(at, &block);
         mend_block(&type->format, &block, random);
         type->reader->write(&block, memset(at, 0, type->bytes));

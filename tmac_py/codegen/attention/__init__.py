@@ -1,1 +1,1 @@
-"""Attention for a few tokens, over a block of the KV cache. kernels/runtime/attention/contracts.h has each stage."""
+"""Attention over a block of the KV cache. kernels/runtime/attention/contracts.h has each stage."""

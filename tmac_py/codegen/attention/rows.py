@@ -96,3 +96,14 @@ def emit_mix(isa: Isa, kernel: AttentionKernel) -> None:
                             sums[head, part].set(ir.fma(value, weight, sums[head, part].get()))
             for place, at in places.items():
                 rows.vectors.store(at, sums[place].get())
+
+
+def emit_widen(isa: Isa, kernel: AttentionKernel) -> None:
+    """vectors[position] = rows[position]"""
+    rows = _Rows(isa, kernel)
+    with ir.repeat(rows.count) as position:
+        offset = rows.offset(position)
+        with ir.repeat(rows.blocks) as block:
+            for strip in range(rows.strips):
+                for part, value in enumerate(rows.strip(offset, block, strip)):
+                    rows.vectors.store(rows.vector_at(position, block, strip, part), value)

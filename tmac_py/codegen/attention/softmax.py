@@ -13,7 +13,7 @@ _FLOATS = f"float32x{POSITION_MULTIPLE}"
 _NEGLIGIBLE = -64.0  # smaller weights are 0, so that no product of theirs is subnormal, which is slow
 
 
-def _exp(x: Expr) -> Expr:
+def exp(x: Expr) -> Expr:
     """For x <= 0, to a few parts in 10**7. NaN stays NaN.
 
     n = round(x / log(2))
@@ -42,7 +42,7 @@ def emit_cap() -> None:
     with ir.repeat(heads) as head, ir.repeat(count // POSITION_MULTIPLE) as part:
         offset = ir.let(head * SCORE_BYTES + part * 4 * POSITION_MULTIPLE)
         x = ir.let(scores.load(offset, _FLOATS) * ir.splat(scale, POSITION_MULTIPLE))
-        e = _exp(ir.intrinsic(_FLOATS, "fabs", x) * ir.constant(-2, _FLOATS))
+        e = exp(ir.intrinsic(_FLOATS, "fabs", x) * ir.constant(-2, _FLOATS))
         scores.store(offset, ir.intrinsic(_FLOATS, "copysign", (one - e) / (one + e), x))
 
 
@@ -69,8 +69,8 @@ def emit_weigh() -> None:
         peak = ir.fold(ir.let(peaks.get()), ir.maximum)
         with ir.repeat(count // lanes) as part:
             offset = ir.let(head * SCORE_BYTES + part * 4 * lanes)
-            scores.store(offset, weights := _exp(scores.load(offset, _FLOATS) - ir.splat(peak, lanes)))
+            scores.store(offset, weights := exp(scores.load(offset, _FLOATS) - ir.splat(peak, lanes)))
             sums.set(sums.get() + weights)
-        fade = _exp(old_peak - peak)
+        fade = exp(old_peak - peak)
         for field, value in (PEAK, peak), (FADE, fade), (TOTAL, ir.fma(total, fade, ir.fold(ir.let(sums.get()), add))):
             states.store(head * STATE_BYTES + field, value)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.tile import Tile
 from tmac_py.values.isa import Isa
-from tmac_py.values.kernel import KernelFormat, Preparation
+from tmac_py.values.kernel import GRID_FORMATS, KernelFormat, Preparation
 from tmac_py.values.variants import Family
 
 
@@ -63,12 +63,13 @@ def _parts(isa: Isa, value_bits: int) -> int:
 
 
 def byte_tile(isa: Isa, format: KernelFormat) -> Tile:
-    return Tile(format, isa.vector_bytes // 4, _parts(isa, format.value_bits))
+    """With one part, the eight columns of a grid's entry are one word."""
+    return Tile(format, isa.vector_bytes // 4, 1 if format in GRID_FORMATS else _parts(isa, format.value_bits))
 
 
 def value_bias(isa: Isa, value_bits: int) -> int:
-    """What a weight's byte has over its signed value. Only AVX-512 can take, and must have, eight unsigned bits."""
-    return 0 if value_bits == 8 and isa.simd != "avx512" else 1 << value_bits - 1
+    """What a weight's byte has over its signed value. Only VNNI can take, and must have, eight unsigned bits."""
+    return isa.byte_dot.weight_bias if value_bits == 8 else 1 << value_bits - 1
 
 
 class InputLayout:

@@ -13,7 +13,7 @@ from operator import add
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import RoundedBlock, arguments, in_turns, token_unit
 from tmac_py.codegen.byte_dots.layout import InputLayout, is_stacked, value_bias
-from tmac_py.codegen.byte_dots.primitives import byte_primitives
+from tmac_py.codegen.byte_dots.primitives import family_primitives
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.ir import Expr, Register
 from tmac_py.values.isa import Isa
@@ -29,7 +29,7 @@ def emit_rounding(isa: Isa, preparation: Preparation) -> None:
     *given, out, groups = arguments()
     layout, bias = InputLayout(isa, preparation, groups, ir.let), value_bias(isa, preparation.value_bits)
     tokens, runs = given[: layout.tokens], range(layout.runs)
-    empty = ir.view(ir.constant(byte_primitives(isa, preparation.family).empty, "float32"), "int32")
+    empty = ir.view(ir.constant(family_primitives(isa, preparation.family).empty, "float32"), "int32")
     word_order = [token * _WORDS + word for word in range(_WORDS) for token in range(layout.tokens)]
 
     def run_sum(values: Expr, run: int) -> Expr:

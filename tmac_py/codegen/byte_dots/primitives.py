@@ -11,6 +11,7 @@ from operator import add, or_
 from tmac_py.codegen import ir
 from tmac_py.codegen.byte_dots.layout import Field, value_bias
 from tmac_py.codegen.ir import Expr, Memory
+from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
 from tmac_py.values.variants import Family
 
@@ -55,12 +56,18 @@ class BytePrimitives(ABC):
         moved = (self._shifted(vector, x.code_bit - x.vector_bit) for x, vector in zip(fields, vectors, strict=True))
         return reduce(or_, (value & mask for value, mask in zip(moved, masks, strict=True)))
 
-    def level(self, levels: Sequence[int], codes: Expr) -> Expr:
-        """levels[codes] + bias"""
-        as_int8 = [(level + self.bias + 128) % 256 - 128 for level in levels]
-        return ir.intrinsic(self.bytes, self._lookup, ir.pattern(as_int8, self.bytes), codes)
+    def looked_up(self, table: Sequence[int], codes: Expr) -> Expr:
+        """table[codes] % 256"""
+        lookup = {16: "aarch64.neon.tbl1", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}[4 * self.lanes]
+        return ir.intrinsic(self.bytes, lookup, ir.pattern([(x + 128) % 256 - 128 for x in table], self.bytes), codes)
 
-    _lookup: str
+    def level(self, levels: Sequence[int], codes: Expr) -> Expr:
+        return self.looked_up([level + self.bias for level in levels], codes)
+
+    def high_bytes(self, even: Expr, odd: Expr) -> Expr:
+        """Of two vectors of 16-bit lanes, in turns."""
+        shorts = ir.dtype_of(even)
+        return ir.view(even >> ir.constant(8, shorts) | odd & ir.constant(0xFF00, shorts), self.bytes)
 
     def arrange(self, quads: list[list[Expr]]) -> list[Expr]:
         """From the code vectors of a turn, by quad and part, to what each accumulator multiplies."""
@@ -93,16 +100,12 @@ class BytePrimitives(ABC):
         return ir.cast(sums, self.floats)
 
 
-class Avx512Bytes(BytePrimitives):
-    _lookup = "x86.avx512.pshuf.b.512"
-
+class VnniBytes(BytePrimitives):
     def add_products(self, sums: Expr, turns: Turns) -> Expr:
-        return ir.intrinsic(self.ints, "x86.avx512.vpdpbusd.512", sums, *turns[0])
+        return ir.intrinsic(self.ints, f"x86.avx512.vpdpbusd.{32 * self.lanes}", sums, *turns[0])
 
 
 class Avx2Bytes(BytePrimitives):
-    _lookup = "x86.avx2.pshuf.b"
-
     def __init__(self, isa: Isa, value_bits: int) -> None:
         super().__init__(isa, value_bits)
         self.turns_at_once = _products_in_16_bits(self.largest_byte) // 2
@@ -123,7 +126,6 @@ class Avx2Bytes(BytePrimitives):
 class NeonBytes(BytePrimitives):
     """With `sdot`."""
 
-    _lookup = "aarch64.neon.tbl1"
     empty = ir.ROUNDER
 
     def _shifted(self, vector: Expr, left: int) -> Expr:
@@ -139,6 +141,9 @@ class NeonBytes(BytePrimitives):
             at_the_top, filled = self._shifted(vector, 8 - field.vector_bit - field.bits), bits - field.code_bit
             gathered = ir.intrinsic(self.bytes, "aarch64.neon.vsri", gathered, at_the_top, filled - field.bits)
         return self._shifted(gathered, bits - 8)
+
+    def high_bytes(self, even: Expr, odd: Expr) -> Expr:
+        return ir.pick([ir.view(x, self.bytes) for x in (even, odd)], [i // 2 * 2 + 1 + i % 2 * 16 for i in range(16)])
 
     def first_sum(self, inputs: Memory, offset: ir.Index, accumulator: int) -> Expr:
         return inputs.load(offset + 16 * accumulator, self.ints)
@@ -195,9 +200,16 @@ class NeonMatrixBytes(NeonBytes):
         return ir.intrinsic(self.ints, "aarch64.neon.smmla", sums, *turns[0])
 
 
-def byte_primitives(isa: Isa, family: Family) -> type[BytePrimitives]:
-    if family is Family.BYTE_PAIRS:
-        return NeonMatrixBytes
-    on_neon = NeonBytes if "dotprod" in isa.extensions else PlainNeonBytes
-    by_simd: dict[str, type[BytePrimitives]] = {"avx2": Avx2Bytes, "avx512": Avx512Bytes, "neon": on_neon}
-    return by_simd[isa.simd]
+def byte_primitives(instruction: Instruction) -> type[BytePrimitives]:
+    by_instruction: dict[Instruction, type[BytePrimitives]] = {
+        Instruction.VPMADDUBSW: Avx2Bytes,
+        Instruction.VPDPBUSD: VnniBytes,
+        Instruction.SMLAL: PlainNeonBytes,
+        Instruction.SDOT: NeonBytes,
+        Instruction.SMMLA: NeonMatrixBytes,
+    }
+    return by_instruction[instruction]
+
+
+def family_primitives(isa: Isa, family: Family) -> type[BytePrimitives]:
+    return byte_primitives(Instruction.SMMLA if family is Family.BYTE_PAIRS else isa.byte_dot)

@@ -20,7 +20,7 @@ from itertools import product
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.byte_dots.layout import InputLayout, Pack, byte_tile, is_stacked
-from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, byte_primitives, in_batches
+from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, family_primitives, in_batches
 from tmac_py.codegen.byte_dots.sums import ByAccumulator, Run, Weights, add_run_in_a_loop, add_run_unrolled
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.family import BATCH_TOKENS, FINE_STEPS
@@ -45,7 +45,7 @@ class _ByteProduct(Frame):
         format = kernel.format
         super().__init__(isa, kernel, byte_tile(isa, format), max(1, BLOCK_COLS // format.group_cols))
         self.layout, self.pack = InputLayout(isa, kernel.preparation, self.groups, ir.let), Pack(format.bits)
-        self.ops = byte_primitives(isa, self.schedule.family)(isa, format.value_bits)
+        self.ops = family_primitives(isa, self.schedule.family)(isa, format.value_bits)
         self.places = list(product(self.tiles, range(self.tile.parts)))
         self.accumulators = range(len(self.places) * self.layout.tokens)
         self.per_tile = self.tile.parts * self.layout.tokens

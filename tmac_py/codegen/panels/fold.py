@@ -1,0 +1,177 @@
+"""From tiles to a panel.
+
+for row, run:
+    step[row, run] = the largest magnitude that any code of its groups could have, / 127
+    byte[row, col] = round((scale[row, group] * value[row, col] + centre[row, group]) / step[row, run])
+
+A value is the code's level, or the code less 2**(bits - 1). The step is made a little larger where the scales are then
+whole numbers of it, and nothing is rounded.
+"""
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.activations import magnitude_bits, rounded_product
+from tmac_py.codegen.byte_dots.primitives import byte_primitives
+from tmac_py.codegen.families import stored_format
+from tmac_py.codegen.frame import widened_scales
+from tmac_py.codegen.ir import Expr, Memory, Register, StackArray
+from tmac_py.codegen.panels.codes import code_reader
+from tmac_py.codegen.panels.layout import STEPS_BYTES, UNROLLED_COLS
+from tmac_py.values.factors import Offsets, Scales
+from tmac_py.values.isa import Isa
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, Runs
+
+_SMALLEST_STEP = 2.0**-118  # keeps 256 / step finite
+
+
+class FoldEmitter:
+    """A `tmac_fold_fn`."""
+
+    def __init__(self, isa: Isa, fold: Fold) -> None:
+        pointers = [Memory.argument(name) for name in ("weights", "panel")]
+        self.tiles, self.tile_bytes, self.tail, self.cols = map(
+            ir.int_argument, ("tiles", "tile_bytes", "tail", "cols")
+        )
+        self.weights, self.panel = map(Memory.at, pointers)
+        self.fold, self.format, self.factors = fold, fold.format, fold.format.factors
+        self.stored, self.ops = stored_format(isa, fold.format, fold.layout), byte_primitives(isa.byte_dot)(isa, 8)
+        self.rows, self.runs = self.stored.tile_rows, Runs.of(fold.format)
+        self.floats, self.ints = f"float32x{self.rows}", f"int32x{self.rows}"
+        self.middle = 128 if self.format.levels else 2 ** (self.format.bits - 1)
+        self.values = self.format.levels or range(-self.middle, self.middle)
+
+    def _number(self, value: float) -> Expr:
+        return ir.constant(value, self.floats)
+
+    def _of_rows(self, start: Expr, index: int, element: str) -> Expr:
+        """The `index`th array of one number a row."""
+        return self.weights.load(start + index * ir.parts(element)[1] * self.rows, f"{element}x{self.rows}")
+
+    def _halves(self, start: Expr, index: int) -> Expr:
+        return ir.let(ir.cast(self._of_rows(start, index, "float16"), self.floats))
+
+    def _stored_factors(self, tile: Expr, start: Expr) -> list[Expr]:
+        kind, indices = self.factors.scales, range(self.factors.per_group)
+        if kind is Scales.ROW:
+            return [self._of_rows(tile + self.tail, index, "float32") for index in (0, 1)]
+        if kind is Scales.FLOAT16:
+            return [self._halves(start, index) for index in indices]
+        if kind is Scales.BYTE_MULTIPLE:
+            small = [self._of_rows(start, index, "int8") for index in indices]
+        elif kind is Scales.NIBBLE_MULTIPLE:
+            small = [self._of_rows(start, 0, "uint8") & ir.constant(15, f"uint8x{self.rows}")]
+        else:
+            return [widened_scales(kind, self._of_rows(start, 0, "uint8"))]
+        return [ir.cast(ir.cast(x, self.ints), self.floats) * self._halves(tile, i) for i, x in enumerate(small)]
+
+    def _scale_and_centre(self, tile: Expr, start: Expr) -> tuple[Expr, Expr]:
+        scale, *offsets = map(ir.let, self._stored_factors(tile, start + self.stored.code_bytes))
+        offset = offsets[0] if offsets else self._number(0)
+        if self.factors.offsets is Offsets.MINIMUM:
+            return scale, ir.let(ir.fma(scale, self._number(self.middle), -offset))
+        if self.format.levels or self.factors.implies_half_a_step:
+            return scale, offset
+        return scale, ir.let(ir.fma(scale, self._number(0.5), offset))
+
+    def _step(self, tile: Expr, peak: Expr, top_scale: Expr) -> Expr:
+        if self.runs is Runs.WITH_MINIMUMS:
+            return self._halves(tile, 0)
+        if self.factors.has_super_blocks and self.format.bits == 3:  # Q3_K's products run from -124 to 128
+            return -self._halves(tile, 0)
+        least = ir.let(peak * self._number(1 / 127))
+        if self.factors.scales is not Scales.E8M0 and self.format.bits > 2 and self.format.group_cols < 64:
+            return least
+        # Half steps stay whole if a scale is an even number of steps, and powers of two if it is eight.
+        multiple = self._number(8 if self.factors.scales is Scales.E8M0 else 2)
+        steps = ir.let(ir.intrinsic(self.floats, "floor", top_scale / (least * multiple)) * multiple)
+        return ir.select((steps >= multiple) & (least >= self._number(_SMALLEST_STEP)), top_scale / steps, least)
+
+    def _store_turns(self, out: Expr, first_row: Expr, quads: list[list[Expr]]) -> None:
+        """Code vectors of successive columns, by quad and part."""
+        turn_cols, lanes, ints = self.fold.turn_cols, self.ops.lanes, self.ops.ints
+        for quad in range(0, len(quads), turn_cols // 4):
+            for part, own in enumerate(zip(*quads[quad : quad + turn_cols // 4], strict=True)):
+                by_row = [i * lanes + row for row in range(lanes) for i in range(len(own))]
+                at = out + 4 * quad * PANEL_ROWS + (first_row + part * lanes) * turn_cols
+                self.panel.store(at, ir.pick([ir.view(x, ints) for x in own], by_row))
+
+    def _in_both_halves(self, numbers: Expr) -> list[Expr]:
+        """For each part: the low 16 bits of each row's int32, twice."""
+        shorts, lanes = ir.let(ir.view(numbers, f"uint16x{2 * self.rows}")), self.ops.lanes
+        firsts = range(0, 2 * self.rows, 2 * lanes)
+        return [ir.let(ir.pick([shorts], [first + i // 2 * 2 for i in range(2 * lanes)])) for first in firsts]
+
+    def _folded(self, codes: Expr, multiplier: Expr, addend: Expr) -> Expr:
+        """(value * multiplier + addend) >> 8 for each byte, in 16 bits that may wrap on the way."""
+        shorts, levels = ir.dtype_of(multiplier), self.format.levels
+        pairs = ir.let(ir.view(self.ops.looked_up([x + 128 for x in levels], codes) if levels else codes, shorts))
+        eight, low = ir.constant(8, shorts), ir.constant(0xFF, shorts)
+        even, odd = ((value * multiplier + addend) for value in (pairs & low, pairs >> eight))
+        return self.ops.high_bytes(even, odd)
+
+    def _fold_group(self, start: Expr, out: Expr, first_row: Expr, scale: Expr, centre: Expr, per_step: Expr) -> None:
+        multiplier = rounded_product(scale, per_step)
+        zero = ir.constant(256 * self.fold.weight_bias + 128, self.ints)  # and half a step, to round
+        addend = rounded_product(centre, per_step) + zero - multiplier * ir.constant(self.middle, self.ints)
+        by_part = list(zip(*map(self._in_both_halves, (multiplier, addend)), strict=True))
+        pieces = self.format.group_cols // UNROLLED_COLS
+        # LLVM would unroll a constant trip count.
+        with ir.repeat(pieces if pieces <= 2 else ir.minimum(self.cols, ir.int64(pieces))) as piece:
+            at = ir.let(start + piece * (self.stored.code_bytes // pieces))
+
+            def load(offset: int, dtype: str) -> Expr:
+                return self.weights.load(at + offset, dtype)
+
+            codes = code_reader(self.fold.layout, load, self.ops, self.stored, self.format.bits)
+            quads = [[self._folded(codes(quad, i), *own) for i, own in enumerate(by_part)] for quad in range(4)]
+            self._store_turns(out + piece * (UNROLLED_COLS * PANEL_ROWS), first_row, quads)
+
+    def _fold_run(self, tile: Expr, first_row: Expr, run: Expr, unit: Expr) -> None:
+        group_cols, group_bytes = self.format.group_cols, self.stored.group_bytes
+        most = self.runs.cols // group_cols
+        groups = ir.let(ir.minimum(self.cols // group_cols - run * most, ir.int64(most)))
+        start = ir.let(tile + self.stored.header_bytes + run * (most * group_bytes))
+        out = ir.let(run * (STEPS_BYTES + self.runs.cols * PANEL_ROWS))
+        kept, words = StackArray(2 * most, self.floats), f"uint32x{self.rows}"
+        peak, top_scale = (Register(ir.constant(0, words)) for _ in range(2))
+        with ir.repeat(groups) as group:
+            scale, centre = kept[2 * group], kept[2 * group + 1] = self._scale_and_centre(
+                tile, start + group * group_bytes
+            )
+            for value in (min(self.values), max(self.values)):
+                peak.set(ir.maximum(peak.get(), magnitude_bits(ir.fma(scale, self._number(value), centre))))
+            top_scale.set(ir.maximum(top_scale.get(), magnitude_bits(scale)))
+        step = ir.let(self._step(tile, *(ir.view(x.get(), self.floats) for x in (peak, top_scale))))
+        self.panel.store(out + 4 * first_row, step * unit)
+        is_usable = ir.intrinsic(self.floats, "fabs", step) >= self._number(_SMALLEST_STEP)
+        per_step = ir.let(ir.select(is_usable, self._number(256) / step, self._number(0)))
+        with ir.repeat(groups) as group:
+            own = ir.let(out + STEPS_BYTES + group * (group_cols * PANEL_ROWS))
+            factors = ir.let(kept[2 * group]), ir.let(kept[2 * group + 1])
+            self._fold_group(ir.let(start + group * group_bytes), own, first_row, *factors, per_step)
+
+    def _fold_minimums(self, tile: Expr, first_row: Expr, unit: Expr) -> None:
+        """A lane has 16 * m and m of one group, and then of the next. They are unsigned."""
+        out, lanes = STEPS_BYTES + PANEL_COLS * PANEL_ROWS, self.ops.lanes
+        self.panel.store(out + 4 * first_row, -self._halves(tile, 1) * unit)
+        first = tile + self.stored.header_bytes + self.stored.code_bytes
+
+        def both(group: Expr) -> Expr:
+            sixteens = self._of_rows(first + group * self.stored.group_bytes, 0, "uint8")
+            sixteens = ir.let(ir.cast(sixteens, self.ints) & ir.constant(0xF0, self.ints))
+            return sixteens | sixteens << ir.constant(4, self.ints)
+
+        flip = ir.constant(0 if self.fold.weight_bias else -0x7F7F7F80, self.ints)
+        with ir.repeat(self.cols // 64) as turn:
+            pairs = (both(4 * turn + i) | both(4 * turn + i + 1) << ir.constant(16, self.ints) for i in (0, 2))
+            words = [ir.let(pair ^ flip) for pair in pairs]
+            quads = [[ir.pick([x], range(row, row + lanes)) for row in range(0, self.rows, lanes)] for x in words]
+            self._store_turns(out + STEPS_BYTES + turn * (8 * PANEL_ROWS), first_row, quads)
+
+    def emit(self) -> None:
+        with ir.repeat(self.tiles) as index:
+            tile, first_row = ir.let(index * self.tile_bytes), ir.let(index * self.rows)
+            unit = self._of_rows(tile + self.tail, 0, "float32") if self.factors.per_group else self._number(1)
+            with ir.repeat(1 if self.runs.cols == PANEL_COLS else (self.cols - 1) // self.runs.cols + 1) as run:
+                self._fold_run(tile, first_row, run, unit)
+            if self.runs is Runs.WITH_MINIMUMS:
+                self._fold_minimums(tile, first_row, unit)

@@ -1,0 +1,111 @@
+"""The product of a panel and a tile of tokens, written once for every instruction that sums in vector registers.
+
+for token, row, run:
+    totals[token, row] += sum(byte[row, col] * q[token, col] for col in run) * step[row, run] * step[token, run]
+"""
+
+from abc import ABC, abstractmethod
+from itertools import product
+
+from tmac_py.codegen import ir
+from tmac_py.codegen.byte_dots.primitives import byte_primitives, in_batches
+from tmac_py.codegen.frame import CACHE_LINE
+from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.panels.layout import PEAK_SHIFT, STEPS_BYTES, UNROLLED_COLS, Record
+from tmac_py.values.instructions import Instruction
+from tmac_py.values.isa import Isa
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, PanelProduct, Runs
+
+
+class MicrokernelFrame(ABC):
+    """A `tmac_microkernel_fn`, and its walk over the runs."""
+
+    def __init__(self, what: PanelProduct) -> None:
+        pointers = [Memory.argument(name) for name in ("panel", "records", "totals", "run_cols")]
+        self._run_count = ir.int_argument("runs")
+        self.panel, self.records, self.totals, self._run_cols = map(Memory.at, pointers)
+        self.kernel, self.record = what.microkernel, Record(what.instruction, what.runs)
+
+    @abstractmethod
+    def add_run(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None: ...
+
+    def emit(self) -> None:
+        runs = self.record.runs
+        with ir.repeat(1 if runs is Runs.WHOLE else self._run_count) as run:
+            in_panel = ir.let(run * (STEPS_BYTES + runs.cols * PANEL_ROWS))
+            in_record = ir.let(run * (self.record.header_bytes + runs.cols * self.record.tokens))
+            self.add_run(in_panel, in_record, self._run_cols.load(8 * run, "int64"))
+
+    def peak_of(self, start: Expr, slot: ir.Index) -> tuple[Expr, Expr]:
+        """Where its bytes are in the record, and where their weights are in the run."""
+        at = start + self.record.peaks + slot * self.record.peak_bytes
+        return at, ir.cast(self.records.load(at + self.record.peak_turn_bytes, "uint32"), "int64")
+
+
+class VectorMicrokernel(MicrokernelFrame):
+    """A *strip* is the rows whose sums are in registers together."""
+
+    def __init__(self, isa: Isa, what: PanelProduct) -> None:
+        super().__init__(what)
+        self.ops, self.turn_cols = byte_primitives(what.instruction)(isa.at_full_width, 8), what.instruction.turn_cols
+        self.vectors = range(0, self.kernel.rows * self.turn_cols, 4 * self.ops.lanes)
+        self.strips, self.tile_bytes = (
+            PANEL_ROWS // self.kernel.rows,
+            self.kernel.tokens // self.record.tokens * self.record.bytes,
+        )
+        # Unrolled, AVX2's additions are reordered until they spill.
+        self.unrolled_cols = self.turn_cols if what.instruction is Instruction.VPMADDUBSW else UNROLLED_COLS
+
+    def _first_sums(self, start: Expr, weights: Expr) -> list[Expr]:
+        ops = self.ops
+        sums = [ops.first_sum(self.records, start, 0)] * len(self.vectors)
+        if self.record.runs is not Runs.HALVES:
+            return sums
+        for slot in range(self.record.tokens):
+            at, turn = self.peak_of(start, slot)
+            high, own = (
+                ops.q(self.records, at, 0),
+                (self.panel.load(weights + turn + x, ops.bytes) for x in self.vectors),
+            )
+            sums = [ops.add_products(total, [(vector, high)]) for total, vector in zip(sums, own, strict=True)]
+        return [total << ir.constant(PEAK_SHIFT, ops.ints) for total in sums]
+
+    def _add_turns(self, sums: list[list[Register]], weights: Expr, q_at: list[Expr]) -> None:
+        ops = self.ops
+        for turns in in_batches(range(self.unrolled_cols // self.turn_cols), ops.turns_at_once):
+            offsets = [weights + turn * self.turn_cols * PANEL_ROWS for turn in turns]
+            loaded = [[self.panel.load(at + vector, ops.bytes) for at in offsets] for vector in self.vectors]
+            for own, at in zip(sums, q_at, strict=True):
+                q = [ops.q(self.records, at, turn) for turn in turns]
+                for total, operands in zip(own, loaded, strict=True):
+                    total.set(ops.add_products(total.get(), list(zip(operands, q, strict=True))))
+
+    def _prefetch_next_tile(self, strip: Expr, col: Expr) -> None:
+        """Its records, spread over all the turns."""
+        each_col = -(-self.tile_bytes // (self.strips * PANEL_COLS))
+        for line in range(0, each_col * self.unrolled_cols, CACHE_LINE):
+            self.records.prefetch(self.tile_bytes + (strip * PANEL_COLS + col) * each_col + line)
+
+    def _add_to_totals(self, sums: list[list[Register]], starts: list[Expr], in_panel: Expr, first_row: Expr) -> None:
+        ops, record, rows = self.ops, self.record, range(0, self.kernel.rows, self.ops.lanes)
+        row_steps = [self.panel.load(in_panel + 4 * (first_row + row), ops.floats) for row in rows]
+        for (number, start), slot in product(enumerate(starts), range(record.tokens)):
+            step = ir.splat(self.records.load(start + record.steps + 4 * slot, "float32"), ops.lanes)
+            found = ops.rows_of(slot, [total.get() for total in sums[number]])
+            for row, whole, row_step in zip(rows, found, row_steps, strict=True):
+                at = ir.let(4 * ((number * record.tokens + slot) * PANEL_ROWS + first_row + row))
+                self.totals.store(at, ir.fma(ops.as_floats(whole) * row_step, step, self.totals.load(at, ops.floats)))
+
+    def add_run(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None:
+        """`cols` hides two constants from LLVM, which would unroll the strips and keep the totals on the stack."""
+        record, starts = self.record, [in_record + at for at in range(0, self.tile_bytes, self.record.bytes)]
+        with ir.repeat(1 if self.strips == 1 else ir.minimum(cols, ir.int64(self.strips))) as strip:
+            first_row = ir.let(strip * self.kernel.rows + (cols >> 62))
+            weights = ir.let(in_panel + STEPS_BYTES + first_row * self.turn_cols)
+            sums = [list(map(Register, self._first_sums(start, weights))) for start in starts]
+            with ir.repeat(cols // self.unrolled_cols) as piece:
+                col = ir.let(piece * self.unrolled_cols)
+                self._prefetch_next_tile(strip, in_record // record.tokens + col)
+                q_at = [start + record.header_bytes + col * record.tokens for start in starts]
+                self._add_turns(sums, ir.let(weights + col * PANEL_ROWS), q_at)
+            self._add_to_totals(sums, starts, in_panel, first_row)

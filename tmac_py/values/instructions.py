@@ -1,0 +1,22 @@
+"""The instructions that multiply bytes and add the products."""
+
+from enum import StrEnum
+
+
+class Instruction(StrEnum):
+    VPMADDUBSW = "vpmaddubsw"
+    VPDPBUSD = "vpdpbusd"
+    SMLAL = "smlal"
+    SDOT = "sdot"
+    SMMLA = "smmla"
+    SMOPA = "smopa"
+
+    @property
+    def turn_cols(self) -> int:
+        """The columns of a row that it takes at once."""
+        return 8 if self is Instruction.SMMLA else 4
+
+    @property
+    def weight_bias(self) -> int:
+        """What a whole byte of weights has over its signed value."""
+        return 128 if self is Instruction.VPDPBUSD else 0
