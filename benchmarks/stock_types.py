@@ -53,9 +53,8 @@ def our_specs(name, rows, cols):
     return [own, WeightSpec(rows=rows, cols=cols, bits=INT_N_BITS[name], group_size=128, zeros=True)]
 
 
-def build(device, folder):
+def build(device, kernels, folder):
     isa, ggml = device.description.isa, ggml_libraries(device)
-    kernels = kernels_for(isa, (KernelFormat.of(spec) for name in STOCK_SOURCES for spec in our_specs(name, *WORK[1])))
     includes = [*objects.INCLUDES, f"-I{programs.SOURCES}", f"-I{llama_source() / 'ggml/include'}"]
     source, target = Path(__file__).with_name("traced_product.c"), toolchain.static_target(isa)
     toolchain.run_cc(target, toolchain.zig_cpu(isa), [*includes, "-c", source, "-o", "main.o"], folder)
@@ -143,7 +142,9 @@ def rows_of(built, name):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
-        built = {cpu: build(Qemu(cpu), Path(scratch)) for cpu in dict(CORES.values())}
+        formats = [KernelFormat.of(spec) for name in STOCK_SOURCES for spec in our_specs(name, *WORK[1])]
+        devices = {cpu: Qemu(cpu) for cpu in dict(CORES.values())}
+        built = {cpu: build(x, kernels_for(x.description.isa, formats), Path(scratch)) for cpu, x in devices.items()}
         rows = [row for own in pool.map(partial(rows_of, built), sys.argv[1:] or STOCK_SOURCES) for row in own]
     print("Modelled cycles for 64 weights and one token. A request's speedup under 1 leaves the type to ggml.")
     names = ["ggml's", "ours", "core", *PHASES, "speedup", "speedup", "request"]

@@ -1,7 +1,7 @@
 /* traced_product (WAY GGML_TYPE SOURCE BITS ROWS COLS TOKENS)...
  *
  * Does each product twice, the second time between two calls of trace_mark, for stock_types.py. WAY is one of tmac's
- * schedules, or "plain" or "repacked" for ggml's kernels.
+ * schedules or microkernels, or "plain" or "repacked" for ggml's kernels.
  * It prints 1 for each, or 0 if there is no such way. INT_N has groups of 128 with zeros.
  */
 #include <string.h>

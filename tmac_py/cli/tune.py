@@ -20,6 +20,11 @@ def print_summary(summary: dict[str, Any]) -> None:
 
     headers = ["core", "shape", "phase", "schedule", "default µs/token", "tuned µs/token", "speedup", ""]
     options.print_table(headers, list(map(columns, summary["results"])))
+    if (panels := summary["panels"])["choice"]:
+        how = f"{panels['speedup']:.2f} times the default's speed" if panels["speedup"] else "emulated, not measured"
+        click.echo(f"Panels, for long prompts: {panels['choice']} ({how})")
+    for name, why in panels["rejected"].items():
+        click.echo(f"Panels: rejected {name} ({why})")
     for row in summary["over_ggml"]:
         owner = "runs on tmac's" if row["speedup"] > 1 else "stays on them"
         click.echo(f"{row['shape']}: {row['speedup']:.2f} times the speed of ggml's kernels, so it {owner}")

@@ -16,10 +16,10 @@ from tmac_py.codegen.in_place import emit_in_place
 from tmac_py.codegen.panels.fold import FoldEmitter
 from tmac_py.codegen.panels.microkernel import VectorMicrokernel
 from tmac_py.codegen.panels.rounding import RoundingEmitter
+from tmac_py.codegen.panels.sme import MatrixMicrokernel
 from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
 from tmac_py.values.attention import Stage, TileKernel
 from tmac_py.values.in_place import InPlaceKernel
-from tmac_py.codegen.panels.sme import MatrixMicrokernel
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation

@@ -83,9 +83,9 @@ def vector_scale() -> Expr:
 
 
 @contextmanager
-def function_attribute(name: str, value: str) -> Iterator[None]:
-    """LLVM's NAME_VALUE."""
-    with T.attr(0, f"pragma_{name}", value):
+def in_streaming_mode() -> Iterator[None]:
+    """Tells LLVM that the function is called in SME's streaming mode."""
+    with T.attr(0, "pragma_aarch64_pstate_sm", "enabled"):
         yield
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from tmac_py.base.errors import Fault
 from tmac_py.values.cpu import Cluster, Cpu
 
-_FEATURES = {"asimdhp": "FEAT_FP16", "asimddp": "FEAT_DotProd", "i8mm": "FEAT_I8MM"}  # by /proc/cpuinfo's words
+_FEATURES = {"asimdhp": "FEAT_FP16", "asimddp": "FEAT_DotProd", "i8mm": "FEAT_I8MM", "sme2": "FEAT_SME2"}
+"""By /proc/cpuinfo's words."""
 
 
 def parse_sysctl(text: str) -> dict[str, str]:

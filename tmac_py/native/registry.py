@@ -18,6 +18,7 @@ from tmac_py.native.c_text import braces, format_struct, struct
 from tmac_py.values import attention, in_place
 from tmac_py.values.attention import AttentionKernel, CacheType, Stage, TileKernel, TileStage
 from tmac_py.values.in_place import InPlaceKernel
+from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import Kernel, KernelFormat, Preparation
 from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, Microkernel, PanelProduct, Rounding, Runs
@@ -127,6 +128,7 @@ class _SetSource:
             name=f'"{kernel.name}"',
             designs=f'"{" ".join(designs)}"' if designs else "NULL",
             needs=f'"{kernel.needs}"',
+            is_streaming=int(instruction is Instruction.SMOPA),
             ways=braces(way(runs) if runs in self.set.runs else "{0}" for runs in Runs),
             tokens=kernel.tokens,
             turn_cols=instruction.turn_cols,

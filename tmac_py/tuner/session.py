@@ -1,4 +1,4 @@
-"""Tunes one device: every core type, shape and phase within a time budget, and then the cores to use."""
+"""Tunes one device: every core type, shape and phase within a time budget, then the cores to use and the panels."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +16,7 @@ from tmac_py.base.progress import bar, note
 from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.codegen.panels.choices import least_tokens
 from tmac_py.devices.base import Device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import kcfg_of
@@ -24,6 +25,7 @@ from tmac_py.model.resolve import Shapes
 from tmac_py.native.programs import kernels_program, program_digest
 from tmac_py.timing.harness import PLANNED, Effort, contender
 from tmac_py.tuner.log import TrialLog, open_log
+from tmac_py.tuner.panels import PanelResult, choose_panels, runnable_microkernels
 from tmac_py.tuner.search import Measure, Result, fastest_layout, search
 from tmac_py.tuner.timer import Batch, Timer
 from tmac_py.values.cpu import format_cpus
@@ -63,6 +65,7 @@ class DeviceResult:
     results: dict[Task, Result] = field(default_factory=dict)
     cpus: Sequence[int] = ()
     """Empty if the choice could not be measured."""
+    panels: PanelResult = field(default_factory=PanelResult)
     over_ggml: dict[WeightSpec, float] = field(default_factory=dict)
     is_emulated: bool = False
     is_complete: bool = True
@@ -89,6 +92,7 @@ def _core_tuning(found: DeviceResult, core_id: str) -> CoreTuning:
         core_id=core_id,
         isa=described.isa,
         schedules=tuple(TunedSchedule(task.phase, task.spec, result.schedule) for task, result in results.items()),
+        panels=found.panels.panels,
         owners=tuple((f"{OWNER_KEY}.{x.name}", OURS if ratio > 1 else GGML) for x, ratio in found.over_ggml.items()),
         is_measured=is_measured,
         notes=tuple(notes.items()),
@@ -127,6 +131,7 @@ class _Session:
             for schedule in self.space(task, layout)
         )
         kernels = kernels_for(isa, map(KernelFormat.of, self.specs)).with_kernels(candidates)
+        kernels = kernels.with_microkernels(runnable_microkernels(self.described))
         (program,) = result.device.push([kernels_program(kernels)])
         self.deadline, self.has_searched = time.monotonic() + budget, False  # building and pushing are not counted
         self.timer = Timer(result.device, program, self.deadline)
@@ -214,17 +219,33 @@ class _Session:
             (cpus for text, cpus in sets.items() if text in times and times[text] <= _AS_GOOD * min(times.values())), ()
         )
 
+    def tune_panels(self, log: TrialLog, seconds: float) -> PanelResult:
+        """On the median shape that goes to panels, in the layout just chosen."""
+        isa, layouts = self.described.isa, {task.spec: x.schedule.layout for task, x in self.result.results.items()}
+        specs = [spec for spec, layout in layouts.items() if least_tokens(isa, KernelFormat.of(spec), layout)]
+        if not specs or not self.result.cpus:
+            return PanelResult()
+        spec = sorted(specs, key=lambda spec: spec.code_bytes)[(len(specs) - 1) // 2]
+        measure = partial(self.measure, log, f"panels/{spec.name}", tuning=_tuning(self.result))
+        try:
+            return choose_panels(measure, spec, self.result.cpus, runnable_microkernels(self.described), seconds)
+        except _OutOfTime:
+            self.result.is_complete = False
+            return PanelResult()
+
     def run(self, log: TrialLog) -> None:
         name = self.result.device.name
         if log.earlier:
             note(f"{name}: resuming after {len(log.earlier)} logged batches of trials")
-        with bar(f"Tuning {name}", len(self.tasks) + 1, unit="search") as progress:
+        with bar(f"Tuning {name}", len(self.tasks) + 2, unit="search") as progress:
             for done, task in enumerate(self.tasks):
                 # The rest of each share goes to starting programs and checking candidates.
-                share = 0.7 * max(0, self.deadline - time.monotonic()) / (len(self.tasks) + 1 - done)
+                share = 0.7 * max(0, self.deadline - time.monotonic()) / (len(self.tasks) + 2 - done)
                 self.result.results[task] = self.tune_task(log, task, share)
                 progress.update()
-            self.result.cpus = self.choose_cpus(log, 0.7 * max(0, self.deadline - time.monotonic()))
+            self.result.cpus = self.choose_cpus(log, 0.35 * max(0, self.deadline - time.monotonic()))
+            progress.update()
+            self.result.panels = self.tune_panels(log, 0.7 * max(0, self.deadline - time.monotonic()))
             progress.update()
 
 

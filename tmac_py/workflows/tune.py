@@ -22,6 +22,7 @@ from tmac_py.model.resolve import Shapes, model_shapes
 from tmac_py.model.rounding import with_usual_rounding
 from tmac_py.packing.options import PackOptions
 from tmac_py.tuner.session import DeviceResult, log_path, tune
+from tmac_py.values.panels import panels_text
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import Tuning
 
@@ -81,7 +82,13 @@ def summary_of(found: DeviceResult) -> dict[str, Any]:
     head = {"device": found.device.name, "kcfg": str(found.output), "emulated": found.is_emulated}
     cores = {"cpus": sorted(found.cpus), "granted_cpus": sorted(found.device.granted_cpus)}
     contests = [{"shape": str(spec), "speedup": ratio} for spec, ratio in found.over_ggml.items()]
-    return head | {"complete": found.is_complete, **cores, "results": rows, "over_ggml": contests}
+    chosen = found.panels.panels
+    panels = {
+        "choice": chosen and panels_text(chosen),
+        "speedup": found.panels.speedup,
+        "rejected": found.panels.rejected,
+    }
+    return head | {"complete": found.is_complete, **cores, "results": rows, "panels": panels, "over_ggml": contests}
 
 
 def tune_devices(

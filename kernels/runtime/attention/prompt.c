@@ -91,6 +91,7 @@ static void begin_tile(const span *s, tile *t) {
     for (int lane = 0; lane < width; lane++) {
         const int64_t query = t->first + least(lane, t->count - 1), token = token_of(s, query), head = head_of(s, query);
         queries[lane] = (const float *) ((const uint8_t *) row_of_token(a, a->queries, token) + head * a->queries.head_stride);
+        for (int col = 0; col < a->keys.head_size; col += 16) __builtin_prefetch(queries[lane] + col, 0, 2);
         t->masks[lane] = mask_of(a, token), t->slopes[lane] = slope_of(a, head);
         t->peaks[lane] = -FLT_MAX, t->totals[lane] = 0;
     }
@@ -166,11 +167,10 @@ static void apply_mask(const span *s, const tile *t, block b, float scale) {
         float own[SIDE][TMAC_BLOCK_POSITIONS];
         const float *rows[SIDE];
         for (int i = 0; i < SIDE; i++) {
-            const uint16_t *mask = t->masks[lane + i];
-            uint16_t halves[TMAC_BLOCK_POSITIONS] = {0};
-            if (mask && count == TMAC_BLOCK_POSITIONS) memcpy(halves, mask + b.first, sizeof halves);
-            else if (mask) memcpy(halves, mask + b.first, count * sizeof *halves);
-            for (int at = 0; at < TMAC_BLOCK_POSITIONS; at++) own[i][at] = tmac_half_value(halves[at]);
+            uint16_t padded[TMAC_BLOCK_POSITIONS] = {0};
+            const uint16_t *mask = t->masks[lane + i] ? t->masks[lane + i] + b.first : padded;
+            if (count < TMAC_BLOCK_POSITIONS) mask = memmove(padded, mask, count * sizeof *mask);
+            for (int at = 0; at < TMAC_BLOCK_POSITIONS; at++) own[i][at] = tmac_half_value(mask[at]);
             rows[i] = own[i];
         }
         into_lanes(rows, TMAC_BLOCK_POSITIONS, biases + lane, width);

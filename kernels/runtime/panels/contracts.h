@@ -38,6 +38,7 @@ typedef struct {
     const char *name;
     const char *designs; /* whose default it is, as in "41-d05 51-805"; empty for all other cores, or NULL for none */
     const char *needs;   /* a CPU feature besides its instruction set's, or empty */
+    bool is_streaming;   /* it runs on Arm's matrix unit */
     tmac_panel_way ways[3];
     int32_t tokens, record_tokens, turn_cols, weight_bias;
 } tmac_microkernel;

@@ -6,10 +6,11 @@
 #include "counting.h"
 #include "inputs.h"
 #include "os/os.h"
-#include "sources/blocks.h"
+#include "streaming.h"
 
 #define MIN_PART_TOKENS 64 /* each part folds the weights again */
 #define CLAIMS_PER_THREAD 4
+#define LINE_FLOATS 16
 #define MAX_RUNS 2
 #define PANEL_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS + 32 + MAX_RUNS * sizeof(float)))
 #define EXPANDED_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS / 2 + 32))
@@ -73,12 +74,13 @@ static uint8_t *record_of(const batch *b, int64_t first_col, int64_t token) {
     return b->shared->records + first_col / TMAC_PANEL_COLS * b->column_stride + token / b->kernel->record_tokens * b->way->record_bytes;
 }
 
-static void round_token(const batch *b, const float *x, int64_t token) {
+static void round_token(const batch *b, const float *x, const float *next_x, int64_t token) {
     const tmac_fold *fold = b->plan->fold;
     const int64_t cols = b->plan->tensor.cols, each = b->kernel->record_tokens, slot = token % each;
     uint8_t *record = record_of(b, 0, token);
     for (int64_t first = 0; first < cols; first += TMAC_PANEL_COLS, record += b->column_stride) {
         uint8_t *run = record;
+        for (int col = 0; col < TMAC_PANEL_COLS; col += LINE_FLOATS) __builtin_prefetch(next_x + first + col, 0, 2);
         for (int64_t col = first; col < least(first + TMAC_PANEL_COLS, cols); col += fold->run_cols) {
             b->way->round(x + col, run, slot, least(fold->run_cols, cols - col));
             run += b->way->header_bytes + fold->run_cols * each;
@@ -95,7 +97,8 @@ static void round_tokens(const batch *b, tmac_input x, const tmac_thread *thread
         memset(record_of(b, col, b->tokens), 0, b->column_stride - b->tokens / each * b->way->record_bytes);
     for (int64_t token = first; token < end; token++) {
         const float *values = tmac_gathered(b->plan, b->weights, tmac_token_of(x, token), b->own->floats);
-        round_token(b, tmac_take_outliers(values, cols, b->own->floats, &b->shared->outliers[token]), token);
+        values = tmac_take_outliers(values, cols, b->own->floats, &b->shared->outliers[token]);
+        round_token(b, values, tmac_token_of(x, least(token + 1, end - 1)), token);
     }
 }
 
@@ -175,7 +178,8 @@ static void multiply_rows(const batch *b, int64_t first_row, int64_t first_token
         for (int64_t token = first_token; token < end_token; token += tile, records += tile_stride) {
             float *totals = b->own->floats + (token - first_token) * TMAC_PANEL_ROWS;
             prefetch_some(&ahead);
-            b->way->multiply(b->own->panel, records, totals, own.cols, own.count);
+            if (b->kernel->is_streaming) tmac_call_streaming(b->way->multiply, b->own->panel, records, totals, own.cols, own.count);
+            else b->way->multiply(b->own->panel, records, totals, own.cols, own.count);
             if (is_last) copy_results(b, totals, first_row, token, least(token + tile, end_token));
         }
     }

@@ -1,8 +1,7 @@
 """Which microkernels an instruction set has, which of them run by default, and from how many tokens."""
 
 from tmac_py.base.errors import MissingKernelError
-from tmac_py.base.resources import TUNING, read_toml
-from tmac_py.codegen.defaults import ANY_CORE, by_designs, kind_of
+from tmac_py.codegen.defaults import by_designs
 from tmac_py.codegen.stated import stated
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
@@ -11,12 +10,12 @@ from tmac_py.values.panels import Microkernel
 from tmac_py.values.variants import CodeLayout
 
 _TILINGS = {
-    (Instruction.VPMADDUBSW, 32): [(16, 4), (16, 3)],
+    (Instruction.VPMADDUBSW, 32): [(16, 4)],
     (Instruction.VPDPBUSD, 32): [(16, 6), (16, 5), (32, 2)],
-    (Instruction.VPDPBUSD, 64): [(64, 6), (64, 4), (32, 8)],
-    (Instruction.SMLAL, 16): [(8, 4), (16, 2)],
-    (Instruction.SDOT, 16): [(16, 4), (16, 5), (8, 8)],
-    (Instruction.SMMLA, 16): [(8, 8), (8, 10), (8, 12)],
+    (Instruction.VPDPBUSD, 64): [(64, 6), (64, 5), (64, 4)],
+    (Instruction.SMLAL, 16): [(8, 4)],
+    (Instruction.SDOT, 16): [(16, 4), (16, 5)],
+    (Instruction.SMMLA, 16): [(8, 8), (8, 10)],
     (Instruction.SMOPA, 16): [(64, 64)],
 }
 """Rows and tokens whose sums fit the registers, by the bytes of a vector."""
@@ -48,11 +47,17 @@ def checked_microkernel(isa: Isa, kernel: Microkernel) -> Microkernel:
 
 def default_microkernels(isa: Isa) -> dict[tuple[str, ...], Microkernel]:
     """By cores' designs. The last entry, which has none, is for all other cores."""
-    models = read_toml(TUNING / "modelled-schedules.toml").get(isa.name) or {ANY_CORE: stated(isa)}
-    return by_designs({model: Microkernel.parse(own["microkernel"]) for model, own in models.items()})
+    return by_designs({model: Microkernel.parse(name) for model, name in stated(isa)["microkernels"].items()})
+
+
+def _kind_of(format: KernelFormat, layout: CodeLayout) -> str:
+    if format in GRID_FORMATS:
+        return "grids"
+    if layout is CodeLayout.PLANES and format.bits <= 2:
+        return f"tables_{format.bits}"
+    return "wide" if format.value_bits == 8 else "super_blocks" if format.factors.has_super_blocks else "others"
 
 
 def least_tokens(isa: Isa, format: KernelFormat, layout: CodeLayout) -> int:
     """From which panels are faster than the kernels that read the weights as they lie, or 0 if they never are."""
-    own = stated(isa)["panel_tokens"]
-    return int(own["grids"] if format in GRID_FORMATS else own[layout][kind_of(format, layout)])
+    return int(stated(isa)["panel_tokens"].get(_kind_of(format, layout), 0))

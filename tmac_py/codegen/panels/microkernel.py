@@ -5,6 +5,7 @@ for token, row, run:
 """
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 
 from tmac_py.codegen import ir
@@ -15,6 +16,11 @@ from tmac_py.codegen.panels.layout import PEAK_SHIFT, STEPS_BYTES, UNROLLED_COLS
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
 from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, PanelProduct, Runs
+
+
+def _repeated(is_a_loop: bool, count: Expr) -> AbstractContextManager[Expr]:
+    """Even round a loop of one turn, LLVM would load all the totals first, and keep them on the stack."""
+    return ir.repeat(count) if is_a_loop else nullcontext(ir.int64(0))
 
 
 class MicrokernelFrame(ABC):
@@ -31,7 +37,7 @@ class MicrokernelFrame(ABC):
 
     def emit(self) -> None:
         runs = self.record.runs
-        with ir.repeat(1 if runs is Runs.WHOLE else self._run_count) as run:
+        with _repeated(runs is not Runs.WHOLE, self._run_count) as run:
             in_panel = ir.let(run * (STEPS_BYTES + runs.cols * PANEL_ROWS))
             in_record = ir.let(run * (self.record.header_bytes + runs.cols * self.record.tokens))
             self.add_run(in_panel, in_record, self._run_cols.load(8 * run, "int64"))
@@ -99,7 +105,7 @@ class VectorMicrokernel(MicrokernelFrame):
     def add_run(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None:
         """`cols` hides two constants from LLVM, which would unroll the strips and keep the totals on the stack."""
         record, starts = self.record, [in_record + at for at in range(0, self.tile_bytes, self.record.bytes)]
-        with ir.repeat(1 if self.strips == 1 else ir.minimum(cols, ir.int64(self.strips))) as strip:
+        with _repeated(self.strips > 1, ir.minimum(cols, ir.int64(self.strips))) as strip:
             first_row = ir.let(strip * self.kernel.rows + (cols >> 62))
             weights = ir.let(in_panel + STEPS_BYTES + first_row * self.turn_cols)
             sums = [list(map(Register, self._first_sums(start, weights))) for start in starts]

@@ -32,8 +32,8 @@ def _load(memory: Memory, offset: Expr, dtype: str, predicate: Expr) -> Expr:
 
 class MatrixMicrokernel(MicrokernelFrame):
     def emit(self) -> None:
-        """LLVM enters streaming mode and turns the tiles on, and undoes both at the end."""
-        with ir.function_attribute("aarch64_pstate_sm", "body"), ir.function_attribute("aarch64_new", "za"):
+        """kernels/runtime/panels/streaming.h turns the unit on."""
+        with ir.in_streaming_mode():
             super().emit()
 
     def _sum_tiles(self, weights: Expr, q: Expr, cols: Expr, rows: list[Expr], tokens: list[Expr]) -> None:
