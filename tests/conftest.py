@@ -16,6 +16,7 @@ from tmac_py import TmacError
 from tmac_py.base import cache
 from tmac_py.devices.local import Host, Qemu
 from tmac_py.model.argument import identify
+from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import ISAS
 
 WITHOUT_LLAMA_CPP = ("base", "kernels", "reference")
@@ -90,7 +91,7 @@ def real_2_bit(tmp_path_factory, hub_model):
     return folder / "model.gguf"
 
 
-@pytest.fixture(params=["avx2", "avx512", "neon", "neon-dotprod", "neon-i8mm"])
+@pytest.fixture(params=list(ISAS))
 def isa_and_device(request):
     """Each instruction set on the oldest CPU that should run it."""
     isa, host = ISAS[request.param], Host()
@@ -98,6 +99,16 @@ def isa_and_device(request):
         require("qemu-aarch64")
         return isa, Qemu({"neon": "cortex-a53", "neon-dotprod": "cortex-a76", "neon-i8mm": "max"}[isa.name])
     return isa, host if isa.needs <= host.description.cpu.features else _emulated_x86(isa)
+
+
+@pytest.fixture
+def qemu_with_sme2(tmp_path, monkeypatch):
+    """Debian's is too old. This takes its place for every device that the test opens."""
+    if not (program := os.environ.get("TMAC_TEST_NEW_QEMU")):
+        unavailable("TMAC_TEST_NEW_QEMU names no qemu-aarch64 of version 10.1 or later")
+    (folder := tmp_path / "new-qemu").mkdir()
+    (folder / "qemu-aarch64").symlink_to(program)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
 
 def _emulated_x86(isa):
@@ -120,14 +131,14 @@ def _mark_needs(item):
 
 @pytest.hookimpl(tryfirst=True)  # before -m is applied
 def pytest_collection_modifyitems(config, items):
-    """qemu has no AVX-512, so those kernels are tested only on a CPU that has it. Nor is conda-forge's llama.cpp at
-    hand for ARM."""
+    """qemu has no VNNI, so those kernels are tested only on a CPU that has it. Nor are conda-forge's programs at hand
+    for ARM."""
     host = Host().description
-    lacks_avx512 = not ISAS["avx512"].needs <= host.cpu.features
+    with_vnni = (isa for isa in ISAS.values() if isa.byte_dot is Instruction.VPDPBUSD)
+    lacked = {isa.name for isa in with_vnni if not isa.needs <= host.cpu.features}
 
     def is_absent(item):
-        needs_conda = item.get_closest_marker("conda")
-        return (_isa_of(item) == "avx512" and lacks_avx512) or (needs_conda and host.arch != "x86_64")
+        return _isa_of(item) in lacked or (item.get_closest_marker("conda") and host.arch != "x86_64")
 
     for item in items:
         _mark_needs(item)

@@ -58,6 +58,7 @@ typedef struct {
     F(T *, new_tensor_4d, void *, int, int64_t, int64_t, int64_t, int64_t)                        \
     F(T *, view_1d, void *, T *, int64_t, size_t)                                                 \
     F(T *, set_name, T *, const char *)                                                           \
+    F(T *, mul, void *, T *, T *)                                                                 \
     F(T *, mul_mat, void *, T *, T *)                                                             \
     F(T *, mul_mat_id, void *, T *, T *, T *)                                                     \
     F(T *, get_rows, void *, T *, T *)                                                            \

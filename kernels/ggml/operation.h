@@ -22,7 +22,7 @@ typedef struct {
 } tmac_operation;
 
 extern const tmac_operation tmac_product_operation, tmac_lookup_operation, tmac_attention_operation,
-    tmac_in_place_operation, tmac_grid_operation;
+    tmac_in_place_operation, tmac_grid_operation, tmac_scaling_operation;
 
 bool tmac_ggml_decodes_in_place(const tmac_ggml_tensor *weight);
 

@@ -20,6 +20,7 @@ static entry table[] = {
     {.operation = &tmac_attention_operation},
     {.operation = &tmac_in_place_operation},
     {.operation = &tmac_grid_operation},
+    {.operation = &tmac_scaling_operation},
 };
 #define TABLE_END (table + sizeof table / sizeof *table)
 
@@ -51,7 +52,8 @@ static bool supports_op(const tmac_object *self, void *device, const tmac_ggml_t
     const tmac_ggml_tensor *weight = op->src[0], *x = op->src[1];
     tmac_tensor described;
     /* Models of floats are left alone, so that one of them is a reference that shares nothing with the kernels. */
-    if (weight && !weight->data && !tmac_ggml.is_probing && tmac_ggml_describe(weight, &described)) tmac_ggml_take_over();
+    const bool is_loading = weight && !weight->data && !tmac_ggml.is_probing;
+    if (is_loading && (tmac_ggml_describe(weight, &described) || tmac_ggml_describe_grid(weight, &described))) tmac_ggml_take_over();
     if (tmac_lookup_operation.takes(op)) return serves_lookups(weight);
     if (!tmac_product_operation.takes(op) || x->type != TMAC_GGML_F32 || x->nb[0] != sizeof(float)) return false;
     if (weight->data) return true;

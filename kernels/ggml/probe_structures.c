@@ -58,9 +58,10 @@ static bool has_known_operations(void *c) {
     tensor *keys = tmac_probe_tensor(c, TMAC_GGML_F16, 32, 8, 1), *values = tmac_probe_tensor(c, TMAC_GGML_F16, 32, 8, 1);
     const tensor *product = host.mul_mat(c, matrix, x), *experts = host.mul_mat_id(c, stack, x, ids);
     const tensor *rows = host.get_rows(c, matrix, ids), *attention = host.flash_attn_ext(c, x, keys, values, NULL, 2, 0, 3);
-    tmac_ggml.mul_mat = product->op, tmac_ggml.mul_mat_id = experts->op;
+    const tensor *scaled = host.mul(c, matrix, x);
+    tmac_ggml.mul = scaled->op, tmac_ggml.mul_mat = product->op, tmac_ggml.mul_mat_id = experts->op;
     tmac_ggml.get_rows = rows->op, tmac_ggml.flash_attention = attention->op;
-    return has_sources(product, matrix, x, NULL) && has_sources(experts, stack, x, ids) &&
+    return has_sources(product, matrix, x, NULL) && has_sources(experts, stack, x, ids) && has_sources(scaled, matrix, x, NULL) &&
            has_sources(rows, matrix, ids, NULL) && has_sources(attention, x, keys, values) && product->op != experts->op;
 }
 

@@ -227,19 +227,22 @@ static bool is_lookup(const tensor *op) {
     return op->op == tmac_ggml.get_rows && tmac_ggml_holds(op->src[0]) && tmac_ggml_rows(op->src[1]) == 1;
 }
 
+static atomic_bool are_grids_taken;
+
+static void take_grids(void) { are_grids_taken = true; }
+
 /* A wrong kernel is reported once, and ggml then keeps all the grid types. */
 static bool is_long_batch_of_grid(const tensor *op) {
-    static atomic_bool has_failed;
     const tensor *weight = op->src[0], *x = op->src[1];
     tmac_tensor described;
     tmac_error why;
-    if (!weight || !tmac_ggml_can_multiply(weight, op->op) || tmac_ggml_rows(op) == 1 || has_failed) return false;
+    if (!weight || !tmac_ggml_can_multiply(weight, op->op) || tmac_ggml_rows(op) == 1 || !are_grids_taken) return false;
     if (!weight->data || !tmac_ggml_is_as_in_file(weight) || !tmac_ggml_describe_grid(weight, &described)) return false;
     if (x->type != TMAC_GGML_F32 || x->nb[0] != sizeof(float) || op->type != TMAC_GGML_F32) return false;
     const tmac_shape *shape = tmac_ggml_known_shape(weight);
     if (!shape && !tmac_runtime_prefers(tmac_ggml.runtime, &described)) return false;
     if (!shape && !(shape = tmac_ggml_shape_of(weight, &why))) {
-        if (!atomic_exchange(&has_failed, true)) tmac_ggml_decline(&why);
+        if (atomic_exchange(&are_grids_taken, false)) tmac_ggml_decline(&why);
         return false;
     }
     const int64_t each = op->op == tmac_ggml.mul_mat_id ? tmac_ggml_rows(op) / weight->ne[2] : x->ne[1];
@@ -247,7 +250,7 @@ static bool is_long_batch_of_grid(const tensor *op) {
 }
 
 const tmac_operation tmac_grid_operation = {
-    "tmac: panels ran %lld products of the IQ1 to IQ3 types", NULL, is_long_batch_of_grid, workspace_bytes, compute,
+    "tmac: the panels ran %lld products of the IQ1 to IQ3 types", take_grids, is_long_batch_of_grid, workspace_bytes, compute,
 };
 const tmac_operation tmac_product_operation = {
     "tmac: the lookup-table kernels ran %lld products", NULL, is_product, workspace_bytes, compute,

@@ -24,7 +24,7 @@ typedef struct {
     tmac_ggml_options options;
     tmac_runtime *runtime; /* if NULL, nothing is taken */
     void *device, *buffer_type;
-    int32_t mul_mat, mul_mat_id, get_rows, flash_attention; /* the host's numbers of its operations */
+    int32_t mul, mul_mat, mul_mat_id, get_rows, flash_attention; /* the host's numbers of its operations */
     int type_slot;                                          /* the word of a buffer that has its type */
     bool is_probing, has_held;                              /* the second: a model has been loaded into the buffer type */
 } tmac_ggml_session;

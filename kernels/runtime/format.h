@@ -4,6 +4,7 @@
 #include "tmac.h"
 
 #define TMAC_SUPER_BLOCK_COLS 256
+#define TMAC_GRID_TILE_ROWS 16 /* of the tiles that the grid types are expanded to */
 #define TMAC_MAX_SOURCES 32
 
 typedef enum {

@@ -27,7 +27,9 @@ static tmac_cache take_cache(FILE *in, const tmac_attention *a, tmac_cache_type 
 
 static const tmac_attention_kernels *kernels(void) { return &tmac_linked_kernels.sets[0]->attention; }
 
-static void attend(void *work, const tmac_thread *thread) { tmac_attend(kernels(), work, workspace, thread); }
+static void attend(void *work, const tmac_thread *thread) {
+    (tmac_is_prompt(kernels(), work) ? tmac_attend_prompt : tmac_attend)(kernels(), work, workspace, thread);
+}
 
 int main(int argc, char **argv) {
     enum { SEQUENCES = 3, TOKENS, POSITIONS, HEADS, CACHE_HEADS, KEY_TYPE, KEY_SIZE, VALUE_TYPE, VALUE_SIZE, HAS_MASK,
@@ -46,7 +48,9 @@ int main(int argc, char **argv) {
     a.values = take_cache(in, &a, n[VALUE_TYPE], n[VALUE_SIZE]);
     if (n[HAS_MASK]) a.mask = take_rows(in, a.sequences, a.tokens, 1, 2 * a.positions);
     size_t count = (size_t) a.sequences * a.tokens * a.heads * a.values.head_size;
-    a.out = malloc(4 * count), workspace = malloc(tmac_attention_workspace_bytes(&a));
+    const bool is_prompt = tmac_is_prompt(kernels(), &a);
+    a.out = malloc(4 * count);
+    workspace = malloc(is_prompt ? tmac_prompt_workspace_bytes(kernels(), &a, n[THREADS]) : tmac_attention_workspace_bytes(&a));
     if (!tmac_can_attend(kernels(), &a) || tmac_team_run(n[THREADS], attend, &a, &error)) return 2;
     return fwrite(a.out, 4, count, out) != count || fclose(out);
 }

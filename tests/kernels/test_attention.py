@@ -11,13 +11,15 @@ from hypothesis import strategies as st
 
 from tests.support import compile_c
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.stated import attention_kernels
+from tmac_py.codegen.stated import attention_kernels, tile_kernels
 from tmac_py.codegen.symbols import symbol_of
 from tmac_py.devices.base import Command
 from tmac_py.native import objects, toolchain
-from tmac_py.values.attention import CacheType, Stage
+from tmac_py.values.attention import CacheType, Stage, TileStage
 
-pytestmark = pytest.mark.parametrize("isa_and_device", ["avx2", "avx512", "neon", "neon-dotprod"], indirect=True)
+pytestmark = pytest.mark.parametrize(
+    "isa_and_device", ["avx2", "avx512", "avx512-novbmi", "neon", "neon-dotprod"], indirect=True
+)
 
 
 def graph_objects(isa, folder):
@@ -88,7 +90,7 @@ def random_mask(rng, shape):
 @settings(max_examples=60)
 @given(
     sequences=st.integers(1, 2),
-    tokens=st.sampled_from([1, 2, 5, 19]),
+    tokens=st.sampled_from([1, 2, 5, 19, 23]),
     positions=st.sampled_from([1, 7, 32, 33, 256, 700]),
     sharing=st.integers(1, 9),
     cache_heads=st.integers(1, 3),
@@ -111,34 +113,55 @@ def test_any_shape(attend, sequences, tokens, positions, sharing, cache_heads, s
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
-def operands(positions=600):
+def operands(tokens, positions=600):
     rng = np.random.default_rng(0)
-    return rng.standard_normal((1, 1, 6, 80)), *rng.standard_normal((2, 1, positions, 2, 80)), [CacheType.F16] * 2
+    return rng.standard_normal((1, tokens, 6, 80)), *rng.standard_normal((2, 1, positions, 2, 80)), [CacheType.F16] * 2
+
+
+ALONE_AND_IN_TILES = pytest.mark.parametrize("tokens", [1, 30])
+
+
+@pytest.mark.parametrize("window", [50, 1000])
+@pytest.mark.parametrize("past", [0, 77])
+def test_a_causal_prompt(attend, past, window):
+    """Its blocks are wholly seen, partly seen and hidden, and its queries fill several spans."""
+    behind = past + np.arange(190)[:, None] - np.arange(past + 230)
+    mask = np.where((behind >= 0) & (behind < window), 0, -np.inf).astype("f2")[None]
+    one, two = (attend(*operands(190, past + 230), mask, threads=threads) for threads in (1, 3))
+    np.testing.assert_allclose(*one, atol=2e-5)
+    np.testing.assert_array_equal(one[0], two[0])
 
 
 def test_the_bits_do_not_depend_on_the_threads(attend):
-    one, *others = (attend(*operands(), threads=threads)[0] for threads in (1, 2, 5))
+    one, *others = (attend(*operands(1), threads=threads)[0] for threads in (1, 2, 5))
     np.testing.assert_array_equal(others, [one, one])
 
 
-def test_huge_logits(attend):
-    np.testing.assert_allclose(*attend(*operands(), scale=1e4), atol=1e-5)
+@ALONE_AND_IN_TILES
+def test_huge_logits(attend, tokens):
+    np.testing.assert_allclose(*attend(*operands(tokens), scale=1e4), atol=1e-5)
 
 
+@ALONE_AND_IN_TILES
 @pytest.mark.parametrize("cache", ["keys", "values"])
-def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, cache):
-    queries, keys, values, types = operands()
+def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, cache, tokens):
+    queries, keys, values, types = operands(tokens)
     (keys if cache == "keys" else values)[0, 41, 1] = np.nan
     found, _ = attend(queries, keys, values, types)
-    assert np.isfinite(found[0, 0, :3]).all() and np.isnan(found[0, 0, 3:]).all()
-    mask = np.where(np.arange(600) == 41, -np.inf, 0).astype("f2")[None, None]
-    np.testing.assert_allclose(*attend(queries, keys, values, types, mask), atol=1e-5)
+    assert np.isfinite(found[0, :, :3]).all() and np.isnan(found[0, :, 3:]).all()
+    mask = np.zeros((1, tokens, 600), "f2")
+    mask[0, ::2, 41] = -np.inf
+    found, expected = attend(queries, keys, values, types, mask)
+    np.testing.assert_allclose(found[0, ::2], expected[0, ::2], atol=1e-5)
+    assert np.isnan(found[0, 1::2, 3:]).all()
 
 
-@pytest.mark.parametrize("stage", [Stage.MIX, Stage.CAP, Stage.WEIGH])
+@pytest.mark.parametrize("stage", [Stage.MIX, Stage.CAP, Stage.WEIGH, Stage.WIDEN, TileStage.MIX], ids=repr)
 def test_a_wrong_kernel_is_refused(isa_and_device, stage, tmp_path):
     isa, device = isa_and_device
-    wrong = [x for x in attention_kernels(isa) if x.stage is stage and x.heads in (0, 3)][-1]
+    wrong = [
+        x for x in (*attention_kernels(isa), *tile_kernels(isa)) if x.stage is stage and getattr(x, "heads", 0) < 4
+    ][-1]
     (tmp_path / "planted.c").write_text(f"void {symbol_of(isa, wrong)}(void) {{}}")
     linked = [path for path in graph_objects(isa, tmp_path) if path != objects.generated_object(isa, wrong)]
     linked.append(compile_c(tmp_path / "planted.c", tmp_path / "planted.o", toolchain.static_target(isa), "-c"))

@@ -34,7 +34,7 @@ def test_a_new_block_type_is_one_row_and_its_reader(tmp_path):
     for folder in ("tmac_py", "kernels", "tuning", "models"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     table = tmp_path / "tmac_py/values/stock.py"
-    table.write_text(table.read_text().replace("    for source in (\n", f"    for source in (\n{row},"))
+    table.write_text(table.read_text().replace("    for source in (\n", f"    for source in (\n{row},", 1))
     (tmp_path / "kernels/runtime/sources/q8_1.c").write_text(reader)
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
     result = subprocess.run([sys.executable, "-P", "-c", CHECK], env=environment, capture_output=True, text=True)

@@ -12,9 +12,11 @@ from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.codegen.loops import group_trace, spill_share
+from tmac_py.codegen.panels.choices import default_microkernels
 from tmac_py.values.factors import WITH_ZEROS
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.panels import PanelProduct, Runs
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.variants import Family
@@ -56,6 +58,13 @@ def test_bytes_decode_in_vectors_and_in_registers(name, kind):
     assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode"))
     assert not list(filter(ONE_LANE.match, group_trace(assembly, isa, kernel)))
     assert spill_share(assembly, kernel.schedule) <= max_spill_share(isa, kernel.schedule)
+
+
+@pytest.mark.parametrize("runs", Runs)
+@pytest.mark.parametrize("name", ISAS)
+def test_microkernels_keep_their_sums_in_registers(name, runs):
+    for kernel in default_microkernels(ISAS[name]).values():
+        assert not spill_share(compile_function(ISAS[name], PanelProduct(kernel, runs)).inspect_source("s")), kernel
 
 
 def test_the_guard_sees_a_kernel_that_spills():

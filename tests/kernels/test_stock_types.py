@@ -2,11 +2,10 @@
 
 import re
 
-import gguf
 import numpy as np
 import pytest
 
-from tests.support.programs import multiply_on
+from tests.support.blocks import COLS, NOT_CODES, ROWS, SOURCES, multiply, random_blocks, weights_of
 from tmac_py import reference
 from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.defaults import default_schedule
@@ -15,7 +14,6 @@ from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Host
 from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS
 from tmac_py.native.host import host_isa
-from tmac_py.native.programs import kernels_program
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
@@ -23,40 +21,7 @@ from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.tuning import CoreTuning, TunedSchedule, Tuning
 from tmac_py.values.variants import CodeLayout
 
-ROWS, COLS = 77, 768  # the last tile and the last strip of columns are not full
 FORMATS = {name: KernelFormat.of(source.spec(ROWS, COLS)) for name, source in STOCK_SOURCES.items()}
-NOT_CODES = {
-    "Q2_K": np.r_[:16, 80:84],
-    "Q5_1": slice(4),
-    "Q6_K": slice(192, None),
-    "Q8_0": slice(2),
-    "IQ4_XS": slice(8),
-    "MXFP4": slice(1),
-}
-
-
-def random_blocks(name):
-    rng, (cols, size) = np.random.default_rng(0), BLOCKS[TYPE_IDS[name]]
-    blocks = rng.integers(0, 256, (ROWS * COLS // cols, size), np.uint8)
-    for at in FACTORS_AT.get(name, ()):
-        blocks[:, at : at + 2] = rng.normal(0, 0.01, (len(blocks), 1)).astype("<f2").view(np.uint8)
-    if name == "MXFP4":
-        blocks[:, 0] = rng.integers(118, 123, len(blocks))
-    return blocks
-
-
-def weights_of(name, blocks):
-    """The package does not read the two newest types."""
-    if name not in ("Q1_0", "Q2_0"):
-        return gguf.dequantize(blocks.reshape(ROWS, -1), gguf.GGMLQuantizationType[name])
-    d, bits = blocks[:, :2].copy().view("<f2").astype("f4"), np.unpackbits(blocks[:, 2:], 1, bitorder="little")
-    levels = 2.0 * bits - 1 if name == "Q1_0" else bits[:, ::2] + 2.0 * bits[:, 1::2] - 1
-    return (d * levels).reshape(ROWS, COLS)
-
-
-def multiply(device, kernels, name, blocks, x, **options):
-    tensor = (STOCK_SOURCES[name].number, ROWS, COLS, 0, 0, 0, 0, 0, 0)
-    return multiply_on(device, kernels_program(kernels), tensor, blocks, x, **options)
 
 
 @pytest.mark.parametrize("table_bits", [8, 16])
@@ -135,9 +100,9 @@ def test_in_memory_a_type_is_hardly_larger_than_in_the_file(isa):
 
 
 def test_the_table_agrees_with_ggml_and_with_the_c_header():
-    assert all((x.block_cols, x.block_bytes) == BLOCKS[TYPE_IDS[x.name]] for x in STOCK_SOURCES.values())
+    assert all((x.block_cols, x.block_bytes) == BLOCKS[TYPE_IDS[x.name]] for x in SOURCES.values())
     named = re.findall(r"^    TMAC_SOURCE_(\w+),", (KERNELS / "include/tmac.h").read_text(), re.MULTILINE)
-    assert [STOCK_SOURCES[name].number for name in named[1:]] == list(range(1, len(named)))
+    assert [SOURCES[name].number for name in named[1:]] == list(range(1, len(named)))
 
 
 @pytest.mark.parametrize("name", [name for name in STOCK_SOURCES if name != "NVFP4"])  # whose NaN is 0 to ggml

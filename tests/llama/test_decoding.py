@@ -17,7 +17,6 @@ from tests.support.stock import as_float16, quantized, short_predictions
 from tmac_py.devices.select import open_device
 from tmac_py.formats.container import write_container
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.native.host import host_isa
 
 DEVICES = ["host", "qemu:cortex-a76"]
 ATTENTION, IN_PLACE = "the attention kernels ran", "the in-place kernels ran"
@@ -79,12 +78,15 @@ def test_attention(model_of, family, flags, device, tmp_path):
     assert_near(expected, found, 1e-3)
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2"])
-def test_a_large_batch_is_taken_only_where_that_is_faster(model_of, family, tmp_path):
-    """Four heads share a row in the first model, and two in the second."""
-    path, flags = model_of(family, "F16"), ["-ub", 64]
+@pytest.mark.parametrize(
+    ("family", "flags"),
+    [("llama", []), ("llama", ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", 24]), ("gemma2", []), ("refact", [])],
+    ids=["shared heads", "a cache of Q8_0", "a soft cap and a window", "ALiBi"],
+)
+def test_attention_in_a_prompt(model_of, family, flags, tmp_path):
+    path, flags = model_of(family, "F16"), flags or ["-ub", 64]
     found, log = decoded(path, tmp_path, flags=flags)
-    assert (ATTENTION in log) == (family == "llama" and host_isa().name == "avx2")
+    assert ATTENTION in log
     assert_near(decoded(path, tmp_path, "kernels.attention = ggml", flags=flags)[0], found, 1e-3)
 
 

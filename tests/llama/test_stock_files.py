@@ -14,7 +14,8 @@ from gguf import GGUFValue, GGUFValueType
 
 from tests.support import require, tmac, tmac_error
 from tests.support.families import gptq_model
-from tests.support.models import tiny_model
+from tests.support.logits import predictions
+from tests.support.models import ENGLISH, tiny_model
 from tests.support.packing import pack
 from tests.support.programs import llama_programs
 from tests.support.stock import (
@@ -41,6 +42,9 @@ from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.witness import stock as stock_witness
 
 WIDE = {"hidden_size": 256, "num_hidden_layers": 1, "vocab_size": 403}  # the output layer's last tile is not full
+WITH_A_BUILD_EACH = pytest.mark.parametrize(
+    "isa_and_device", ["avx2", "avx512", "neon", "neon-dotprod", "neon-i8mm"], indirect=True
+)
 cached_on_ggml, cached_quantized = functools.cache(on_ggml), functools.cache(quantized)
 
 
@@ -80,6 +84,7 @@ def target(isa_and_device):
     return {"isa": isa, "device": device}
 
 
+@WITH_A_BUILD_EACH
 @pytest.mark.parametrize("kind", STOCK_SOURCES)
 def test_logits_agree_with_ggmls_kernels(float16, kind, target, tmp_path):
     path = cached_quantized(float16, kind)
@@ -89,6 +94,36 @@ def test_logits_agree_with_ggmls_kernels(float16, kind, target, tmp_path):
     assert_agrees(cached_on_ggml(path), found)
 
 
+@WITH_A_BUILD_EACH
+@pytest.mark.parametrize("kind", ["IQ2_S", "IQ3_XXS"])
+def test_the_grid_types_go_to_panels_in_a_prompt(float16, kind, target):
+    found, log = short_predictions(path := cached_quantized(float16, kind), **target)
+    assert "the panels ran" in log and "tmac reads the type only in long prompts" in log
+    assert_agrees(cached_on_ggml(path), found)
+
+
+@pytest.mark.parametrize(("kcfg", "flags"), [("kernels.iq3_xxs = ggml", []), ("", ["-ub", 8]), ("", ["--no-repack"])])
+def test_the_grid_types_otherwise_stay_with_ggml(float16, kcfg, flags, tmp_path):
+    (tmp_path / "kcfg.ini").write_text(f"[tmac]\n{kcfg}\n")
+    options = {"environment": {"TMAC_KCFG_FILE": str(tmp_path / "kcfg.ini")}, "flags": flags}
+    assert "the panels ran" not in short_predictions(cached_quantized(float16, "IQ3_XXS"), **options)[1]
+
+
+@pytest.mark.parametrize("kind", ["Q4_K", "Q8_0", "IQ3_S"])
+def test_experts_in_a_long_prompt(wide_experts, kind):
+    """One thread takes each small expert whole, and three share the larger ones."""
+    path, long = (
+        quantized(wide_experts, kind),
+        functools.partial(predictions, Host(), text=ENGLISH, window=256, windows=1),
+    )
+    _, expected, their_log = long(path, flags=["--no-repack"])
+    (_, one, log), (_, three, _) = (long(path, flags=["-t", threads]) for threads in (1, 3))
+    assert "scaling ran" in log and "scaling ran" not in their_log and ("the panels ran" in log) == (kind == "IQ3_S")
+    np.testing.assert_array_equal(one, three)
+    assert_agrees(expected, one, has_experts=True)
+
+
+@WITH_A_BUILD_EACH
 def test_experts_and_a_tied_output_layer(experts, target):
     found, log = short_predictions(experts, **target)
     assert "15 of 15 Q2_0 tensors are on the lookup-table kernels" in log

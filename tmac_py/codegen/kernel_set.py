@@ -7,7 +7,7 @@ from typing import Self
 
 from tmac_py.codegen.defaults import defaults_by_designs, layouts_of
 from tmac_py.codegen.families import FAMILIES, checked_kernel
-from tmac_py.codegen.panels.choices import checked_microkernel, default_microkernels
+from tmac_py.codegen.panels.choices import checked_microkernel, default_microkernels, least_tokens
 from tmac_py.codegen.stated import attention_kernels, in_place_kernel, tile_kernels
 from tmac_py.codegen.symbols import Generated
 from tmac_py.values.isa import Isa
@@ -66,9 +66,11 @@ class KernelSet:
 
     @property
     def folds(self) -> list[Fold]:
-        """16-bit tables are asked for because they are exact, so they have none."""
+        """16-bit tables are asked for because they are exact, so they have none. Nor has a format that never goes to
+        panels, unless a microkernel is named, which may be to time it."""
         rounded = {(x.format, x.schedule.layout) for x in self.kernels if x.table_bits == 8}
         layouts = [own for own in self.layouts if own in rounded or own[0] in self.grids]
+        layouts = [own for own in layouts if self.other_microkernels or least_tokens(self.isa, *own)]
         return list(
             dict.fromkeys(Fold.for_instruction(*own, x.instruction) for own in layouts for x in self.microkernels)
         )

@@ -48,13 +48,13 @@ def _loops_over_tokens(schedule: Schedule) -> bool:
     return schedule.layout is CodeLayout.BYTES and schedule.tokens > 1
 
 
-def spill_share(assembly: str, schedule: Schedule) -> float:
+def spill_share(assembly: str, schedule: Schedule | None = None) -> float:
     """Of the instructions in the innermost loops that multiply, those that store a vector to the stack."""
     instructions, loops = _parse(assembly)
     bodies = [instructions[x.first : x.last + 1] for x in loops if not any(map(x.holds, loops))]
     hot = [line for body in bodies if any(map(_MULTIPLIES.match, body)) for line in body]
     # Only a loop over tokens has a reason to store: it walks an array of totals.
-    spill = _STORE_IN_FRAME if _loops_over_pairs(schedule) or _loops_over_tokens(schedule) else _STORE
+    spill = _STORE_IN_FRAME if schedule and (_loops_over_pairs(schedule) or _loops_over_tokens(schedule)) else _STORE
     return sum(bool(spill.match(line)) for line in hot) / len(hot)
 
 

@@ -9,7 +9,7 @@ from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.values.in_place import BLOCK_COLS, IN_PLACE_TYPE
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import StockSpec
+from tmac_py.values.stock import GRID_SOURCES, StockSpec
 from tmac_py.values.tuning import GGML, OURS, OWNER_KEY, Tuning
 
 
@@ -21,6 +21,8 @@ def _stated(subject: str, tuning: Tuning) -> str | None:
 def _why_not_taken(model: ModelFile, info: TensorInfo, tuning: Tuning) -> str:
     """For a type that the lookup-table kernels do not read."""
     kind = model.type_name(info)
+    if kind in GRID_SOURCES:
+        return "the kcfg says so" if _stated(kind, tuning) == GGML else "for decoding; tmac takes long prompts"
     if kind != IN_PLACE_TYPE or info.shape[-1] % BLOCK_COLS:
         return "tmac has no kernel for the type"
     if _stated(kind, tuning) == GGML:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from itertools import starmap
 
 from tmac_py.base.resources import TUNING, read_toml
+from tmac_py.codegen.byte_dots.layout import GRID_TILE_ROWS
 from tmac_py.codegen.defaults import left_to_ggml
 from tmac_py.codegen.families import FAMILIES, stored_format
 from tmac_py.codegen.family import BATCH_TOKENS, Size
@@ -51,7 +52,7 @@ class _SetSource:
         self.set, self.isa, self.kernels = kernel_set, kernel_set.isa, kernel_set.kernels
         self.formats = kernel_set.layouts
         self.preparations = sorted({kernel.preparation for kernel in self.kernels}, key=str)
-        self.folds = kernel_set.folds
+        self.folds, self.runs = kernel_set.folds, kernel_set.runs
         self._numbers = {kernel: number for number, kernel in enumerate(self.kernels)}
 
     def _name(self, array: str) -> str:
@@ -129,7 +130,7 @@ class _SetSource:
             designs=f'"{" ".join(designs)}"' if designs else "NULL",
             needs=f'"{kernel.needs}"',
             is_streaming=int(instruction is Instruction.SMOPA),
-            ways=braces(way(runs) if runs in self.set.runs else "{0}" for runs in Runs),
+            ways=braces(way(runs) if runs in self.runs else "{0}" for runs in Runs),
             tokens=kernel.tokens,
             turn_cols=instruction.turn_cols,
             weight_bias=instruction.weight_bias,
@@ -204,8 +205,9 @@ def registry_source(kernel_sets: Sequence[KernelSet], kcfg_text: str = "") -> st
 #include "kernels.h"
 _Static_assert(TMAC_BATCH_TOKENS <= {BATCH_TOKENS}, "the kernels of dots have room for no more");
 _Static_assert(TMAC_BLOCK_POSITIONS == {attention.BLOCK_POSITIONS} && TMAC_MAX_HEADS == {attention.MAX_HEADS} &&
-               TMAC_POSITION_MULTIPLE == {attention.POSITION_MULTIPLE} && TMAC_MAX_ROWS_IN_PLACE == {in_place.MAX_ROWS} &&
-               TMAC_PANEL_ROWS == {PANEL_ROWS} && TMAC_PANEL_COLS == {PANEL_COLS},
+               TMAC_POSITION_MULTIPLE == {attention.POSITION_MULTIPLE} && TMAC_GRID_TILE_ROWS == {GRID_TILE_ROWS} &&
+               TMAC_PANEL_ROWS == {PANEL_ROWS} && TMAC_PANEL_COLS == {PANEL_COLS} &&
+               TMAC_MAX_ROWS_IN_PLACE == {in_place.MAX_ROWS},
                "as the kernels were generated");
 {"".join(_SetSource(kernel_set).text() for kernel_set in ranked)}
 static const tmac_kernel_set *const sets[] = {{{"".join(f"&{x.isa.symbol}_set, " for x in ranked)}NULL}};

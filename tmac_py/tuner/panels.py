@@ -1,4 +1,4 @@
-"""Chooses how a device multiplies long batches. A matrix unit is shared among cores, so all of them are timed at once."""
+"""Chooses how a device multiplies long batches. Cores share a matrix unit, so all of them are timed at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -226,7 +226,7 @@ class _Session:
         if not specs or not self.result.cpus:
             return PanelResult()
         spec = sorted(specs, key=lambda spec: spec.code_bytes)[(len(specs) - 1) // 2]
-        measure = partial(self.measure, log, f"panels/{spec.name}", tuning=_tuning(self.result))
+        measure = partial(self.measure, log, f"all/panels.{spec.name}", tuning=_tuning(self.result))
         try:
             return choose_panels(measure, spec, self.result.cpus, runnable_microkernels(self.described), seconds)
         except _OutOfTime:

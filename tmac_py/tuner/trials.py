@@ -14,7 +14,7 @@ from tmac_py.tuner.log import entries
 from tmac_py.tuner.timer import Batch
 
 MAX_LOG_MIB = 256
-_SEARCH_STEP = re.compile(r"(?P<core>.+)/(?P<phase>decode|prefill)\.(?P<shape>\w+)/cpu\d+/(?P<step>\w+)")
+_SEARCH_STEP = re.compile(r"(?P<core>.+)/(?P<phase>decode|prefill|panels)\.(?P<shape>\w+)(?:/cpu\d+)?/(?P<step>\w+)")
 
 
 @dataclass(frozen=True, repr=False)

@@ -77,8 +77,7 @@ def set_up(choices: Choices, serves: bool = False) -> Setup:
     formats = [KernelFormat.of(spec) for file in (model, *drafts) for spec in file.specs]
     if not (uses_kernels := bool(preferred_matrices(model, device.description, tuning))):
         warnings.warn(
-            "Every matrix of this model stays on ggml's kernels, so it runs at llama.cpp's own speed. `tmac inspect` "
-            "says why.",
+            "Every matrix of this model decodes on ggml's kernels, at llama.cpp's own speed. `tmac inspect` says why.",
             stacklevel=2,
         )
     return Setup(

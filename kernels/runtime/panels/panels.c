@@ -126,8 +126,8 @@ static void fold_panel(const batch *b, stretches from, int64_t first_col) {
     int64_t tail = left / f->of.group_cols * f->tile.per_group;
     if (tmac_is_grid(plan->tensor.source)) {
         const int64_t groups = TMAC_PANEL_COLS / f->of.group_cols;
-        const tmac_expansion work = {from.first, from.count, from.stride, b->own->expanded, f->tile_rows,
-                                     tmac_size_of(f->tile, groups), tmac_block_types[plan->tensor.source].unit};
+        const tmac_expansion work = {from.first, from.count, from.stride, b->own->expanded, tmac_size_of(f->tile, groups),
+                                     tmac_block_types[plan->tensor.source].unit};
         tmac_block_types[plan->tensor.source].reader->expand(work);
         from = (stretches){work.tiles, parts_of(from.count, f->tile_rows), .stride = work.tile_bytes};
         tail = groups * f->tile.per_group;

@@ -18,7 +18,7 @@ typedef struct {
     const uint8_t *blocks;
     int64_t rows, row_bytes;
     uint8_t *tiles;
-    int64_t tile_rows, tile_bytes;
+    int64_t tile_bytes;
     float unit;
 } tmac_expansion;
 

@@ -19,9 +19,8 @@ typedef struct {
 
 INLINE uint32_t word_at(const uint8_t *bytes) { return bits_at(bytes) | (uint32_t) bits_at(bytes + 2) << 16; }
 
-INLINE void expand_rows(tmac_expansion e, int group_cols, uint16_t (*d_of)(const uint8_t *),
-                        piece (*piece_of)(const uint8_t *, int), int rows) {
-    const int octets = group_cols / 8;
+INLINE void expand(tmac_expansion e, int group_cols, uint16_t (*d_of)(const uint8_t *), piece (*piece_of)(const uint8_t *, int)) {
+    const int rows = TMAC_GRID_TILE_ROWS, octets = group_cols / 8;
     for (int row = 0; row < (e.rows + rows - 1) / rows * rows; row++) {
         const uint8_t *block = e.blocks + (row < e.rows ? row : 0) * e.row_bytes;
         const int lane = row % rows;
@@ -36,16 +35,6 @@ INLINE void expand_rows(tmac_expansion e, int group_cols, uint16_t (*d_of)(const
         }
         ((float *) group)[lane] = e.unit;
     }
-}
-
-/* A constant number of rows makes every offset a constant. */
-INLINE void expand(tmac_expansion e, int group_cols, uint16_t (*d_of)(const uint8_t *), piece (*piece_of)(const uint8_t *, int)) {
-#ifdef __aarch64__
-    expand_rows(e, group_cols, d_of, piece_of, 4);
-#else
-    if (e.tile_rows == 8) expand_rows(e, group_cols, d_of, piece_of, 8);
-    else expand_rows(e, group_cols, d_of, piece_of, 16);
-#endif
 }
 
 static float sign_of(unsigned signs, int col) { return signs >> col % 8 & 1 ? -1 : 1; }

@@ -1,4 +1,4 @@
-"""Attention in a prompt, where each lane is a query. Nothing is then summed across lanes, and no cache is transposed."""
+"""Attention in a prompt, where each lane is a query. So nothing is summed across lanes, and no cache is transposed."""
 
 from itertools import product
 

@@ -15,6 +15,8 @@ from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import GRID_FORMATS, KernelFormat, Preparation
 from tmac_py.values.variants import Family
 
+GRID_TILE_ROWS = 16
+
 
 class Field(NamedTuple):
     """Some bits of a code, and where in the pack they are. C's `tmac_field` has the same order."""
@@ -63,8 +65,9 @@ def _parts(isa: Isa, value_bits: int) -> int:
 
 
 def byte_tile(isa: Isa, format: KernelFormat) -> Tile:
-    """With one part, the eight columns of a grid's entry are one word."""
-    return Tile(format, isa.vector_bytes // 4, 1 if format in GRID_FORMATS else _parts(isa, format.value_bits))
+    if format in GRID_FORMATS:  # with one part, the eight columns of a grid's entry are one word
+        return Tile(format, GRID_TILE_ROWS, 1)
+    return Tile(format, isa.vector_bytes // 4, _parts(isa, format.value_bits))
 
 
 def value_bias(isa: Isa, value_bits: int) -> int:

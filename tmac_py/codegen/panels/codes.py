@@ -20,9 +20,10 @@ def _from_bytes(load: Load, ops: BytePrimitives, stored: WeightFormat, bits: int
     pack, flip = Pack(bits), ir.constant(-stored.code_flip, ops.bytes)
 
     def codes(quad: int, part: int) -> Expr:
-        packs_before, code = divmod(quad * stored.tile_rows // ops.lanes + part, pack.codes)
+        vector, lane = divmod(quad * stored.tile_rows + part * ops.lanes, stored.lanes)
+        packs_before, code = divmod(vector, pack.codes)
         fields = pack.fields_of(code)
-        offsets = ((packs_before * pack.vectors + x.vector) * 4 * ops.lanes for x in fields)
+        offsets = (4 * ((packs_before * pack.vectors + x.vector) * stored.lanes + lane) for x in fields)
         return ops.code(fields, [load(offset, ops.bytes) ^ flip for offset in offsets])
 
     return codes

@@ -45,7 +45,8 @@ class MicrokernelFrame(ABC):
     def peak_of(self, start: Expr, slot: ir.Index) -> tuple[Expr, Expr]:
         """Where its bytes are in the record, and where their weights are in the run."""
         at = start + self.record.peaks + slot * self.record.peak_bytes
-        return at, ir.cast(self.records.load(at + self.record.peak_turn_bytes, "uint32"), "int64")
+        turn = ir.cast(self.records.load(at + self.record.peak_turn_bytes, "uint32"), "int64")
+        return at, turn & ir.int64(self.record.runs.cols * PANEL_ROWS - 1)  # a thread out of memory rounds nothing
 
 
 class VectorMicrokernel(MicrokernelFrame):
@@ -98,9 +99,10 @@ class VectorMicrokernel(MicrokernelFrame):
         for (number, start), slot in product(enumerate(starts), range(record.tokens)):
             step = ir.splat(self.records.load(start + record.steps + 4 * slot, "float32"), ops.lanes)
             found = ops.rows_of(slot, [total.get() for total in sums[number]])
-            for row, whole, row_step in zip(rows, found, row_steps, strict=True):
-                at = ir.let(4 * ((number * record.tokens + slot) * PANEL_ROWS + first_row + row))
-                self.totals.store(at, ir.fma(ops.as_floats(whole) * row_step, step, self.totals.load(at, ops.floats)))
+            first = ir.let(4 * ((number * record.tokens + slot) * PANEL_ROWS + first_row))
+            before = [self.totals.load(first + 4 * row, ops.floats) for row in rows]  # an in-order core waits less
+            for row, whole, row_step, total in zip(rows, found, row_steps, before, strict=True):
+                self.totals.store(first + 4 * row, ir.fma(ops.as_floats(whole) * row_step, step, total))
 
     def add_run(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None:
         """`cols` hides two constants from LLVM, which would unroll the strips and keep the totals on the stack."""

@@ -1,0 +1,47 @@
+"""Random tensors of ggml's block types, and the `gguf` package's reading of them."""
+
+import gguf
+import numpy as np
+
+from tests.support.programs import multiply_on
+from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS
+from tmac_py.native.programs import kernels_program
+from tmac_py.values.stock import GRID_SOURCES, STOCK_SOURCES
+
+SOURCES = STOCK_SOURCES | GRID_SOURCES
+ROWS, COLS = 77, 768  # the last tile and the last strip of columns are not full
+NOT_CODES = {
+    "Q2_K": np.r_[:16, 80:84],
+    "Q4_K": slice(16),
+    "Q5_1": slice(4),
+    "Q6_K": slice(192, None),
+    "Q8_0": slice(2),
+    "IQ4_XS": slice(8),
+    "MXFP4": slice(1),
+}
+
+
+def random_blocks(name):
+    rng, (cols, size) = np.random.default_rng(0), BLOCKS[TYPE_IDS[name]]
+    blocks = rng.integers(0, 256, (ROWS * COLS // cols, size), np.uint8)
+    for at in FACTORS_AT.get(name, ()):
+        blocks[:, at : at + 2] = rng.normal(0, 0.01, (len(blocks), 1)).astype("<f2").view(np.uint8)
+    if name == "IQ1_M":  # the top nibble of its d
+        blocks[:, 55] = blocks[:, 55] & 0x8F | 0x20
+    if name == "MXFP4":
+        blocks[:, 0] = rng.integers(118, 123, len(blocks))
+    return blocks
+
+
+def weights_of(name, blocks):
+    """The package does not read the two newest types."""
+    if name not in ("Q1_0", "Q2_0"):
+        return gguf.dequantize(blocks.reshape(ROWS, -1), gguf.GGMLQuantizationType[name])
+    d, bits = blocks[:, :2].copy().view("<f2").astype("f4"), np.unpackbits(blocks[:, 2:], 1, bitorder="little")
+    levels = 2.0 * bits - 1 if name == "Q1_0" else bits[:, ::2] + 2.0 * bits[:, 1::2] - 1
+    return (d * levels).reshape(ROWS, COLS)
+
+
+def multiply(device, kernels, name, blocks, x, **options):
+    tensor = (SOURCES[name].number, ROWS, COLS, 0, 0, 0, 0, 0, 0)
+    return multiply_on(device, kernels_program(kernels), tensor, blocks, x, **options)
