@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import compile_c
-from tests.support.blocks import COLS, NOT_CODES, ROWS, SOURCES, multiply, random_blocks, weights_of
+from tests.support.blocks import COLS, NOT_CODES, ROWS, SOURCES, multiply, random_blocks, weights_of, with_codes
 from tests.support.programs import multiply_on
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, reference
@@ -85,11 +85,8 @@ def test_scales_that_fold_exactly_leave_no_error(isa_and_device, name):
 
 def extreme_work(name):
     """Constant inputs round to 127 or -127 everywhere, and the first rows have only the lowest or the highest code."""
-    blocks, codes = random_blocks(name).reshape(ROWS, -1), np.ones(SOURCES[name].block_bytes, bool)
-    codes[NOT_CODES[name]] = False
-    for row, byte in enumerate((0, 0xFF, 0x80, 0x7F, 0x77)):
-        blocks[row, np.resize(codes, blocks.shape[1])] = byte
-    blocks[:5] = np.tile(blocks[:5, : len(codes)], blocks.shape[1] // len(codes))  # so that each has the largest scale
+    blocks, size = with_codes(name, random_blocks(name), (0, 0xFF, 0x80, 0x7F, 0x77)), SOURCES[name].block_bytes
+    blocks[:5] = np.tile(blocks[:5, :size], blocks.shape[1] // size)  # so that each has the largest scale
     x = np.random.default_rng(1).standard_normal((71, COLS))
     x[:4] = [[1], [-1], [1], [-1]]
     x[2:4, 5::128] *= 127  # as far as a peak's high bits reach
@@ -103,9 +100,9 @@ def assert_alike_and_right(isa, device, microkernels, name):
     assert outcome.status == 0 and len(results) == len(microkernels), outcome
     np.testing.assert_array_equal(results, np.broadcast_to(results[0], results.shape))
     weights = weights_of(name, blocks)
-    assert (
-        np.abs(results[0] - x @ weights.T)[:4] <= 0.01 * np.outer(np.abs(x[:4]).sum(1), np.abs(weights).max(1))
-    ).all()
+    ends = (weights_of(name, with_codes(name, blocks, [byte] * ROWS)) for byte in (0, 0xFF, 0x80, 0x77))
+    reach = np.max([np.abs(own).max(axis=1) for own in ends], axis=0)
+    assert (np.abs(results[0] - x @ weights.T)[:4] <= np.outer(np.abs(x[:4]).sum(axis=1), reach) / 127).all()
     assert reference.nmse(results[0, 4:], x[4:] @ weights.T) <= MAX_NMSE
 
 
@@ -120,7 +117,8 @@ def test_every_microkernel_gives_the_same_bits_and_none_saturates(isa_and_device
 @pytest.mark.parametrize("vector_bytes", [16, 64, 256])
 @pytest.mark.parametrize("name", ONE_OF_EACH_WAY)
 def test_the_matrix_unit_gives_those_bits_too_at_any_vector_length(qemu_with_sme2, name, vector_bytes):
-    device = Qemu(f"max,sve=off,sme-default-vector-length={vector_bytes}")
+    """Like a real one, this CPU has no NEON in streaming mode."""
+    device = Qemu(f"max,sme_fa64=off,sme-default-vector-length={vector_bytes}")
     assert SME in runnable_microkernels(device.description)
     assert_alike_and_right(NEON_I8MM, device, [SME, own_microkernels(NEON_I8MM)[0]], name)
 

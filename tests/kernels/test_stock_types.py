@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.support.blocks import COLS, NOT_CODES, ROWS, SOURCES, multiply, random_blocks, weights_of
+from tests.support.blocks import COLS, NOT_CODES, ROWS, SOURCES, multiply, random_blocks, weights_of, with_codes
 from tmac_py import reference
 from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.defaults import default_schedule
@@ -53,11 +53,8 @@ def test_schedules_of_one_family_give_the_same_bits(name):
 @pytest.mark.parametrize("name", NOT_CODES)
 def test_every_schedule_of_bytes_gives_the_same_bits_and_none_overflows(isa_and_device, name):
     """Constant inputs round to 127 or -127 everywhere, and the first rows have only the lowest or the highest code."""
-    (isa, device), format, blocks = isa_and_device, FORMATS[name], random_blocks(name).reshape(ROWS, -1)
-    codes = np.ones(STOCK_SOURCES[name].block_bytes, bool)
-    codes[NOT_CODES[name]] = False
-    for row, byte in enumerate((0, 0xFF, 0x80, 0x7F, 0x77)):
-        blocks[row, np.resize(codes, blocks.shape[1])] = byte
+    (isa, device), format = isa_and_device, FORMATS[name]
+    blocks = with_codes(name, random_blocks(name), (0, 0xFF, 0x80, 0x7F, 0x77))
     x = np.concatenate([np.ones((1, COLS)), -np.ones((1, COLS)), np.random.default_rng(1).standard_normal((5, COLS))])
     schedules = [x for phase in PHASES for x in search_space(isa, format, phase) if x.layout is CodeLayout.BYTES]
     kernels = kernels_for(isa, [format]).with_kernels(checked_kernel(isa, format, x) for x in schedules)

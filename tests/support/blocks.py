@@ -33,6 +33,15 @@ def random_blocks(name):
     return blocks
 
 
+def with_codes(name, blocks, row_bytes):
+    """A copy, by rows. In each of the first, every byte of codes is the given one."""
+    rows, codes = blocks.reshape(ROWS, -1).copy(), np.ones(SOURCES[name].block_bytes, bool)
+    codes[NOT_CODES[name]] = False
+    for row, byte in zip(rows, row_bytes, strict=False):
+        row[np.resize(codes, len(row))] = byte
+    return rows
+
+
 def weights_of(name, blocks):
     """The package does not read the two newest types."""
     if name not in ("Q1_0", "Q2_0"):

@@ -70,7 +70,7 @@ class FastMatrixUnit(Qemu):
 
 @pytest.mark.conda
 def test_the_matrix_unit_is_chosen_where_it_wins_and_then_runs(qemu_with_sme2, tmp_path):
-    device, kcfg, log = FastMatrixUnit("max,sve=off"), tmp_path / "kcfg.ini", tmp_path / "trials.jsonl"
+    device, kcfg, log = FastMatrixUnit("max,sme_fa64=off"), tmp_path / "kcfg.ini", tmp_path / "trials.jsonl"
     result = tune(device, Shapes([LayerShape(SPEC, COLS)], []), kcfg, log, 600, Event(), contest=None)
     assert summary_of(result)["panels"] == {"choice": SME.name, "speedup": None, "rejected": {}}
     assert SME.name in {row["schedule"] for row in read_trials(log).records() if row["phase"] == "panels"}
