@@ -53,7 +53,8 @@ static bool supports_op(const tmac_object *self, void *device, const tmac_ggml_t
     tmac_tensor described;
     /* Models of floats are left alone, so that one of them is a reference that shares nothing with the kernels. */
     const bool is_loading = weight && !weight->data && !tmac_ggml.is_probing;
-    if (is_loading && (tmac_ggml_describe(weight, &described) || tmac_ggml_describe_grid(weight, &described))) tmac_ggml_take_over();
+    if (is_loading && (tmac_ggml_describe(weight, &described) || tmac_ggml_describe_grid(weight, &described)))
+        tmac_ggml_take_over();
     if (tmac_lookup_operation.takes(op)) return serves_lookups(weight);
     if (!tmac_product_operation.takes(op) || x->type != TMAC_GGML_F32 || x->nb[0] != sizeof(float)) return false;
     if (weight->data) return true;

@@ -24,6 +24,7 @@ typedef struct {
     size_t matrix_bytes;
     tmac_thread thread;
     void *workspace;
+    size_t workspace_bytes;
     bool has_begun;
     tmac_error error;
 } series;
@@ -135,11 +136,17 @@ static size_t small_workspace_bytes(const tmac_plan *plan, const tensor *y, int 
     return tmac_aligned(tmac_workspace_bytes(plan, most(1, small_batch(y, threads))));
 }
 
+/* The claims' counter, and then each thread's own. */
+static size_t small_workspaces_bytes(const tmac_plan *plan, const tensor *y, int threads) {
+    return TMAC_ALIGNMENT + threads * small_workspace_bytes(plan, y, threads);
+}
+
 /* The larger ones go first, so that the threads end together. */
 static void multiply_small_experts(series *s, const tensor *y, routing r, int64_t fewest) {
     const int64_t experts = y->src[0]->ne[2], limit = small_batch(y, s->thread.count), mean = tmac_ggml_rows(y) / experts;
     atomic_int *next = s->workspace;
-    uint8_t *own = (uint8_t *) s->workspace + TMAC_ALIGNMENT + s->thread.index * small_workspace_bytes(s->plan, y, s->thread.count);
+    const size_t each = small_workspace_bytes(s->plan, y, s->thread.count);
+    uint8_t *own = (uint8_t *) s->workspace + TMAC_ALIGNMENT + s->thread.index * each;
     wait_for_workspace(s);
     if (!s->thread.index) *next = 0;
     s->thread.barrier(s->thread.context);
@@ -153,7 +160,9 @@ static void multiply_small_experts(series *s, const tensor *y, routing r, int64_
 /* y[token][slot] = experts[ids[token][slot]] x[token][slot], where x may have one slot for all. Each expert is read
  * once, for all its tokens. The experts with one token, as all have in decoding, are shared out together. */
 static void multiply_experts(series *s, tensor *y, void *room) {
-    const int64_t experts = y->src[0]->ne[2], limit = small_batch(y, s->thread.count);
+    /* OpenMP may have given fewer threads than the workspace was planned for. */
+    const bool has_room = small_workspaces_bytes(s->plan, y, s->thread.count) <= s->workspace_bytes;
+    const int64_t experts = y->src[0]->ne[2], limit = has_room ? small_batch(y, s->thread.count) : 0;
     if (!are_in_range(s, y->src[2], experts)) return;
     const routing r = sort_tokens(y, room);
     const int64_t fewest = tmac_is_grid(s->plan->tensor.source) ? 1 : 2;
@@ -197,7 +206,7 @@ static tmac_plan *plan_of(const tensor *weight) {
 static size_t workspace_bytes(const tensor *op, int threads) {
     const tmac_plan *plan = op->src[0]->data ? plan_of(op->src[0]) : NULL;
     if (!plan || op->op == tmac_ggml.get_rows) return 0;
-    const size_t apart = op->op == tmac_ggml.mul_mat_id ? TMAC_ALIGNMENT + threads * small_workspace_bytes(plan, op, threads) : 0;
+    const size_t apart = op->op == tmac_ggml.mul_mat_id ? small_workspaces_bytes(plan, op, threads) : 0;
     return threads * sorting_bytes(op) + most(apart, tmac_workspace_bytes(plan, tmac_ggml_rows(op)));
 }
 
@@ -209,6 +218,7 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     s.plan = plan_of(weight), s.weights = data_of(weight), s.thread = tmac_thread_of(own);
     s.matrix_bytes = s.plan && tmac_ggml_holds(weight) ? tmac_stored_matrix_bytes(s.plan) : weight->nb[2];
     s.workspace = sorting + own->count * sorting_bytes(y), s.has_begun = false, s.error.status = TMAC_OK;
+    s.workspace_bytes = own->workspace_bytes - own->count * sorting_bytes(y);
     if (!s.plan)
         tmac_fail(&s.error, TMAC_ERROR_MISSING_KERNEL, TMAC_LEAVE_IT_TO_GGML,
                   "missing kernel: %s is a part of a matrix, or its model is only partly loaded", y->src[0]->name);

@@ -34,4 +34,6 @@ static bool compute(const tmac_ggml_thread *own, tensor *op) {
     return true;
 }
 
-const tmac_operation tmac_scaling_operation = {"tmac: the rows' scaling ran %lld times", take_over, takes, workspace_bytes, compute};
+const tmac_operation tmac_scaling_operation = {
+    "tmac: the rows' scaling ran %lld times", take_over, takes, workspace_bytes, compute,
+};

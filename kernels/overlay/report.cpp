@@ -39,7 +39,8 @@ const char *why_left(const ggml_tensor *t, bool may_repack) {
     tmac_tensor described;
     if (!may_repack) return "repacking is turned off";
     if (runtime && tmac_ggml_describe_grid(as_ours(t), &described))
-        return tmac_runtime_prefers(runtime, &described) ? "tmac reads the type only in long prompts" : "the kcfg says so";
+        return tmac_runtime_prefers(runtime, &described) || !tmac_kcfg_states_owner(runtime, &described)
+                   ? "tmac reads the type only in long prompts" : "the kcfg says so";
     if (!runtime || !tmac_ggml_describe(as_ours(t), &described)) return "the lookup-table kernels do not read the type";
     if (tmac_runtime_prefers(runtime, &described)) return "llama.cpp has not offered them for a plain product";
     return tmac_kcfg_states_owner(runtime, &described) ? "the kcfg says so" : "ggml's are faster for their shape";

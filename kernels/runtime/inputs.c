@@ -72,7 +72,8 @@ bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparati
         for (int64_t i = 0; i < at_once; i++) {
             const float *token = tmac_token_of(x, first + i < tokens ? first + i : tokens - 1);
             float *room = own->floats + i * plan->tensor.cols;
-            rows[i] = tmac_take_outliers(tmac_gathered(plan, weights, token, room), plan->tensor.cols, room, &outliers[first + i]);
+            token = tmac_gathered(plan, weights, token, room);
+            rows[i] = tmac_take_outliers(token, plan->tensor.cols, room, &outliers[first + i]);
         }
         preparation->run(rows[0], rows[1], out + first * tmac_token_stride(preparation, plan->groups), plan->groups);
     }

@@ -26,7 +26,8 @@ bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor
     if (tensor->source == TMAC_SOURCE_INT_N) return true;
     char type[TMAC_SHAPE_NAME_BYTES];
     const char *owner = stated(runtime, tmac_type_key(tensor, type));
-    if (!owner && runtime->table_bits == 16) return !tmac_is_grid(tensor->source); /* asked for because they are exact, not fast */
+    /* They are asked for because they are exact, which panels are not. */
+    if (!owner && runtime->table_bits == 16) return !tmac_is_grid(tensor->source);
     if (!owner) owner = measured(runtime, tensor);
     return owner ? !strcmp(owner, "tmac") : !(runtime->set->left_to_ggml >> tensor->source & 1);
 }

@@ -48,6 +48,13 @@ def test_ratios_are_of_paired_rounds():
     )
     row = make_row([LayerShape(spec, spec.cols)], 4, 1, "q2_k", ours, theirs, read, False)
     assert (row.speedup, row.bandwidth_fraction, row.gb_per_second, row.read_gb_per_second) == (2, 0.5, 5, 10)
+    peaks = [4 * row.operations / taken for taken in ours.nanoseconds]
+    batch = make_row([LayerShape(spec, spec.cols)], 4, 1, "q2_k", ours, theirs, read, False, peaks=peaks)
+    assert (
+        batch.peak_fraction == pytest.approx(0.25)
+        and batch.columns()["of int8 peak"] == "25%"
+        and not row.peak_fraction
+    )
     assert (row.shape, row.time_us, row.operations, row.tokens_per_second) == ("10 x 100", 0.2, 8000, 2e7)
 
 
@@ -58,13 +65,16 @@ def test_every_peer_in_both_phases_with_a_plot(wide, tmp_path):
     assert [(row["tokens"], row["baseline"]) for row in rows] == [(n, name) for n in (1, 512) for name in peers]
     assert [row["baseline_bytes"] * 8 / 256**2 for row in rows[:5]] == [1.125, 2.0625, 2.625, 3.4375, 4.5]
     assert all(row["speedup"] > 0 and not row["emulated"] for row in rows) and rows[0]["bandwidth_fraction"] > 0
-    assert all(name in (tmp_path / "roof.svg").read_text() for name in [*peers, "reading"])
+    assert all(bool(row["peak_fraction"]) == (row["tokens"] > 1) for row in rows if row["baseline"] in GGML_PEERS)
+    assert all(name in (tmp_path / "roof.svg").read_text() for name in [*peers, "reading", "int8 peak"])
 
 
 @pytest.mark.parametrize("peer", ["q2_k", "q4_0"])
 def test_a_whole_model(wide, peer):
     rows = bench(wide, "--whole-model", "--baseline", peer, "--tokens=1", "--tokens=8", "-t", 1)
     assert [(row["shape"], row["tokens"]) for row in rows] == [("whole model", 1), ("whole model", 8)]
+    assert not rows[0]["peak_fraction"] and rows[1]["peak_fraction"] > 0
+    assert rows[0]["operations"] < rows[1]["operations"] < 8 * rows[0]["operations"]  # one token gets logits
     assert all(row["tokens_per_second"] > 0 < row["baseline_tokens_per_second"] for row in rows)
 
 

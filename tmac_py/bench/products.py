@@ -1,5 +1,6 @@
-"""Times one shape beside ggml's kernels and beside plain reading, with `tmac-bench`."""
+"""Times one shape beside ggml's kernels, plain reading and the int8 peak, with `tmac-bench`."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 
 from tmac_py.base.errors import Fault, ToolError
@@ -16,6 +17,7 @@ from tmac_py.values.layout import LayerShape
 from tmac_py.values.specs import WeightSpec
 
 _WAYS_OF_READING = [f"read:{way}" for way in range(5)]
+_PEAK = {"peak": ["peak:"]}
 
 
 def push_program(conditions: Conditions, specs: Sequence[WeightSpec]) -> str:
@@ -62,6 +64,16 @@ def time_reading(conditions: Conditions, program: str, spec: WeightSpec) -> Samp
     return _fastest(conditions, program, spec, 1, {"read": _WAYS_OF_READING}, 5)[0]["read"]
 
 
+def _peaks(times: Samples, spec: WeightSpec, tokens: int) -> list[float]:
+    """From the times that the product would take at the peak, to GOP/s."""
+    return [2 * tokens * spec.rows * spec.cols / nanoseconds for nanoseconds in times.nanoseconds]
+
+
+def time_peak(conditions: Conditions, program: str, spec: WeightSpec, tokens: int) -> float:
+    """In GOP/s. `spec` is any that the program has kernels for."""
+    return statistics.median(_peaks(_fastest(conditions, program, spec, tokens, _PEAK, 9)[0]["peak"], spec, tokens))
+
+
 def time_shape(
     conditions: Conditions,
     program: str,
@@ -75,14 +87,14 @@ def time_shape(
     layer's own, where the kernels have more columns for it."""
     layer = LayerShape(spec, width or spec.cols)
     ways = {"read": _WAYS_OF_READING} if with_limits else {}
-    ways |= {"peak": ["peak:"]} if with_limits and tokens > 1 else {}
+    ways |= _PEAK if with_limits and tokens > 1 else {}
     ways["tmac"] = [str(conditions.schedule or PLANNED)]
     ways |= {
         name: [f"ggml:{ggml_type(name)}:{is_repacked}:{layer.width}" for is_repacked in (0, 1)] for name in baselines
     }
     count, threads = conditions.round_count(31 if tokens == 1 else 9), len(conditions.cpus)
     best, is_emulated = _fastest(conditions, program, spec, tokens, ways, count)
-    ours, read, peak = best["tmac"], best.get("read"), best.get("peak")
+    ours, read, peaks = best["tmac"], best.get("read"), _peaks(best["peak"], spec, tokens) if "peak" in best else ()
     return conditions.noted_in(
-        [make_row([layer], tokens, threads, x, ours, best[x], read, is_emulated, peak) for x in baselines]
+        [make_row([layer], tokens, threads, x, ours, best[x], read, is_emulated, peaks=peaks) for x in baselines]
     )

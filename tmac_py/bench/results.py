@@ -103,10 +103,13 @@ def make_row(
     theirs: Samples,
     read: Samples | None,
     is_emulated: bool,
-    peak: Samples | None = None,
+    operations: int | None = None,
+    peaks: Sequence[float] = (),
 ) -> Row:
-    """`layers` has every matrix that one sample multiplies by. `peak` has the time of those products at the peak."""
-    operations = 2 * tokens * sum(layer.spec.rows * layer.width for layer in layers)
+    """`layers` has every matrix that one sample multiplies by, and that by all tokens unless `operations` is given.
+    `peaks` has the int8 peak in each round, in GOP/s."""
+    operations = operations or 2 * tokens * sum(layer.spec.rows * layer.width for layer in layers)
+    shares = [operations / taken / peak for taken, peak in zip(ours.nanoseconds, peaks, strict=False)]
     speedups = _ratios(theirs, ours)
     low, _, high = statistics.quantiles(speedups, method="inclusive") if len(speedups) > 1 else speedups * 3
     return Row(
@@ -128,6 +131,6 @@ def make_row(
         read_gb_per_second=read.nbytes / read.median if read else None,
         bandwidth_fraction=statistics.median(_ratios(read, ours)) * ours.nbytes / read.nbytes if read else None,
         emulated=is_emulated,
-        peak_gop_per_second=operations / peak.median if peak else None,
-        peak_fraction=statistics.median(_ratios(peak, ours)) if peak else None,
+        peak_gop_per_second=statistics.median(peaks) if peaks else None,
+        peak_fraction=statistics.median(shares) if shares else None,
     )

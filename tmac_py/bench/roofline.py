@@ -1,4 +1,4 @@
-"""Plots rows of results under the limit that the measured read bandwidth sets."""
+"""Plots rows of results under the limits that the measured read bandwidth and int8 peak set."""
 
 import statistics
 from collections.abc import Sequence
@@ -25,10 +25,12 @@ def plot_roofline(rows: Sequence[Row], title: str, output: Path) -> None:
     if reads := [row.read_gb_per_second for row in rows if row.read_gb_per_second]:
         read = statistics.median(reads)
         axes.plot([left, right], [left * read, right * read], color="gray", label=f"reading, {read:.1f} GB/s")
-    axes.axhline(top, color="gray", linestyle=":", label=f"fastest seen, {top:.0f} GOP/s")
+    peaks = [row.peak_gop_per_second for row in rows if row.peak_gop_per_second]
+    name, limit = ("int8 peak", statistics.median(peaks)) if peaks else ("fastest seen", top)
+    axes.axhline(limit, color="gray", linestyle=":", label=f"{name}, {limit:.0f} GOP/s")
     for name, own in points.items():
         axes.scatter([x for x, _ in own], [y for _, y in own], label=name)
-    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(min(speeds) / 2, top * 2))
+    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(min(speeds) / 2, max(top, limit) * 2))
     axes.set(xlabel="operations for each byte of weights", ylabel="GOP/s")
     axes.set_title(title + " (emulated: no measure of speed)" * rows[0].emulated, parse_math=False)
     axes.legend(loc="lower right")

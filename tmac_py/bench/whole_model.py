@@ -13,7 +13,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import ggml_type, own_type
 from tmac_py.bench.conditions import MAX_SECONDS, Conditions
-from tmac_py.bench.products import push_program, time_reading
+from tmac_py.bench.products import push_program, time_peak, time_reading
 from tmac_py.bench.program import stock_llama_bench
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.bench.synthetic import peer_model
@@ -36,6 +36,7 @@ _PEERS_FLAGS = ("-lm", "none", "-fa", "on,off")
 _REPACK = "--repack"  # ggml's tiled kernels for K types prefill faster than its repacked ones, and decode slower
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # for a peer that the user has built
 _PROFILE_LINE = re.compile(r"tmac: profile: a batch of (\d+) takes ([\d.]+) us in (.+)")
+_PEAK_TOKENS = 64  # any would do, if their product takes many nanoseconds
 _LEAST_SHARE = 0.01  # of the time, for an operation to be named
 
 
@@ -127,11 +128,13 @@ def time_model(
     theirs = _stock_side(conditions, peer_model(model, ggml_type(baseline)) if baseline else model, peer_program)
     is_expected = bool(preferred_matrices(model, described, conditions.tuning))
     specs, threads, depth = [x.spec for x in model.products], len(conditions.cpus), conditions.depth
-    reader, readings = push_program(conditions, specs[:1]), []
+    reader, readings, peaks = push_program(conditions, specs[:1]), [], []
     with bar("llama-bench", rounds, unit="round") as progress:
         for _ in range(rounds):
             confirm_kernels(ours.take_turn(conditions, token_counts).log, model, is_expected)
             readings.append(time_reading(conditions, reader, specs[0]))
+            if max(token_counts) > 1:
+                peaks.append(time_peak(conditions, reader, specs[0], _PEAK_TOKENS))
             theirs.take_turn(conditions, token_counts)
             progress.update()
     name = baseline or statistics.mode(name for spec in specs for name in own_type(spec))
@@ -139,7 +142,8 @@ def time_model(
 
     def row_of(tokens: int) -> Row:
         sides = ours.best(tokens, depth), theirs.best(tokens, depth)
-        row = make_row(model.products, tokens, threads, name, *sides, read, conditions.is_emulated)
+        limits = 2 * model.multiplications(tokens), peaks if tokens > 1 else ()
+        row = make_row(model.products, tokens, threads, name, *sides, read, conditions.is_emulated, *limits)
         # The batches that fill the context could be taken for a prompt's.
         return replace(row, depth=depth, profile_us=ours.profile(tokens) if tokens == 1 or not depth else None)
 

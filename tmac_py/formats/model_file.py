@@ -150,6 +150,11 @@ class ModelFile:
         own = [info for info in self.container.tensors if info.name in self.matrices]
         return [LayerShape(self.matrices[x.name], x.shape[-1]) for x in own for _ in range(self._experts_used(x))]
 
+    def multiplications(self, tokens: int) -> int:
+        """By weights of any type, in a batch of which only the last token gets logits."""
+        counts = ((x, 1 if x.role in ("output", "token_embd") else tokens) for x in self.multiplied)
+        return sum(x.shape[-2] * x.shape[-1] * self._experts_used(x) * count for x, count in counts)
+
     @property
     def share_for_kernels(self) -> float:
         """Of the bytes of all matrices that a token is multiplied by, those that the kernels can take."""

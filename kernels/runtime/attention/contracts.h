@@ -6,6 +6,7 @@
 #define TMAC_BLOCK_POSITIONS 32
 #define TMAC_POSITION_MULTIPLE 8 /* of every `count` */
 #define TMAC_MAX_HEADS 4         /* of one tmac_rows_fn */
+#define TMAC_MAX_TILE_QUERIES 64
 
 typedef enum { TMAC_CACHE_F16, TMAC_CACHE_Q8_0, TMAC_CACHE_TYPES } tmac_cache_type;
 

@@ -11,7 +11,6 @@
 
 #define MAX_SPAN_TILES 4
 #define CLAIMS_PER_THREAD 4
-#define MAX_QUERIES 64 /* of a tile */
 #define FEW_TOKENS 8   /* up to here a token has the same bits as alone */
 
 /* What the mask does to a block, for one token or for several. With neither, nothing is known yet. */
@@ -26,8 +25,8 @@ typedef struct {
 typedef struct {
     int64_t first, count;
     float *queries, *sums; /* [column][query] */
-    _Alignas(TMAC_ALIGNMENT) float peaks[MAX_QUERIES], totals[MAX_QUERIES], slopes[MAX_QUERIES];
-    const uint16_t *masks[MAX_QUERIES];
+    _Alignas(TMAC_ALIGNMENT) float peaks[TMAC_MAX_TILE_QUERIES], totals[TMAC_MAX_TILE_QUERIES], slopes[TMAC_MAX_TILE_QUERIES];
+    const uint16_t *masks[TMAC_MAX_TILE_QUERIES];
 } tile;
 
 typedef struct {
@@ -45,7 +44,10 @@ typedef struct {
 } block;
 
 static int64_t blocks_of(const tmac_attention *a) { return parts_of(a->positions, TMAC_BLOCK_POSITIONS); }
-static size_t effects_bytes(const tmac_attention *a) { return parts_of(blocks_of(a) * all_tokens(a), TMAC_ALIGNMENT) * TMAC_ALIGNMENT; }
+
+static size_t effects_bytes(const tmac_attention *a) {
+    return parts_of(blocks_of(a) * all_tokens(a), TMAC_ALIGNMENT) * TMAC_ALIGNMENT;
+}
 
 static size_t thread_floats(const tmac_attention_kernels *kernels, const tmac_attention *a) {
     const size_t both = a->keys.head_size + a->values.head_size, queries = kernels->tiles.queries;
@@ -87,7 +89,7 @@ static int effect_on(const span *s, const tile *t, int64_t block_index) {
 static void begin_tile(const span *s, tile *t) {
     const tmac_attention *a = s->a;
     const int width = s->kernels->tiles.queries;
-    const float *queries[MAX_QUERIES];
+    const float *queries[TMAC_MAX_TILE_QUERIES];
     for (int lane = 0; lane < width; lane++) {
         const int64_t query = t->first + least(lane, t->count - 1), token = token_of(s, query), head = head_of(s, query);
         queries[lane] = (const float *) ((const uint8_t *) row_of_token(a, a->queries, token) + head * a->queries.head_stride);
@@ -162,7 +164,7 @@ static block read_block(const span *s, int64_t index, bool hides_some) {
 /* Makes the scores logits. A query that does see a spoilt row gets NaN. */
 static void apply_mask(const span *s, const tile *t, block b, float scale) {
     const int width = s->kernels->tiles.queries, count = least(TMAC_BLOCK_POSITIONS, s->a->positions - b.first);
-    _Alignas(TMAC_ALIGNMENT) float biases[TMAC_BLOCK_POSITIONS * MAX_QUERIES];
+    _Alignas(TMAC_ALIGNMENT) float biases[TMAC_BLOCK_POSITIONS * TMAC_MAX_TILE_QUERIES];
     for (int lane = 0; lane < width; lane += SIDE) {
         float own[SIDE][TMAC_BLOCK_POSITIONS];
         const float *rows[SIDE];
@@ -191,7 +193,7 @@ static void add_block(const span *s, tile *t, block b, int effect) {
     const tmac_tile_kernels *kernels = &s->kernels->tiles;
     const bool is_masked = effect & CHANGES_SOME || b.absent || b.spoilt;
     const float scale = a->cap ? a->cap : a->scale;
-    _Alignas(TMAC_ALIGNMENT) float fades[MAX_QUERIES];
+    _Alignas(TMAC_ALIGNMENT) float fades[TMAC_MAX_TILE_QUERIES];
     kernels->score(s->keys, s->scores, t->queries, NULL, TMAC_BLOCK_POSITIONS, a->keys.head_size);
     if (a->cap) s->kernels->cap((tmac_scores *) s->scores, kernels->queries, TMAC_BLOCK_POSITIONS, a->scale / a->cap);
     if (is_masked) apply_mask(s, t, b, scale);

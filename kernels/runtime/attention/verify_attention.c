@@ -85,7 +85,8 @@ tmac_status tmac_verify_attention(const tmac_attention_kernels *kernels, tmac_er
     tmac_status status = TMAC_OK;
     for (tmac_cache_type type = 0; !status && type < TMAC_CACHE_TYPES; type++) {
         a.keys = random_cache(&s->keys, type, &seed), a.values = random_cache(&s->values, type, &seed);
-        for (int heads = 1; !status && heads <= TMAC_MAX_HEADS; heads++) status = verify_heads(kernels, a, heads, false, s, error);
+        for (int heads = 1; !status && heads <= TMAC_MAX_HEADS; heads++)
+            status = verify_heads(kernels, a, heads, false, s, error);
         if (!status) status = verify_heads(kernels, a, TMAC_MAX_HEADS, true, s, error);
     }
     free(s);

@@ -12,8 +12,9 @@
 #define CLAIMS_PER_THREAD 4
 #define LINE_FLOATS 16
 #define MAX_RUNS 2
-#define PANEL_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS + 32 + MAX_RUNS * sizeof(float)))
-#define EXPANDED_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS / 2 + 32))
+#define MAX_MINIMUM_COLS 32
+#define PANEL_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS + MAX_MINIMUM_COLS + MAX_RUNS * sizeof(float)))
+#define EXPANDED_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS / 2 + 32)) /* 4-bit codes, and room for their factors */
 
 typedef struct {
     atomic_int next_claim;
@@ -71,7 +72,8 @@ size_t tmac_panel_workspace_bytes(const tmac_plan *plan, int64_t tokens) {
 }
 
 static uint8_t *record_of(const batch *b, int64_t first_col, int64_t token) {
-    return b->shared->records + first_col / TMAC_PANEL_COLS * b->column_stride + token / b->kernel->record_tokens * b->way->record_bytes;
+    uint8_t *records = b->shared->records + first_col / TMAC_PANEL_COLS * b->column_stride;
+    return records + token / b->kernel->record_tokens * b->way->record_bytes;
 }
 
 static void round_token(const batch *b, const float *x, const float *next_x, int64_t token) {
@@ -153,7 +155,7 @@ static void copy_results(const batch *b, const float *totals, int64_t first_row,
     const int64_t rows = least(TMAC_PANEL_ROWS, b->plan->tensor.rows - first_row);
     for (int64_t token = first_token; token < end_token; token++, totals += TMAC_PANEL_ROWS) {
         float *results = tmac_results_of(b->y, token) + first_row;
-        if (rows == TMAC_PANEL_ROWS) memcpy(results, totals, TMAC_PANEL_ROWS * sizeof(float));
+        if (rows == TMAC_PANEL_ROWS) memcpy(results, totals, TMAC_PANEL_ROWS * sizeof(float)); /* which is inlined */
         else memcpy(results, totals, rows * sizeof(float));
     }
 }
@@ -178,7 +180,8 @@ static void multiply_rows(const batch *b, int64_t first_row, int64_t first_token
         for (int64_t token = first_token; token < end_token; token += tile, records += tile_stride) {
             float *totals = b->own->floats + (token - first_token) * TMAC_PANEL_ROWS;
             prefetch_some(&ahead);
-            if (b->kernel->is_streaming) tmac_call_streaming(b->way->multiply, b->own->panel, records, totals, own.cols, own.count);
+            if (b->kernel->is_streaming)
+                tmac_call_streaming(b->way->multiply, b->own->panel, records, totals, own.cols, own.count);
             else b->way->multiply(b->own->panel, records, totals, own.cols, own.count);
             if (is_last) copy_results(b, totals, first_row, token, least(token + tile, end_token));
         }

@@ -5,7 +5,7 @@ from itertools import product
 from tmac_py.codegen import ir
 from tmac_py.codegen.attention.softmax import exp
 from tmac_py.codegen.ir import Expr, Memory, Register
-from tmac_py.values.attention import BLOCK_POSITIONS, TileKernel, TileStage
+from tmac_py.values.attention import TileKernel, TileStage
 from tmac_py.values.isa import Isa
 
 _ROWS = 4  # of results, that are summed in registers together
@@ -76,5 +76,4 @@ def _emit_weigh(kernel: TileKernel, lanes: int) -> None:
 
 
 def emit_tile_stage(isa: Isa, kernel: TileKernel) -> None:
-    assert BLOCK_POSITIONS % _ROWS == 0
     (_emit_weigh if kernel.stage is TileStage.WEIGH else _emit_product)(kernel, isa.at_full_width.vector_bytes // 4)
