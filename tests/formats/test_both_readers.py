@@ -29,6 +29,7 @@ SECTIONS = ["tmac", "TMAC", "Tmac", "tmac.core.41-d05-2", "tmac.core.GenuineInte
 SECTIONS += ["tmacs", "TMACS", "notes", "", "qgemm_lut_x", "qgemm_lut_X", "QGEMM_LUT_x", "é"]
 KEYS = ["table_bits", "TABLE_BITS", "version", "isa", "Isa", "name", "", "É", "é", "\u212afactor"]
 KEYS += ["table-bits", "tabel_bits", "kernels.q40", "kernels.q4_0", "kernel", "cpu", "cores", "decod.m1", "kernels.m1"]
+KEYS += ["panels", "panel"]
 VALUES = ["tmac", "8", "16", "1", "2", "", "a b", "a=b", "é", '"16"', "16 # why", "16;"]
 ARM_KEYS, X86_KEYS = ["CPU implementer", "CPU part", "CPU variant"], ["vendor_id", "cpu family", "model", "model name"]
 

@@ -52,13 +52,20 @@ static void run_expert(void) {
     for (int i = 0; i < THREADS; i++) pthread_join(ids[i], NULL);
 }
 
-/* The listed rows have the bits of a plain product of the same tokens, and no other row was written. */
-static void check_listed(int matrix) {
+/* The listed rows have the bits of a plain product of the same tokens, and no other row was written. Two steps give
+ * the bits of one only for a batch that is too short for panels. */
+static void check_listed(int matrix, bool in_two_steps) {
     static float gathered[TOKENS][COLS], zeros[ROWS];
     memset(expected, 0, sizeof expected);
     for (int i = 0; i < count; i++) memcpy(gathered[i], x[from[i]], sizeof x[0]);
-    CHECK(!tmac_multiply(plan, weights[matrix], (tmac_input){*gathered, COLS, NULL}, (tmac_output){*expected, ROWS, NULL},
-                         count, workspace, NULL, &error));
+    const tmac_input input = {*gathered, COLS, NULL};
+    const tmac_output output = {*expected, ROWS, NULL};
+    if (in_two_steps && count > 8) {
+        CHECK(!tmac_prepare(plan, weights[matrix], input, count, workspace, NULL, &error));
+        CHECK(!tmac_multiply_prepared(plan, weights[matrix], output, workspace, NULL, &error));
+    } else {
+        CHECK(!tmac_multiply(plan, weights[matrix], input, output, count, workspace, NULL, &error));
+    }
     CHECK(memcmp(expected[0], zeros, sizeof zeros));
     for (int i = 0; i < TOKENS; i++) CHECK(!memcmp(found[matrix][to[i]], i < count ? expected[i] : zeros, sizeof zeros));
     memset(found[matrix], 0, sizeof found[matrix]);
@@ -73,8 +80,8 @@ static void check_products(tmac_runtime *runtime, tmac_tensor tensor) {
         count = counts[i];
         CHECK(!tmac_multiply(plan, weights[0], (tmac_input){*x, COLS, from}, (tmac_output){*found[0], ROWS, to}, count,
                              workspace, NULL, &error));
-        check_listed(0);
-        if (count <= TMAC_BATCH_TOKENS) run_expert(), check_listed(0), check_listed(1);
+        check_listed(0, false);
+        if (count <= TMAC_BATCH_TOKENS) run_expert(), check_listed(0, true), check_listed(1, true);
     }
 }
 

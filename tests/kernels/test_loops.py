@@ -27,8 +27,8 @@ ONE_LANE = re.compile(r"^(umov|smov|ldr[sb]*b|fmov w|mov v\d+\.[bh]\[|vpextr|vpi
 
 
 def max_spill_share(isa, schedule):
-    """Without dot products, two tiles of bytes spill. One tile would not, but gives memory only one stream."""
-    of_bytes = {"avx2": 0.1, "neon": 0.03} if schedule.family is Family.BYTES else {}
+    """In narrow vectors, two tiles of bytes spill. One tile would not, but gives memory only one stream."""
+    of_bytes = {"avx2": 0.1, "avx512-novbmi": 0.04, "neon": 0.03} if schedule.family is Family.BYTES else {}
     return of_bytes.get(isa.name, MAX_SPILL_SHARE[isa.arch])
 
 

@@ -95,18 +95,18 @@ def test_logits_agree_with_ggmls_kernels(float16, kind, target, tmp_path):
 
 
 @WITH_A_BUILD_EACH
-@pytest.mark.parametrize("kind", ["IQ2_S", "IQ3_XXS"])
-def test_the_grid_types_go_to_panels_in_a_prompt(float16, kind, target):
-    found, log = short_predictions(path := cached_quantized(float16, kind), **target)
+def test_the_grid_types_go_to_panels_in_a_prompt(float16, target):
+    """The others cannot be made without an importance matrix."""
+    found, log = short_predictions(path := cached_quantized(float16, "IQ3_S"), **target)
     assert "the panels ran" in log and "tmac reads the type only in long prompts" in log
     assert_agrees(cached_on_ggml(path), found)
 
 
-@pytest.mark.parametrize(("kcfg", "flags"), [("kernels.iq3_xxs = ggml", []), ("", ["-ub", 8]), ("", ["--no-repack"])])
+@pytest.mark.parametrize(("kcfg", "flags"), [("kernels.iq3_s = ggml", []), ("", ["-ub", 8]), ("", ["--no-repack"])])
 def test_the_grid_types_otherwise_stay_with_ggml(float16, kcfg, flags, tmp_path):
     (tmp_path / "kcfg.ini").write_text(f"[tmac]\n{kcfg}\n")
     options = {"environment": {"TMAC_KCFG_FILE": str(tmp_path / "kcfg.ini")}, "flags": flags}
-    assert "the panels ran" not in short_predictions(cached_quantized(float16, "IQ3_XXS"), **options)[1]
+    assert "the panels ran" not in short_predictions(cached_quantized(float16, "IQ3_S"), **options)[1]
 
 
 @pytest.mark.parametrize("kind", ["Q4_K", "Q8_0", "IQ3_S"])

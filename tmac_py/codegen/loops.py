@@ -30,7 +30,7 @@ def _parse(assembly: str) -> tuple[list[str], list[_Loop]]:
     labels: dict[str, int] = {}
     instructions: list[str] = []
     loops = []
-    for line in (" ".join(line.split()) for line in assembly.splitlines()):
+    for line in (" ".join(line.replace("{vex}", "").split()) for line in assembly.splitlines()):
         if line.endswith(":"):
             labels[line[:-1]] = len(instructions)
         elif line and line[0].isalpha():
