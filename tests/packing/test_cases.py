@@ -41,7 +41,9 @@ def test_agrees_with_transformers(cases, name, tmp_path, hub_model):
     folder, text = tmp_path / name, cases["ENGLISH"]
     source = cases["CASES"][name](folder)
     model, warnings = pack(folder, embedding_type="f16", output_type="f16")
-    tokens, found, _ = predictions(Host(), model.path, text, window=32 if name == "mistral_window" else 128)
+    # In short batches, as these sharp random models magnify the rounding of panels, and the packing is what is tested.
+    window = 32 if name == "mistral_window" else 128
+    tokens, found, _ = predictions(Host(), model.path, text, window=window, flags=["-ub", 8])
     with torch.no_grad():
         expected = source(torch.from_numpy(tokens).long()).logits.log_softmax(-1).numpy()[:, tokens.shape[1] // 2 : -1]
     assert abs(mean_kl(expected, found)) <= 0.01

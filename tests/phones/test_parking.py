@@ -21,7 +21,9 @@ def results(*command):
 
 def timed(folder):
     trials = read_trials(folder / "kcfg.trials.jsonl").records()
-    return {(x["core"], x["phase"]) for x in trials if x["status"] == "ok" and x["step"] == "screen"}
+    screened = {(x["core"], x["phase"]) for x in trials if x["status"] == "ok" and x["step"] == "screen"}
+    assert ("all", "panels") in screened
+    return screened - {("all", "panels")}
 
 
 def tune_bench_validate(model, folder):
