@@ -55,13 +55,12 @@ def test_logits_agree_on_every_instruction_set(tiny, tmp_path, isa_and_device):
 @pytest.mark.parametrize(
     "flags", [["--no-repack"], ["--load-mode", "none"], ["--check-tensors"], ["-ot", ".*=CPU"], ["-t", "1"]], ids=str
 )
-def test_no_option_takes_tensors_off_the_kernels_or_writes_to_the_file(tiny, flags, tmp_path):
-    """--no-repack leaves attention to ggml, so all runs do."""
-    (kcfg := tmp_path / "kcfg.ini").write_text("[tmac]\nkernels.attention = ggml\n")
-    before, environment = sha256(tiny), {"TMAC_KCFG_FILE": str(kcfg)}
-    _, found, log = predictions(Host(), tiny, ENGLISH, environment=environment, flags=flags)
+def test_no_option_takes_tensors_off_the_kernels_or_writes_to_the_file(tiny, flags):
+    """--no-repack leaves the output layer to ggml, which rounds as we do only in short batches."""
+    before, short = sha256(tiny), ["-ub", 8]
+    _, found, log = predictions(Host(), tiny, ENGLISH, flags=[*short, *flags])
     assert "14 of 14 INT_N tensors" in log and sha256(tiny) == before
-    np.testing.assert_allclose(found, predictions(Host(), tiny, ENGLISH, environment=environment)[1], atol=0.01)
+    np.testing.assert_allclose(found, predictions(Host(), tiny, ENGLISH, flags=short)[1], atol=0.01)
 
 
 def test_a_file_of_t_macs_runs_with_its_kcfg(tiny, tmp_path):
