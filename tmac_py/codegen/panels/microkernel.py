@@ -60,8 +60,9 @@ class VectorMicrokernel(MicrokernelFrame):
             PANEL_ROWS // self.kernel.rows,
             self.kernel.tokens // self.record.tokens * self.record.bytes,
         )
-        # Unrolled, AVX2's additions are reordered until they spill.
-        self.unrolled_cols = self.turn_cols if what.instruction is Instruction.VPMADDUBSW else UNROLLED_COLS
+        # Without dot products, the additions of a longer loop are reordered until they spill.
+        has_dots = what.instruction not in (Instruction.VPMADDUBSW, Instruction.SMLAL)
+        self.unrolled_cols = UNROLLED_COLS if has_dots else self.turn_cols * self.ops.turns_at_once
 
     def _first_sums(self, start: Expr, weights: Expr) -> list[Expr]:
         ops = self.ops
