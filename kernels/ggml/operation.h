@@ -53,8 +53,6 @@ static inline bool tmac_is_dense(const tmac_ggml_tensor *floats) {
     return true;
 }
 
-static inline size_t tmac_aligned(size_t bytes) { return (bytes + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT * TMAC_ALIGNMENT; }
-
 #ifdef __cplusplus
 }
 #endif

@@ -63,8 +63,7 @@ static tmac_status choose(tmac_plan *plan, int type, int phase, tmac_error *erro
     tmac_choice *choice = &plan->choices[type][phase];
     tmac_error why;
     if (tmac_plan_find(plan, tuned, choice, &why)) {
-        if (!plan->runtime->on_fallback) return tmac_fail(error, why.status, why.fix, "%s", why.cause);
-        plan->runtime->on_fallback(&why, plan->runtime->context);
+        TMAC_TRY(tmac_fall_back(plan->runtime, &why, error));
         return tmac_choose_default(plan, type, phase, error);
     }
     choice->is_tuned = true;

@@ -39,9 +39,7 @@ static void meet(const tmac_thread *thread) {
     if (thread->count > 1) thread->barrier(thread->context);
 }
 
-static workspace *aligned(void *memory) {
-    return (workspace *) (((uintptr_t) memory + TMAC_ALIGNMENT - 1) & -(uintptr_t) TMAC_ALIGNMENT);
-}
+static workspace *aligned(void *memory) { return (workspace *) tmac_aligned((uintptr_t) memory); }
 
 static int phase_of(const tmac_choice choices[TMAC_PHASES], int64_t tokens) {
     return tokens > 1 && tokens >= choices[TMAC_PREFILL].kernel->min_tokens ? TMAC_PREFILL : TMAC_DECODE;

@@ -52,6 +52,12 @@ bool tmac_plan_has_defaults(const tmac_plan *plan, const tmac_weight_format *for
     return row->designs;
 }
 
+tmac_status tmac_fall_back(const tmac_runtime *runtime, const tmac_error *why, tmac_error *error) {
+    if (!runtime->on_fallback) return tmac_fail(error, why->status, why->fix, "%s", why->cause);
+    runtime->on_fallback(why, runtime->context);
+    return TMAC_OK;
+}
+
 tmac_status tmac_missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error) {
     return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, BUILD_IT, "missing kernel: this %s build has no schedule %s for "
                      "%d-bit weights and %d-bit tables", plan->runtime->set->isa, schedule, plan->tensor.bits,

@@ -42,6 +42,8 @@ const char *tmac_tuned_value(const tmac_runtime *runtime, int type, const char *
 
 bool tmac_plan_has_defaults(const tmac_plan *plan, const tmac_weight_format *format);
 tmac_status tmac_choose_default(tmac_plan *plan, int type, int phase, tmac_error *error);
+/* For a tuned kernel that is missing: tells the runtime's `on_fallback`, or without one fails. */
+tmac_status tmac_fall_back(const tmac_runtime *runtime, const tmac_error *why, tmac_error *error);
 tmac_status tmac_missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error);
 
 static inline bool tmac_can_decode(const tmac_kernel *kernel) { return kernel->min_tokens == 1; }

@@ -35,7 +35,7 @@ typedef struct {
 } block;
 
 static size_t partial_bytes(const tmac_attention *a) {
-    return parts_of(a->heads * (a->values.head_size * sizeof(float) + sizeof(tmac_softmax)), TMAC_ALIGNMENT) * TMAC_ALIGNMENT;
+    return tmac_aligned(a->heads * (a->values.head_size * sizeof(float) + sizeof(tmac_softmax)));
 }
 
 static partial partial_of(const tmac_attention *a, workspace *shared, int64_t segment) {
@@ -147,7 +147,7 @@ static void merge(const tmac_attention *a, segmenting split, workspace *shared, 
 }
 
 void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention *a, void *memory, const tmac_thread *thread) {
-    workspace *shared = (workspace *) (parts_of((uintptr_t) memory, TMAC_ALIGNMENT) * TMAC_ALIGNMENT);
+    workspace *shared = (workspace *) tmac_aligned((uintptr_t) memory);
     const segmenting split = split_positions(a);
     const int64_t segments = all_tokens(a) * split.count, results = all_tokens(a) * a->heads;
     if (thread->index == 0) atomic_store_explicit(&shared->next_segment, 0, memory_order_relaxed);

@@ -44,10 +44,7 @@ typedef struct {
 } block;
 
 static int64_t blocks_of(const tmac_attention *a) { return parts_of(a->positions, TMAC_BLOCK_POSITIONS); }
-
-static size_t effects_bytes(const tmac_attention *a) {
-    return parts_of(blocks_of(a) * all_tokens(a), TMAC_ALIGNMENT) * TMAC_ALIGNMENT;
-}
+static size_t effects_bytes(const tmac_attention *a) { return tmac_aligned(blocks_of(a) * all_tokens(a)); }
 
 static size_t thread_floats(const tmac_attention_kernels *kernels, const tmac_attention *a) {
     const size_t both = a->keys.head_size + a->values.head_size, queries = kernels->tiles.queries;
@@ -224,7 +221,7 @@ static void attend_span(const span *s, int64_t first_query, int64_t end_query) {
 }
 
 void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attention *a, void *memory, const tmac_thread *thread) {
-    workspace *shared = (workspace *) (parts_of((uintptr_t) memory, TMAC_ALIGNMENT) * TMAC_ALIGNMENT);
+    workspace *shared = (workspace *) tmac_aligned((uintptr_t) memory);
     const int64_t tokens = all_tokens(a);
     for (int64_t token = tokens * thread->index / thread->count; token < tokens * (thread->index + 1) / thread->count; token++)
         survey_mask(a, token, shared->bytes);

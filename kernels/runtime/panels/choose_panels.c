@@ -27,9 +27,7 @@ static tmac_status choose(const tmac_runtime *runtime, int type, const char *tun
     tmac_error why;
     tmac_fail(&why, TMAC_ERROR_MISSING_KERNEL, "Run `tmac tune` on this device, and build with its kcfg",
               "missing kernel: this %s build has no microkernel %.40s that this CPU can run", runtime->set->isa, tuned);
-    if (!runtime->on_fallback) return tmac_fail(error, why.status, why.fix, "%s", why.cause);
-    runtime->on_fallback(&why, runtime->context);
-    return TMAC_OK;
+    return tmac_fall_back(runtime, &why, error);
 }
 
 static tmac_status verify_once(const tmac_plan *plan, const tmac_microkernel *kernel, tmac_error *error) {
