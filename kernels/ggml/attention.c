@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "operation.h"
+#include "os/os.h"
 #include "preference.h"
 #include "runtime.h"
 
@@ -15,6 +16,7 @@
 typedef tmac_ggml_tensor tensor;
 
 static atomic_bool is_taken, is_left, are_row_lists_left;
+static const tmac_attention_schedule *schedules[TMAC_MAX_CORE_TYPES]; /* empty during the probe */
 
 static const tmac_attention_kernels *kernels(void) { return &tmac_ggml.runtime->set->attention; }
 
@@ -61,7 +63,7 @@ static tmac_attention attention_of(const tensor *op) {
         .positions = list ? list->ne[0] : k->ne[1], .row_list = {list ? list->data : NULL, 0, 0, list ? list->nb[1] : 0},
         .queries = rows_of(q), .keys = cache_of(k), .values = cache_of(op->src[2]), .mask = rows_of(op->src[3]),
         .sinks = sinks ? sinks->data : NULL, .scale = given.scale, .cap = given.cap, .max_bias = given.max_bias,
-        .out = op->data,
+        .is_prompt = tmac_ggml.is_in_a_prompt, .out = op->data,
     };
 }
 
@@ -92,15 +94,15 @@ static bool takes(const tensor *op) {
 
 static size_t workspace_bytes(const tensor *op, int threads) {
     const tmac_attention work = attention_of(op);
-    if (tmac_is_prompt(kernels(), &work)) return tmac_prompt_workspace_bytes(kernels(), &work, threads);
-    return tmac_attention_workspace_bytes(&work);
+    return tmac_attention_workspace_bytes(kernels(), &work, threads);
 }
 
 static bool compute(const tmac_ggml_thread *own, tensor *op) {
     const tmac_attention work = attention_of(op);
     if (own->workspace_bytes < workspace_bytes(op, own->count)) return false; /* planned before the takeover */
     const tmac_thread thread = tmac_thread_of(own);
-    (tmac_is_prompt(kernels(), &work) ? tmac_attend_prompt : tmac_attend)(kernels(), &work, own->workspace, &thread);
+    const tmac_attention_schedule *chosen = schedules[tmac_core_type(&tmac_ggml.runtime->cores, tmac_os_current_cpu())];
+    tmac_attend(kernels(), chosen ? chosen : kernels()->schedules, &work, own->workspace, &thread);
     return true;
 }
 
@@ -112,7 +114,7 @@ static void take_over(void) {
     tmac_error why;
     if (is_left) return;
     if (tmac_kcfg_leaves_to_ggml(tmac_ggml.runtime, "attention")) return (void) decline("the kcfg says so");
-    if (tmac_verify_attention(kernels(), &why)) tmac_ggml_decline(&why);
+    if (tmac_choose_attention(tmac_ggml.runtime, schedules, &why)) tmac_ggml_decline(&why);
     else is_taken = true;
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdatomic.h>
 
+#include "counting.h"
 #include "half.h"
 #include "operation.h"
 #include "preference.h"
@@ -17,18 +18,30 @@ typedef tmac_ggml_tensor tensor;
 
 static const tmac_in_place_kernel *_Atomic taken;
 
-/* The rows are split into runs, which are read side by side. */
-static void multiply(const tmac_in_place_kernel *kernel, const uint8_t *rows, int64_t row_bytes, int64_t count,
-                     const float *x, int64_t cols, float *y) {
-    const int64_t run = count / kernel->rows, blocks = cols / kernel->block_cols;
+/* Some rows of a matrix, times a few tokens. */
+typedef struct {
+    const uint8_t *rows;
+    int64_t row_bytes, count, cols;
+    const float *x;
+    float *y;
+    int64_t tokens, y_stride;
+} product;
+
+/* The rows are split into runs, which are read side by side. They are still in the cache for the next token. */
+static void multiply(const tmac_in_place_kernel *kernel, product p) {
+    const int64_t run = p.count / kernel->rows, blocks = p.cols / kernel->block_cols;
     float dots[TMAC_MAX_ROWS_IN_PLACE];
     for (int64_t row = 0; row < run; row++) {
-        kernel->run(rows + row * row_bytes, x, dots, run * row_bytes, blocks);
-        for (int i = 0; i < kernel->rows; i++) y[row + i * run] = dots[i];
+        for (int64_t token = 0; token < p.tokens; token++) {
+            kernel->run(p.rows + row * p.row_bytes, p.x + token * p.cols, dots, run * p.row_bytes, blocks);
+            for (int i = 0; i < kernel->rows; i++) p.y[token * p.y_stride + row + i * run] = dots[i];
+        }
     }
-    for (int64_t row = run * kernel->rows; row < count; row++) {
-        kernel->run(rows + row * row_bytes, x, dots, 0, blocks);
-        y[row] = dots[0];
+    for (int64_t row = run * kernel->rows; row < p.count; row++) {
+        for (int64_t token = 0; token < p.tokens; token++) {
+            kernel->run(p.rows + row * p.row_bytes, p.x + token * p.cols, dots, 0, blocks);
+            p.y[token * p.y_stride + row] = dots[0];
+        }
     }
 }
 
@@ -46,8 +59,9 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     const int64_t runs = (share + taken->rows - 1) / taken->rows;
     const int64_t claimed = share > LEAST_ROWS_CLAIMED ? runs * taken->rows : LEAST_ROWS_CLAIMED;
     for (int64_t first; (first = claimed * (*next_claim)++) < rows;)
-        multiply(taken, (const uint8_t *) weight->data + first * weight->nb[1], weight->nb[1],
-                 claimed < rows - first ? claimed : rows - first, y->src[1]->data, cols, (float *) y->data + first);
+        multiply(taken, (product){(const uint8_t *) weight->data + first * weight->nb[1], weight->nb[1],
+                                  least(claimed, rows - first), cols, y->src[1]->data, (float *) y->data + first,
+                                  tmac_ggml_rows(y), rows});
     return true;
 }
 
@@ -58,7 +72,7 @@ static bool is_right(const tmac_in_place_kernel *kernel) {
     uint64_t seed = 1;
     for (int i = 0; i < ROWS * COLS; i++) weights[i] = tmac_half_bits(tmac_random_between(&seed, -1, 1));
     tmac_random_activations(x, COLS, 2);
-    multiply(kernel, (const uint8_t *) weights, sizeof weights / ROWS, ROWS, x, COLS, y);
+    multiply(kernel, (product){(const uint8_t *) weights, sizeof weights / ROWS, ROWS, COLS, x, y, .tokens = 1});
     for (int row = 0; row < ROWS; row++) {
         double dot = 0, magnitude = 0;
         for (int col = 0; col < COLS; col++) {
@@ -91,7 +105,8 @@ bool tmac_ggml_decodes_in_place(const tensor *weight) {
 static bool takes(const tensor *op) {
     if (op->op != tmac_ggml.mul_mat || !tmac_ggml_decodes_in_place(op->src[0])) return false;
     const tensor *x = op->src[1];
-    return x->type == TMAC_GGML_F32 && op->type == TMAC_GGML_F32 && tmac_ggml_rows(x) == 1 && tmac_is_dense(x);
+    return x->type == TMAC_GGML_F32 && op->type == TMAC_GGML_F32 && tmac_ggml_decodes(op) && tmac_is_dense(x) &&
+           tmac_is_dense(op);
 }
 
 const tmac_operation tmac_in_place_operation = {

@@ -1,6 +1,8 @@
 /* An operation of ggml's that tmac takes over. Each has a file of its own, and a line in the table of operations.c. */
 #pragma once
 
+#include <string.h>
+
 #include "session.h"
 
 #ifdef __cplusplus
@@ -33,6 +35,21 @@ void tmac_leave_row_lists_to_ggml(void);
 
 static inline bool tmac_ggml_can_multiply(const tmac_ggml_tensor *weight, int32_t op) {
     return (op == tmac_ggml.mul_mat && tmac_ggml_is_matrix(weight)) || (op == tmac_ggml.mul_mat_id && weight->ne[3] == 1);
+}
+
+static inline bool tmac_ggml_is_output_layer(const tmac_ggml_tensor *weight) {
+    return !strcmp(weight->name, "output.weight") || !strcmp(weight->name, "token_embd.weight");
+}
+
+/* The output layer gets one token of a prompt, however that is cut up, and so counts as decoding. */
+static inline bool tmac_ggml_is_of_a_prompt(const tmac_ggml_tensor *product) {
+    return tmac_ggml.is_in_a_prompt && !tmac_ggml_is_output_layer(product->src[0]);
+}
+
+/* Whether a product's tokens must each get the bits that they would alone. */
+static inline bool tmac_ggml_decodes(const tmac_ggml_tensor *product) {
+    const int64_t tokens = product->op == tmac_ggml.mul_mat_id ? product->ne[2] : tmac_ggml_rows(product);
+    return tokens <= TMAC_FEW_TOKENS && !tmac_ggml_is_of_a_prompt(product);
 }
 
 /* What ggml has repacked is in a buffer of its own, which does not count as the host's. */

@@ -14,12 +14,14 @@
 #include "store/store.h"
 
 #define CLAIMS_PER_THREAD 4
+#define USUAL_PROMPT_TOKENS 128
 
 typedef tmac_ggml_tensor tensor;
 
 /* One thread's part in a series of products, which share ggml's workspace. */
 typedef struct {
     tmac_plan *plan;
+    tmac_arithmetic arithmetic;
     const uint8_t *weights;
     size_t matrix_bytes;
     tmac_thread thread;
@@ -40,7 +42,7 @@ static void wait_for_workspace(series *s) {
 
 static void multiply(series *s, int64_t matrix, tmac_input x, tmac_output y, int64_t tokens) {
     wait_for_workspace(s);
-    tmac_multiply(s->plan, weights_of(s, matrix), x, y, tokens, s->workspace, &s->thread, &s->error);
+    tmac_multiply_by(s->arithmetic, s->plan, weights_of(s, matrix), x, y, tokens, s->workspace, &s->thread, &s->error);
 }
 
 static int64_t stride_of(const tensor *t) { return t->nb[1] / sizeof(float); }
@@ -153,7 +155,7 @@ static void multiply_small_experts(series *s, const tensor *y, routing r, int64_
     for (int64_t claim; (claim = (*next)++) < 2 * experts;) {
         const expert_batch b = batch_of(r, claim % experts);
         if (b.tokens >= fewest && b.tokens <= limit && (b.tokens > mean) == (claim < experts))
-            tmac_multiply(s->plan, weights_of(s, claim % experts), b.x, b.y, b.tokens, own, NULL, &s->error);
+            tmac_multiply_by(s->arithmetic, s->plan, weights_of(s, claim % experts), b.x, b.y, b.tokens, own, NULL, &s->error);
     }
 }
 
@@ -165,7 +167,7 @@ static void multiply_experts(series *s, tensor *y, void *room) {
     const int64_t experts = y->src[0]->ne[2], limit = has_room ? small_batch(y, s->thread.count) : 0;
     if (!are_in_range(s, y->src[2], experts)) return;
     const routing r = sort_tokens(y, room);
-    const int64_t fewest = tmac_is_grid(s->plan->tensor.source) ? 1 : 2;
+    const int64_t fewest = tmac_is_grid(s->plan->tensor.source) || s->arithmetic != TMAC_BY_SIZE ? 1 : 2;
     int64_t lone_count = 0, small_count = 0;
     for (int64_t expert = 0; expert < experts; expert++) {
         const expert_batch b = batch_of(r, expert);
@@ -203,6 +205,17 @@ static tmac_plan *plan_of(const tensor *weight) {
     return shape ? shape->plan : NULL;
 }
 
+/* Whether a prompt gives each matrix enough tokens to repay its panels. It must not depend on this prompt's length. */
+static bool suits_panels(const tmac_plan *plan, const tensor *op) {
+    if (op->op != tmac_ggml.mul_mat_id) return plan->panel_tokens;
+    return plan->panel_tokens && USUAL_PROMPT_TOKENS * op->src[2]->ne[0] >= plan->panel_tokens * op->src[0]->ne[2];
+}
+
+static tmac_arithmetic arithmetic_of(const tmac_plan *plan, const tensor *op) {
+    if (!tmac_ggml_is_of_a_prompt(op)) return TMAC_BY_SIZE;
+    return plan && suits_panels(plan, op) ? TMAC_AS_PROMPT : TMAC_AS_PROMPT_WITHOUT_PANELS;
+}
+
 static size_t workspace_bytes(const tensor *op, int threads) {
     const tmac_plan *plan = op->src[0]->data ? plan_of(op->src[0]) : NULL;
     if (!plan || op->op == tmac_ggml.get_rows) return 0;
@@ -216,6 +229,7 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     void *own_sorting = sorting + own->index * sorting_bytes(y);
     series s;
     s.plan = plan_of(weight), s.weights = data_of(weight), s.thread = tmac_thread_of(own);
+    s.arithmetic = arithmetic_of(s.plan, y);
     s.matrix_bytes = s.plan && tmac_ggml_holds(weight) ? tmac_stored_matrix_bytes(s.plan) : weight->nb[2];
     s.workspace = sorting + own->count * sorting_bytes(y), s.has_begun = false, s.error.status = TMAC_OK;
     s.workspace_bytes = own->workspace_bytes - own->count * sorting_bytes(y);
@@ -246,7 +260,7 @@ static bool is_long_batch_of_grid(const tensor *op) {
     const tensor *weight = op->src[0], *x = op->src[1];
     tmac_tensor described;
     tmac_error why;
-    if (!weight || !tmac_ggml_can_multiply(weight, op->op) || tmac_ggml_rows(op) == 1 || !are_grids_taken) return false;
+    if (!weight || !tmac_ggml_can_multiply(weight, op->op) || !are_grids_taken || tmac_ggml_decodes(op)) return false;
     if (!weight->data || !tmac_ggml_is_as_in_file(weight) || !tmac_ggml_describe_grid(weight, &described)) return false;
     if (x->type != TMAC_GGML_F32 || x->nb[0] != sizeof(float) || op->type != TMAC_GGML_F32) return false;
     const tmac_shape *shape = tmac_ggml_known_shape(weight);
@@ -255,6 +269,7 @@ static bool is_long_batch_of_grid(const tensor *op) {
         if (atomic_exchange(&are_grids_taken, false)) tmac_ggml_decline(&why);
         return false;
     }
+    if (tmac_ggml_is_of_a_prompt(op)) return suits_panels(shape->plan, op);
     const int64_t each = op->op == tmac_ggml.mul_mat_id ? tmac_ggml_rows(op) / weight->ne[2] : x->ne[1];
     return shape->plan->panel_tokens && each >= shape->plan->panel_tokens;
 }

@@ -27,6 +27,7 @@ typedef struct {
     int32_t mul, mul_mat, mul_mat_id, get_rows, flash_attention; /* the host's numbers of its operations */
     int type_slot;                                          /* the word of a buffer that has its type */
     bool is_probing, has_held;                              /* the second: a model has been loaded into the buffer type */
+    bool is_in_a_prompt; /* as the server says. Such tokens get the arithmetic of a long batch, however few they are */
 } tmac_ggml_session;
 
 extern tmac_ggml_session tmac_ggml;

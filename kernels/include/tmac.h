@@ -140,6 +140,7 @@ bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor
 
 #define TMAC_ALIGNMENT 64    /* of repacked weights */
 #define TMAC_BATCH_TOKENS 64 /* the most that are prepared at once */
+#define TMAC_FEW_TOKENS 8
 
 typedef struct tmac_plan tmac_plan;
 
@@ -194,7 +195,7 @@ typedef struct {
  * thread, y is not to be used. */
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens);
 
-/* y[token] = W x[token]. A long batch goes to panels, which round differently. */
+/* y[token] = W x[token]. Up to TMAC_FEW_TOKENS, each has the same bits as alone. Longer batches round differently. */
 tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
                           void *workspace, const tmac_thread *thread, tmac_error *error);
 

@@ -3,7 +3,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "arithmetic.h"
 #include "linked.h"
+#include "operation.h"
 
 namespace tmac {
 namespace {
@@ -53,3 +55,7 @@ std::string type_name_of(const ggml_tensor *weight) {
 }
 
 }  // namespace tmac
+
+bool tmac_decodes(const ggml_tensor *product) { return tmac_ggml_decodes(tmac::as_ours(product)); }
+bool tmac_is_in_a_prompt(void) { return tmac_ggml.is_in_a_prompt; }
+void tmac_set_in_a_prompt(bool is_in_one) { tmac_ggml.is_in_a_prompt = is_in_one; }

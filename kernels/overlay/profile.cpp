@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "operation.h"
 #include "own_build.h"
 
 namespace {
@@ -31,8 +32,7 @@ std::string kind_of(const ggml_tensor *op) {
     if (!is_product(op)) return ggml_op_desc(op);
     const ggml_tensor *weight = op->src[0];
     if (!strncmp(weight->name, "cache_", 6)) return "attention";
-    bool is_output = !strcmp(weight->name, "output.weight") || !strcmp(weight->name, "token_embd.weight");
-    return (is_output ? "output layer, " : "products, ") + tmac::type_name_of(weight);
+    return (tmac_ggml_is_output_layer(tmac::as_ours(weight)) ? "output layer, " : "products, ") + tmac::type_name_of(weight);
 }
 
 // Medians, since a program's first graphs also wait for their pages.

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "fit.h"
+#include "speculation_defaults.h"
 #include "speculative.h"
 
 namespace {
@@ -30,8 +31,9 @@ int64_t available_bytes() {
 
 // By llama.cpp's own dry run, which knows each architecture's cache.
 needs measure(common_params params) {
+    tmac::set_speculation_defaults(params);
     params.n_parallel = 1;
-    params.n_outputs_max = params.embedding ? params.n_batch : most_slots;
+    params.n_outputs_max = params.embedding ? params.n_batch : TMAC_FEW_TOKENS;
     const llama_model_params model = common_model_params_to_llama(params);
     const llama_context_params context = common_context_params_to_llama(params);
     needs found;

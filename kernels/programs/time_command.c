@@ -2,8 +2,8 @@
  *      MIN_ROUNDS MAX_ROUNDS MILLISECONDS CHECKED_COLS  NAME@CPUS...
  *
  * Checks each contender, and then times them all in interleaved rounds, one pinned thread to each of its CPUS. A NAME
- * is a schedule, a microkernel, "kcfg" for the plan's own kernels, "off" for those without panels, or a peer's. With
- * SAMPLE_NANOSECONDS 0, each sample passes over all the weights. It prints, as things happen:
+ * is a schedule of products or of attention, a microkernel, "kcfg" for the plan's own kernels, "off" for those without
+ * panels, or a peer's. With SAMPLE_NANOSECONDS 0, each sample passes over all the weights. It prints, as things happen:
  *
  *   checking I | wrong I | absent I | unpinned I | bytes I BYTES | midr N | checked
  *   time I NANOSECONDS | lost I | round CLOCK_NANOSECONDS CAP_KHZ
@@ -183,7 +183,9 @@ static void enter(contender *self, int index, char *name, int checked_cols, peer
     printf("checking %d\n", index);
     if (!pin(*self->cpus)) return drop(self, "unpinned", index);
     if (index == 0) print_midr();
-    readiness found = strchr(name, ':') ? make_peer(name, self) : make_ours(name, checked_cols, self);
+    readiness found = strchr(name, ':')           ? make_peer(name, self)
+                      : !strncmp(name, "rows.", 5) ? make_attention(name, self)
+                                                   : make_ours(name, checked_cols, self);
     if (found == CONTENDER_READY) printf("bytes %d %zu\n", index, self->bytes);
     else drop(self, found == CONTENDER_WRONG ? "wrong" : "absent", index);
 }

@@ -29,6 +29,8 @@ typedef enum { CONTENDER_READY, CONTENDER_ABSENT, CONTENDER_WRONG } readiness;
 /* Sets `bytes`, `sample` and `own` for a name that has a colon. */
 typedef readiness peer_fn(const char *name, contender *self);
 
+readiness make_attention(const char *schedule, contender *self);
+
 int time_command(int argc, char **argv, peer_fn *make_peer);
 
 /* Each of a contender's threads calls these before and after its share of a sample. */

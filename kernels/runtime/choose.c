@@ -74,18 +74,18 @@ static tmac_status choose(tmac_plan *plan, int type, int phase, tmac_error *erro
 
 /* The threads share one batch of prepared activations, and a result must not depend on which core claimed its tile. A
  * tuned core decides the family, and among defaults the last type does, which by convention is the fastest. */
-static tmac_status agree_on_family(tmac_plan *plan, int phase, tmac_error *error) {
+static tmac_status agree_on_family(tmac_plan *plan, int role, tmac_error *error) {
     int types = plan->runtime->cores.type_count;
-    tmac_choice leader = plan->choices[types - 1][phase];
+    tmac_choice leader = plan->choices[types - 1][role];
     for (int type = 0; type < types; type++)
-        if (plan->choices[type][phase].is_tuned) leader = plan->choices[type][phase];
+        if (plan->choices[type][role].is_tuned) leader = plan->choices[type][role];
     for (int type = 0; type < types; type++) {
-        tmac_choice *choice = &plan->choices[type][phase];
+        tmac_choice *choice = &plan->choices[type][role];
         if (choice->kernel->preparation == leader.kernel->preparation) continue;
         if (choice->is_tuned)
             return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg gives one shape both %s and %s, "
                              "and all cores must %s by one family of kernels", choice->kernel->schedule,
-                             leader.kernel->schedule, tmac_phase_names[phase]);
+                             leader.kernel->schedule, tmac_phase_names[role]);
         *choice = (tmac_choice){.kernel = leader.kernel, .prefetch_bytes = leader.prefetch_bytes};
     }
     return TMAC_OK;
@@ -111,13 +111,14 @@ tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_te
     TMAC_TRY(follow_tuned_layout(plan, error));
     *plan = tmac_plan_resized(plan, tensor);
     if (tmac_is_grid(tensor->source)) return tmac_choose_panels(plan, error);
-    for (int phase = 0; phase < TMAC_PHASES; phase++) {
-        for (int type = 0; type < runtime->cores.type_count; type++) TMAC_TRY(choose(plan, type, phase, error));
-        TMAC_TRY(agree_on_family(plan, phase, error));
-    }
-    for (int phase = 0; phase < TMAC_PHASES; phase++)
+    for (int role = 0; role < TMAC_ROLES; role++) {
         for (int type = 0; type < runtime->cores.type_count; type++)
-            TMAC_TRY(verify_once(plan, plan->choices[type][phase], error));
+            TMAC_TRY((role < TMAC_PHASES ? choose : tmac_choose_default)(plan, type, role, error));
+        TMAC_TRY(agree_on_family(plan, role, error));
+    }
+    for (int role = 0; role < TMAC_ROLES; role++)
+        for (int type = 0; type < runtime->cores.type_count; type++)
+            TMAC_TRY(verify_once(plan, plan->choices[type][role], error));
     return runtime->table_bits == 16 ? TMAC_OK : tmac_choose_panels(plan, error);
 }
 

@@ -8,7 +8,7 @@
 typedef struct {
     tmac_prepare_fn *prepared_by; /* NULL if nothing is kept */
     int32_t cols;
-    float usual_share;
+    float usual_shares[2];
     tmac_outliers outliers;
     _Alignas(TMAC_ALIGNMENT) float floats[];
 } scratch;
@@ -18,9 +18,9 @@ static scratch *own_scratch(const tmac_plan *plan, const tmac_preparation *prepa
     return tmac_os_thread_memory(sizeof(scratch) + float_bytes + tmac_token_stride(preparation, plan->groups));
 }
 
-float *tmac_usual_share(const tmac_plan *plan, const tmac_preparation *preparation) {
+float *tmac_usual_share(const tmac_plan *plan, bool of_a_batch, const tmac_preparation *preparation) {
     scratch *own = own_scratch(plan, preparation);
-    return own ? &own->usual_share : NULL;
+    return own ? &own->usual_shares[of_a_batch] : NULL;
 }
 
 void *tmac_own_room(size_t bytes) {

@@ -10,7 +10,7 @@ static const char subjects[] =
     " attention f32 f16 bf16 q1_0 q2_0 q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k tq1_0 tq2_0 iq1_s iq1_m iq2_xxs"
     " iq2_xs iq2_s iq3_xxs iq3_s iq4_nl iq4_xs mxfp4 nvfp4 ";
 static const char *const settings[] = {
-    "version", "table_bits", "cpus", "threads", "kernels", "isa", "decode", "prefill", "panels",
+    "version", "table_bits", "cpus", "threads", "kernels", "isa", "decode", "prefill", "panels", "attention",
 };
 
 static bool is_among(const char *word, const char *words) {
@@ -44,7 +44,7 @@ static bool is_a_setting(const char *section, const char *key) {
     if (!strcmp(section, "tmac"))
         return subject ? is_among(subject, subjects) : is_among(key, " version table_bits cpus threads kernels ");
     if (!after(section, "tmac.core.")) return false;
-    return is_among(key, " isa cpus panels ") || is_a_shape(subject) || after(key, "decode.") || after(key, "prefill.");
+    return is_among(key, " isa cpus panels attention ") || is_a_shape(subject) || after(key, "decode.") || after(key, "prefill.");
 }
 
 bool tmac_is_mistaken_key(const char *section, const char *key) {

@@ -6,7 +6,8 @@
 #include "format.h"
 #include "panels/contracts.h"
 
-enum { TMAC_DECODE, TMAC_PREFILL, TMAC_PHASES };
+/* What a plan has a kernel for. The two phases are tuned. The others are for a few tokens, and give decoding's bits. */
+enum { TMAC_DECODE, TMAC_PREFILL, TMAC_PHASES, TMAC_FEW = TMAC_PHASES, TMAC_PAIR, TMAC_ROLES };
 
 /* The size of something that grows with the groups in a row. */
 typedef struct {
@@ -62,13 +63,13 @@ typedef struct tmac_kernel {
     const tmac_preparation *preparation;
     int32_t rows, tokens;
     bool takes_batch;               /* of any size, in place of exactly `tokens` */
-    int32_t min_tokens;             /* fewer go to the decode kernel */
+    int32_t min_tokens;             /* fewer go to another kernel */
     const struct tmac_kernel *edge; /* takes one tile, for those that are left over; perhaps this kernel itself */
 } tmac_kernel;
 
 typedef struct {
     const char *designs; /* as in "41-d05 51-805"; empty for any core, and then the last of its format */
-    const tmac_kernel *kernels[TMAC_PHASES];
+    const tmac_kernel *kernels[TMAC_ROLES];
     int32_t prefetch_bytes;
 } tmac_default;
 

@@ -9,7 +9,7 @@
 #include "panels/panels.h"
 #include "status.h"
 
-#define PREFILL_ROWS 128 /* a claim's weights stay in cache while the batch passes over them; no kernel takes more */
+#define PREFILL_ROWS 128 /* so many stay in cache while a batch passes over them; no kernel takes more */
 #define CLAIMS_PER_THREAD 4
 #define FIRST_CLAIM 0.9f /* of the share that a thread usually gets done */
 #define FASTEST_GROWTH 0.05f
@@ -30,6 +30,7 @@ typedef struct {
     const uint8_t *weights, *inputs;
     const tmac_outliers *outliers;
     int64_t tokens, token_stride;
+    int role; /* of the kernel that takes the first tokens */
     tmac_output y;
 } batch;
 
@@ -41,19 +42,32 @@ static void meet(const tmac_thread *thread) {
 
 static workspace *aligned(void *memory) { return (workspace *) tmac_aligned((uintptr_t) memory); }
 
-static int phase_of(const tmac_choice choices[TMAC_PHASES], int64_t tokens) {
-    return tokens > 1 && tokens >= choices[TMAC_PREFILL].kernel->min_tokens ? TMAC_PREFILL : TMAC_DECODE;
+/* Or for tokens that are too few for that kernel, the next that reads the same inputs. */
+static int role_for(const tmac_choice choices[TMAC_ROLES], int wanted, int64_t tokens) {
+    if (tokens > 1 && tokens >= choices[wanted].kernel->min_tokens) return wanted;
+    return tokens > 1 && tokens >= choices[TMAC_PAIR].kernel->min_tokens ? TMAC_PAIR : TMAC_DECODE;
 }
 
-/* Every core type gives the same. */
-static const tmac_preparation *preparation_for(const tmac_plan *plan, int64_t tokens) {
-    return plan->choices[0][phase_of(plan->choices[0], tokens)].kernel->preparation;
+/* Every core type gives the same preparation, so the first one speaks for all. */
+static int first_role(const tmac_plan *plan, int64_t tokens, tmac_arithmetic arithmetic) {
+    const tmac_choice *choices = plan->choices[0];
+    if (arithmetic != TMAC_BY_SIZE && choices[TMAC_PREFILL].kernel->takes_batch) return TMAC_PREFILL;
+    return role_for(choices, tokens > TMAC_FEW_TOKENS ? TMAC_PREFILL : TMAC_FEW, tokens);
+}
+
+static const tmac_preparation *preparation_of(const tmac_plan *plan, int role) {
+    return plan->choices[0][role].kernel->preparation;
+}
+
+static bool takes_panels(const tmac_plan *plan, int64_t tokens, tmac_arithmetic arithmetic) {
+    if (tmac_is_grid(plan->tensor.source)) return true;
+    return plan->panel_tokens && (arithmetic == TMAC_BY_SIZE ? tokens >= plan->panel_tokens : arithmetic == TMAC_AS_PROMPT);
 }
 
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens) {
-    size_t bytes = tmac_takes_panels(plan, tokens) ? tmac_panel_workspace_bytes(plan, tokens) : 0;
-    for (int phase = 0; phase < TMAC_PHASES && !tmac_is_grid(plan->tensor.source); phase++) {
-        const tmac_preparation *p = plan->choices[0][phase].kernel->preparation;
+    size_t bytes = takes_panels(plan, tokens, TMAC_AS_PROMPT) ? tmac_panel_workspace_bytes(plan, tokens) : 0;
+    for (int role = 0; role < TMAC_ROLES && !tmac_is_grid(plan->tensor.source); role++) {
+        const tmac_preparation *p = preparation_of(plan, role);
         bytes = most(bytes, tmac_padded_tokens(p, least(tokens, TMAC_BATCH_TOKENS)) * tmac_token_stride(p, plan->groups));
     }
     return TMAC_ALIGNMENT + sizeof(workspace) + bytes;
@@ -95,9 +109,9 @@ static void multiply_tiles(const batch *b, tmac_choice choice, int64_t first, in
 }
 
 /* Tiles [first, last), for all tokens. */
-static void multiply_claim(const batch *b, int64_t first, int64_t last) {
+static void multiply_piece(const batch *b, int64_t first, int64_t last) {
     for (int64_t token = 0; token < b->tokens;) {
-        tmac_choice *choice = &b->choices[phase_of(b->choices, b->tokens - token)];
+        tmac_choice *choice = &b->choices[token ? role_for(b->choices, b->role, b->tokens - token) : b->role];
         if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED)) __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
         tmac_choice own = {.kernel = choice->kernel, .prefetch_bytes = choice->prefetch_bytes};
         multiply_tiles(b, own, first, last, token);
@@ -106,6 +120,11 @@ static void multiply_claim(const batch *b, int64_t first, int64_t last) {
     int64_t tile_rows = b->plan->format->tile_rows, end_row = least(last * tile_rows, b->plan->tensor.rows);
     tmac_add_outliers(b->plan, b->weights, b->outliers, b->tokens, first * tile_rows, end_row,
                       (tmac_output){b->y.data + first * tile_rows, b->y.stride, b->y.list});
+}
+
+static void multiply_claim(const batch *b, int64_t first, int64_t last) {
+    const int64_t piece = b->role == TMAC_DECODE && b->tokens == 1 ? last - first : PREFILL_ROWS / b->plan->format->tile_rows;
+    for (; first < last; first += piece) multiply_piece(b, first, least(first + piece, last));
 }
 
 /* Tiles [first, last) of all that the threads share, and how many this thread has had. */
@@ -118,11 +137,11 @@ typedef struct {
 /* False if nothing is left. Claims shrink as the work runs out, so the last one of a slow core is small. */
 static bool claim(const batch *b, claims *c) {
     const int tile_rows = b->plan->format->tile_rows;
-    const int pass_tiles = b->choices[phase_of(b->choices, b->tokens)].kernel->rows / tile_rows;
+    const int pass_tiles = b->choices[b->role].kernel->rows / tile_rows;
     const int64_t left = c->tiles - atomic_load_explicit(c->next_tile, memory_order_relaxed);
     int64_t size = c->threads == 1 ? left : left / (CLAIMS_PER_THREAD * c->threads);
     if (!c->taken && c->first_size > size) size = c->first_size;
-    if (b->tokens > 1) size = least(size, PREFILL_ROWS / tile_rows);
+    if (b->tokens > TMAC_FEW_TOKENS) size = least(size, PREFILL_ROWS / tile_rows);
     size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
     c->first = atomic_fetch_add_explicit(c->next_tile, (int) size, memory_order_relaxed);
     if (c->first >= c->tiles) return false;
@@ -137,9 +156,9 @@ static void begin_product(workspace *shared, const tmac_thread *thread) {
 }
 
 /* Without the weights, the inputs and the results. */
-static batch batch_here(tmac_plan *plan, int64_t tokens) {
+static batch batch_here(tmac_plan *plan, int64_t tokens, int role) {
     return (batch){plan, plan->choices[tmac_core_type(&plan->runtime->cores, tmac_os_current_cpu())], .tokens = tokens,
-                   .token_stride = tmac_token_stride(preparation_for(plan, tokens), plan->groups)};
+                   .token_stride = tmac_token_stride(preparation_of(plan, role), plan->groups), .role = role};
 }
 
 static tmac_status refuse_grid(const tmac_plan *plan, tmac_error *error) {
@@ -147,15 +166,9 @@ static tmac_status refuse_grid(const tmac_plan *plan, tmac_error *error) {
                      tmac_source_name(plan->tensor.source));
 }
 
-tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *memory,
-                         const tmac_thread *thread, tmac_error *error) {
-    if (tokens < 1 || tokens > TMAC_BATCH_TOKENS)
-        return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Prepare 1 to TMAC_BATCH_TOKENS at a time",
-                         "%lld tokens are no batch", (long long) tokens);
-    if (tmac_is_grid(plan->tensor.source)) return refuse_grid(plan, error);
-    if (!thread) thread = &alone;
-    workspace *shared = aligned(memory);
-    const tmac_preparation *preparation = preparation_for(plan, tokens);
+static tmac_status prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, int role,
+                           workspace *shared, const tmac_thread *thread, tmac_error *error) {
+    const tmac_preparation *preparation = preparation_of(plan, role);
     if (thread->index == 0) {
         shared->preparation = preparation, shared->mapped_for = plan->tensor.inputs ? weights : NULL;
         shared->cols = plan->tensor.cols, shared->tokens = (int32_t) tokens;
@@ -164,39 +177,66 @@ tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input 
     return ok ? TMAC_OK : tmac_out_of_memory(error);
 }
 
+tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *memory,
+                         const tmac_thread *thread, tmac_error *error) {
+    if (tokens < 1 || tokens > TMAC_BATCH_TOKENS)
+        return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Prepare 1 to TMAC_BATCH_TOKENS at a time",
+                         "%lld tokens are no batch", (long long) tokens);
+    if (tmac_is_grid(plan->tensor.source)) return refuse_grid(plan, error);
+    const int role = first_role(plan, tokens, TMAC_BY_SIZE);
+    return prepare(plan, weights, x, tokens, role, aligned(memory), thread ? thread : &alone, error);
+}
+
+/* Each claim starts new streams from memory, and many small ones cost a tenth of the bandwidth. So a thread first takes
+ * nearly all that it usually gets done, which on a slow core is less. */
+static claims claims_of(workspace *shared, int64_t tiles, float usual_share, const tmac_thread *thread) {
+    return (claims){&shared->next_tile, tiles, thread->count, FIRST_CLAIM * usual_share * tiles / thread->count};
+}
+
+/* It falls quickly and grows slowly, as one claim that is too large makes all the threads wait. */
+static void update_share(float *usual_share, const claims *c) {
+    const float change = ((float) (c->taken * c->threads) / c->tiles - *usual_share) / 2;
+    *usual_share += change < FASTEST_GROWTH ? change : FASTEST_GROWTH;
+}
+
+static tmac_status multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, int role, workspace *shared,
+                                     const tmac_thread *thread, tmac_error *error) {
+    float *usual_share = tmac_usual_share(plan, shared->tokens > 1, preparation_of(plan, role));
+    if (!usual_share) return tmac_out_of_memory(error);
+    batch work = batch_here(plan, shared->tokens, role);
+    work.weights = weights, work.inputs = shared->inputs, work.outliers = shared->outliers, work.y = y;
+    claims c = claims_of(shared, plan->tiles, *usual_share, thread);
+    while (claim(&work, &c)) multiply_claim(&work, c.first, c.last);
+    update_share(usual_share, &c);
+    return TMAC_OK;
+}
+
 tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, void *memory,
                                    const tmac_thread *thread, tmac_error *error) {
     if (!thread) thread = &alone;
     if (tmac_is_grid(plan->tensor.source)) return refuse_grid(plan, error);
     workspace *shared = aligned(memory);
     begin_product(shared, thread);
-    if (shared->preparation != preparation_for(plan, shared->tokens) || shared->cols != plan->tensor.cols ||
+    const int role = first_role(plan, shared->tokens, TMAC_BY_SIZE);
+    if (shared->preparation != preparation_of(plan, role) || shared->cols != plan->tensor.cols ||
         shared->mapped_for != (plan->tensor.inputs ? weights : NULL))
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Call tmac_prepare with this plan and these weights",
                          "the activations were prepared for other kernels");
-    batch work = batch_here(plan, shared->tokens);
-    work.weights = weights, work.inputs = shared->inputs, work.outliers = shared->outliers, work.y = y;
-    claims c = {&shared->next_tile, plan->tiles, thread->count};
-    while (claim(&work, &c)) multiply_claim(&work, c.first, c.last);
-    return TMAC_OK;
+    return multiply_prepared(plan, weights, y, role, shared, thread, error);
 }
 
-/* The tiles are numbered through all the products, so a claim may run from one into the next.
- *
- * Each claim starts new streams from memory, and many small ones cost a tenth of the bandwidth. So a thread first takes
- * nearly all that it usually gets done, which on a slow core is less. */
+/* The tiles are numbered through all the products, so a claim may run from one into the next. */
 tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *products, int64_t count, void *memory,
                                const tmac_thread *thread, tmac_error *error) {
     workspace *shared = aligned(memory);
-    const tmac_preparation *preparation = preparation_for(plan, 1);
+    const tmac_preparation *preparation = preparation_of(plan, TMAC_DECODE);
     if (thread->index == 0) shared->preparation = NULL;
     begin_product(shared, thread);
-    float *usual_share = tmac_usual_share(plan, preparation);
+    float *usual_share = tmac_usual_share(plan, false, preparation);
     if (!usual_share) return tmac_out_of_memory(error);
-    const float even_share = (float) (count * plan->tiles) / thread->count;
-    claims c = {&shared->next_tile, count * plan->tiles, thread->count, FIRST_CLAIM * *usual_share * even_share};
+    claims c = claims_of(shared, count * plan->tiles, *usual_share, thread);
     tmac_outliers outliers;
-    batch work = batch_here(plan, 1);
+    batch work = batch_here(plan, 1, TMAC_DECODE);
     work.outliers = &outliers;
     for (const tmac_lone_product *prepared = NULL; claim(&work, &c);) {
         for (int64_t before = c.first - c.first % plan->tiles; before < c.last; before += plan->tiles) {
@@ -206,40 +246,39 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
             multiply_claim(&work, c.first > before ? c.first - before : 0, least(c.last - before, plan->tiles));
         }
     }
-    /* It falls quickly and grows slowly, as one claim that is too large makes all the threads wait. */
-    const float change = (c.taken / even_share - *usual_share) / 2;
-    *usual_share += change < FASTEST_GROWTH ? change : FASTEST_GROWTH;
+    update_share(usual_share, &c);
     return TMAC_OK;
 }
 
 /* A thread that has failed still comes to every meeting. */
 static tmac_status multiply_batch(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
-                                  void *memory, const tmac_thread *thread, tmac_error *error) {
-    if (tmac_takes_panels(plan, tokens)) {
-        workspace *shared = aligned(memory);
+                                  tmac_arithmetic arithmetic, void *memory, const tmac_thread *thread, tmac_error *error) {
+    workspace *shared = aligned(memory);
+    if (takes_panels(plan, tokens, arithmetic)) {
         if (thread->index == 0) shared->preparation = NULL;
         return tmac_multiply_panels(plan, weights, x, y, tokens, shared->inputs, thread) ? TMAC_OK : tmac_out_of_memory(error);
     }
-    if (tokens == 1) {
+    const int role = first_role(plan, tokens, arithmetic);
+    if (tokens == 1 && role == TMAC_DECODE) {
         const tmac_lone_product lone = {weights, tmac_token_of(x, 0), tmac_results_of(y, 0)};
         return tmac_multiply_each(plan, &lone, 1, memory, thread, error);
     }
-    const tmac_status prepared = tmac_prepare(plan, weights, x, tokens, memory, thread, error);
-    const tmac_status multiplied = tmac_multiply_prepared(plan, weights, y, memory, thread, error);
-    return prepared ? prepared : multiplied;
+    const tmac_status prepared = prepare(plan, weights, x, tokens, role, shared, thread, error);
+    begin_product(shared, thread);
+    return prepared ? prepared : multiply_prepared(plan, weights, y, role, shared, thread, error);
 }
 
 /* Panels take even batches, as a short last one would not repay its folding. */
-static int64_t batch_tokens(const tmac_plan *plan, int64_t tokens) {
-    return tmac_takes_panels(plan, tokens) ? parts_of(tokens, parts_of(tokens, TMAC_PANEL_BATCH)) : TMAC_BATCH_TOKENS;
+static int64_t batch_tokens(const tmac_plan *plan, int64_t tokens, tmac_arithmetic arithmetic) {
+    return takes_panels(plan, tokens, arithmetic) ? parts_of(tokens, parts_of(tokens, TMAC_PANEL_BATCH)) : TMAC_BATCH_TOKENS;
 }
 
-tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
-                          void *memory, const tmac_thread *thread, tmac_error *error) {
+tmac_status tmac_multiply_by(tmac_arithmetic arithmetic, tmac_plan *plan, const void *weights, tmac_input x, tmac_output y,
+                             int64_t tokens, void *memory, const tmac_thread *thread, tmac_error *error) {
     if (!thread) thread = &alone;
     tmac_status status = TMAC_OK;
     for (int64_t done = 0, count; done < tokens; done += count) {
-        count = least(batch_tokens(plan, tokens - done), tokens - done);
+        count = least(batch_tokens(plan, tokens - done, arithmetic), tokens - done);
         tmac_input from = x;
         tmac_output to = y;
         if (x.list) from.list += done;
@@ -247,8 +286,13 @@ tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tm
         if (y.list) to.list += done;
         else to.data += done * y.stride;
         if (done) meet(thread);
-        const tmac_status own = multiply_batch(plan, weights, from, to, count, memory, thread, error);
+        const tmac_status own = multiply_batch(plan, weights, from, to, count, arithmetic, memory, thread, error);
         if (own) status = own;
     }
     return status;
+}
+
+tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
+                          void *memory, const tmac_thread *thread, tmac_error *error) {
+    return tmac_multiply_by(TMAC_BY_SIZE, plan, weights, x, y, tokens, memory, thread, error);
 }

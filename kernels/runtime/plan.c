@@ -94,13 +94,19 @@ tmac_status tmac_plan_find(const tmac_plan *plan, const char *schedule, tmac_cho
     return tmac_missing_schedule(plan, schedule, error);
 }
 
-tmac_status tmac_choose_default(tmac_plan *plan, int type, int phase, tmac_error *error) {
+/* As many bytes are on their way from memory as in decoding, however many streams they come in. */
+static int32_t prefetch_like(tmac_choice decode, const tmac_kernel *kernel) {
+    return decode.prefetch_bytes * decode.kernel->rows / kernel->rows;
+}
+
+tmac_status tmac_choose_default(tmac_plan *plan, int type, int role, tmac_error *error) {
     char design[sizeof "41-d05"];
     snprintf(design, sizeof design, "%.6s", plan->runtime->cores.ids[type]);
+    tmac_choice *choices = plan->choices[type];
     for (const tmac_default *row = plan->runtime->set->defaults; row->designs; row++) {
-        if (!suits(plan, plan->format, row->kernels[phase])) continue;
-        if (*row->designs && !strstr(row->designs, design)) continue;
-        plan->choices[type][phase] = (tmac_choice){.kernel = row->kernels[phase], .prefetch_bytes = row->prefetch_bytes};
+        const tmac_kernel *kernel = row->kernels[role];
+        if (!suits(plan, plan->format, kernel) || (*row->designs && !strstr(row->designs, design))) continue;
+        choices[role] = (tmac_choice){kernel, role < TMAC_PHASES ? row->prefetch_bytes : prefetch_like(*choices, kernel)};
         return TMAC_OK;
     }
     return tmac_missing_schedule(plan, "at all", error);
@@ -113,7 +119,7 @@ void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
     for (int type = 0; type < plan->runtime->cores.type_count; type++) {
         if (tmac_can_decode(choice.kernel)) plan->choices[type][TMAC_DECODE] = choice;
         else if (is_other_layout) tmac_choose_default(plan, type, TMAC_DECODE, NULL);
-        plan->choices[type][TMAC_PREFILL] = choice;
+        for (int role = TMAC_PREFILL; role < TMAC_ROLES; role++) plan->choices[type][role] = choice;
     }
 }
 

@@ -23,7 +23,7 @@ struct tmac_plan {
     const tmac_weight_format *format;
     int32_t tiles, groups;
     size_t tile_bytes;
-    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_PHASES]; /* empty for a grid type */
+    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_ROLES];  /* empty for a grid type */
     const tmac_fold *fold;                                 /* or NULL */
     int32_t panel_tokens;                                  /* from which a batch goes to panels, or 0 for never */
     tmac_microkernel_choice microkernels[TMAC_MAX_CORE_TYPES];
@@ -41,7 +41,7 @@ extern const char *const tmac_phase_names[TMAC_PHASES];
 const char *tmac_tuned_value(const tmac_runtime *runtime, int type, const char *key);
 
 bool tmac_plan_has_defaults(const tmac_plan *plan, const tmac_weight_format *format);
-tmac_status tmac_choose_default(tmac_plan *plan, int type, int phase, tmac_error *error);
+tmac_status tmac_choose_default(tmac_plan *plan, int type, int role, tmac_error *error);
 /* For a tuned kernel that is missing: tells the runtime's `on_fallback`, or without one fails. */
 tmac_status tmac_fall_back(const tmac_runtime *runtime, const tmac_error *why, tmac_error *error);
 tmac_status tmac_missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error);

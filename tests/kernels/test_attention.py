@@ -11,19 +11,19 @@ from hypothesis import strategies as st
 
 from tests.support import compile_c
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.stated import attention_kernels, tile_kernels
+from tmac_py.codegen.stated import attention_kernels, default_attention, tile_kernels
 from tmac_py.codegen.symbols import symbol_of
 from tmac_py.devices.base import Command
 from tmac_py.native import objects, toolchain
-from tmac_py.values.attention import CacheType, Stage, TileStage
+from tmac_py.values.attention import AttentionSchedule, CacheType, Stage
 
 pytestmark = pytest.mark.parametrize(
-    "isa_and_device", ["avx2", "avx512", "avx512-novbmi", "neon", "neon-dotprod"], indirect=True
+    "isa_and_device", ["avx2", "avx-vnni", "avx512", "avx512-novbmi", "neon", "neon-dotprod", "neon-i8mm"], indirect=True
 )
 
 
 def graph_objects(isa, folder):
-    return objects.kernel_objects([kernels_for(isa, ()).for_ggml()], folder)
+    return objects.kernel_objects([kernels_for(isa, ()).with_attention(AttentionSchedule.all())], folder)
 
 
 def link(isa, folder, linked):
@@ -41,7 +41,8 @@ def program_for(tmp_path_factory):
 def attend(isa_and_device, program_for, tmp_path):
     """Arrays are [sequence, token or position, head, column]. Gives the kernels' result, and the formula's."""
 
-    def run(queries, keys, values, types, mask=None, sinks=None, cap=0, max_bias=0, threads=1, scale=0.2):
+    def run(queries, keys, values, types, mask=None, sinks=None, cap=0, max_bias=0, threads=1, scale=0.2, **how):
+        isa, device = isa_and_device
         kinds = [gguf.GGMLQuantizationType[kind.name] for kind in types]
         stored = [gguf.quantize(x.astype("f4"), kind) for x, kind in zip((keys, values), kinds, strict=True)]
         given = [queries.astype("f4"), sinks, *stored, mask]
@@ -50,14 +51,31 @@ def attend(isa_and_device, program_for, tmp_path):
         for kind, array in zip(types, (keys, values), strict=True):
             numbers += [list(CacheType).index(kind), array.shape[3]]
         numbers += [int(mask is not None), int(sinks is not None), threads, scale, cap, max_bias]
-        arguments = [program_for(isa_and_device[0]), tmp_path / "in", tmp_path / "out", *numbers]
-        outcome = isa_and_device[1].run(Command(list(map(str, arguments)), 300))
+        numbers += [int(how.get("is_prompt", False)), how.get("schedule", default_attention(isa))]
+        arguments = [program_for(isa), tmp_path / "in", tmp_path / "out", *numbers]
+        outcome = device.run(Command(list(map(str, arguments)), 300))
         assert outcome.status == 0, outcome
         exact = [np.nan_to_num(gguf.dequantize(x, kind)) for x, kind in zip(stored, kinds, strict=True)]
-        expected = formula(given[0], *exact, mask, sinks, scale, cap, max_bias)
+        is_decoding = queries.shape[1] <= 8 and not how.get("is_prompt")
+        expected = formula(as_multiplied(given[0], types[0], isa) if is_decoding else given[0], *exact, mask, sinks, scale, cap, max_bias)
         return np.fromfile(tmp_path / "out", "f4").reshape(expected.shape), expected
 
     return run
+
+
+def as_multiplied(queries, keys, isa):
+    """In decoding, queries are rounded to the kind of number that the keys are multiplied in."""
+    if keys is CacheType.F16:
+        return queries.astype("f2").astype("f4") if "asimdfhm" in isa.needs else queries
+    blocks = queries.reshape(-1, 32)
+    peaks = np.abs(blocks).max(axis=1, keepdims=True)
+    return (np.rint(blocks.astype("f8") * (np.float32(127) / peaks)) * (peaks / 127)).reshape(queries.shape)
+
+
+@pytest.fixture
+def tolerance(isa_and_device):
+    """A weight that is made float16 is off by up to 2**-11 of itself, and values reach about 4."""
+    return 2e-3 if "asimdfhm" in isa_and_device[0].needs else 2e-5
 
 
 def alibi_slopes(heads, max_bias):
@@ -90,15 +108,15 @@ def random_mask(rng, shape):
 @settings(max_examples=60)
 @given(
     sequences=st.integers(1, 2),
-    tokens=st.sampled_from([1, 2, 5, 19, 23]),
-    positions=st.sampled_from([1, 7, 32, 33, 256, 700]),
+    tokens=st.sampled_from([1, 2, 5, 9, 23]),
+    positions=st.sampled_from([1, 7, 32, 33, 256, 1300]),
     sharing=st.integers(1, 9),
     cache_heads=st.integers(1, 3),
     sizes=st.sampled_from([(32, 32), (64, 64), (96, 32), (128, 128)]),
     types=st.tuples(st.sampled_from(CacheType), st.sampled_from(CacheType)),
     extras=st.sets(st.sampled_from(["no mask", "sinks", "cap", "alibi"])),
 )
-def test_any_shape(attend, sequences, tokens, positions, sharing, cache_heads, sizes, types, extras):
+def test_any_shape(attend, tolerance, sequences, tokens, positions, sharing, cache_heads, sizes, types, extras):
     rng, heads = np.random.default_rng([tokens, positions, sharing]), sharing * cache_heads
     found, expected = attend(
         2 * rng.standard_normal((sequences, tokens, heads, sizes[0])),
@@ -110,7 +128,7 @@ def test_any_shape(attend, sequences, tokens, positions, sharing, cache_heads, s
         max_bias=8 if "alibi" in extras else 0,
         threads=1 + positions % 3,
     )
-    np.testing.assert_allclose(found, expected, atol=2e-5)
+    np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
 def operands(tokens, positions=600):
@@ -118,7 +136,7 @@ def operands(tokens, positions=600):
     return rng.standard_normal((1, tokens, 6, 80)), *rng.standard_normal((2, 1, positions, 2, 80)), [CacheType.F16] * 2
 
 
-ALONE_AND_IN_TILES = pytest.mark.parametrize("tokens", [1, 30])
+ALONE_AND_IN_TILES = pytest.mark.parametrize("tokens", [1, 4, 30])
 
 
 @pytest.mark.parametrize("window", [50, 1000])
@@ -137,6 +155,51 @@ def test_the_bits_do_not_depend_on_the_threads(attend):
     np.testing.assert_array_equal(others, [one, one])
 
 
+def causal_operands(tokens, past, sharing, cache):
+    rng, behind = np.random.default_rng(past), past + np.arange(tokens)[:, None] - np.arange(past + tokens + 40)
+    keys, values = rng.standard_normal((2, 1, behind.shape[1], 2, 96))
+    mask = np.where((behind >= 0) & (behind < 1000), 0, -np.inf).astype("f2")[None]
+    return rng.standard_normal((1, tokens, 2 * sharing, 96)), keys, values, [cache] * 2, mask
+
+
+@pytest.mark.parametrize("cache", CacheType)
+@pytest.mark.parametrize(("past", "sharing"), [(0, 1), (60, 3), (1020, 1), (1149, 5)])
+def test_a_token_has_the_same_bits_alone_in_a_draft_and_beside_another_sequence(attend, past, sharing, cache):
+    queries, keys, values, types, mask = causal_operands(8, past, sharing, cache)
+    together, _ = attend(queries, keys, values, types, mask)
+    for own in (slice(0, 1), slice(4, 5), slice(2, 5), slice(6, 8)):
+        end = past + own.stop
+        found, _ = attend(queries[:, own], keys[:, :end], values[:, :end], types, mask[:, own, :end], threads=2)
+        np.testing.assert_array_equal(found, together[:, own])
+    both = [np.concatenate([np.flip(x), x]) for x in (queries, keys, values, mask)]
+    np.testing.assert_array_equal(attend(*both[:3], types, both[3])[0][1:], together)
+
+
+@pytest.mark.parametrize("cache", CacheType)
+def test_a_prompt_has_the_same_bits_however_it_is_cut(attend, cache):
+    queries, keys, values, types, mask = causal_operands(70, 11, 2, cache)
+    whole, _ = attend(queries, keys, values, types, mask)
+    for own in (slice(69, 70), slice(50, 55), slice(3, 20), slice(30, 70)):
+        found, _ = attend(queries[:, own], keys, values, types, mask[:, own], is_prompt=True)
+        np.testing.assert_array_equal(found, whole[:, own])
+
+
+@pytest.mark.parametrize("cache", CacheType)
+@pytest.mark.parametrize("sharing", [1, 2, 3, 4])
+def test_every_schedule_gives_the_same_bits(attend, sharing, cache):
+    first, *others = (attend(*causal_operands(1, 100, sharing, cache), schedule=x)[0] for x in AttentionSchedule.all())
+    np.testing.assert_array_equal(others, [first] * len(others))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("cache", CacheType)
+def test_nan_in_a_query_shows(attend, cache):
+    queries, *rest = causal_operands(1, 9, 1, cache)
+    queries[0, 0, 1, 40] = np.nan
+    found, _ = attend(queries, *rest)
+    assert np.isfinite(found[0, 0, 0]).all() and np.isnan(found[0, 0, 1]).all()
+
+
 @ALONE_AND_IN_TILES
 def test_huge_logits(attend, tokens):
     np.testing.assert_allclose(*attend(*operands(tokens), scale=1e4), atol=1e-5)
@@ -144,7 +207,7 @@ def test_huge_logits(attend, tokens):
 
 @ALONE_AND_IN_TILES
 @pytest.mark.parametrize("cache", ["keys", "values"])
-def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, cache, tokens):
+def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, tolerance, cache, tokens):
     queries, keys, values, types = operands(tokens)
     (keys if cache == "keys" else values)[0, 41, 1] = np.nan
     found, _ = attend(queries, keys, values, types)
@@ -152,16 +215,15 @@ def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, cache, tokens):
     mask = np.zeros((1, tokens, 600), "f2")
     mask[0, ::2, 41] = -np.inf
     found, expected = attend(queries, keys, values, types, mask)
-    np.testing.assert_allclose(found[0, ::2], expected[0, ::2], atol=1e-5)
+    np.testing.assert_allclose(found[0, ::2], expected[0, ::2], atol=tolerance / 2)
     assert np.isnan(found[0, 1::2, 3:]).all()
 
 
-@pytest.mark.parametrize("stage", [Stage.MIX, Stage.CAP, Stage.WEIGH, Stage.WIDEN, TileStage.MIX], ids=repr)
+@pytest.mark.parametrize("stage", [Stage.MIX, Stage.CAP, Stage.WEIGH, Stage.WIDEN, "wide_tiles", "narrow_tiles"], ids=str)
 def test_a_wrong_kernel_is_refused(isa_and_device, stage, tmp_path):
     isa, device = isa_and_device
-    wrong = [
-        x for x in (*attention_kernels(isa), *tile_kernels(isa)) if x.stage is stage and getattr(x, "heads", 0) < 4
-    ][-1]
+    of_rows = [x for x in attention_kernels([default_attention(isa)]) if x.stage is stage and x.queries < 4]
+    wrong = (of_rows or tile_kernels(isa)[stage])[-1]
     (tmp_path / "planted.c").write_text(f"void {symbol_of(isa, wrong)}(void) {{}}")
     linked = [path for path in graph_objects(isa, tmp_path) if path != objects.generated_object(isa, wrong)]
     linked.append(compile_c(tmp_path / "planted.c", tmp_path / "planted.o", toolchain.static_target(isa), "-c"))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 _V8_2 = "fp asimd fphp asimdhp cpuid asimdrdm asimddp"
-_V9 = f"{_V8_2} i8mm"
+_V9 = f"{_V8_2} asimdfhm i8mm"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Builds the peers: unmodified ggml, beside our kernels in `tmac-bench`, and in an unmodified llama-bench."""
+"""Builds the peers: unmodified ggml, beside our kernels in `tmac-bench`, and llama.cpp's unmodified programs."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,16 +50,17 @@ def ggml_libraries(device: Device) -> Path:
     return cache.entry(f"libraries/ggml-{described.arch}-{key}", make, "Building ggml")
 
 
-def stock_llama_bench(device: Device) -> Path:
-    ggml, project, doing = ggml_libraries(device), _SOURCES / "stock", "Building stock llama.cpp, the peer"
+def stock_program(name: str, device: Device) -> Path:
+    ggml, project, doing = ggml_libraries(device), _SOURCES / "stock", f"Building stock {name}, the peer"
 
     def make(folder: Path) -> None:
         options = LLAMA_OPTIONS | {"GGML_FOLDER": str(ggml), "TMAC_IS_PINNED": "ON", "LLAMA_BUILD_COMMIT": COMMIT}
-        with _built(project, device, options, ["llama-bench"], folder / "work", doing) as built:
-            shutil.copy(built / "bin/llama-bench", folder / "stock-llama-bench")
+        with _built(project, device, options | {"TMAC_PROGRAM": name}, [name], folder / "work", doing) as built:
+            shutil.copy(built / "bin" / name, folder / f"stock-{name}")
 
-    key = digest(ggml.name, LLAMA_OPTIONS, digest_contents([*project.iterdir(), KERNELS / "overlay/build_time.cmake"]))
-    return cache.entry(f"programs/stock-{device.description.arch}-{key}", make, doing) / "stock-llama-bench"
+    code = digest_contents([*project.iterdir(), KERNELS / "overlay/build_time.cmake"])
+    key = digest(name, ggml.name, LLAMA_OPTIONS, code)
+    return cache.entry(f"programs/stock-{device.description.arch}-{key}", make, doing) / f"stock-{name}"
 
 
 def bench_program(device: Device, kernels: KernelSet) -> Path:
@@ -68,7 +69,7 @@ def bench_program(device: Device, kernels: KernelSet) -> Path:
     def make(folder: Path) -> None:
         includes = [*objects.INCLUDES, f"-I{programs.SOURCES}", f"-I{llama_source() / 'ggml/include'}"]
         target = toolchain.static_target(isa)
-        for source in [*_SOURCES.glob("*.c"), programs.SOURCES / "time_command.c"]:
+        for source in [*_SOURCES.glob("*.c"), *(programs.SOURCES / name for name in programs.TIMING_SOURCES)]:
             toolchain.run_cc(target, _best_cpu(device), [*includes, "-c", source, "-o", f"{source.stem}.o"], folder)
         inputs = [*folder.glob("*.o"), *objects.kernel_objects([kernels], folder)]
         inputs += [

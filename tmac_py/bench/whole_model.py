@@ -14,7 +14,7 @@ from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import ggml_type, own_type
 from tmac_py.bench.conditions import MAX_SECONDS, Conditions
 from tmac_py.bench.products import push_program, time_peak, time_reading
-from tmac_py.bench.program import stock_llama_bench
+from tmac_py.bench.program import stock_program
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.bench.synthetic import peer_model
 from tmac_py.codegen.kernel_set import kernels_for
@@ -95,7 +95,7 @@ def _our_side(conditions: Conditions, model: ModelFile, tilings: Kcfg | None, en
 
 
 def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None = None) -> _Side:
-    program = program or stock_llama_bench(conditions.device)
+    program = program or stock_program("llama-bench", conditions.device)
     usage = conditions.device.run(Command([*conditions.device.push([program]), "--help"], MAX_SECONDS))
     if not (has_the_flag := _REPACK in usage.text):
         warnings.warn(f"{program} has no {_REPACK}, so it is timed only with repacking.", stacklevel=2)

@@ -9,7 +9,10 @@ import click
 from tmac_py.cli import options
 
 _HAS_DASHES = "tmac.has_dashes"
-_FLAGS = ("context", "threads", "temperature", "seed", "system_prompt", "adapters", "origins", "api_key_files")
+_FLAGS = (
+    *("context", "threads", "temperature", "seed", "speculates"),
+    *("system_prompt", "adapters", "origins", "api_key_files"),
+)
 _CHOICES = ("device", "packing", "kcfg", "table_bits", "llama_src")
 _OF_THE_SERVER = (
     click.option(
@@ -71,6 +74,12 @@ def model_options(
             help=f"0 is greedy. The default is {usual}.",
         ),
         click.option("-s", "--seed", type=click.IntRange(-1, 2**32 - 1), metavar="N", help="For sampling."),
+        click.option(
+            "--speculation/--no-speculation",
+            "speculates",
+            default=True,
+            help="Guess tokens from the context and check them in a batch. It changes only the speed, and is on by default.",
+        ),
         click.option("-sys", "--system-prompt", "--system", "system_prompt", metavar="TEXT", help="Opens the chat."),
         click.option("--lora", "adapters", type=options.FILE, multiple=True, metavar="FILE", help="An adapter's GGUF."),
         *(options.pack_options, options.device, options.kcfg, options.table_bits, options.threads, options.llama_src),

@@ -7,6 +7,14 @@ from tmac_py.cli import options
 from tmac_py.packing.options import PackOptions
 
 
+def _print_choice(subject: str, found: dict[str, Any]) -> None:
+    if found["choice"]:
+        how = f"{found['speedup']:.2f} times the default's speed" if found["speedup"] else "not measured"
+        click.echo(f"{subject}: {found['choice']} ({how})")
+    for name, why in found["rejected"].items():
+        click.echo(f"{subject}: rejected {name} ({why})")
+
+
 def print_summary(summary: dict[str, Any]) -> None:
     from tmac_py.values.cpu import format_cpus
 
@@ -20,11 +28,9 @@ def print_summary(summary: dict[str, Any]) -> None:
 
     headers = ["core", "shape", "phase", "schedule", "default µs/token", "tuned µs/token", "speedup", ""]
     options.print_table(headers, list(map(columns, summary["results"])))
-    if (panels := summary["panels"])["choice"]:
-        how = f"{panels['speedup']:.2f} times the default's speed" if panels["speedup"] else "emulated, not measured"
-        click.echo(f"Panels, for long prompts: {panels['choice']} ({how})")
-    for name, why in panels["rejected"].items():
-        click.echo(f"Panels: rejected {name} ({why})")
+    _print_choice("Panels, for long prompts", summary["panels"])
+    for own in summary["attention"]:
+        _print_choice(f"Attention on {own['core']}", own)
     for row in summary["over_ggml"]:
         owner = "runs on tmac's" if row["speedup"] > 1 else "stays on them"
         click.echo(f"{row['shape']}: {row['speedup']:.2f} times the speed of ggml's kernels, so it {owner}")

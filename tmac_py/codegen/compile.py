@@ -8,7 +8,9 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from tmac_py.base.system import MACOS
-from tmac_py.codegen.attention.rows import emit_mix, emit_score, emit_widen
+from tmac_py.codegen.attention.mix import emit_mix
+from tmac_py.codegen.attention.rows import emit_widen
+from tmac_py.codegen.attention.score import emit_prepare, emit_score
 from tmac_py.codegen.attention.softmax import emit_cap, emit_weigh
 from tmac_py.codegen.attention.tiles import emit_tile_stage
 from tmac_py.codegen.families import FAMILIES
@@ -27,6 +29,7 @@ from tmac_py.values.panels import Fold, Microkernel, PanelProduct, Rounding
 from tmac_py.values.variants import ByteVariant, StackedVariant, TableVariant
 
 _C_CALLING_CONVENTION = 1
+_OF_A_CACHE = {Stage.PREPARE: emit_prepare, Stage.SCORE: emit_score, Stage.MIX: emit_mix, Stage.WIDEN: emit_widen}
 
 
 def tvm_function(isa: Isa, what: Generated) -> Any:
@@ -46,9 +49,9 @@ def tvm_function(isa: Isa, what: Generated) -> Any:
         elif isinstance(what, InPlaceKernel):
             emit_in_place(isa, what)
         elif isinstance(what, TileKernel):
-            emit_tile_stage(isa, what)
+            emit_tile_stage(isa.at_full_width, what)
         elif what.cache:
-            {Stage.SCORE: emit_score, Stage.MIX: emit_mix, Stage.WIDEN: emit_widen}[what.stage](isa, what)
+            _OF_A_CACHE[what.stage](isa.at_full_width, what)
         else:
             (emit_cap if what.stage is Stage.CAP else emit_weigh)()
     return builder.get()

@@ -163,6 +163,9 @@ class Memory:
         span, as_bytes = self._span(offset, dtype_of(value))
         T.buffer_store(self._buffer, view(value, as_bytes), [span])
 
+    def after(self, offset: Index) -> "Memory":
+        return Memory.at(let(self.address(offset)))
+
     def address(self, offset: Index) -> Expr:
         return tirx.address_of(tirx.BufferLoad(self._buffer, [int64(offset)]))
 
@@ -181,6 +184,10 @@ class StackArray:
 
     def __setitem__(self, index: Index, value: Expr) -> None:
         T.buffer_store(self._buffer, value, [int64(index)])
+
+    def store_vector(self, first: Index, vector: Expr) -> None:
+        """Into an array of scalars."""
+        T.buffer_store(self._buffer, vector, [tirx.Ramp(int64(first), int64(1), lanes_of(vector))])
 
 
 class Register:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from typing import Self
 
 from tmac_py.codegen.defaults import defaults_by_designs, layouts_of
 from tmac_py.codegen.families import FAMILIES, checked_kernel
 from tmac_py.codegen.panels.choices import checked_microkernel, default_microkernels, least_tokens
-from tmac_py.codegen.stated import attention_kernels, in_place_kernel, tile_kernels
+from tmac_py.codegen.stated import attention_kernels, default_attention, in_place_kernel, tile_kernels
 from tmac_py.codegen.symbols import Generated
+from tmac_py.values.attention import AttentionSchedule
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import ALL_FORMATS, GRID_FORMATS, Kernel, KernelFormat
 from tmac_py.values.panels import Fold, Microkernel, PanelProduct, Rounding, Runs
@@ -24,7 +25,7 @@ class Default:
     designs: tuple[str, ...]
     """Cores' ids without their variants. Empty for all other cores, which comes last."""
     kernels: tuple[Kernel, ...]
-    """For each phase."""
+    """For each of C's roles."""
     prefetch: int
 
 
@@ -34,6 +35,7 @@ class KernelSet:
     defaults: tuple[Default, ...]
     others: frozenset[Kernel] = frozenset()
     other_microkernels: frozenset[Microkernel] = frozenset()
+    other_attention: frozenset[AttentionSchedule] = frozenset()
     grids: frozenset[KernelFormat] = frozenset()
     serves_ggml: bool = False
     """If so it has attention and the product in place, which only llama.cpp calls."""
@@ -76,6 +78,11 @@ class KernelSet:
         )
 
     @property
+    def attention(self) -> list[AttentionSchedule]:
+        """The default first."""
+        return list(dict.fromkeys([default_attention(self.isa), *sorted(self.other_attention)]))
+
+    @property
     def runs(self) -> list[Runs]:
         return sorted({Runs.of(fold.format) for fold in self.folds})
 
@@ -87,7 +94,8 @@ class KernelSet:
         for kernel, runs in product(self.microkernels, self.runs):
             found += [PanelProduct(kernel, runs), Rounding(kernel.instruction, runs)]
         if self.serves_ggml:
-            found += [*attention_kernels(self.isa), *tile_kernels(self.isa), in_place_kernel(self.isa)]
+            found += [*attention_kernels(self.attention), *chain(*tile_kernels(self.isa).values())]
+            found.append(in_place_kernel(self.isa))
         return list(dict.fromkeys(found))
 
     def with_kernels(self, kernels: Iterable[Kernel]) -> Self:
@@ -99,6 +107,9 @@ class KernelSet:
 
     def with_microkernels(self, microkernels: Iterable[Microkernel]) -> Self:
         return replace(self, other_microkernels=self.other_microkernels.union(microkernels))
+
+    def with_attention(self, schedules: Iterable[AttentionSchedule]) -> Self:
+        return replace(self, other_attention=self.other_attention.union(schedules), serves_ggml=True)
 
     def for_ggml(self) -> Self:
         return replace(self, grids=frozenset(GRID_FORMATS), serves_ggml=True)
@@ -133,7 +144,8 @@ def kernels_for(isa: Isa, formats: Iterable[KernelFormat], tuning: Tuning = UNTU
     wanted = sorted(given.difference(GRID_FORMATS))
     held = [(format, bits, layout) for format in wanted for layout in _linked_layouts(isa, format, bits)]
     defaults = tuple(default for own in held for default in _defaults(isa, *own))
-    usual = KernelSet(isa, defaults, grids=given.difference(wanted)).with_microkernels(tuned_microkernels(isa, tuning))
+    usual = KernelSet(isa, defaults, other_attention=frozenset(tuning.attention_for(isa)), grids=given.difference(wanted))
+    usual = usual.with_microkernels(tuned_microkernels(isa, tuning))
     return usual.with_kernels(x for x in tuned_kernels(isa, tuning) if x.format in wanted)
 
 

@@ -1,15 +1,17 @@
 """What tuning/default-schedules.toml states for an instruction set, with all that it inherits."""
 
 from collections import ChainMap
-from collections.abc import Mapping
-from itertools import product
+from collections.abc import Iterable, Mapping
+from itertools import product, starmap
 from typing import Any
 
 from tmac_py.base.resources import TUNING, read_toml
-from tmac_py.values.attention import MAX_HEADS, AttentionKernel, CacheType, Stage, TileKernel, TileStage
+from tmac_py.values.attention import AttentionKernel, AttentionSchedule, CacheType, Stage, TileKernel, TileStage
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.schedule import Schedule
+
+_NARROW_TILE = 16  # queries, for a short prompt
 
 
 def stated(isa: Isa) -> Mapping[str, Any]:
@@ -23,19 +25,25 @@ def edge_schedule(isa: Isa, table_bits: int = 8) -> Schedule:
     return Schedule.parse(f"{own['wide'][0] if table_bits == 16 else own['edge']}.p{own['prefetch']}")
 
 
-def attention_kernels(isa: Isa) -> list[AttentionKernel]:
-    positions = stated(isa)["attention"]
-    of_rows = product((Stage.SCORE, Stage.MIX), CacheType, range(1, MAX_HEADS + 1))
+def default_attention(isa: Isa) -> AttentionSchedule:
+    return AttentionSchedule.parse(stated(isa)["attention"])
+
+
+def attention_kernels(schedules: Iterable[AttentionSchedule]) -> list[AttentionKernel]:
+    """But for those of tiles."""
+    chosen = product(schedules, (Stage.SCORE, Stage.MIX), CacheType)
     return [
-        *(AttentionKernel(stage, cache, heads, positions[stage][heads - 1]) for stage, cache, heads in of_rows),
-        *(AttentionKernel(Stage.WIDEN, cache) for cache in CacheType),
+        *(kernel for schedule, stage, cache in chosen for kernel in schedule.kernels(stage, cache)),
+        *starmap(AttentionKernel, product((Stage.PREPARE, Stage.WIDEN), CacheType)),
         AttentionKernel(Stage.CAP),
         AttentionKernel(Stage.WEIGH),
     ]
 
 
-def tile_kernels(isa: Isa) -> list[TileKernel]:
-    return [TileKernel(stage, **stated(isa)["attention_tiles"]) for stage in TileStage]
+def tile_kernels(isa: Isa) -> dict[str, list[TileKernel]]:
+    narrow = {"queries": _NARROW_TILE, "vectors": 4 * _NARROW_TILE // isa.at_full_width.vector_bytes}
+    sizes = {"wide_tiles": stated(isa)["attention_tiles"], "narrow_tiles": narrow}
+    return {name: [TileKernel(stage, **size) for stage in TileStage] for name, size in sizes.items()}
 
 
 def in_place_kernel(isa: Isa) -> InPlaceKernel:

@@ -20,6 +20,8 @@ def _has_same_code(base: Isa, isa: Isa, what: Generated) -> bool:
         return any(own.instruction is what.instruction for own in own_microkernels(base))
     if isinstance(what, TileKernel):
         return base.wider_bytes == isa.wider_bytes
+    if isinstance(what, AttentionKernel):
+        return base == isa
     if isinstance(what, Kernel) and what.schedule.variant not in base.variants:
         return False
     family = (

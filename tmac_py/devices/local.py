@@ -26,8 +26,8 @@ from tmac_py.native.host import host_sysctl
 from tmac_py.native.programs import helper_program
 
 # The bits of AT_HWCAP and, from 64 on, of AT_HWCAP2, under /proc/cpuinfo's names.
-_CAPABILITIES = {0: "fp", 1: "asimd", 9: "fphp", 10: "asimdhp", 20: "asimddp", 22: "sve", 65: "sve2"}
-_CAPABILITIES |= {77: "i8mm", 87: "sme", 101: "sme2"}
+_CAPABILITIES = {0: "fp", 1: "asimd", 9: "fphp", 10: "asimdhp", 20: "asimddp", 22: "sve", 23: "asimdfhm"}
+_CAPABILITIES |= {65: "sve2", 77: "i8mm", 87: "sme", 101: "sme2"}
 
 
 def _describe_mac() -> Description:

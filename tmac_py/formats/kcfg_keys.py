@@ -10,7 +10,7 @@ _SUBJECTS = """
     iq2_xs iq2_s iq3_xxs iq3_s iq4_nl iq4_xs mxfp4 nvfp4
 """
 _OF_THE_DEVICE = ("version", "table_bits", "cpus", "threads", "kernels")
-_OF_A_CORE = ("isa", "decode", "prefill", "panels")
+_OF_A_CORE = ("isa", "decode", "prefill", "panels", "attention")
 
 
 def _is_within(text: bytes, word: bytes, edits: int) -> bool:
@@ -32,7 +32,7 @@ def _is_a_setting(section: str, key: str) -> bool:
     if section == "tmac":
         return key in (*_OF_THE_DEVICE, *(f"kernels.{subject}" for subject in _SUBJECTS.split()))
     return section.startswith("tmac.core.") and bool(
-        re.match(r"isa$|cpus$|panels$|kernels\.m[0-9]|decode\.|prefill\.", key)
+        re.match(r"isa$|cpus$|panels$|attention$|kernels\.m[0-9]|decode\.|prefill\.", key)
     )
 
 

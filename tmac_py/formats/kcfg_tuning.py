@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tmac_py.base.errors import KcfgError, MissingKernelError
 from tmac_py.formats.kcfg import CORE_PREFIX, VERSION, Kcfg, Sections
+from tmac_py.values.attention import ATTENTION_KEY, AttentionSchedule
 from tmac_py.values.cpu import format_cpus, parse_cpus
 from tmac_py.values.isa import ISAS
 from tmac_py.values.panels import NO_PANELS, PANELS_KEY, Microkernel, Panels, panels_text
@@ -45,12 +46,13 @@ def _core_tuning(name: str, section: dict[str, str], origin: str) -> CoreTuning:
         isa=ISAS[section["isa"]],
         schedules=tuple(_tuned_schedule(*pair, where) for pair in section.items() if pair[0].startswith(PHASES)),
         panels=_panels(section.get(PANELS_KEY)),
+        attention=AttentionSchedule.parse(section[ATTENTION_KEY]) if ATTENTION_KEY in section else None,
         owners=_owners(section),
         is_measured=section.get("measured", "").lower() == "true",
         notes=tuple(
             pair
             for pair in section.items()
-            if not pair[0].startswith((*PHASES, PANELS_KEY, OWNER_KEY, "isa", "measured"))
+            if not pair[0].startswith((*PHASES, PANELS_KEY, ATTENTION_KEY, OWNER_KEY, "isa", "measured"))
         ),
     )
 
@@ -94,6 +96,7 @@ def tuning_sections(tuning: Tuning) -> Sections:
             "measured": str(core.is_measured).lower(),
             **{f"{tuned.phase}.{tuned.spec.name}": str(tuned.schedule) for tuned in core.schedules},
             **({PANELS_KEY: panels_text(core.panels)} if core.panels else {}),
+            **({ATTENTION_KEY: str(core.attention)} if core.attention else {}),
             **dict(core.owners),
         }
     return sections

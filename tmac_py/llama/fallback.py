@@ -7,6 +7,7 @@ from tmac_py.codegen.kernel_set import tuned_kernels, tuned_microkernels
 from tmac_py.formats.kcfg import CORE_PREFIX, Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import ModelFile
+from tmac_py.values.attention import ATTENTION_KEY
 from tmac_py.values.panels import PANELS_KEY
 from tmac_py.values.schedule import PHASES
 
@@ -27,7 +28,7 @@ def without_unknown_schedules(kcfg: Kcfg) -> Kcfg:
     for name, keys in kcfg.sections.items():
         if not name.startswith(CORE_PREFIX):
             continue
-        others = {key: value for key, value in keys.items() if not key.startswith((*PHASES, PANELS_KEY))}
+        others = {key: value for key, value in keys.items() if not key.startswith((*PHASES, PANELS_KEY, ATTENTION_KEY))}
         if not _has_kernels(kcfg.origin, name, others):
             del sections[name]
             continue

@@ -51,6 +51,7 @@ class Flags:
     threads: int | None = None
     temperature: float | None = None
     seed: int | None = None
+    speculates: bool = True
     system_prompt: str | None = None
     adapters: Sequence[Path] = ()
     origins: Sequence[str] = ()
@@ -88,6 +89,7 @@ class Flags:
         words: list[Word] = ["-m", model.path, "-c", str(self.context_for(model))]
         for flag, value in (("-t", self.threads), ("--temp", self.temperature), ("--seed", self.seed)):
             words += [] if value is None else [flag, str(value)]
+        words += [] if self.speculates else ["--spec-type", "none"]
         words += ["--fit", "off", "--offline"]  # fitting is for GPUs
         return words + [word for adapter in self.adapters for word in ("--lora", adapter)]
 

@@ -32,12 +32,13 @@ def generate(device: Device, program: str, model: str, request: Request, on_text
     """`program` and `model` are paths on the device."""
     seed = -1 if request.seed is None else request.seed
     numbers = request.tokens, request.context, request.placement.threads or 0, request.temperature, seed
+    words = [*map(str, numbers), str(int(request.speculates)), *request.adapters]
     text = _Text(on_text)
     command, outcome = run_request(
         device,
         request,
         request.prompt.encode(),
-        lambda prompt: [program, model, prompt, *map(str, numbers), *request.adapters],
+        lambda prompt: [program, model, prompt, *words],
         {},
         text.feed,
     )

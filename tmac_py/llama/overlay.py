@@ -9,7 +9,7 @@ from tmac_py.base.files import write_if_changed
 from tmac_py.base.resources import KERNELS, read_toml
 from tmac_py.llama.source import COMMIT, UNUSED_FOLDERS
 
-_OWN_FOLDERS = ("include", "runtime", "ggml", "hosts", "overlay", "programs")
+_OWN_FOLDERS = ("include", "runtime", "ggml", "hosts", "overlay", "programs", "speculation")
 
 
 def _files_in(own_folder: str) -> list[Path]:

@@ -27,6 +27,7 @@ class Request:
     timeout: float
     temperature: float = 0
     seed: int | None = None
+    speculates: bool = True
     stated_context: int | None = None
     adapters: Sequence[str] = ()
     """The paths of LoRA files on the device."""

@@ -11,7 +11,8 @@ from tmac_py.native import objects, toolchain
 from tmac_py.values.isa import Isa, isas_of
 
 SOURCES = KERNELS / "programs"
-_KERNEL_COMMANDS = ("main.c", "multiply_command.c", "time_command.c")
+TIMING_SOURCES = ("time_command.c", "time_attention.c")
+_KERNEL_COMMANDS = ("main.c", "multiply_command.c", *TIMING_SOURCES)
 
 
 def _sources_digest() -> str:

@@ -12,12 +12,12 @@ from tmac_py.codegen.family import BATCH_TOKENS, Size
 from tmac_py.codegen.kernel_set import Default, KernelSet
 from tmac_py.codegen.panels.choices import default_microkernels, least_tokens
 from tmac_py.codegen.panels.layout import Record, minimum_cols
-from tmac_py.codegen.stated import attention_kernels, in_place_kernel, tile_kernels
+from tmac_py.codegen.stated import in_place_kernel, tile_kernels
 from tmac_py.codegen.symbols import Generated, symbol_of
 from tmac_py.formats.cpuinfo import LITTLE_RANKS, UNKNOWN_RANK
 from tmac_py.native.c_text import braces, format_struct, struct
 from tmac_py.values import attention, in_place
-from tmac_py.values.attention import AttentionKernel, CacheType, Stage, TileKernel, TileStage
+from tmac_py.values.attention import AttentionKernel, AttentionSchedule, CacheType, Stage, TileKernel, TileStage
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import ISAS
@@ -40,7 +40,7 @@ def _array(kind: str, name: str, rows: Iterable[str]) -> str:
 
 def _signature(what: Generated) -> str:
     if isinstance(what, AttentionKernel):
-        return "rows" if what.cache else what.stage
+        return "query" if what.stage is Stage.PREPARE else "rows" if what.cache else what.stage
     if isinstance(what, TileKernel):
         return "tile_weigh" if what.stage is TileStage.WEIGH else "tile_product"
     of_panels = {Fold: "fold", Rounding: "round", PanelProduct: "microkernel"}
@@ -137,21 +137,30 @@ class _SetSource:
             record_tokens=Record(instruction, Runs.WHOLE).tokens,
         )
 
+    def _attention_schedule(self, schedule: AttentionSchedule) -> str:
+        def table(stage: Stage) -> str:
+            return braces(braces(symbol_of(self.isa, x) for x in schedule.kernels(stage, cache)) for cache in CacheType)
+
+        tables = {"score": table(Stage.SCORE), "mix": table(Stage.MIX)}
+        return struct(name=f'"{schedule}"', band_bytes=schedule.band_kib << 10, **tables)
+
     def _attention(self) -> str:
-        def symbols(stage: Stage, cache: CacheType | None = None) -> list[str]:
-            return [symbol_of(self.isa, x) for x in attention_kernels(self.isa) if (x.stage, x.cache) == (stage, cache)]
+        def symbols(*stages: Stage, cache: CacheType | None = None) -> dict[str, str]:
+            return {stage.value: symbol_of(self.isa, AttentionKernel(stage, cache)) for stage in stages}
 
         def of_cache(cache: CacheType) -> str:
-            by_heads = {stage.value: braces(symbols(stage, cache)) for stage in (Stage.SCORE, Stage.MIX)}
-            return struct(block_cols=cache.block_cols, **by_heads, widen=symbols(Stage.WIDEN, cache)[0])
+            return struct(
+                block_cols=cache.block_cols,
+                band_multiple=cache.band_multiple(self.isa.at_full_width.vector_bytes // 4),
+                **symbols(Stage.PREPARE, Stage.WIDEN, cache=cache),
+            )
 
-        tiles = tile_kernels(self.isa)
-        return struct(
-            caches=braces(map(of_cache, CacheType)),
-            cap=symbols(Stage.CAP)[0],
-            weigh=symbols(Stage.WEIGH)[0],
-            tiles=struct(queries=tiles[0].queries, **{x.stage.value: symbol_of(self.isa, x) for x in tiles}),
-        )
+        tiles = {
+            name: struct(queries=own[0].queries, **{x.stage.value: symbol_of(self.isa, x) for x in own})
+            for name, own in tile_kernels(self.isa).items()
+        }
+        softmax = symbols(Stage.CAP, Stage.WEIGH)
+        return struct(caches=braces(map(of_cache, CacheType)), schedules=self._name("attention"), **softmax, **tiles)
 
     def _for_ggml(self) -> dict[str, str]:
         if not self.set.serves_ggml:
@@ -166,6 +175,7 @@ class _SetSource:
         words = {"needs": sorted(self.isa.needs), "bases": [base.name for base in self.isa.lineage[1:]]}
         lists = {self._name(name): braces([*(f'"{x}"' for x in own), "NULL"]) for name, own in words.items()}
         arrays = ("bases", "needs", "formats", "kernels", "defaults", "folds", "microkernels")
+        schedules = self.set.attention if self.set.serves_ggml else []
         whole = struct(
             isa=f'"{self.isa.name}"',
             **{array: self._name(array) for array in arrays},
@@ -186,6 +196,7 @@ class _SetSource:
                 _array("tmac_default", self._name("defaults"), map(self._default, self.set.defaults)),
                 _array("tmac_fold", self._name("folds"), map(self._fold, self.folds)),
                 _array("tmac_microkernel", self._name("microkernels"), map(self._microkernel, self.set.microkernels)),
+                _array("tmac_attention_schedule", self._name("attention"), map(self._attention_schedule, schedules)),
                 f"static const tmac_kernel_set {self._name('set')} = {whole};\n",
             ]
         )
@@ -204,7 +215,7 @@ def registry_source(kernel_sets: Sequence[KernelSet], kcfg_text: str = "") -> st
     return f"""/* Generated by tmac_py/native/registry.py. */
 #include "kernels.h"
 _Static_assert(TMAC_BATCH_TOKENS <= {BATCH_TOKENS}, "the kernels of dots have room for no more");
-_Static_assert(TMAC_BLOCK_POSITIONS == {attention.BLOCK_POSITIONS} && TMAC_MAX_HEADS == {attention.MAX_HEADS} &&
+_Static_assert(TMAC_BLOCK_POSITIONS == {attention.BLOCK_POSITIONS} && TMAC_MAX_QUERIES == {attention.MAX_QUERIES} &&
                TMAC_POSITION_MULTIPLE == {attention.POSITION_MULTIPLE} && TMAC_GRID_TILE_ROWS == {GRID_TILE_ROWS} &&
                TMAC_PANEL_ROWS == {PANEL_ROWS} && TMAC_PANEL_COLS == {PANEL_COLS} &&
                TMAC_MAX_ROWS_IN_PLACE == {in_place.MAX_ROWS},

@@ -1,4 +1,4 @@
-"""Tunes one device: every core type, shape and phase within a time budget, then the cores to use and the panels."""
+"""Tunes one device: every core type, shape and phase within a time budget, then the cores, panels and attention."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +17,7 @@ from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.codegen.panels.choices import least_tokens
+from tmac_py.codegen.stated import default_attention
 from tmac_py.devices.base import Device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import kcfg_of
@@ -24,10 +25,12 @@ from tmac_py.llama.placement import place
 from tmac_py.model.resolve import Shapes
 from tmac_py.native.programs import kernels_program, program_digest
 from tmac_py.timing.harness import PLANNED, Effort, contender
+from tmac_py.tuner.attention import AttentionResult, choose_attention
 from tmac_py.tuner.log import TrialLog, open_log
 from tmac_py.tuner.panels import PanelResult, choose_panels, runnable_microkernels
 from tmac_py.tuner.search import Measure, Result, fastest_layout, search
 from tmac_py.tuner.timer import Batch, Timer
+from tmac_py.values.attention import AttentionSchedule
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
@@ -66,6 +69,8 @@ class DeviceResult:
     cpus: Sequence[int] = ()
     """Empty if the choice could not be measured."""
     panels: PanelResult = field(default_factory=PanelResult)
+    attention: dict[str, AttentionResult] = field(default_factory=dict)
+    """By core type."""
     over_ggml: dict[WeightSpec, float] = field(default_factory=dict)
     is_emulated: bool = False
     is_complete: bool = True
@@ -93,6 +98,7 @@ def _core_tuning(found: DeviceResult, core_id: str) -> CoreTuning:
         isa=described.isa,
         schedules=tuple(TunedSchedule(task.phase, task.spec, result.schedule) for task, result in results.items()),
         panels=found.panels.panels,
+        attention=found.attention.get(core_id, AttentionResult()).schedule,
         owners=tuple((f"{OWNER_KEY}.{x.name}", OURS if ratio > 1 else GGML) for x, ratio in found.over_ggml.items()),
         is_measured=is_measured,
         notes=tuple(notes.items()),
@@ -132,6 +138,7 @@ class _Session:
         )
         kernels = kernels_for(isa, map(KernelFormat.of, self.specs)).with_kernels(candidates)
         kernels = kernels.with_microkernels(runnable_microkernels(self.described))
+        kernels = kernels.with_attention(AttentionSchedule.all())
         (program,) = result.device.push([kernels_program(kernels)])
         self.deadline, self.has_searched = time.monotonic() + budget, False  # building and pushing are not counted
         self.timer = Timer(result.device, program, self.deadline)
@@ -189,10 +196,13 @@ class _Session:
         except _OutOfTime:
             return layouts[0]
 
+    def cpus_of(self, core_id: str) -> list[int]:
+        """Highest first, as core 0 takes the interrupts; the others are tried if one is taken away."""
+        clusters = self.described.cpu.core_types[core_id]
+        return [cpu for cluster in clusters for cpu in reversed(cluster.cpus) if cpu in self.granted]
+
     def tune_task(self, log: TrialLog, task: Task, seconds: float) -> Result:
-        clusters = self.described.cpu.core_types[task.core_id]
-        # Highest first, as core 0 takes the interrupts; the others are tried if one is taken away.
-        cpus = [cpu for cluster in clusters for cpu in reversed(cluster.cpus) if cpu in self.granted]
+        cpus = self.cpus_of(task.core_id)
         space = self.space(task, self.layout_for(log, task, cpus, seconds / 4))
         result = Result(schedule=space[0], remarks=("not tuned: no such core was granted",), is_pinned=False)
         try:
@@ -233,19 +243,33 @@ class _Session:
             self.result.is_complete = False
             return PanelResult()
 
+    def tune_attention(self, log: TrialLog, seconds: float) -> None:
+        """On each type of core that will decode."""
+        cores = [core for core in self.described.cpu.core_types if set(self.cpus_of(core)) & set(self.result.cpus)]
+        spec, default = min(self.specs, key=lambda spec: spec.code_bytes), default_attention(self.described.isa)
+        try:
+            for core in cores:
+                cpu = self.cpus_of(core)[0]
+                measure = partial(self.measure, log, f"{core}/attention/cpu{cpu}")
+                self.result.attention[core] = choose_attention(measure, spec, cpu, default, seconds / len(cores))
+        except _OutOfTime:
+            self.result.is_complete = False
+
     def run(self, log: TrialLog) -> None:
         name = self.result.device.name
         if log.earlier:
             note(f"{name}: resuming after {len(log.earlier)} logged batches of trials")
-        with bar(f"Tuning {name}", len(self.tasks) + 2, unit="search") as progress:
+        with bar(f"Tuning {name}", len(self.tasks) + 3, unit="search") as progress:
             for done, task in enumerate(self.tasks):
                 # The rest of each share goes to starting programs and checking candidates.
-                share = 0.7 * max(0, self.deadline - time.monotonic()) / (len(self.tasks) + 2 - done)
+                share = 0.7 * max(0, self.deadline - time.monotonic()) / (len(self.tasks) + 3 - done)
                 self.result.results[task] = self.tune_task(log, task, share)
                 progress.update()
-            self.result.cpus = self.choose_cpus(log, 0.35 * max(0, self.deadline - time.monotonic()))
+            self.result.cpus = self.choose_cpus(log, 0.25 * max(0, self.deadline - time.monotonic()))
             progress.update()
-            self.result.panels = self.tune_panels(log, 0.7 * max(0, self.deadline - time.monotonic()))
+            self.result.panels = self.tune_panels(log, 0.4 * max(0, self.deadline - time.monotonic()))
+            progress.update()
+            self.tune_attention(log, 0.6 * max(0, self.deadline - time.monotonic()))
             progress.update()
 
 

@@ -1,11 +1,16 @@
-"""What a generated function of attention computes."""
+"""What a generated function of attention computes, and the schedules that a kcfg can choose for decoding."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import product, starmap
+from typing import Self
+
+from tmac_py.base.errors import MissingKernelError
 
 BLOCK_POSITIONS = 32  # that one call takes at most
-POSITION_MULTIPLE = 8
-MAX_HEADS = 4  # that share one reading of a row; more would not fit AVX2's registers
+POSITION_MULTIPLE = 16
+MAX_QUERIES = 4  # that share one reading of a row; more would not fit AVX2's registers
+ATTENTION_KEY = "attention"
 
 
 class CacheType(StrEnum):
@@ -23,8 +28,13 @@ class CacheType(StrEnum):
     def block_bytes(self) -> int:
         return 34 if self is CacheType.Q8_0 else 32
 
+    def band_multiple(self, lanes: int) -> int:
+        """A band has a multiple of so many rows."""
+        return lanes if self is CacheType.Q8_0 else 4
+
 
 class Stage(StrEnum):
+    PREPARE = "prepare"
     SCORE = "score"
     CAP = "cap"
     WEIGH = "weigh"
@@ -36,13 +46,43 @@ class Stage(StrEnum):
 class AttentionKernel:
     stage: Stage
     cache: CacheType | None = None
-    """For the stages that read the cache, as the next two are."""
-    heads: int = 0
-    positions: int = 0
-    """In one turn of the inner loop."""
+    queries: int = 0
+    sums: int = 0
+    """For each query, the vectors of sums that are in registers together. 0 where there is no choice."""
 
     def __str__(self) -> str:
-        return f"attention_{self.stage}" + (f"_{self.cache}_h{self.heads}_u{self.positions}" if self.cache else "")
+        return f"attention_{self.stage}" + (f"_{self.cache}_q{self.queries}_s{self.sums}" if self.cache else "")
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class AttentionSchedule:
+    """All give the same bits."""
+
+    sums: int
+    """The vectors of sums in registers, which the queries share out."""
+    band_kib: int
+    """So much of the cache is read, head after head, while as much again is prefetched. Both should fit in L1."""
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        return list(starmap(cls, product((4, 8, 16), (8, 16, 32))))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        known = {str(schedule): schedule for schedule in cls.all()}
+        if text not in known:
+            fix = f"Run `tmac tune` again, or use one of {', '.join(known)}"
+            raise MissingKernelError(f"Missing kernel: attention has no schedule {text}", fix)
+        return known[text]
+
+    def __str__(self) -> str:
+        return f"rows.s{self.sums}.b{self.band_kib}"
+
+    def kernels(self, stage: Stage, cache: CacheType) -> list[AttentionKernel]:
+        """For one query, for two, and so on."""
+        most = 16 if stage is Stage.MIX else 4 if cache is CacheType.F16 else 0
+        shares = {count: self.sums >> (count - 1).bit_length() for count in range(1, MAX_QUERIES + 1)}
+        return [AttentionKernel(stage, cache, count, min(share, most)) for count, share in shares.items()]
 
 
 class TileStage(StrEnum):
@@ -53,7 +93,7 @@ class TileStage(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class TileKernel:
-    """For a prompt."""
+    """For a prompt. A query has the same bits in a tile of any size."""
 
     stage: TileStage
     queries: int

@@ -26,7 +26,7 @@ class Isa:
     """With which the family of bytes multiplies."""
     variants: tuple[Variant, ...]
     wider_bytes: int = 0
-    """Of the vectors for panels and for attention in prompts, if those are wider."""
+    """Of the vectors for panels and for attention, if those are wider."""
     base: "Isa | None" = None
     """One whose every schedule runs here too. Its code, its defaults and its tunings are inherited."""
     system: str = LINUX
@@ -144,8 +144,8 @@ NEON_DOTPROD = replace(
 )
 NEON_I8MM = NEON_DOTPROD.extended(
     "neon-i8mm",
-    needs={"i8mm"},
-    extensions=("i8mm",),
+    needs={"i8mm", "asimdfhm"},  # every known core with the first has the second
+    extensions=("i8mm", "fp16fml"),
     variants=(DotVariant(uses_mmla=True), StackedVariant(uses_mmla=True), ByteVariant(uses_mmla=True)),
 )
 ISAS = {isa.name: isa for isa in (AVX512, AVX512_NO_VBMI, AVX_VNNI, AVX2, NEON_I8MM, NEON_DOTPROD, NEON)}  # best first

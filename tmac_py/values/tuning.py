@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from tmac_py.values.attention import AttentionSchedule
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import checked_table_bits
 from tmac_py.values.panels import Panels
@@ -28,7 +29,8 @@ class CoreTuning:
     isa: Isa
     schedules: tuple[TunedSchedule, ...] = ()
     panels: Panels | None = None
-    """None leaves them to the defaults."""
+    """None leaves them to the defaults, and likewise the next."""
+    attention: AttentionSchedule | None = None
     owners: Owners = ()
     is_measured: bool = False
     notes: tuple[tuple[str, str], ...] = ()
@@ -57,6 +59,9 @@ class Tuning:
 
     def panels_for(self, isa: Isa) -> list[Panels]:
         return [core.panels for core in self.cores if core.panels and isa.inherits_from(core.isa)]
+
+    def attention_for(self, isa: Isa) -> list[AttentionSchedule]:
+        return [core.attention for core in self.cores if core.attention and isa.inherits_from(core.isa)]
 
     def covers(self, isa: Isa, core_ids: Iterable[str]) -> bool:
         return set(core_ids) <= {core.core_id for core in self.cores if isa.inherits_from(core.isa)}

@@ -68,6 +68,7 @@ def run_prompt(
         timeout=_NO_LIMIT,
         temperature=flags.temperature or 0,
         seed=flags.seed,
+        speculates=flags.speculates,
         stated_context=None if flags.context is None else flags.context_for(file),
     )
     setup.check_memory(request.context)

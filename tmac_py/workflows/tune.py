@@ -88,7 +88,12 @@ def summary_of(found: DeviceResult) -> dict[str, Any]:
         "speedup": found.panels.speedup,
         "rejected": found.panels.rejected,
     }
-    return head | {"complete": found.is_complete, **cores, "results": rows, "panels": panels, "over_ggml": contests}
+    attention = [
+        {"core": core, "choice": own.schedule and str(own.schedule), "speedup": own.speedup, "rejected": own.rejected}
+        for core, own in found.attention.items()
+    ]
+    others = {"panels": panels, "attention": attention, "over_ggml": contests}
+    return head | {"complete": found.is_complete, **cores, "results": rows, **others}
 
 
 def tune_devices(

@@ -3,7 +3,7 @@
  *   logits = scale * (keys . query), or with a soft cap, cap * tanh(that / cap)
  *   out = softmax(logits + slope * mask, and the head's sink if there is one) . values
  *
- * The bits of the result do not depend on the threads. */
+ * The bits of a result depend neither on the threads nor on the other tokens, but a prompt rounds differently. */
 #pragma once
 
 #ifdef __cplusplus
@@ -34,23 +34,25 @@ typedef struct {
     const float *sinks; /* or NULL */
     float scale, cap;   /* a cap of 0 is none */
     float max_bias;     /* gives ALiBi's slopes; with 0 they are 1 */
+    bool is_prompt;     /* which more than TMAC_FEW_TOKENS are anyway */
     float *out;         /* [sequence][token][head][values.head_size]; 0 where nothing is visible */
 } tmac_attention;
 
-/* Compares every kernel, on this CPU, with plain C. */
-tmac_status tmac_verify_attention(const tmac_attention_kernels *kernels, tmac_error *error);
+/* NULL if it is not linked. */
+const tmac_attention_schedule *tmac_find_attention(const tmac_attention_kernels *kernels, const char *name);
+
+/* Compares every kernel that the schedule runs, on this CPU, with plain C. */
+tmac_status tmac_verify_attention(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule,
+                                  tmac_error *error);
+
+/* The kcfg's, or else the default; verified. */
+tmac_status tmac_choose_attention(const tmac_runtime *runtime, const tmac_attention_schedule **by_core_type, tmac_error *error);
 
 bool tmac_can_attend(const tmac_attention_kernels *kernels, const tmac_attention *work);
-size_t tmac_attention_workspace_bytes(const tmac_attention *work);
-/* The threads share the workspace. */
-void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention *work, void *workspace,
-                 const tmac_thread *thread);
-
-/* Whether there are enough tokens for the next two, which do the same for tiles of queries. */
-bool tmac_is_prompt(const tmac_attention_kernels *kernels, const tmac_attention *work);
-size_t tmac_prompt_workspace_bytes(const tmac_attention_kernels *kernels, const tmac_attention *work, int threads);
-void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attention *work, void *workspace,
-                        const tmac_thread *thread);
+size_t tmac_attention_workspace_bytes(const tmac_attention_kernels *kernels, const tmac_attention *work, int threads);
+/* The threads share the workspace. Each may have its own schedule. */
+void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule, const tmac_attention *work,
+                 void *workspace, const tmac_thread *thread);
 
 #ifdef __cplusplus
 }

@@ -8,10 +8,10 @@
 #include "half.h"
 #include "indexing.h"
 #include "transpose.h"
+#include "ways.h"
 
 #define MAX_SPAN_TILES 4
 #define CLAIMS_PER_THREAD 4
-#define FEW_TOKENS 8   /* up to here a token has the same bits as alone */
 
 /* What the mask does to a block, for one token or for several. With neither, nothing is known yet. */
 enum { SHOWS_SOME = 1, CHANGES_SOME = 2 };
@@ -31,6 +31,7 @@ typedef struct {
 
 typedef struct {
     const tmac_attention_kernels *kernels;
+    const tmac_tile_kernels *tiles;
     const tmac_attention *a;
     const uint8_t *effects;
     int64_t sequence, cache_head, sharing;
@@ -47,12 +48,15 @@ static int64_t blocks_of(const tmac_attention *a) { return parts_of(a->positions
 static size_t effects_bytes(const tmac_attention *a) { return tmac_aligned(blocks_of(a) * all_tokens(a)); }
 
 static size_t thread_floats(const tmac_attention_kernels *kernels, const tmac_attention *a) {
-    const size_t both = a->keys.head_size + a->values.head_size, queries = kernels->tiles.queries;
+    const size_t both = a->keys.head_size + a->values.head_size, queries = kernels->wide_tiles.queries;
     return TMAC_BLOCK_POSITIONS * (both + queries) + MAX_SPAN_TILES * queries * both;
 }
 
-bool tmac_is_prompt(const tmac_attention_kernels *kernels, const tmac_attention *a) {
-    return a->tokens > FEW_TOKENS && 3 * a->tokens * (a->heads / a->cache_heads) >= kernels->tiles.queries;
+/* A lane of a narrow tile takes about half as long again. */
+static const tmac_tile_kernels *tiles_for(const tmac_attention_kernels *kernels, int64_t queries) {
+    const int64_t wide = kernels->wide_tiles.queries, narrow = kernels->narrow_tiles.queries;
+    return 3 * parts_of(queries, narrow) * narrow < 2 * parts_of(queries, wide) * wide ? &kernels->narrow_tiles
+                                                                                       : &kernels->wide_tiles;
 }
 
 size_t tmac_prompt_workspace_bytes(const tmac_attention_kernels *kernels, const tmac_attention *a, int threads) {
@@ -85,7 +89,7 @@ static int effect_on(const span *s, const tile *t, int64_t block_index) {
 /* The lanes past the last query repeat it. */
 static void begin_tile(const span *s, tile *t) {
     const tmac_attention *a = s->a;
-    const int width = s->kernels->tiles.queries;
+    const int width = s->tiles->queries;
     const float *queries[TMAC_MAX_TILE_QUERIES];
     for (int lane = 0; lane < width; lane++) {
         const int64_t query = t->first + least(lane, t->count - 1), token = token_of(s, query), head = head_of(s, query);
@@ -107,7 +111,7 @@ static float share_of(const tmac_attention *a, const tile *t, int lane, int head
 
 static void end_tile(const span *s, const tile *t) {
     const tmac_attention *a = s->a;
-    const int width = s->kernels->tiles.queries, size = a->values.head_size;
+    const int width = s->tiles->queries, size = a->values.head_size;
     for (int lane = 0; lane < t->count; lane += SIDE) {
         float *outs[SIDE], shares[SIDE];
         const int count = least(SIDE, t->count - lane);
@@ -129,7 +133,7 @@ static void widen(const span *s, const tmac_cache *cache, const int64_t *rows, f
     int64_t offsets[TMAC_BLOCK_POSITIONS];
     for (int i = 0; i < TMAC_BLOCK_POSITIONS; i++) offsets[i] = rows[i] * cache->rows.row_stride;
     s->kernels->caches[cache->type].widen(rows_of(cache, s->sequence, s->cache_head), offsets, NULL, NULL, floats, NULL,
-                                          TMAC_BLOCK_POSITIONS, cache->head_size, cache->head_size * sizeof(float));
+                                          &(tmac_band){TMAC_BLOCK_POSITIONS, cache->head_size, cache->head_size * sizeof(float)});
 }
 
 static bool are_finite(const float *values, int count) {
@@ -160,7 +164,7 @@ static block read_block(const span *s, int64_t index, bool hides_some) {
 
 /* Makes the scores logits. A query that does see a spoilt row gets NaN. */
 static void apply_mask(const span *s, const tile *t, block b, float scale) {
-    const int width = s->kernels->tiles.queries, count = least(TMAC_BLOCK_POSITIONS, s->a->positions - b.first);
+    const int width = s->tiles->queries, count = least(TMAC_BLOCK_POSITIONS, s->a->positions - b.first);
     _Alignas(TMAC_ALIGNMENT) float biases[TMAC_BLOCK_POSITIONS * TMAC_MAX_TILE_QUERIES];
     for (int lane = 0; lane < width; lane += SIDE) {
         float own[SIDE][TMAC_BLOCK_POSITIONS];
@@ -187,7 +191,7 @@ static void apply_mask(const span *s, const tile *t, block b, float scale) {
 
 static void add_block(const span *s, tile *t, block b, int effect) {
     const tmac_attention *a = s->a;
-    const tmac_tile_kernels *kernels = &s->kernels->tiles;
+    const tmac_tile_kernels *kernels = s->tiles;
     const bool is_masked = effect & CHANGES_SOME || b.absent || b.spoilt;
     const float scale = a->cap ? a->cap : a->scale;
     _Alignas(TMAC_ALIGNMENT) float fades[TMAC_MAX_TILE_QUERIES];
@@ -199,7 +203,7 @@ static void add_block(const span *s, tile *t, block b, int effect) {
 }
 
 static void attend_span(const span *s, int64_t first_query, int64_t end_query) {
-    const int64_t width = s->kernels->tiles.queries, count = parts_of(end_query - first_query, width);
+    const int64_t width = s->tiles->queries, count = parts_of(end_query - first_query, width);
     tile tiles[MAX_SPAN_TILES];
     float *room = s->scores + TMAC_BLOCK_POSITIONS * width;
     for (tile *t = tiles; t < tiles + count; t++, first_query += width) {
@@ -228,13 +232,14 @@ void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attent
     if (thread->index == 0) atomic_store_explicit(&shared->next_claim, 0, memory_order_relaxed);
     if (thread->count > 1) thread->barrier(thread->context);
 
-    span s = {kernels, a, shared->bytes, .sharing = a->heads / a->cache_heads};
+    const int64_t sharing = a->heads / a->cache_heads, queries = a->tokens * sharing;
+    span s = {kernels, tiles_for(kernels, queries), a, shared->bytes, .sharing = sharing};
     s.keys = (float *) (shared->bytes + effects_bytes(a)) + thread->index * thread_floats(kernels, a);
     s.values = s.keys + TMAC_BLOCK_POSITIONS * a->keys.head_size;
     s.scores = s.values + TMAC_BLOCK_POSITIONS * a->values.head_size;
-    const int64_t queries = a->tokens * s.sharing, caches = (int64_t) a->sequences * a->cache_heads;
-    const int64_t tiles = caches * parts_of(queries, kernels->tiles.queries);
-    const int64_t length = least(MAX_SPAN_TILES, parts_of(tiles, CLAIMS_PER_THREAD * thread->count)) * kernels->tiles.queries;
+    const int64_t caches = (int64_t) a->sequences * a->cache_heads;
+    const int64_t tiles = caches * parts_of(queries, s.tiles->queries);
+    const int64_t length = least(MAX_SPAN_TILES, parts_of(tiles, CLAIMS_PER_THREAD * thread->count)) * s.tiles->queries;
     const int64_t spans = parts_of(queries, length);
     /* The last tokens see the most, so they go first. */
     for (int64_t claim; (claim = atomic_fetch_add_explicit(&shared->next_claim, 1, memory_order_relaxed)) < caches * spans;) {

@@ -5,10 +5,6 @@
 
 #define TMAC_PANEL_BATCH 512 /* the most tokens that are rounded at once */
 
-static inline bool tmac_takes_panels(const tmac_plan *plan, int64_t tokens) {
-    return tmac_is_grid(plan->tensor.source) || (plan->panel_tokens && tokens >= plan->panel_tokens);
-}
-
 size_t tmac_panel_workspace_bytes(const tmac_plan *plan, int64_t tokens);
 
 /* As tmac_multiply, for one batch and with an aligned workspace. False if memory has run out. */

@@ -56,9 +56,10 @@ def _emit_weigh(kernel: TileKernel, lanes: int) -> None:
     pointers = [Memory.argument(name) for name in ("scores", "peaks", "totals", "fades")]
     count, scale = ir.int_argument("count"), ir.float_argument("scale")
     scores, peaks, totals, fades = map(Memory.at, pointers)
-    floats, scales = f"float32x{2 * lanes}", ir.splat(scale, 2 * lanes)
-    with ir.repeat(kernel.queries // (2 * lanes)) as part:
-        first = ir.let(8 * lanes * part)
+    at_once = min(2 * lanes, kernel.queries)
+    floats, scales = f"float32x{at_once}", ir.splat(scale, at_once)
+    with ir.repeat(kernel.queries // at_once) as part:
+        first = ir.let(4 * at_once * part)
         old_peak = peaks.load(first, floats)
         highest, total = Register(old_peak), Register(ir.constant(0, floats))
         with ir.repeat(count) as position:
@@ -76,4 +77,4 @@ def _emit_weigh(kernel: TileKernel, lanes: int) -> None:
 
 
 def emit_tile_stage(isa: Isa, kernel: TileKernel) -> None:
-    (_emit_weigh if kernel.stage is TileStage.WEIGH else _emit_product)(kernel, isa.at_full_width.vector_bytes // 4)
+    (_emit_weigh if kernel.stage is TileStage.WEIGH else _emit_product)(kernel, isa.vector_bytes // 4)
