@@ -18,7 +18,7 @@ int longest_draft_for(const llama_context *context) {
     const llama_model *model = llama_get_model(context);
     if (const int snapshots = int(llama_n_rs_seq(context))) return std::min(snapshots, longest_draft);
     if (!llama_model_is_recurrent(model) && !llama_model_is_hybrid(model)) return longest_draft;
-    fputs("tmac: no tokens are drafted, as llama.cpp cannot roll this model's recurrent state back.\n", stderr);
+    fputs("tmac: the model's recurrent state cannot be rolled back in llama.cpp, so no tokens are drafted.\n", stderr);
     return 0;
 }
 

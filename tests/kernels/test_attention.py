@@ -18,7 +18,9 @@ from tmac_py.native import objects, toolchain
 from tmac_py.values.attention import AttentionSchedule, CacheType, Stage
 
 pytestmark = pytest.mark.parametrize(
-    "isa_and_device", ["avx2", "avx-vnni", "avx512", "avx512-novbmi", "neon", "neon-dotprod", "neon-i8mm"], indirect=True
+    "isa_and_device",
+    ["avx2", "avx-vnni", "avx512", "avx512-novbmi", "neon", "neon-dotprod", "neon-i8mm"],
+    indirect=True,
 )
 
 
@@ -57,7 +59,15 @@ def attend(isa_and_device, program_for, tmp_path):
         assert outcome.status == 0, outcome
         exact = [np.nan_to_num(gguf.dequantize(x, kind)) for x, kind in zip(stored, kinds, strict=True)]
         is_decoding = queries.shape[1] <= 8 and not how.get("is_prompt")
-        expected = formula(as_multiplied(given[0], types[0], isa) if is_decoding else given[0], *exact, mask, sinks, scale, cap, max_bias)
+        expected = formula(
+            as_multiplied(given[0], types[0], isa) if is_decoding else given[0],
+            *exact,
+            mask,
+            sinks,
+            scale,
+            cap,
+            max_bias,
+        )
         return np.fromfile(tmp_path / "out", "f4").reshape(expected.shape), expected
 
     return run
@@ -219,7 +229,9 @@ def test_nan_in_the_cache_shows_unless_it_is_hidden(attend, tolerance, cache, to
     assert np.isnan(found[0, 1::2, 3:]).all()
 
 
-@pytest.mark.parametrize("stage", [Stage.MIX, Stage.CAP, Stage.WEIGH, Stage.WIDEN, "wide_tiles", "narrow_tiles"], ids=str)
+@pytest.mark.parametrize(
+    "stage", [Stage.MIX, Stage.CAP, Stage.WEIGH, Stage.WIDEN, "wide_tiles", "narrow_tiles"], ids=str
+)
 def test_a_wrong_kernel_is_refused(isa_and_device, stage, tmp_path):
     isa, device = isa_and_device
     of_rows = [x for x in attention_kernels([default_attention(isa)]) if x.stage is stage and x.queries < 4]

@@ -17,6 +17,7 @@ from tmac_py.native import cmake, objects, programs, toolchain
 _SOURCES = KERNELS / "bench"
 _GGML_PROJECT = (_SOURCES / "CMakeLists.txt", KERNELS / "overlay/float_products.cmake")
 _OPTIONS = GGML_OPTIONS | {"GGML_LLAMAFILE": "ON"}
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # for a peer that the user has built
 GGML_LIBRARIES = ("ggml", "ggml-cpu", "ggml-base")
 
 

@@ -14,7 +14,7 @@ from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import ggml_type, own_type
 from tmac_py.bench.conditions import MAX_SECONDS, Conditions
 from tmac_py.bench.products import push_program, time_peak, time_reading
-from tmac_py.bench.program import stock_program
+from tmac_py.bench.program import HUGE_PAGES, stock_program
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.bench.synthetic import peer_model
 from tmac_py.codegen.kernel_set import kernels_for
@@ -34,7 +34,6 @@ _DECODED_TOKENS = 16
 # Read into memory, the weights get huge pages as ours do. Each kind of attention wins somewhere.
 _PEERS_FLAGS = ("-lm", "none", "-fa", "on,off")
 _REPACK = "--repack"  # ggml's tiled kernels for K types prefill faster than its repacked ones, and decode slower
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # for a peer that the user has built
 _PROFILE_LINE = re.compile(r"tmac: profile: a batch of (\d+) takes ([\d.]+) us in (.+)")
 _PEAK_TOKENS = 64  # any would do, if their product takes many nanoseconds
 _LEAST_SHARE = 0.01  # of the time, for an operation to be named
@@ -100,7 +99,7 @@ def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None =
     if not (has_the_flag := _REPACK in usage.text):
         warnings.warn(f"{program} has no {_REPACK}, so it is timed only with repacking.", stacklevel=2)
     flags = [*_PEERS_FLAGS, *[_REPACK, "1,0"] * has_the_flag]
-    return _Side(program=program, model=model, tuning=ALL_ON_GGML, flags=flags, environment=_HUGE_PAGES)
+    return _Side(program=program, model=model, tuning=ALL_ON_GGML, flags=flags, environment=HUGE_PAGES)
 
 
 def decoding_rates(conditions: Conditions, models: Sequence[ModelFile]) -> list[float]:

@@ -11,7 +11,9 @@ from tmac_py.packing.options import PackOptions
 from tmac_py.values.stock import STOCK_SOURCES
 
 if TYPE_CHECKING:
+    from tmac_py.bench.conditions import Conditions
     from tmac_py.bench.results import Row
+    from tmac_py.formats.kcfg import Kcfg
 
 _TYPES = sorted(name.lower() for name in STOCK_SOURCES)
 _BASELINES = click.Choice([*_TYPES, "torch_int4"], case_sensitive=False)
@@ -30,6 +32,35 @@ def _print_profile(tokens: int, microseconds: dict[str, float]) -> None:
         ["a decoded token's time" if tokens == 1 else f"the time of {tokens} tokens", "ms", "share"],
         [[kind, f"{time / 1000:.2f}", f"{time / total:.0%}"] for kind, time in microseconds.items()],
     )
+
+
+def _machine_of(conditions: "Conditions") -> str:
+    described = conditions.device.description
+    return f"{described.model}, {described.isa.name} kernels"
+
+
+def _how_measured(conditions: "Conditions", is_emulated: bool) -> str:
+    where = _machine_of(conditions)
+    return f"Emulated {where}: no measure of speed" if is_emulated else f"Measured on {where}"
+
+
+def _bench_served(
+    conditions: "Conditions",
+    model: str,
+    tilings: "Kcfg | None",
+    packing: PackOptions,
+    minutes: float,
+    peer: Path | None,
+    as_json: bool,
+) -> None:
+    from tmac_py.bench.served import bench_served
+    from tmac_py.model.resolve import runnable_model
+
+    found = bench_served(conditions, runnable_model(model, tilings, packing), tilings, minutes, peer)
+    if as_json:
+        options.print_json(asdict(found))
+    else:
+        click.echo(f"{found}\n{_how_measured(conditions, found.emulated)}\nCores {found.cpus}")
 
 
 @click.command()
@@ -61,6 +92,15 @@ def _print_profile(tokens: int, microseconds: dict[str, float]) -> None:
     help="Time a preset as a file of random weights, in the types that llama-quantize would mix.",
 )
 @click.option("--whole-model", is_flag=True, help="Only run llama-bench. A preset gets random weights.")
+@click.option("--served", is_flag=True, help="Time the server on chat, code and documents, beside stock llama-server.")
+@click.option(
+    "--minutes",
+    type=options.Amount(0, 600),
+    default=0.0,
+    metavar="N",
+    help="With --served, also chat for so long, and compare the last minute with the first.",
+)
+@click.option("--llama-server", "peer_server", type=options.FILE, metavar="FILE", help="With --served, the peer.")
 @click.option("--kernels-only", is_flag=True, help="Only time the kernels on each shape, as for a preset.")
 @click.option(
     "--depth",
@@ -91,6 +131,9 @@ def bench(
     stock_type: str | None,
     mix: str | None,
     whole_model: bool,
+    served: bool,
+    minutes: float,
+    peer_server: Path | None,
     kernels_only: bool,
     depth: int,
     peer_program: Path | None,
@@ -105,6 +148,7 @@ def bench(
     """Time a whole model beside stock llama.cpp, and then the kernels on each of its shapes.
 
     MODEL may also be a preset, of which only the kernels are timed, and defaults to llama-2-7b-2bit.
+    --served times the server instead, as its users meet it.
     """
     from tmac_py.base import files
     from tmac_py.bench.conditions import conditions_for
@@ -119,6 +163,17 @@ def bench(
     from tmac_py.model.rounding import with_usual_rounding
     from tmac_py.values.schedule import Schedule
 
+    if (minutes or peer_server) and not served:
+        raise InputError("--minutes and --llama-server are for the server", "Add --served, or leave them out")
+    if served:
+        of_others = (tokens, baselines, stock_type, mix, whole_model, kernels_only, depth, peer_program, schedule, plot)
+        if any(of_others):
+            fix = "Give it only --device, --threads, --rounds, --minutes, --llama-server and the model's own options"
+            raise InputError("--served has its own work and its own peer", fix)
+        if isinstance(identify_shapes(model), Preset):
+            raise InputError(f"{model} is a preset, which cannot answer", "Give --served a GGUF or a checkpoint")
+        if peer_server and not peer_server.is_file():
+            raise InputError(f"{peer_server} is no file", "Give a llama-server that runs on the device")
     if plot:
         files.check_writable(plot)
         files.check_apart([plot], [*files_of(identify_shapes(model)), kcfg_path(kcfg)])
@@ -143,6 +198,9 @@ def bench(
             raise InputError("--mix chooses all the types of a preset", "Give it a preset, and no other type or width")
         model = str(mixed_model(preset, mix.upper()).path)
     packing = with_usual_rounding(found := identify_shapes(model), tilings, packing)
+    if served:
+        _bench_served(conditions, model, tilings, packing, minutes, peer_server, as_json)
+        return
     is_of_kernels = (
         kernels_only or isinstance(found, Preset) or loop or "torch_int4" in baselines or conditions.is_emulated
     )
@@ -155,7 +213,6 @@ def bench(
     if not whole_model:
         shapes = bench_shapes(conditions, model, tilings, packing, counts or [1], baselines, kind)
     rows = whole + shapes
-    where = f"{conditions.device.description.model}, {conditions.device.description.isa.name} kernels"
     if as_json:
         options.print_json(list(map(asdict, rows)))
     else:
@@ -165,9 +222,9 @@ def bench(
         if shapes and (whole or isinstance(found, GgufFile)):
             click.echo("\n" * bool(whole) + share_of_bytes(loadable_model(model, tilings, packing)))
         _print_rows(shapes)
-        click.echo(f"Emulated {where}: no measure of speed" if rows[0].emulated else f"Measured on {where}")
+        click.echo(_how_measured(conditions, rows[0].emulated))
         click.echo("; ".join(filter(None, [f"Cores {rows[-1].cpus}", str(rows[-1].vitals)])))
     if plot:
         from tmac_py.bench.roofline import plot_roofline
 
-        plot_roofline(shapes or whole, where, plot)
+        plot_roofline(shapes or whole, _machine_of(conditions), plot)

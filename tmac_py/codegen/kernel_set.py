@@ -144,7 +144,9 @@ def kernels_for(isa: Isa, formats: Iterable[KernelFormat], tuning: Tuning = UNTU
     wanted = sorted(given.difference(GRID_FORMATS))
     held = [(format, bits, layout) for format in wanted for layout in _linked_layouts(isa, format, bits)]
     defaults = tuple(default for own in held for default in _defaults(isa, *own))
-    usual = KernelSet(isa, defaults, other_attention=frozenset(tuning.attention_for(isa)), grids=given.difference(wanted))
+    usual = KernelSet(
+        isa, defaults, other_attention=frozenset(tuning.attention_for(isa)), grids=given.difference(wanted)
+    )
     usual = usual.with_microkernels(tuned_microkernels(isa, tuning))
     return usual.with_kernels(x for x in tuned_kernels(isa, tuning) if x.format in wanted)
 

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from tmac_py.base.errors import Fault
 from tmac_py.values.cpu import Cluster, Cpu
 
-_FEATURES = {"asimdhp": "FEAT_FP16", "asimdfhm": "FEAT_FHM", "asimddp": "FEAT_DotProd", "i8mm": "FEAT_I8MM", "sme2": "FEAT_SME2"}
+_FEATURES = {
+    "asimdhp": "FEAT_FP16",
+    "asimdfhm": "FEAT_FHM",
+    "asimddp": "FEAT_DotProd",
+    "i8mm": "FEAT_I8MM",
+    "sme2": "FEAT_SME2",
+}
 """By /proc/cpuinfo's words."""
 
 

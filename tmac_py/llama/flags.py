@@ -85,12 +85,16 @@ class Flags:
         pairs = [pair for pair in pairwise(["", *self.passed_on]) if KEY_FILE_FLAG not in pair]
         return [Path(word) if flag in _READ_A_FILE and Path(word).is_file() else word for flag, word in pairs]
 
-    def _common(self, model: ModelFile) -> list[Word]:
-        words: list[Word] = ["-m", model.path, "-c", str(self.context_for(model))]
+    def settings(self, model: ModelFile) -> list[str]:
+        """All that names no file."""
+        words = ["-c", str(self.context_for(model))]
         for flag, value in (("-t", self.threads), ("--temp", self.temperature), ("--seed", self.seed)):
             words += [] if value is None else [flag, str(value)]
         words += [] if self.speculates else ["--spec-type", "none"]
-        words += ["--fit", "off", "--offline"]  # fitting is for GPUs
+        return [*words, "--fit", "off", "--offline"]  # fitting is for GPUs
+
+    def _common(self, model: ModelFile) -> list[Word]:
+        words: list[Word] = ["-m", model.path, *self.settings(model)]
         return words + [word for adapter in self.adapters for word in ("--lora", adapter)]
 
     def for_chat(self, model: ModelFile) -> list[Word]:

@@ -8,6 +8,7 @@ from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.manifest import check_replaceable, fill_folder
 from tmac_py.base.progress import note
 from tmac_py.bench.conditions import conditions_for
+from tmac_py.bench.served import bench_served
 from tmac_py.bench.session import bench_shapes
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg
@@ -54,6 +55,8 @@ def _measure(report: FieldReport, model: Path, kcfg: Path, budget: float, tiling
     for threads in dict.fromkeys([len(results[0].cpus) or None, 1]):
         conditions = conditions_for(device, tuned, None, threads, None)
         report.rows += bench_shapes(conditions, str(model), tuned, plain, _TOKEN_COUNTS, ())
+    conditions = conditions_for(device, tuned, None, None, rounds=1)
+    report.served = bench_served(conditions, report.model, tuned, is_emulated=report.is_emulated)
 
 
 def bring_up(

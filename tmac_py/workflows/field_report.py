@@ -12,6 +12,7 @@ from tmac_py import __version__
 from tmac_py.base.manifest import fill_folder
 from tmac_py.base.text import printable
 from tmac_py.bench.results import Row, share_of_bytes
+from tmac_py.bench.served_results import Served
 from tmac_py.devices.base import Device
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.validation.report import Report
@@ -31,6 +32,7 @@ class FieldReport:
     tuning: dict[str, Any] | None = None
     validation: Report | None = None
     rows: list[Row] = field(default_factory=list)
+    served: Served | None = None
     fault: str | None = None
     """Its kind."""
 
@@ -57,6 +59,7 @@ class FieldReport:
             and {name: getattr(checked, name) for name in _OF_THE_VALIDATION}
             | {"vitals": checked.vitals and asdict(checked.vitals), "warnings": len(checked.warnings)},
             "bench": list(map(asdict, self.rows)),
+            "served": self.served and asdict(self.served),
         }
 
     def _head(self) -> list[str]:
@@ -93,6 +96,8 @@ class FieldReport:
                 tabulate([row.columns() for row in self.rows], "keys", disable_numparse=True),
                 str(self.rows[-1].vitals),
             ]
+        if self.served:
+            lines += ["", "Through the server:", str(self.served)]
         return printable("\n".join(lines).rstrip())
 
     def save(self, folder: Path) -> None:

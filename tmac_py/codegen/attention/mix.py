@@ -59,7 +59,10 @@ def _mix_strips(rows: Rows, first_block: Expr, strips: range, weights: _Weights)
     fades = [ir.splat(ir.let(ir.select(rows.fades > 0, x, ir.constant(1, "float32"))), rows.lanes) for x in stated]
     sums = {place: Register(rows.vectors.load(at, rows.floats) * fades[place[0]]) for place, at in places.items()}
     strip_bytes = rows.cache.block_bytes // rows.strips
-    fetched, turn_bytes = ir.let((start + strips[0] * strip_bytes) * rows.count), _TURN_POSITIONS * len(strips) * strip_bytes
+    fetched, turn_bytes = (
+        ir.let((start + strips[0] * strip_bytes) * rows.count),
+        _TURN_POSITIONS * len(strips) * strip_bytes,
+    )
     with ir.repeat(rows.count // _TURN_POSITIONS) as turn:
         rows.prefetch(ir.let(fetched + turn * turn_bytes), turn_bytes)
         for within in range(_TURN_POSITIONS):

@@ -23,10 +23,14 @@ class Rows:
     """The arguments of a `tmac_rows_fn`. A *strip* is 16 columns, and a *part* is one vector of their sums."""
 
     def __init__(self, isa: Isa, kernel: AttentionKernel) -> None:
-        pointers = [Memory.argument(name) for name in ("rows", "offsets", "ahead", "scores", "vectors", "states", "band")]
+        pointers = [
+            Memory.argument(name) for name in ("rows", "offsets", "ahead", "scores", "vectors", "states", "band")
+        ]
         *self._of_first_head, band = map(Memory.at, pointers)
         numbers = (band.load(8 * field, "int64") for field in range(7))  # C's `tmac_band`
-        self.count, self.head_size, self.stride, self._heads, self._head_stride, self._head_queries, self.fades = numbers
+        self.count, self.head_size, self.stride, self._heads, self._head_stride, self._head_queries, self.fades = (
+            numbers
+        )
         self.cache_bytes, self._offsets, self._ahead, self.scores, self.vectors, self.states = self._of_first_head
         assert kernel.cache
         self.cache, self.queries = kernel.cache, range(kernel.queries)

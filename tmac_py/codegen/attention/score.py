@@ -1,5 +1,6 @@
 """scores[query][position] = queries[query] @ keys[position]. Each key is read once for all the queries."""
 
+from collections.abc import Sequence
 from itertools import product
 from operator import add
 
@@ -67,13 +68,13 @@ def _transposed(rows: Rows, starts: list[Expr]) -> list[Expr]:
     """From 16 bytes of each row to four vectors, in which each row has a lane. No shuffle leaves its 128 bits."""
     lanes, pieces = range(rows.lanes), [rows.cache_bytes.load(start, "int32x4") for start in starts]
 
-    def interleaved(a: Expr, b: Expr, pattern: tuple[int, ...]) -> Expr:
+    def interleaved(two: Sequence[Expr], pattern: tuple[int, ...]) -> Expr:
         picked = (pattern[lane % 4] for lane in lanes)
-        return ir.let(ir.pick([a, b], [x // 4 * len(lanes) + x % 4 + lane // 4 * 4 for lane, x in enumerate(picked)]))
+        return ir.let(ir.pick(two, [x // 4 * len(lanes) + x % 4 + lane // 4 * 4 for lane, x in enumerate(picked)]))
 
     joined = [ir.let(ir.pick(pieces[first::4], lanes)) for first in range(4)]
-    pairs = [[interleaved(*two, pattern) for two in in_batches(joined, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
-    return [interleaved(*two, pattern) for two in pairs for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+    pairs = [[interleaved(two, pattern) for two in in_batches(joined, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [interleaved(two, pattern) for two in pairs for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
 
 def _score_bytes(rows: Rows, ops: BytePrimitives) -> None:

@@ -1,0 +1,139 @@
+"""Times a model as its users meet it: through the server, in turns with stock llama-server."""
+
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from tmac_py.base.progress import bar, note
+from tmac_py.bench.conditions import MAX_SECONDS, Conditions
+from tmac_py.bench.program import HUGE_PAGES, stock_program
+from tmac_py.bench.served_results import FIGURES, Endurance, Served, best_way, row_of
+from tmac_py.bench.traffic import Turn, first_and_last_rates, requests, take_turn
+from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.devices.base import Command
+from tmac_py.devices.local import Host
+from tmac_py.devices.tuning import holding_tuning
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.kinds import check_generates
+from tmac_py.formats.model_file import ModelFile
+from tmac_py.llama.build import build_program
+from tmac_py.llama.client import Client
+from tmac_py.llama.flags import SERVER_ENVIRONMENT, Flags
+from tmac_py.llama.server import with_server
+from tmac_py.values.cpu import format_cpus
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.tuning import UNTUNED, Tuning
+
+_ANSWER_TOKENS, _EMULATED_TOKENS = 160, 6
+_STOCK_SLOTS, _STOCK_CONTEXT = 4, 1024
+_LONGEST_REST = 180  # seconds, before a phone or a board is timed from cool
+_LOOKUP = "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 7"
+_STOCK_WAYS = {"defaults": "", "lookup": _LOOKUP, "no repacking": "--no-repack"}
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    conditions: Conditions
+    model: ModelFile
+    program: Path
+    flags: Sequence[str]
+    environment: Mapping[str, str]
+    tuning: Tuning = UNTUNED
+    tilings: Kcfg | None = None
+
+    def run(self, work: Callable[[Client], _Result]) -> _Result:
+        """Each turn starts it anew, as a phone has no memory for two."""
+        device, cpus = self.conditions.device, self.conditions.cpus
+        program, path, *_ = device.push([self.program, *self.model.files])
+        with holding_tuning(device, self.tuning, self.tilings) as tuned:
+            arguments = [program, "-m", path, "-t", str(len(cpus)), *self.flags]
+            return with_server(device, arguments, {**tuned, **self.environment}, cpus, work)
+
+
+def our_server(
+    conditions: Conditions, model: ModelFile, tilings: Kcfg | None = None, flags: Flags | None = None
+) -> Server:
+    """As `tmac serve` starts it."""
+    kernels = kernels_for(conditions.device.description.isa, map(KernelFormat.of, model.specs), conditions.tuning)
+    flags, program = flags or Flags(), build_program("llama-server", kernels)
+    words = [*flags.settings(model), *flags.passed_on]
+    return Server(conditions, model, program, words, SERVER_ENVIRONMENT, conditions.tuning, tilings)
+
+
+def _stock_servers(conditions: Conditions, model: ModelFile, program: Path | None) -> dict[str, Server]:
+    """Read into memory, its weights get huge pages as ours do."""
+    program = program or stock_program("llama-server", conditions.device)
+    usage = conditions.device.run(Command([*conditions.device.push([program]), "--help"], MAX_SECONDS)).text
+    context = _STOCK_SLOTS * min(_STOCK_CONTEXT, model.setting("context_length", _STOCK_CONTEXT))
+    usual = ["-np", str(_STOCK_SLOTS), "-c", str(context), "--fit", "off", "--offline"]
+    usual += ["--load-mode", "none"] if "--load-mode" in usage else ["--no-mmap"]
+    servers = {}
+    for way, flags in _STOCK_WAYS.items():
+        if missing := [word for word in flags.split() if word.startswith("--") and word not in usage]:
+            warnings.warn(f"{program} has no {missing[0]}, so it is not timed with {way}.", stacklevel=2)
+        else:
+            servers[way] = Server(conditions, model, program, [*usual, *flags.split()], HUGE_PAGES)
+    return servers
+
+
+def _endure(name: str, server: Server, minutes: float, tokens: int) -> Endurance:
+    device = server.conditions.device
+    if not isinstance(device, Host):
+        note(f"Letting {device.name} cool")
+        time.sleep(min(60 * minutes, _LONGEST_REST))
+    note(f"Chatting with {name} for {minutes:g} minutes")
+    return Endurance(name, *server.run(partial(first_and_last_rates, minutes=minutes, tokens=tokens)), device.vitals())
+
+
+def bench_served(
+    conditions: Conditions,
+    model: ModelFile,
+    tilings: Kcfg | None,
+    minutes: float = 0,
+    peer_program: Path | None = None,
+    is_emulated: bool = False,
+) -> Served:
+    """Stock llama.cpp cannot read INT_N, and emulation has no speed to compare, so those have no peer."""
+    check_generates(model.container)
+    is_emulated |= conditions.is_emulated
+    tokens, rounds = _EMULATED_TOKENS if is_emulated else _ANSWER_TOKENS, conditions.round_count(3)
+    ours = our_server(conditions, model, tilings)
+    if model.layouts:
+        note("Stock llama.cpp cannot read INT_N, so the server has no peer. --whole-model times one on random weights.")
+    stock = (
+        {} if model.layouts or (is_emulated and not peer_program) else _stock_servers(conditions, model, peer_program)
+    )
+    our_turns: dict[str, list[Turn]] = defaultdict(list)
+    their_turns: dict[str, dict[str, list[Turn]]] = defaultdict(lambda: defaultdict(list))
+    kinds_of_way = dict.fromkeys(stock, tuple(requests()))
+    with bar("Serving", rounds, unit="round") as progress:
+        for number in range(rounds):
+            turn = partial(take_turn, number=number, tokens=tokens)
+            for kind, found in ours.run(partial(turn, kinds=requests(), is_ours=True)).items():
+                our_turns[kind].append(found)
+            for way, kinds in kinds_of_way.items():
+                for kind, found in stock[way].run(partial(turn, kinds=kinds, is_ours=False)).items():
+                    their_turns[kind][way].append(found)
+            if not number:  # the flags go on only with the kinds of text in which they won something
+                won = {(best_way(ways, figure), kind) for kind, ways in their_turns.items() for figure in FIGURES}
+                kinds_of_way = {way: tuple(x for x in requests() if (way, x) in won) for way, _ in won if way}
+            progress.update()
+    if missing := [kind for kind in requests() if kind not in our_turns]:
+        warnings.warn(f"The model's context is too short for this text: {', '.join(missing)}.", stacklevel=2)
+    rows = (row_of(kind, x, turns, their_turns[kind]) for kind, turns in our_turns.items() for x in FIGURES)
+    enduring = {"tmac": ours}
+    if for_chat := best_way(their_turns["chat"], "one_client"):
+        enduring["stock"] = stock[for_chat]
+    return Served(
+        rows=list(filter(None, rows)),
+        endurance=[_endure(*own, minutes, tokens) for own in enduring.items() if minutes],
+        minutes=minutes,
+        emulated=is_emulated,
+        cpus=format_cpus(conditions.cpus),
+    )
