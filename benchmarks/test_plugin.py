@@ -5,30 +5,15 @@ import statistics
 import subprocess
 
 import pytest
-from gguf import GGUFValue, GGUFValueType
 
-from tests.support.hosts import run_node
+from tests.support.hosts import run_node, with_vocabulary
 from tests.support.programs import llama_programs
 from tmac_py.bench.synthetic import preset_model
 from tmac_py.embedding.plugin import build_plugin
-from tmac_py.formats.container import write_container
 from tmac_py.model.presets import Preset
 from tmac_py.packing.options import PackOptions
 
 PROMPT, GENERATED, ROUNDS = 128, 32, 3
-
-
-def with_vocabulary(model, path):
-    """node-llama-cpp wants one, and a preset has none."""
-    count = next(info.shape[0] for info in model.container.tensors if info.name == "token_embd.weight")
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    tokens += [f"t{number}" for number in range(len(tokens), count)]
-    metadata = model.container.metadata | {
-        "tokenizer.ggml.model": GGUFValue("llama", GGUFValueType.STRING),
-        "tokenizer.ggml.tokens": GGUFValue(tokens, GGUFValueType.ARRAY, GGUFValueType.STRING),
-    }
-    write_container(path, metadata, list(map(model.unchanged, model.container.tensors)), "")
-    return path
 
 
 def own_build(path, threads):

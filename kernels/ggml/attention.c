@@ -15,7 +15,7 @@
 
 typedef tmac_ggml_tensor tensor;
 
-static atomic_bool is_taken, is_left, are_row_lists_left;
+static atomic_bool is_taken, is_left, are_row_lists_left, has_named[TMAC_MAX_CORE_TYPES];
 static const tmac_attention_schedule *schedules[TMAC_MAX_CORE_TYPES]; /* empty during the probe */
 
 static const tmac_attention_kernels *kernels(void) { return &tmac_ggml.runtime->set->attention; }
@@ -101,7 +101,10 @@ static bool compute(const tmac_ggml_thread *own, tensor *op) {
     const tmac_attention work = attention_of(op);
     if (own->workspace_bytes < workspace_bytes(op, own->count)) return false; /* planned before the takeover */
     const tmac_thread thread = tmac_thread_of(own);
-    const tmac_attention_schedule *chosen = schedules[tmac_core_type(&tmac_ggml.runtime->cores, tmac_os_current_cpu())];
+    const int type = tmac_core_type(&tmac_ggml.runtime->cores, tmac_os_current_cpu());
+    const tmac_attention_schedule *chosen = schedules[type];
+    if (chosen && chosen != kernels()->schedules && !has_named[type] && !atomic_exchange(&has_named[type], true))
+        tmac_ggml_say("tmac: core %s ran attention with %s (tuned)", tmac_ggml.runtime->cores.ids[type], chosen->name);
     tmac_attend(kernels(), chosen ? chosen : kernels()->schedules, &work, own->workspace, &thread);
     return true;
 }

@@ -24,7 +24,7 @@ static void fail_at_raw_use(const tmac_ggml_tensor *held, const char *use) {
 
 static void report(const tmac_store *store) {
     const tmac_runtime *runtime = tmac_ggml.runtime;
-    for (tmac_source source = 0; source < TMAC_MAX_SOURCES && !tmac_ggml.overlay.reports_tensors; source++) {
+    for (tmac_source source = 0; source < TMAC_MAX_SOURCES && !tmac_ggml.overlay.is_own_build; source++) {
         const tmac_plan *plan;
         int count = 0, tuned = 0;
         for (size_t i = 0; (plan = tmac_store_plan(store, i)); i++)

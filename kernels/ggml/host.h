@@ -67,6 +67,7 @@ typedef struct {
     F(void *, new_graph, void *)                                                                  \
     F(void, build_forward_expand, void *, T *)                                                    \
     F(size_t, nbytes, const T *)                                                                  \
+    F(const char *, op_desc, const T *)                                                           \
     F(const char *, type_name, int)                                                               \
     F(const tmac_ggml_type *, get_type_traits, int)                                               \
     F(void, threadpool_params_init, void *, int)                                                  \

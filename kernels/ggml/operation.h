@@ -14,7 +14,7 @@ extern "C" {
 typedef struct {
     const char *count_line; /* for the log, with a %lld for how often it ran; or NULL */
     /* Compares its kernels with plain C, and if they agree lets `takes` begin, unless the kcfg leaves the work to ggml.
-     * NULL where the weights' buffer type decides. */
+     * NULL where the weights' buffer type decides, or another operation's. */
     void (*take_over)(void);
     /* If it declines an operation of its own kind, it logs why. */
     bool (*takes)(const tmac_ggml_tensor *op);
@@ -24,7 +24,8 @@ typedef struct {
 } tmac_operation;
 
 extern const tmac_operation tmac_product_operation, tmac_lookup_operation, tmac_attention_operation,
-    tmac_in_place_operation, tmac_grid_operation, tmac_scaling_operation;
+    tmac_in_place_operation, tmac_grid_operation, tmac_scaling_operation, tmac_activation_operation,
+    tmac_convolution_operation, tmac_delta_net_operation, tmac_state_copy_operation;
 
 bool tmac_ggml_decodes_in_place(const tmac_ggml_tensor *weight);
 
@@ -61,6 +62,13 @@ static inline bool tmac_ggml_is_as_in_file(const tmac_ggml_tensor *weight) {
 static inline tmac_thread tmac_thread_of(const tmac_ggml_thread *own) {
     const tmac_thread thread = {own->index, own->count, tmac_ggml.host.barrier, own->pool};
     return thread;
+}
+
+/* The rows are numbered through all matrices. */
+static inline float *tmac_row_of(const tmac_ggml_tensor *t, int64_t index) {
+    int64_t matrix = index / t->ne[1];
+    size_t offset = index % t->ne[1] * t->nb[1] + matrix % t->ne[2] * t->nb[2] + matrix / t->ne[2] * t->nb[3];
+    return (float *) ((char *) t->data + offset);
 }
 
 static inline bool tmac_is_dense(const tmac_ggml_tensor *floats) {

@@ -21,6 +21,10 @@ static entry table[] = {
     {.operation = &tmac_in_place_operation},
     {.operation = &tmac_grid_operation},
     {.operation = &tmac_scaling_operation},
+    {.operation = &tmac_activation_operation},
+    {.operation = &tmac_convolution_operation},
+    {.operation = &tmac_delta_net_operation},
+    {.operation = &tmac_state_copy_operation},
 };
 #define TABLE_END (table + sizeof table / sizeof *table)
 
@@ -67,7 +71,7 @@ static bool supports_op(const tmac_object *self, void *device, const tmac_ggml_t
 
 static void notice_if_idle(const tmac_ggml_tensor *op) {
     static bool has_looked;
-    if (op->op != tmac_ggml.mul_mat || tmac_ggml.overlay.reports_tensors || tmac_ggml.is_probing) return;
+    if (op->op != tmac_ggml.mul_mat || tmac_ggml.overlay.is_own_build || tmac_ggml.is_probing) return;
     if (__atomic_load_n(&has_looked, __ATOMIC_RELAXED) || !op->data || !op->src[0]->data) return;
     __atomic_store_n(&has_looked, true, __ATOMIC_RELAXED);
     if (!__atomic_load_n(&tmac_ggml.has_held, __ATOMIC_RELAXED))

@@ -47,19 +47,13 @@ static void multiply(series *s, int64_t matrix, tmac_input x, tmac_output y, int
 
 static int64_t stride_of(const tensor *t) { return t->nb[1] / sizeof(float); }
 
-static float *row_of(const tensor *t, int64_t index) {
-    int64_t matrix = index / t->ne[1];
-    size_t offset = index % t->ne[1] * t->nb[1] + matrix % t->ne[2] * t->nb[2] + matrix / t->ne[2] * t->nb[3];
-    return (float *) ((char *) t->data + offset);
-}
-
 static void multiply_matrix(series *s, tensor *y) {
     const tensor *x = y->src[1];
     const bool is_one_run = tmac_is_dense(x) && tmac_is_dense(y);
     const int64_t tokens = is_one_run ? tmac_ggml_rows(x) : x->ne[1];
     for (int64_t first = 0; first < tmac_ggml_rows(x); first += tokens)
-        multiply(s, 0, (tmac_input){row_of(x, first), is_one_run ? x->ne[0] : stride_of(x), NULL},
-                 (tmac_output){row_of(y, first), is_one_run ? y->ne[0] : stride_of(y), NULL}, tokens);
+        multiply(s, 0, (tmac_input){tmac_row_of(x, first), is_one_run ? x->ne[0] : stride_of(x), NULL},
+                 (tmac_output){tmac_row_of(y, first), is_one_run ? y->ne[0] : stride_of(y), NULL}, tokens);
 }
 
 /* The rows of a [token][slot] array, which need not be contiguous, are numbered in this one stride. */
@@ -187,13 +181,13 @@ static void look_up_rows(series *s, tensor *y) {
     const tensor *ids = y->src[1];
     if (!are_in_range(s, ids, y->src[0]->ne[1])) return;
     for (int64_t index = s->thread.index; index < ids->ne[0]; index += s->thread.count)
-        tmac_read_row(s->plan, s->weights, id_at(ids, 0, index), row_of(y, index));
+        tmac_read_row(s->plan, s->weights, id_at(ids, 0, index), tmac_row_of(y, index));
 }
 
 /* ggml has no way to hear of a failure. The results are spoilt, so that nothing can take them for right. */
 static void spoil(tensor *y) {
     for (int64_t row = 0; row < tmac_ggml_rows(y); row++)
-        for (int64_t col = 0; col < y->ne[0]; col++) row_of(y, row)[col] = NAN;
+        for (int64_t col = 0; col < y->ne[0]; col++) tmac_row_of(y, row)[col] = NAN;
 }
 
 static const uint8_t *data_of(const tensor *weight) {

@@ -15,7 +15,7 @@ typedef struct {
     void (*on_failure)(const tmac_error *error, bool is_loading);
     const char *(*model_path)(void);
     const tmac_error *start_failure; /* why there is no runtime */
-    bool reports_tensors; /* so that the kernels need not */
+    bool is_own_build; /* which reports its tensors, so that the kernels need not */
 } tmac_ggml_overlay;
 
 typedef struct {

@@ -23,7 +23,7 @@ bool start_runtime() {
     if (const char *path = getenv("TMAC_KCFG_FILE"); path && *path) options.kcfg_path = path;
     options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
     options.log = [](const char *line, void *) { fprintf(stderr, "%s\n", line); };
-    tmac_ggml.overlay.reports_tensors = true;
+    tmac_ggml.overlay.is_own_build = true;
     tmac_ggml.overlay.on_failure = [](const tmac_error *why, bool is_loading) {
         is_loading ? hear_of_failure(*why) : stop(*why);
     };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "attention/contracts.h"
+#include "floats/contracts.h"
 #include "format.h"
 #include "panels/contracts.h"
 
@@ -97,6 +98,7 @@ typedef struct {
     uint32_t left_to_ggml; /* a bit for each source on which ggml's kernels are usually faster */
     /* Empty, unless the set is made for llama.cpp. */
     tmac_attention_kernels attention;
+    tmac_float_kernels floats;
     tmac_in_place_kernel in_place;
 } tmac_kernel_set;
 

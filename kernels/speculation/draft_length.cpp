@@ -7,10 +7,12 @@ namespace tmac {
 namespace {
 
 constexpr double hoped_cost_of_a_token = 0.1;  // low, so that every length gets tried
-constexpr double largest_surprise = 0.5;       // in logarithms: one slow step is more often another program's doing
-constexpr double pace_gain = 0.2, least_cost_gain = 0.1;
-constexpr double cost_decay = 0.999;  // a length that was measured at a bad moment is tried again at last
-constexpr double least_gain = 1.05;   // going back to single tokens also builds a graph anew
+constexpr size_t kept_costs = 5;               // their median hides a step that another program slowed
+constexpr int64_t comparable_steps = 4;
+constexpr double surprise = 1.3;         // a step that is so much slower than expected is measured again at once
+constexpr double cost_half_life = 1000;  // in steps. So a length that was measured at a bad moment is tried again at last
+constexpr double least_gain = 1.05;      // going back to single tokens also builds a graph anew
+constexpr double plain_step_period = 8;  // times the square of what drafts gain, so that such steps cost little
 
 // For each amount of evidence, until the text has shown its own.
 constexpr double usual_chances[] = {0.6, 0.15, 0.3, 0.45, 0.55, 0.65, 0.7, 0.75, 0.85};
@@ -18,30 +20,33 @@ constexpr double usual_chance_weight = 2, acceptance_decay = 0.99;
 
 }  // namespace
 
-step_costs::step_costs() {
-    for (int length = 0; length <= longest_draft; length++) costs[length] = 1 + hoped_cost_of_a_token * length;
-}
-
-// One that has not been tried is on the line through the nearest shorter one that has.
+// One that has not been tried twice is on the line through the nearest that has.
 double step_costs::of(int length) const {
-    int tried = length;
-    while (tried && !trials[tried]) tried--;
-    return tried && tried < length ? 1 + (costs[tried] - 1) * length / tried : costs[length];
+    for (int distance = 0; distance < longest_draft; distance++) {
+        for (int tried : {length - distance, length + distance}) {
+            if (tried < 1 || tried > longest_draft || costs[tried].latest.size() < 2) continue;
+            const double trust = std::exp2(double(costs[tried].step - steps) / cost_half_life);
+            return 1 + std::max(0.0, costs[tried].median - 1) * trust * length / tried;
+        }
+    }
+    return 1 + hoped_cost_of_a_token * length;
 }
 
-// The machine's pace drifts, so only a change of length says what a length costs.
 void step_costs::record(int length, double seconds) {
-    if (!plain_seconds) plain_seconds = seconds / of(length), last_length = length;
-    const double surprise = std::clamp(std::log(seconds / (plain_seconds * of(length))), -largest_surprise, largest_surprise);
-    if (length && length != last_length) {
-        costs[length] = std::max(1.0, of(length) * std::exp(surprise * std::max(least_cost_gain, 1.0 / (trials[length] + 1.5))));
-        trials[length]++;
-    } else {
-        plain_seconds *= std::exp(surprise * pace_gain);
+    steps++;
+    if (!length) {
+        plain_seconds = steps_since_plain() == 1 ? std::min(seconds, (plain_seconds + seconds) / 2) : seconds;
+        last_plain_step = steps;
+    } else if (steps_since_plain() <= comparable_steps) {
+        if (seconds > surprise * plain_seconds * of(length)) forget_pace();
+        measured &own = costs[length];
+        if (steps - own.step > cost_half_life / 4 && !own.latest.empty()) own.latest = {own.median};
+        if (own.latest.size() == kept_costs) own.latest.erase(own.latest.begin());
+        own.latest.push_back(seconds / plain_seconds);
+        std::vector<double> ranked = own.latest;
+        std::sort(ranked.begin(), ranked.end());
+        own.median = ranked[(ranked.size() - 1) / 2], own.step = steps;
     }
-    for (int other = 1; other <= longest_draft; other++)
-        if (other != length) costs[other] = 1 + (costs[other] - 1) * cost_decay;
-    last_length = length;
 }
 
 double acceptance::of(int evidence) const {
@@ -69,7 +74,7 @@ int best_length(const step_costs &costs, const std::vector<std::vector<double>> 
         for (size_t i = 0; i < chances.size(); i++) tokens += (all_right[i] *= chances[i][length - 1]) / chances.size();
         if (const double rate = tokens / costs.of(length); rate > best_rate) best = length, best_rate = rate;
     }
-    return best;
+    return costs.steps_since_plain() < plain_step_period * best_rate * best_rate ? best : 0;
 }
 
 }  // namespace tmac

@@ -10,7 +10,7 @@ from tests.support import tmac, tmac_error
 from tests.support.models import tiny_model
 from tmac_py.bench import products
 from tmac_py.bench.conditions import conditions_for
-from tmac_py.bench.program import stock_llama_bench
+from tmac_py.bench.program import stock_program
 from tmac_py.bench.results import Samples, make_row
 from tmac_py.bench.session import bench_shapes
 from tmac_py.codegen.families import search_space
@@ -92,14 +92,16 @@ def test_a_file_is_timed_whole_first_against_both_of_ggmls_ways(wide, tmp_path):
     table = tmac("bench", wide, "--tokens=1", "--rounds", 1).stdout
     assert re.search(r"(?s)whole model.*The kernels alone, on shapes that hold 100% of the bytes.*256 x 256", table)
     assert [row["shape"] for row in bench(wide, "--kernels-only")] == ["400 x 256", "256 x 256"]
-    (peer := tmp_path / "peer").write_text(f'#!/bin/sh\n"{stock_llama_bench(Host())}" "$@" | tee "$0.json"\n')
+    (peer := tmp_path / "peer").write_text(
+        f'#!/bin/sh\n"{stock_program("llama-bench", Host())}" "$@" | tee "$0.json"\n'
+    )
     peer.chmod(0o755)
     bench(wide, "--whole-model", "--tokens=8", "--llama-bench", peer)
     assert {bool(test["repack"]) for test in json.loads(peer.with_suffix(".json").read_text())} == {True, False}
 
 
 def test_the_whole_models_peer_has_nothing_of_ours():
-    assert b"tmac:" not in stock_llama_bench(Host()).read_bytes()
+    assert b"tmac:" not in stock_program("llama-bench", Host()).read_bytes()
 
 
 def test_one_schedule(wide, monkeypatch):

@@ -16,6 +16,7 @@ from tmac_py.packing.options import PackOptions
 
 # As their makers give them, in billions.
 PARAMETERS = {"llama-3.2-1b": 1.24, "llama-3.2-3b": 3.21, "qwen3.5-2b-ternary": 1.88, "granite-3.1-1b-moe": 1.33}
+PARAMETERS |= {"qwen3.5-2b": 1.88, "qwen3.5-0.8b": 0.75, "gemma-4-e2b": 4.63}  # without their encoders
 
 
 @pytest.mark.parametrize("name", PARAMETERS)
@@ -28,10 +29,15 @@ def test_shapes_and_sizes_describe_the_published_model(name):
 
 @pytest.mark.parametrize(
     ("name", "bits", "taken"),
-    [("qwen3.5-2b-ternary", None, "26 of 26 Q2_0"), ("granite-3.1-1b-moe", 3, "28 of 28 INT_N")],
+    [
+        ("qwen3.5-2b-ternary", None, "26 of 26 Q2_0"),
+        ("granite-3.1-1b-moe", 3, "28 of 28 INT_N"),
+        ("gemma-4-e2b", 2, "80 of 80 INT_N"),
+    ],
 )
 def test_llama_cpp_runs_a_smaller_random_model_of_each_kind(name, bits, taken, monkeypatch):
     sizes = presets()[name]["sizes"] | {"blocks": 4, "width": 256, "ffn": 128, "vocabulary": 512}
+    sizes |= {"blocks": 10, "shared_blocks": 5} if "shared_blocks" in sizes else {}
     monkeypatch.setattr(synthetic, "presets", lambda: {name: {"sizes": sizes}})
     path = synthetic.preset_model(Preset(name), PackOptions(bits=bits)).path
     command = [llama_programs() / "llama-bench", "-m", path, "-p", "8", "-n", "2", "-r", "1", "-t", "1", "-o", "json"]
@@ -39,9 +45,10 @@ def test_llama_cpp_runs_a_smaller_random_model_of_each_kind(name, bits, taken, m
     assert len(json.loads(result.stdout)) == 2 and f"{taken} tensors are on the lookup-table" in result.stderr
 
 
-@pytest.mark.parametrize("name", ["llama-3.2-1b", "granite-3.1-1b-moe"])
+@pytest.mark.parametrize("name", ["llama-3.2-1b", "granite-3.1-1b-moe", "qwen3.5-2b", "gemma-4-e2b"])
 def test_a_mix_has_llama_quantizes_own_types(name, monkeypatch, tmp_path):
     sizes = presets()[name]["sizes"] | {"width": 256, "ffn": 256, "vocabulary": 32, "head_size": 64}
+    sizes |= {"linear_heads": 2} if "linear_heads" in sizes else {}
     sizes |= (
         {"heads": 4, "kv_heads": 2, "experts": 2, "experts_used": 1}
         if "experts" in sizes

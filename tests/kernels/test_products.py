@@ -74,7 +74,7 @@ def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, to
     y = np.array([multiply(isa_and_device, x, weight, threads=threads) for x in inputs])
     assert reference.nmse(y, reference.dequantized_matmul(inputs, weight)) <= MAX_NMSE
     format = KernelFormat.of(padded_int_n(weight)[0].spec)
-    if tokens < 4 and default_schedule(isa_and_device[0], format, "decode").family is Family.TABLES:
+    if tokens <= 8 and default_schedule(isa_and_device[0], format, "decode").family is Family.TABLES:
         assert reference.nmse(y, reference.fast_table_matmul(inputs, weight)) <= 2e-6
 
 
@@ -159,6 +159,15 @@ def test_every_layout_holds_every_format_with_outliers_and_odd_sizes(isa_and_dev
     ]
     for y in multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules):
         assert reference.nmse(y[:, :44], reference.dequantized_matmul(x, weight)) <= MAX_NMSE / 4
+
+
+@pytest.mark.parametrize("bits", [1, 2, 3, 4])
+def test_up_to_eight_tokens_each_have_the_bits_that_they_have_alone(isa_and_device, bits):
+    rng = np.random.default_rng(bits)
+    weight, x = random_weight(rng, 300, 384, bits, 128), rng.standard_t(2, (8, 384))
+    alone = np.concatenate([multiply(isa_and_device, token[None], weight) for token in x])
+    for count in range(2, 9):
+        np.testing.assert_array_equal(multiply(isa_and_device, x[-count:], weight), alone[-count:])
 
 
 def test_scales_far_outside_float16(isa_and_device):

@@ -38,6 +38,19 @@ def test_every_type(isa_and_device, table_bits):
             assert outcome.status == 0 and reference.nmse(y, expected[:tokens]) <= bound, name
 
 
+@pytest.mark.parametrize("table_bits", [8, 16])
+def test_up_to_eight_tokens_each_have_the_bits_that_they_have_alone(isa_and_device, table_bits):
+    (isa, device), tuning = isa_and_device, Tuning(table_bits=table_bits)
+    kernels, x = kernels_for(isa, FORMATS.values(), tuning), np.random.default_rng(2).standard_normal((8, COLS))
+    x[[1, 6], [5, 300]] = 90
+    for name in ("Q1_0", "Q2_0", "Q2_K", "Q4_0", "Q4_K", "Q6_K", "IQ4_XS"):
+        blocks = random_blocks(name)
+        whole = multiply(device, kernels, name, blocks, x, tuning=tuning)[1][0]
+        for own in (slice(6, 7), slice(0, 2), slice(5, 8), slice(1, 6)):
+            found = multiply(device, kernels, name, blocks, x[own], tuning=tuning)[1][0]
+            np.testing.assert_array_equal(found, whole[own], name)
+
+
 @pytest.mark.parametrize("name", ["Q1_0", "Q2_K", "Q3_K", "Q4_K"])
 def test_schedules_of_one_family_give_the_same_bits(name):
     isa, format = host_isa(), FORMATS[name]

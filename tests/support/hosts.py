@@ -6,7 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from gguf import GGUFValue, GGUFValueType
+
 from tests.support import require, unavailable
+from tmac_py.formats.container import write_container
 
 _NODE_SCRIPT = Path(__file__).with_name("node_host.mjs")
 
@@ -32,3 +35,16 @@ def run_node(request, environment=None, wrapper=()):
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout), result.stderr
+
+
+def with_vocabulary(model, path):
+    """A server wants one, and a preset has none."""
+    count = next(info.shape[0] for info in model.container.tensors if info.name == "token_embd.weight")
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokens += [f"t{number}" for number in range(len(tokens), count)]
+    metadata = model.container.metadata | {
+        "tokenizer.ggml.model": GGUFValue("llama", GGUFValueType.STRING),
+        "tokenizer.ggml.tokens": GGUFValue(tokens, GGUFValueType.ARRAY, GGUFValueType.STRING),
+    }
+    write_container(path, metadata, list(map(model.unchanged, model.container.tensors)), "")
+    return path

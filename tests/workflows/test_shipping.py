@@ -28,6 +28,7 @@ def test_from_a_checkpoint_to_a_script_that_runs_as_tuned(adb, phone, square, tm
     report, text = json.loads((folder / "report.json").read_text()), (folder / "report.txt").read_text()
     assert report["emulated"] and report["validation"]["passed"] and report["tuning"]["cpus"] == [2, 3]
     assert {(row["tokens"], row["threads"]) for row in report["bench"]} == {(1, 1), (1, 2), (64, 1), (64, 2)}
+    assert report["served"]["emulated"] and "Through the server" in text and "first token" in text
     assert "Cortex-A76" in text and "of bandwidth" in text and "Emulated" in text and text in shown
     for private in (
         machine.serial,

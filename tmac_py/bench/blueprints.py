@@ -1,12 +1,12 @@
-"""The tensors and settings of a model with a preset's sizes: a Llama, perhaps with experts, or a Qwen3.5."""
+"""The tensors and settings of a model with a preset's sizes: a Llama, perhaps with experts, a Qwen3.5 or a Gemma 4."""
 
 from dataclasses import dataclass
 
 from gguf import GGUFValue, GGUFValueType
 
+from tmac_py.bench.gemma_blueprint import Shapes, gemma_block, gemma_ends, gemma_settings
 from tmac_py.formats.container import Metadata
 
-Shapes = dict[str, tuple[int, ...]]
 _FULL_ATTENTION_EVERY, _CONVOLUTION = 4, 4
 
 
@@ -47,7 +47,7 @@ def _attention(sizes: dict[str, int], block: int) -> tuple[Shapes, Shapes]:
 def _metadata(sizes: dict[str, int]) -> Metadata:
     counts = {"block_count": sizes["blocks"], "embedding_length": sizes["width"], "feed_forward_length": sizes["ffn"]}
     counts |= {"attention.head_count": sizes["heads"], "attention.head_count_kv": sizes["kv_heads"]}
-    counts |= {"vocab_size": sizes["vocabulary"], "context_length": 4096}
+    counts |= {"vocab_size": sizes["vocabulary"], "context_length": 32768}
     others = {"attention.layer_norm_rms_epsilon": GGUFValue(1e-5, GGUFValueType.FLOAT32)}
     if "experts" in sizes:
         counts |= {"expert_count": sizes["experts"], "expert_used_count": sizes["experts_used"]}
@@ -57,7 +57,9 @@ def _metadata(sizes: dict[str, int]) -> Metadata:
         counts |= {"ssm.conv_kernel": _CONVOLUTION, "ssm.inner_size": heads * linear_head}
         counts |= {"ssm.state_size": linear_head, "ssm.time_step_rank": heads, "ssm.group_count": heads}
         others["rope.dimension_sections"] = GGUFValue([11, 11, 10, 0], GGUFValueType.ARRAY, GGUFValueType.INT32)
-    architecture = "qwen35" if heads else "llama"
+    if is_gemma := "block_inputs" in sizes:
+        others |= gemma_settings(sizes)
+    architecture = "qwen35" if heads else "gemma4" if is_gemma else "llama"
     settings = {key: GGUFValue(value, GGUFValueType.UINT32) for key, value in counts.items()} | others
     return {f"{architecture}.{key}": value for key, value in settings.items()} | {
         "general.architecture": GGUFValue(architecture, GGUFValueType.STRING),
@@ -67,10 +69,13 @@ def _metadata(sizes: dict[str, int]) -> Metadata:
 
 def blueprint(sizes: dict[str, int]) -> Blueprint:
     width, matrices, floats = sizes["width"], Shapes(), Shapes({"output_norm.weight": (sizes["width"],)})
+    more_ends, more_floats = gemma_ends(sizes) if (is_gemma := "block_inputs" in sizes) else ({}, {})
     for block in range(sizes["blocks"]):
         floats[f"blk.{block}.attn_norm.weight"] = (width,)
-        for own_matrices, own_floats in (_attention(sizes, block), _feed_forward(sizes)):
+        parts = [gemma_block(sizes, block)] if is_gemma else [_attention(sizes, block), _feed_forward(sizes)]
+        for own_matrices, own_floats in parts:
             matrices |= {f"blk.{block}.{name}.weight": shape for name, shape in own_matrices.items()}
             floats |= {f"blk.{block}.{name}": shape for name, shape in own_floats.items()}
     ends = ("token_embd.weight",) if sizes.get("tied") else ("token_embd.weight", "output.weight")
-    return Blueprint(_metadata(sizes), dict.fromkeys(ends, (sizes["vocabulary"], width)), matrices, floats)
+    shapes: Shapes = dict.fromkeys(ends, (sizes["vocabulary"], width))
+    return Blueprint(_metadata(sizes), shapes | more_ends, matrices, floats | more_floats)

@@ -1,4 +1,4 @@
-"""The types that llama-quantize gives the matrices of a Llama, without an importance matrix."""
+"""The types that llama-quantize gives a preset's matrices, without an importance matrix."""
 
 MIXES = {"Q3_K_M": "Q3_K", "Q4_K_M": "Q4_K", "Q5_K_M": "Q5_K", "IQ4_XS": "IQ4_XS", "MXFP4_MOE": "Q8_0"}
 """And the type that most have."""
@@ -18,7 +18,8 @@ def _exceptions(mix: str, block: int, sizes: dict[str, int]) -> dict[str, str]:
     if mix == "IQ4_XS":
         raised = {"attn_v": sizes["heads"] >= 4 * sizes["kv_heads"], "ffn_down": block < blocks // 8}
         return {role: "Q5_K" for role in raised if raised[role]}
-    return dict.fromkeys(("attn_v", "ffn_down") if _gets_more_bits(block, blocks) else (), "Q6_K")
+    counts = {"attn_v": blocks - sizes.get("shared_blocks", 0), "ffn_down": blocks}
+    return {role: "Q6_K" for role, count in counts.items() if _gets_more_bits(block, count)}
 
 
 def type_in_mix(mix: str, tensor: str, sizes: dict[str, int]) -> str:
@@ -28,4 +29,4 @@ def type_in_mix(mix: str, tensor: str, sizes: dict[str, int]) -> str:
     if not tensor.startswith("blk."):
         return "Q6_K" if tensor == "output.weight" or sizes.get("tied") else MIXES[mix]
     _, block, role, _ = tensor.split(".")
-    return _exceptions(mix, int(block), sizes).get(role.removesuffix("_exps"), MIXES[mix])
+    return _exceptions(mix, int(block), sizes).get(role.removesuffix("_exps").replace("qkv", "v"), MIXES[mix])

@@ -2,15 +2,17 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_file
-from tmac_py.base.errors import InputError
-from tmac_py.bench.blueprints import Blueprint, blueprint
+from tmac_py.bench.blueprints import blueprint
+from tmac_py.bench.gemma_blueprint import Shapes
 from tmac_py.bench.mixes import MIXES, type_in_mix
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.dequantized import write_stock
@@ -27,6 +29,7 @@ from tmac_py.values.weights import Array
 # The ratio of a block's second factor to its first that puts the weights about 0. Any other bytes are valid.
 _SECOND_FACTORS = {"Q2_K": 1.5, "Q4_K": 7.5, "Q5_K": 15.5, "Q4_1": -7.5, "Q5_1": -15.5}
 _EXPONENT_BYTES = {"MXFP4": (1, 118), "NVFP4": (4, 1)}  # how many a block begins with, and their value
+_Choice = TypeVar("_Choice")
 
 
 def _random_bytes(name: str, count: int) -> Array:
@@ -39,6 +42,8 @@ def _random_stock(name: str, shape: tuple[int, ...], kind: int) -> PendingTensor
         blocks = _random_bytes(name, stock_bytes(shape, kind)).reshape(-1, BLOCKS[kind][1])
         if TYPE_NAMES[kind] == "F16":
             return [blocks.view("<u2") & 0x83FF | 0x2000]  # any sign and mantissa, at 2**-7
+        if TYPE_NAMES[kind] == "BF16":
+            return [blocks.view("<u2") & 0x807F | 0x3C00]
         if TYPE_NAMES[kind] in _EXPONENT_BYTES:
             count, exponent = _EXPONENT_BYTES[TYPE_NAMES[kind]]
             blocks[:, :count] = exponent
@@ -65,13 +70,18 @@ def _floats(name: str, shape: tuple[int, ...]) -> list[Array]:
     return [((_random_bytes(name, math.prod(shape)) - 127.5) / 2048).astype("<f4")]
 
 
-def _float_tensors(plan: Blueprint) -> list[PendingTensor]:
-    return [stock_tensor(name, x, TYPE_IDS["F32"], partial(_floats, name, x)) for name, x in plan.floats.items()]
+def _float_tensors(shapes: Shapes) -> list[PendingTensor]:
+    return [
+        _random_stock(name, shape, TYPE_IDS["BF16"])
+        if name == "per_layer_model_proj.weight"  # which llama-quantize leaves as the checkpoint has it
+        else stock_tensor(name, shape, TYPE_IDS["F32"], partial(_floats, name, shape))
+        for name, shape in shapes.items()
+    ]
 
 
 def _write_preset(preset: Preset, options: PackOptions, output: Path) -> None:
     plan, layouts = blueprint(presets()[preset.name]["sizes"]), {}
-    tensors = _float_tensors(plan)
+    tensors = _float_tensors(plan.floats)
     for name, shape in plan.matrices.items():
         if isinstance(spec := preset.spec(shape[-2], shape[-1], options.bits, options.group_size), StockSpec):
             tensors.append(_random_stock(name, shape, TYPE_IDS[spec.source.name]))
@@ -87,29 +97,33 @@ def _write_preset(preset: Preset, options: PackOptions, output: Path) -> None:
     write_model(output, metadata, tensors, "Writing a random model")
 
 
+def _write_mix(preset: Preset, mix: str, output: Path) -> None:
+    plan = blueprint(sizes := presets()[preset.name]["sizes"])
+    gates = {name: shape for name, shape in plan.floats.items() if name.endswith(("alpha.weight", "beta.weight"))}
+    tensors = _float_tensors({name: shape for name, shape in plan.floats.items() if name not in gates})
+    for name, shape in (plan.ends | plan.matrices | gates).items():
+        kind = type_in_mix(mix, name, sizes)
+        Preset(preset.name, kind).spec(*shape[-2:])  # fails if its blocks do not fit
+        tensors.append(_random_stock(name, shape, TYPE_IDS[kind]))
+    write_model(output, plan.metadata | file_type_metadata([TYPE_IDS[MIXES[mix]]]), tensors, "Writing a random model")
+
+
+def _cached(write: Callable[[Preset, _Choice, Path], None], preset: Preset, choice: _Choice) -> ModelFile:
+    key = digest(presets()[preset.name], preset, choice, digest_code(__name__, libraries=("gguf", "numpy")))
+    return open_gguf(
+        cache.entry(f"models/random-{key}", lambda x: write(preset, choice, x / "model.gguf")) / "model.gguf"
+    )
+
+
 def preset_model(preset: Preset, options: PackOptions) -> ModelFile:
-    key = digest(presets()[preset.name], preset, options, digest_code(__name__, libraries=("gguf", "numpy")))
-    entry = cache.entry(f"models/random-{key}", lambda x: _write_preset(preset, options, x / "model.gguf"))
-    return open_gguf(entry / "model.gguf")
+    if (mix := presets()[preset.name].get("mix")) and not preset.stock_type and options == PackOptions():
+        return mixed_model(preset, mix)
+    return _cached(_write_preset, preset, options)
 
 
 def mixed_model(preset: Preset, mix: str) -> ModelFile:
     """With the types that llama-quantize would give it."""
-    plan = blueprint(sizes := presets()[preset.name]["sizes"])
-    if "linear_heads" in sizes:
-        raise InputError(f"--mix does not know the linear attention of {preset.name}", "Give --type, or a real file")
-    tensors = _float_tensors(plan)
-    for name, shape in (plan.ends | plan.matrices).items():
-        kind = type_in_mix(mix, name, sizes)
-        Preset(preset.name, kind).spec(*shape[-2:])  # fails if its blocks do not fit
-        tensors.append(_random_stock(name, shape, TYPE_IDS[kind]))
-
-    def make(folder: Path) -> None:
-        metadata = plan.metadata | file_type_metadata([TYPE_IDS[MIXES[mix]]])
-        write_model(folder / "model.gguf", metadata, tensors, "Writing a random model")
-
-    key = digest(sizes, mix, digest_code(__name__, libraries=("gguf", "numpy")))
-    return open_gguf(cache.entry(f"models/random-{key}", make) / "model.gguf")
+    return _cached(_write_mix, preset, mix)
 
 
 def peer_model(model: ModelFile, kind: int) -> ModelFile:

@@ -13,7 +13,9 @@ from tmac_py.codegen.attention.rows import emit_widen
 from tmac_py.codegen.attention.score import emit_prepare, emit_score
 from tmac_py.codegen.attention.softmax import emit_cap, emit_weigh
 from tmac_py.codegen.attention.tiles import emit_tile_stage
+from tmac_py.codegen.delta_rule import emit_delta_rule
 from tmac_py.codegen.families import FAMILIES
+from tmac_py.codegen.functions import emit_activation
 from tmac_py.codegen.in_place import emit_in_place
 from tmac_py.codegen.panels.fold import FoldEmitter
 from tmac_py.codegen.panels.microkernel import VectorMicrokernel
@@ -21,6 +23,7 @@ from tmac_py.codegen.panels.rounding import RoundingEmitter
 from tmac_py.codegen.panels.sme import MatrixMicrokernel
 from tmac_py.codegen.symbols import Generated, home_isa, symbol_of
 from tmac_py.values.attention import Stage, TileKernel
+from tmac_py.values.float_kernels import Activation, Recurrence
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
@@ -48,6 +51,10 @@ def tvm_function(isa: Isa, what: Generated) -> Any:
             (MatrixMicrokernel(what) if what.instruction is Instruction.SMOPA else VectorMicrokernel(isa, what)).emit()
         elif isinstance(what, InPlaceKernel):
             emit_in_place(isa, what)
+        elif isinstance(what, Activation):
+            emit_activation(what)
+        elif isinstance(what, Recurrence):
+            emit_delta_rule(isa.at_full_width)
         elif isinstance(what, TileKernel):
             emit_tile_stage(isa.at_full_width, what)
         elif what.cache:

@@ -11,6 +11,7 @@ from tmac_py.codegen.panels.choices import checked_microkernel, default_microker
 from tmac_py.codegen.stated import attention_kernels, default_attention, in_place_kernel, tile_kernels
 from tmac_py.codegen.symbols import Generated
 from tmac_py.values.attention import AttentionSchedule
+from tmac_py.values.float_kernels import Activation, Recurrence
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import ALL_FORMATS, GRID_FORMATS, Kernel, KernelFormat
 from tmac_py.values.panels import Fold, Microkernel, PanelProduct, Rounding, Runs
@@ -38,7 +39,7 @@ class KernelSet:
     other_attention: frozenset[AttentionSchedule] = frozenset()
     grids: frozenset[KernelFormat] = frozenset()
     serves_ggml: bool = False
-    """If so it has attention and the product in place, which only llama.cpp calls."""
+    """If so it has attention, the product in place and the kernels for floats, which only llama.cpp calls."""
 
     def edge_of(self, kernel: Kernel) -> Kernel:
         """It finishes the tiles that `kernel` leaves over, from the same prepared activations."""
@@ -95,7 +96,7 @@ class KernelSet:
             found += [PanelProduct(kernel, runs), Rounding(kernel.instruction, runs)]
         if self.serves_ggml:
             found += [*attention_kernels(self.attention), *chain(*tile_kernels(self.isa).values())]
-            found.append(in_place_kernel(self.isa))
+            found += [in_place_kernel(self.isa), *Activation, *Recurrence]
         return list(dict.fromkeys(found))
 
     def with_kernels(self, kernels: Iterable[Kernel]) -> Self:

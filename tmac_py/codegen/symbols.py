@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 from tmac_py.codegen.panels.choices import own_microkernels
 from tmac_py.values.attention import AttentionKernel, TileKernel
+from tmac_py.values.float_kernels import Activation, Recurrence
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
@@ -11,14 +12,23 @@ from tmac_py.values.panels import Fold, PanelProduct, Rounding
 from tmac_py.values.variants import CodeLayout
 
 Generated: TypeAlias = (
-    Kernel | Preparation | Fold | Rounding | PanelProduct | AttentionKernel | TileKernel | InPlaceKernel
+    Kernel
+    | Preparation
+    | Fold
+    | Rounding
+    | PanelProduct
+    | AttentionKernel
+    | TileKernel
+    | InPlaceKernel
+    | Activation
+    | Recurrence
 )
 
 
 def _has_same_code(base: Isa, isa: Isa, what: Generated) -> bool:
     if isinstance(what, PanelProduct | Rounding):
         return any(own.instruction is what.instruction for own in own_microkernels(base))
-    if isinstance(what, TileKernel):
+    if isinstance(what, TileKernel | Activation | Recurrence):
         return base.wider_bytes == isa.wider_bytes
     if isinstance(what, AttentionKernel):
         return base == isa

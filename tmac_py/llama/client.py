@@ -36,7 +36,7 @@ class Client:
     port: int
 
     @contextmanager
-    def _response(self, path: str, body: Mapping[str, Any]) -> Iterator[HTTPResponse]:
+    def response(self, path: str, body: Mapping[str, Any]) -> Iterator[HTTPResponse]:
         try:
             with closing(HTTPConnection("127.0.0.1", self.port, timeout=_PATIENCE_SECONDS)) as connection:
                 connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
@@ -47,7 +47,7 @@ class Client:
             raise ToolError(f"llama-server stopped answering: {error}", "See what `tmac serve` prints") from None
 
     def post(self, path: str, body: Mapping[str, Any]) -> Any:
-        with self._response(path, body) as response:
+        with self.response(path, body) as response:
             return json.load(response)
 
     def chat(self, prompt: str, settings: Mapping[str, Any]) -> Reply:
@@ -58,7 +58,7 @@ class Client:
             **settings,
         }
         asked_at, text, arrivals = time.perf_counter(), "", list[float]()
-        with self._response("/v1/chat/completions", body) as response:
+        with self.response("/v1/chat/completions", body) as response:
             for line in (line for line in response if line.startswith(b"data: {")):
                 if "error" in (chunk := json.loads(line.removeprefix(b"data: "))):
                     raise _refusal(chunk["error"])

@@ -18,6 +18,7 @@ from tmac_py.formats.cpuinfo import LITTLE_RANKS, UNKNOWN_RANK
 from tmac_py.native.c_text import braces, format_struct, struct
 from tmac_py.values import attention, in_place
 from tmac_py.values.attention import AttentionKernel, AttentionSchedule, CacheType, Stage, TileKernel, TileStage
+from tmac_py.values.float_kernels import DELTA_ROWS, VECTOR_COLS, Activation, Recurrence
 from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import ISAS
@@ -43,6 +44,8 @@ def _signature(what: Generated) -> str:
         return "query" if what.stage is Stage.PREPARE else "rows" if what.cache else what.stage
     if isinstance(what, TileKernel):
         return "tile_weigh" if what.stage is TileStage.WEIGH else "tile_product"
+    if isinstance(what, Activation | Recurrence):
+        return "activation" if isinstance(what, Activation) else what
     of_panels = {Fold: "fold", Rounding: "round", PanelProduct: "microkernel"}
     return ({Kernel: "product", Preparation: "prepare", InPlaceKernel: "in_place"} | of_panels)[type(what)]
 
@@ -168,6 +171,10 @@ class _SetSource:
         product = in_place_kernel(self.isa)
         return {
             "attention": self._attention(),
+            "floats": struct(
+                activations=braces(symbol_of(self.isa, x) for x in Activation),
+                **{x.value: symbol_of(self.isa, x) for x in Recurrence},
+            ),
             "in_place": struct(run=symbol_of(self.isa, product), rows=product.rows, block_cols=in_place.BLOCK_COLS),
         }
 
@@ -218,7 +225,8 @@ _Static_assert(TMAC_BATCH_TOKENS <= {BATCH_TOKENS}, "the kernels of dots have ro
 _Static_assert(TMAC_BLOCK_POSITIONS == {attention.BLOCK_POSITIONS} && TMAC_MAX_QUERIES == {attention.MAX_QUERIES} &&
                TMAC_POSITION_MULTIPLE == {attention.POSITION_MULTIPLE} && TMAC_GRID_TILE_ROWS == {GRID_TILE_ROWS} &&
                TMAC_PANEL_ROWS == {PANEL_ROWS} && TMAC_PANEL_COLS == {PANEL_COLS} &&
-               TMAC_MAX_ROWS_IN_PLACE == {in_place.MAX_ROWS},
+               TMAC_MAX_ROWS_IN_PLACE == {in_place.MAX_ROWS} && TMAC_VECTOR_COLS == {VECTOR_COLS} &&
+               TMAC_DELTA_ROWS == {DELTA_ROWS},
                "as the kernels were generated");
 {"".join(_SetSource(kernel_set).text() for kernel_set in ranked)}
 static const tmac_kernel_set *const sets[] = {{{"".join(f"&{x.isa.symbol}_set, " for x in ranked)}NULL}};

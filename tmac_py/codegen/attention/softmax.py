@@ -1,49 +1,24 @@
 """From scores to weights, one block of positions after another."""
 
-import math
 from operator import add
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.functions import exp, tanh
+from tmac_py.codegen.ir import Memory, Register
 from tmac_py.values.attention import BLOCK_POSITIONS, POSITION_MULTIPLE
 
 SCORE_BYTES = 4 * BLOCK_POSITIONS  # of one query
 PEAK, TOTAL, FADE, SLOPE, STATE_BYTES = range(0, 20, 4)  # C's `tmac_softmax`
 _FLOATS = f"float32x{POSITION_MULTIPLE}"
-_NEGLIGIBLE = -64.0  # smaller weights are 0, so that no product of theirs is subnormal, which is slow
-
-
-def exp(x: Expr) -> Expr:
-    """For x <= 0, to a few parts in 10**7. NaN stays NaN.
-
-    n = round(x / log(2))
-    exp(x) = 2**n * sum((x - n * log(2)) ** k / factorial(k) for k in range(7))
-    """
-    floats = ir.dtype_of(x := ir.let(x))
-    ints = floats.replace("float", "int")
-
-    def number(value: float) -> Expr:
-        return ir.constant(value, floats)
-
-    is_negligible = x < number(_NEGLIGIBLE)
-    rounded = ir.let(ir.fma(x, number(1 / math.log(2)), number(ir.ROUNDER)))
-    rest = ir.let(ir.fma(rounded - number(ir.ROUNDER), number(-math.log(2)), x))
-    series = number(1 / math.factorial(6))
-    for k in reversed(range(6)):
-        series = ir.fma(series, rest, number(1 / math.factorial(k)))
-    power = ir.view((ir.view(rounded, ints) + ir.constant(127, ints)) << ir.constant(23, ints), floats)
-    return ir.let(ir.select(is_negligible, number(0), series * power))
 
 
 def emit_cap() -> None:
-    """scores = tanh(scale * scores), as sign(x) * (1 - e) / (1 + e) with e = exp(-2 * abs(x))."""
+    """scores = tanh(scale * scores)"""
     pointer, queries, count = Memory.argument("scores"), ir.int_argument("queries"), ir.int_argument("count")
-    scale, scores, one = ir.float_argument("scale"), Memory.at(pointer), ir.constant(1, _FLOATS)
+    scale, scores = ir.float_argument("scale"), Memory.at(pointer)
     with ir.repeat(queries) as query, ir.repeat(count // POSITION_MULTIPLE) as part:
         offset = ir.let(query * SCORE_BYTES + part * 4 * POSITION_MULTIPLE)
-        x = ir.let(scores.load(offset, _FLOATS) * ir.splat(scale, POSITION_MULTIPLE))
-        e = exp(ir.intrinsic(_FLOATS, "fabs", x) * ir.constant(-2, _FLOATS))
-        scores.store(offset, ir.intrinsic(_FLOATS, "copysign", (one - e) / (one + e), x))
+        scores.store(offset, tanh(scores.load(offset, _FLOATS) * ir.splat(scale, POSITION_MULTIPLE)))
 
 
 def emit_weigh() -> None:

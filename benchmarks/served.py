@@ -1,0 +1,139 @@
+"""What batches and long contexts cost through the server, and whether anything changes an answer.
+
+python -m benchmarks.served batches|depth|answers MODEL [--threads N]
+
+MODEL is a GGUF, or for the first two a preset, which is given a vocabulary.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.hosts import with_vocabulary
+from tmac_py.bench.conditions import conditions_for
+from tmac_py.bench.products import push_program, time_reading
+from tmac_py.bench.served import our_server
+from tmac_py.bench.synthetic import preset_model
+from tmac_py.bench.traffic import NO_DRAFTS, requests
+from tmac_py.formats.model_file import open_gguf
+from tmac_py.llama.flags import Flags
+from tmac_py.model.presets import Preset, presets
+from tmac_py.packing.options import PackOptions
+
+ROUNDS = 9
+
+
+def tokens(seed, count):
+    return np.random.default_rng(seed).integers(300, 30000, count).tolist()
+
+
+def step_seconds(client, prompts, count):
+    """The median time between a client's tokens, with one client for each prompt."""
+
+    def ask(slot):
+        body = {"prompt": prompts[slot], "n_predict": count, "ignore_eos": True, "id_slot": slot, "temperature": 0}
+        with client.response("/completion", body | NO_DRAFTS | {"stream": True}) as response:
+            return [time.perf_counter() for line in response if line.startswith(b"data: ")][:-1]
+
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        arrivals, *_ = pool.map(ask, range(len(prompts)))
+    return statistics.median(np.diff(arrivals))
+
+
+def batches(conditions, model):
+    def work(client):
+        prompts = [tokens(seed, 16) for seed in range(8)]
+        return [[step_seconds(client, prompts[:count], 24) for count in (1, 2, 4, 8)] for _ in range(ROUNDS)]
+
+    times = np.array(our_server(conditions, model, flags=Flags(passed_on=["-np", "8"], context=512)).run(work))
+    print(
+        f"one token: {np.median(times[:, 0]) * 1000:.1f} ms; 2, 4 and 8:",
+        np.median(times / times[:, :1], 0)[1:].round(2),
+    )
+
+
+def depth(conditions, model):
+    """Both caches' servers are up together, and take turns with plain reading. All cores read the prompts."""
+    spec, whole = model.products[0].spec, conditions_for("host", None, None, None, None)
+    reader, threads = push_program(conditions, [spec]), len(conditions.cpus)
+
+    def server(cache):
+        flags = ["-np", "1", "-t", str(threads), "-tb", str(len(whole.cpus)), "-ctk", cache, "-ctv", cache]
+        return our_server(whole, model, flags=Flags(context=8192, passed_on=flags))
+
+    def work(f16, q8_0):
+        for length in (2048, 8000):
+            rounds = []
+            for _ in range(ROUNDS):
+                first, second = (step_seconds(x, [tokens(0, 8000)[:length]], 8) for x in (f16, q8_0))
+                again, read = step_seconds(f16, [tokens(0, 8000)[:length]], 8), time_reading(conditions, reader, spec)
+                nbytes = model.streamed_bytes() + model.memory_bytes(length) - model.memory_bytes(0)
+                rounds.append(
+                    [1 / again, nbytes / again / (1e9 * read.nbytes / read.median), (first + again) / 2 / second]
+                )
+            rate, share, gain = np.median(rounds, axis=0)
+            print(f"after {length}: {rate:.1f} tokens/s, {share:.0%} of bandwidth; a Q8_0 cache is {gain:.2f}x as fast")
+
+    server("f16").run(lambda f16: server("q8_0").run(lambda q8_0: work(f16, q8_0)))
+
+
+def answers(conditions, model):
+    """The other clients come one after another, once the answer has begun."""
+    asked = [x for kind in requests().values() for x in kind]
+    subjects = [
+        "rain",
+        "bridges",
+        "chess",
+        "bees",
+        "coffee",
+        "sleep",
+        "maps",
+        "glass",
+        "trains",
+        "salt",
+        "music",
+        "ice",
+        "tea",
+    ]
+    forms = ["Tell me about {0}.", "Write five lines that each begin with 'I like {0} because'.", "Is {0} a verb? Why?"]
+    prompts = (asked + [form.format(x) for x in subjects for form in forms])[:50]
+    greedy, first_token_seconds = {"temperature": 0, "max_tokens": 40}, []
+
+    def with_others(client, index, settings):
+        with ThreadPoolExecutor(4) as pool:
+            own = pool.submit(client.chat, prompts[index], settings)
+            time.sleep(first_token_seconds[index])
+            for other in range(3):
+                time.sleep(0.1)
+                pool.submit(client.chat, prompts[12 + (index + 11 * other + 1) % 38], greedy | {"max_tokens": 12})
+        return own.result()
+
+    def work(client):
+        plain = [client.chat(x, greedy | NO_DRAFTS) for x in prompts]
+        first_token_seconds.extend(x.first_token_seconds for x in plain)
+        ways = {"plain": [x.text for x in plain]}
+        ways["with drafts"] = [client.chat(x, greedy).text for x in prompts]
+        ways["with others"] = [with_others(client, i, greedy | NO_DRAFTS).text for i in range(len(prompts))]
+        ways["with both"] = [with_others(client, i, greedy).text for i in range(len(prompts))]
+        return {way: sum(map(str.__eq__, texts, ways["plain"])) for way, texts in ways.items()}
+
+    print("the same text, of", len(prompts), json.dumps(our_server(conditions, model).run(work)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("work", choices=["batches", "depth", "answers"])
+    parser.add_argument("model")
+    parser.add_argument("--threads", type=int)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(given.model)
+        if given.model in presets():
+            path = with_vocabulary(preset_model(Preset(given.model), PackOptions()), Path(scratch, "model.gguf"))
+        globals()[given.work](conditions_for("host", None, None, given.threads, None), open_gguf(path))
