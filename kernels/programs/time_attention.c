@@ -23,7 +23,8 @@ static const void *cold_rows(const workload *work, size_t bytes) {
     if (!halves) {
         halves = allocate(total);
         uint64_t seed = 1;
-        for (size_t i = 0; i < total / 2; i++) halves[i] = i < bytes ? tmac_random_word(&seed) & 0x83ff | 0x3800 : halves[i - bytes];
+        for (size_t i = 0; i < total / 2; i++) /* of either sign, between 0.5 and 1 */
+            halves[i] = i < bytes ? (tmac_random_word(&seed) & 0x83ff) | 0x3800 : halves[i - bytes];
     }
     if (next + bytes > total) next = 0;
     return halves + ((next += bytes) - bytes) / 2;
