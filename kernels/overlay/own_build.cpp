@@ -1,5 +1,7 @@
 #include "own_build.h"
 
+#include <sys/mman.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -47,6 +49,14 @@ ggml_backend_buffer_type_t buffer_type() {
         return true;
     }();
     return static_cast<ggml_backend_buffer_type_t>(tmac_ggml.buffer_type);
+}
+
+void ask_for_huge_pages([[maybe_unused]] ggml_backend_buffer_t buffer) {
+#ifdef MADV_HUGEPAGE
+    constexpr uintptr_t huge_page = 2 << 20;
+    const uintptr_t start = uintptr_t(ggml_backend_buffer_get_base(buffer)), end = start + ggml_backend_buffer_get_size(buffer);
+    if (const uintptr_t first = GGML_PAD(start, huge_page); first < end) madvise((void *) first, end - first, MADV_HUGEPAGE);
+#endif
 }
 
 std::string type_name_of(const ggml_tensor *weight) {

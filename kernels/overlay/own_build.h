@@ -16,6 +16,9 @@ std::string type_name_of(const ggml_tensor *weight);
 // Prints which of a model's matrices the buffer type has taken, and which it has left.
 void report_loaded(const named_tensors &tensors, bool may_repack);
 
+// Before the buffer is first written. It is only a hint.
+void ask_for_huge_pages(ggml_backend_buffer_t buffer);
+
 // Whether a graph's results, either of which may be null, are free of NaN and overflow. If not, it logs an error.
 bool are_finite(const ggml_tensor *hidden_state, const ggml_tensor *logits);
 
