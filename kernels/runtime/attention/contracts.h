@@ -41,9 +41,9 @@ typedef void tmac_rows_fn(const uint8_t *rows, const int64_t *offsets, const uin
 /* scores = tanh(scale * scores) */
 typedef void tmac_cap_fn(tmac_scores *scores, int64_t queries, int64_t count, float scale);
 
-/* Adds the logits scale * scores + slope * biases to the states, and leaves exp(logit - peak) in the scores. */
-typedef void tmac_weigh_fn(tmac_scores *scores, const float *biases, tmac_softmax *states, int64_t queries, int64_t count,
-                           float scale);
+/* Adds the logits scale * scores + slope * biases to the states, and leaves exp(logit - peak) in the scores. It takes
+ * a whole block, and ignores the scores whose bias is -inf. */
+typedef void tmac_weigh_fn(tmac_scores *scores, const float *biases, tmac_softmax *states, int64_t queries, float scale);
 
 /* For a tile of queries, which lie side by side: scores[position][query] and vectors[column][query]. The rows are floats.
  *   score: scores = rows . vectors

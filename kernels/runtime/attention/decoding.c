@@ -12,8 +12,8 @@
 #include "indexing.h"
 #include "ways.h"
 
-#define SHORTEST_SEGMENT (2 * TMAC_BLOCK_POSITIONS)
-#define SEGMENTS_PER_DOUBLING 8 /* of the positions, so there are enough for the threads, and never many to merge */
+#define SHORTEST_SEGMENT (4 * TMAC_BLOCK_POSITIONS)
+#define SEGMENTS_PER_DOUBLING 4 /* of the positions, so there are enough for the threads, and never many to merge */
 
 /* A sequence's queries are numbered [cache head][token][head that shares it]. */
 typedef struct {
@@ -87,19 +87,27 @@ size_t tmac_decoding_workspace_bytes(const tmac_attention *a, int threads) {
     return TMAC_ALIGNMENT + end;
 }
 
-static int64_t query_of(const work *w, int64_t token, int64_t head) {
-    return (head / w->sharing * w->a->tokens + token) * w->sharing + head % w->sharing;
-}
+static int64_t token_of(const work *w, int64_t query) { return query / w->sharing % w->a->tokens; }
+
+static int head_of(const work *w, int64_t query) { return query / w->sharing / w->a->tokens * w->sharing + query % w->sharing; }
 
 static int64_t row_at(const work *w, int64_t sequence, int64_t position) {
     const tmac_attention *a = w->a;
     return a->row_list.data ? ((const int32_t *) row_of_token(a, a->row_list, sequence * a->tokens))[position] : position;
 }
 
+static const uint16_t open_mask[TMAC_BLOCK_POSITIONS];
+
+/* musl's memcmp goes byte by byte. */
+static bool are_alike(const uint16_t *mask, const uint16_t *other, int64_t count) {
+    uint16_t differences = 0;
+    for (int64_t i = 0; i < count; i++) differences |= mask[i] ^ other[i];
+    return !differences;
+}
+
 static const uint16_t *mask_at(const work *w, place at, int64_t token) {
-    static const uint16_t open[TMAC_BLOCK_POSITIONS];
     const uint16_t *mask = mask_of(w->a, at.sequence * w->a->tokens + token);
-    return mask ? mask + at.first : open;
+    return mask ? mask + at.first : open_mask;
 }
 
 static int64_t width_of(place at) { return least(TMAC_BLOCK_POSITIONS, at.end - at.first); }
@@ -128,18 +136,25 @@ static place next_place(const work *w, place at) {
 
 /* Hidden rows are never read: they may be another sequence's, and hold anything. */
 static void gather_block(const work *w, place at, const uint16_t *mask, block *b) {
+    const int64_t key_stride = w->a->keys.rows.row_stride, value_stride = w->a->values.rows.row_stride;
+    if (width_of(at) == TMAC_BLOCK_POSITIONS && !w->a->row_list.data && are_alike(mask, open_mask, TMAC_BLOCK_POSITIONS)) {
+        for (int64_t i = 0, key = at.first * key_stride, value = at.first * value_stride; i < TMAC_BLOCK_POSITIONS; i++)
+            b->key_offsets[i] = key, b->value_offsets[i] = value, b->biases[i] = 0, key += key_stride, value += value_stride;
+        b->count = TMAC_BLOCK_POSITIONS;
+        return;
+    }
     b->count = 0;
+    for (int i = 0; i < TMAC_BLOCK_POSITIONS; i++) b->biases[i] = -INFINITY;
     for (int64_t i = 0; i < width_of(at); i++) {
         const int64_t row = row_at(w, at.sequence, at.first + i);
         if (row < 0 || mask[i] == HIDDEN) continue;
-        b->key_offsets[b->count] = row * w->a->keys.rows.row_stride;
-        b->value_offsets[b->count] = row * w->a->values.rows.row_stride;
+        b->key_offsets[b->count] = row * key_stride;
+        b->value_offsets[b->count] = row * value_stride;
         b->biases[b->count++] = tmac_half_value(mask[i]);
     }
     for (; b->count % TMAC_POSITION_MULTIPLE; b->count++) {
         b->key_offsets[b->count] = b->key_offsets[b->count - 1];
         b->value_offsets[b->count] = b->value_offsets[b->count - 1];
-        b->biases[b->count] = -INFINITY;
     }
 }
 
@@ -185,7 +200,7 @@ static void add_block(const work *w, place at, place next, int64_t token, int64_
     multiply_bands(w, at, score, first, each, b->count);
     for (int64_t query = first; query < w->queries; query += a->tokens * w->sharing) {
         if (a->cap) w->kernels->cap(w->scores + query, each, b->count, a->scale / a->cap);
-        w->kernels->weigh(w->scores + query, b->biases, own.states + query, each, b->count, a->cap ? a->cap : a->scale);
+        w->kernels->weigh(w->scores + query, b->biases, own.states + query, each, a->cap ? a->cap : a->scale);
     }
     if (next.segment < 0) next = at;
     const product mix = {values, w->schedule->mix[values->type], b->value_offsets,
@@ -197,9 +212,8 @@ static void add_block(const work *w, place at, place next, int64_t token, int64_
 static void begin_segment(const work *w, place at) {
     const partial own = partial_of(w, at.sequence, at.segment);
     memset(own.sums, 0, sizeof(float) * w->queries * w->a->values.head_size);
-    for (int head = 0; head < w->a->heads; head++)
-        for (int64_t token = 0; token < w->a->tokens; token++)
-            own.states[query_of(w, token, head)] = (tmac_softmax){-FLT_MAX, .slope = slope_of(w->a, head)};
+    for (int64_t query = 0; query < w->queries; query++)
+        own.states[query] = (tmac_softmax){-FLT_MAX, .slope = w->a->max_bias > 0 ? slope_of(w->a, head_of(w, query)) : 1};
     w->is_seen[at.sequence * w->segments + at.segment] = true;
 }
 
@@ -208,46 +222,59 @@ static void attend_place(const work *w, place at, place next) {
     if (!w->is_seen[at.sequence * w->segments + at.segment]) begin_segment(w, at);
     for (int64_t token = 0, end; token < w->a->tokens; token = end) {
         const uint16_t *mask = mask_at(w, at, token);
-        for (end = token + 1; end < w->a->tokens && !memcmp(mask, mask_at(w, at, end), width_of(at) * sizeof *mask);) end++;
+        for (end = token + 1; end < w->a->tokens && are_alike(mask, mask_at(w, at, end), width_of(at));) end++;
         block b;
         gather_block(w, at, mask, &b);
         if (b.count) add_block(w, at, next, token, end - token, &b);
     }
 }
 
-static void merge(const work *w, int64_t token, int head) {
+static float *result_of(const work *w, int64_t sequence, int64_t query) {
     const tmac_attention *a = w->a;
-    const int64_t size = a->values.head_size, sequence = token / a->tokens, query = query_of(w, token % a->tokens, head);
-    const bool *is_seen = w->is_seen + sequence * w->segments;
-    float peak = a->sinks ? a->sinks[head] : -FLT_MAX;
-    for (int64_t i = 0; i < w->segments; i++)
-        if (is_seen[i] && partial_of(w, sequence, i).states[query].peak > peak) peak = partial_of(w, sequence, i).states[query].peak;
-    float total = a->sinks ? expf(a->sinks[head] - peak) : 0;
-    float *restrict out = memset(a->out + (token * a->heads + head) * size, 0, size * sizeof(float));
-    for (int64_t i = 0; i < w->segments; i++) {
-        const partial own = partial_of(w, sequence, i);
-        if (!is_seen[i] || own.states[query].total == 0) continue;
-        const float share = expf(own.states[query].peak - peak);
-        total += share * own.states[query].total;
-        for (int64_t col = 0; col < size; col++) out[col] += share * own.sums[query * size + col];
-    }
-    for (int64_t col = 0; total != 0 && col < size; col++) out[col] /= total;
+    return a->out + ((sequence * a->tokens + token_of(w, query)) * a->heads + head_of(w, query)) * a->values.head_size;
 }
 
-static void prepare_query(const work *w, int64_t token, int head) {
+/* For queries [first, end). Other cores have written most of what it reads, so it asks for that early. */
+static void merge(const work *w, int64_t sequence, int64_t first, int64_t end) {
+    const int64_t size = w->a->values.head_size;
+    const bool *is_seen = w->is_seen + sequence * w->segments;
+    tmac_softmax *merged = (tmac_softmax *) w->scores;
+    for (int64_t query = first; query < end; query++) merged[query].peak = w->a->sinks ? w->a->sinks[head_of(w, query)] : -FLT_MAX;
+    for (int64_t i = 0; i < w->segments; i++) {
+        const partial own = partial_of(w, sequence, i);
+        for (int64_t query = first; is_seen[i] && query < end; query++)
+            if (own.states[query].peak > merged[query].peak) merged[query].peak = own.states[query].peak;
+    }
+    for (int64_t query = first; query < end; query++) {
+        float *restrict out = memset(result_of(w, sequence, query), 0, size * sizeof(float));
+        float total = w->a->sinks ? expf(w->a->sinks[head_of(w, query)] - merged[query].peak) : 0;
+        for (int64_t i = 0; i < w->segments; i++) {
+            const partial own = partial_of(w, sequence, i);
+            if (!is_seen[i] || own.states[query].total == 0) continue;
+            const float share = expf(own.states[query].peak - merged[query].peak), *sums = own.sums + query * size;
+            total += share * own.states[query].total;
+            for (int64_t col = 0; query + 1 < end && col < size; col += TMAC_ALIGNMENT / sizeof(float))
+                __builtin_prefetch(sums + size + col);
+            for (int64_t col = 0; col < size; col++) out[col] += share * sums[col];
+        }
+        for (int64_t col = 0; total != 0 && col < size; col++) out[col] /= total;
+    }
+}
+
+static void prepare_query(const work *w, int64_t sequence, int64_t query) {
     const tmac_attention *a = w->a;
-    const uint8_t *query = (const uint8_t *) row_of_token(a, a->queries, token) + head * a->queries.head_stride;
-    const int64_t index = token / a->tokens * w->queries + query_of(w, token % a->tokens, head);
-    w->kernels->caches[a->keys.type].prepare((const float *) query, w->prepared + index * query_bytes(a), a->keys.head_size);
+    const uint8_t *given = row_of_token(a, a->queries, sequence * a->tokens + token_of(w, query));
+    w->kernels->caches[a->keys.type].prepare((const float *) (given + head_of(w, query) * a->queries.head_stride),
+                                             w->prepared + (sequence * w->queries + query) * query_bytes(a), a->keys.head_size);
 }
 
 void tmac_attend_decoding(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule,
                           const tmac_attention *a, void *memory, const tmac_thread *thread) {
     work w = lay_out(a, thread->count, &(uintptr_t){(uintptr_t) memory});
     w.kernels = kernels, w.schedule = schedule, w.scores += thread->index * w.queries;
-    const int64_t results = all_tokens(a) * a->heads;
-    const int64_t first = results * thread->index / thread->count, end = results * (thread->index + 1) / thread->count;
-    for (int64_t i = first; i < end; i++) prepare_query(&w, i / a->heads, i % a->heads);
+    const int64_t first = w.queries * thread->index / thread->count, end = w.queries * (thread->index + 1) / thread->count;
+    for (int64_t sequence = 0; sequence < a->sequences; sequence++)
+        for (int64_t query = first; query < end; query++) prepare_query(&w, sequence, query);
     if (thread->index == 0) atomic_store_explicit(w.next_claim, 0, memory_order_relaxed);
     if (thread->count > 1) thread->barrier(thread->context);
     for (place at = next_place(&w, (place){0}), next; at.segment >= 0; at = next) {
@@ -255,5 +282,5 @@ void tmac_attend_decoding(const tmac_attention_kernels *kernels, const tmac_atte
         attend_place(&w, at, next);
     }
     if (thread->count > 1) thread->barrier(thread->context);
-    for (int64_t i = first; i < end; i++) merge(&w, i / a->heads, i % a->heads);
+    for (int64_t sequence = 0; sequence < a->sequences; sequence++) merge(&w, sequence, first, end);
 }

@@ -1,10 +1,11 @@
 """From scores to weights, one block of positions after another."""
 
+import math
 from operator import add
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.functions import exp, tanh
-from tmac_py.codegen.ir import Memory, Register
+from tmac_py.codegen.ir import Memory
 from tmac_py.values.attention import BLOCK_POSITIONS, POSITION_MULTIPLE
 
 SCORE_BYTES = 4 * BLOCK_POSITIONS  # of one query
@@ -30,22 +31,16 @@ def emit_weigh() -> None:
     peak, total = new_peak, fade * total + sum(scores[query])
     """
     pointers = [Memory.argument(name) for name in ("scores", "biases", "states")]
-    queries, count, scale = ir.int_argument("queries"), ir.int_argument("count"), ir.float_argument("scale")
+    queries, scale = ir.int_argument("queries"), ir.float_argument("scale")
     scores, biases, states = map(Memory.at, pointers)
-    lanes = POSITION_MULTIPLE
+    floats, lanes = f"float32x{BLOCK_POSITIONS}", BLOCK_POSITIONS
+    bias, hidden = biases.load(0, floats), ir.constant(-math.inf, floats)
     with ir.repeat(queries) as query:
-        old_peak, total, slope = (states.load(query * STATE_BYTES + field, "float32") for field in (PEAK, TOTAL, SLOPE))
-        peaks, sums = Register(ir.splat(old_peak, lanes)), Register(ir.constant(0, _FLOATS))
-        with ir.repeat(count // lanes) as part:
-            offset = ir.let(query * SCORE_BYTES + part * 4 * lanes)
-            bias = biases.load(part * 4 * lanes, _FLOATS) * ir.splat(slope, lanes)
-            scores.store(offset, logits := ir.let(ir.fma(scores.load(offset, _FLOATS), ir.splat(scale, lanes), bias)))
-            peaks.set(ir.maximum(peaks.get(), logits))
-        peak = ir.fold(ir.let(peaks.get()), ir.maximum)
-        with ir.repeat(count // lanes) as part:
-            offset = ir.let(query * SCORE_BYTES + part * 4 * lanes)
-            scores.store(offset, weights := exp(scores.load(offset, _FLOATS) - ir.splat(peak, lanes)))
-            sums.set(sums.get() + weights)
+        old_peak, total, slope = (states.load(query * STATE_BYTES + x, "float32") for x in (PEAK, TOTAL, SLOPE))
+        logits = ir.fma(scores.load(query * SCORE_BYTES, floats), ir.splat(scale, lanes), bias * ir.splat(slope, lanes))
+        logits = ir.let(ir.select(bias > hidden, logits, hidden))
+        peak = ir.let(ir.maximum(old_peak, ir.fold(logits, ir.maximum)))
+        scores.store(query * SCORE_BYTES, weights := exp(logits - ir.splat(peak, lanes)))
         fade = exp(old_peak - peak)
-        for field, value in (PEAK, peak), (FADE, fade), (TOTAL, ir.fma(total, fade, ir.fold(ir.let(sums.get()), add))):
+        for field, value in (PEAK, peak), (FADE, fade), (TOTAL, ir.fma(total, fade, ir.fold(weights, add))):
             states.store(query * STATE_BYTES + field, value)
