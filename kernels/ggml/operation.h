@@ -25,7 +25,7 @@ typedef struct {
 
 extern const tmac_operation tmac_product_operation, tmac_lookup_operation, tmac_attention_operation,
     tmac_in_place_operation, tmac_grid_operation, tmac_scaling_operation, tmac_activation_operation,
-    tmac_convolution_operation, tmac_delta_net_operation, tmac_state_copy_operation;
+    tmac_convolution_operation, tmac_delta_net_operation, tmac_state_copy_operation, tmac_spreading_operation;
 
 bool tmac_ggml_decodes_in_place(const tmac_ggml_tensor *weight);
 

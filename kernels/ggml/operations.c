@@ -16,6 +16,7 @@ typedef struct {
 
 static entry table[] = {
     {.operation = &tmac_product_operation},
+    {.operation = &tmac_spreading_operation},
     {.operation = &tmac_lookup_operation},
     {.operation = &tmac_attention_operation},
     {.operation = &tmac_in_place_operation},

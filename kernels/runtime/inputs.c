@@ -8,7 +8,6 @@
 typedef struct {
     tmac_prepare_fn *prepared_by; /* NULL if nothing is kept */
     int32_t cols;
-    float usual_shares[2];
     tmac_outliers outliers;
     _Alignas(TMAC_ALIGNMENT) float floats[];
 } scratch;
@@ -16,11 +15,6 @@ typedef struct {
 static scratch *own_scratch(const tmac_plan *plan, const tmac_preparation *preparation) {
     size_t float_bytes = 3 * sizeof(float) * plan->tensor.cols;
     return tmac_os_thread_memory(sizeof(scratch) + float_bytes + tmac_token_stride(preparation, plan->groups));
-}
-
-float *tmac_usual_share(const tmac_plan *plan, bool of_a_batch, const tmac_preparation *preparation) {
-    scratch *own = own_scratch(plan, preparation);
-    return own ? &own->usual_shares[of_a_batch] : NULL;
 }
 
 void *tmac_own_room(size_t bytes) {
@@ -50,6 +44,7 @@ static bool update(float *restrict kept, const float *restrict x, int cols) {
 const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
                                  const float *x, tmac_outliers *outliers) {
     scratch *own = own_scratch(plan, preparation);
+    if (!own) return NULL;
     int32_t cols = plan->tensor.cols;
     float *kept = own->floats + 2 * (size_t) cols;
     uint8_t *prepared = (uint8_t *) (kept + cols);

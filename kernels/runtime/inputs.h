@@ -22,10 +22,6 @@ const float *tmac_gathered(const tmac_plan *plan, const uint8_t *weights, const 
 /* This thread's own memory, aligned, for another use than the kept token. */
 void *tmac_own_room(size_t bytes);
 
-/* Makes room in this thread's own memory for tmac_prepare_kept. Gives a number that is kept there, and is 0 at first: how
- * much of a product this thread usually does, for one token or for a batch, where an even share is 1. */
-float *tmac_usual_share(const tmac_plan *plan, bool of_a_batch, const tmac_preparation *preparation);
-
 /* One token, in this thread's own memory. It is kept, so that Q, K and V share one preparation, as do gate and up; and
  * no thread waits for another's part of it. */
 const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,

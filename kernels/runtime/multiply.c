@@ -13,6 +13,7 @@
 #define CLAIMS_PER_THREAD 4
 #define FIRST_CLAIM 0.9f /* of the share that a thread usually gets done */
 #define FASTEST_GROWTH 0.05f
+#define REMEMBERED_CORES 256
 
 typedef struct {
     atomic_int next_tile;
@@ -187,6 +188,14 @@ tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input 
     return prepare(plan, weights, x, tokens, role, aligned(memory), thread ? thread : &alone, error);
 }
 
+/* How much of a product this core usually does, for one token or for a batch, where an even share is 1. It is the core's
+ * and not the thread's, as some programs start their threads anew for each token. */
+static _Atomic float *usual_share_here(int64_t tokens, const tmac_thread *thread) {
+    static struct { _Alignas(TMAC_ALIGNMENT) _Atomic float of[2]; } shares[REMEMBERED_CORES];
+    const int cpu = tmac_os_current_cpu(); /* which a Mac does not tell */
+    return &shares[(cpu < 0 ? thread->index : cpu) % REMEMBERED_CORES].of[tokens > 1];
+}
+
 /* Each claim starts new streams from memory, and many small ones cost a tenth of the bandwidth. So a thread first takes
  * nearly all that it usually gets done, which on a slow core is less. */
 static claims claims_of(workspace *shared, int64_t tiles, float usual_share, const tmac_thread *thread) {
@@ -194,21 +203,20 @@ static claims claims_of(workspace *shared, int64_t tiles, float usual_share, con
 }
 
 /* It falls quickly and grows slowly, as one claim that is too large makes all the threads wait. */
-static void update_share(float *usual_share, const claims *c) {
-    const float change = ((float) (c->taken * c->threads) / c->tiles - *usual_share) / 2;
-    *usual_share += change < FASTEST_GROWTH ? change : FASTEST_GROWTH;
+static void update_share(_Atomic float *usual_share, const claims *c) {
+    const float old = *usual_share, change = ((float) (c->taken * c->threads) / c->tiles - old) / 2;
+    if (c->threads == 1) return;
+    atomic_store_explicit(usual_share, old + (change < FASTEST_GROWTH ? change : FASTEST_GROWTH), memory_order_relaxed);
 }
 
-static tmac_status multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, int role, workspace *shared,
-                                     const tmac_thread *thread, tmac_error *error) {
-    float *usual_share = tmac_usual_share(plan, shared->tokens > 1, preparation_of(plan, role));
-    if (!usual_share) return tmac_out_of_memory(error);
+static void multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, int role, workspace *shared,
+                              const tmac_thread *thread) {
+    _Atomic float *usual_share = usual_share_here(shared->tokens, thread);
     batch work = batch_here(plan, shared->tokens, role);
     work.weights = weights, work.inputs = shared->inputs, work.outliers = shared->outliers, work.y = y;
     claims c = claims_of(shared, plan->tiles, *usual_share, thread);
     while (claim(&work, &c)) multiply_claim(&work, c.first, c.last);
     update_share(usual_share, &c);
-    return TMAC_OK;
 }
 
 tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, void *memory,
@@ -222,7 +230,8 @@ tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_ou
         shared->mapped_for != (plan->tensor.inputs ? weights : NULL))
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Call tmac_prepare with this plan and these weights",
                          "the activations were prepared for other kernels");
-    return multiply_prepared(plan, weights, y, role, shared, thread, error);
+    multiply_prepared(plan, weights, y, role, shared, thread);
+    return TMAC_OK;
 }
 
 /* The tiles are numbered through all the products, so a claim may run from one into the next. */
@@ -232,8 +241,7 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
     const tmac_preparation *preparation = preparation_of(plan, TMAC_DECODE);
     if (thread->index == 0) shared->preparation = NULL;
     begin_product(shared, thread);
-    float *usual_share = tmac_usual_share(plan, false, preparation);
-    if (!usual_share) return tmac_out_of_memory(error);
+    _Atomic float *usual_share = usual_share_here(1, thread);
     claims c = claims_of(shared, count * plan->tiles, *usual_share, thread);
     tmac_outliers outliers;
     batch work = batch_here(plan, 1, TMAC_DECODE);
@@ -242,6 +250,7 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
         for (int64_t before = c.first - c.first % plan->tiles; before < c.last; before += plan->tiles) {
             const tmac_lone_product *own = &products[before / plan->tiles];
             if (own != prepared) work.inputs = tmac_prepare_kept(plan, preparation, own->weights, own->x, &outliers);
+            if (!work.inputs) return tmac_out_of_memory(error);
             prepared = own, work.weights = own->weights, work.y = (tmac_output){own->y};
             multiply_claim(&work, c.first > before ? c.first - before : 0, least(c.last - before, plan->tiles));
         }
@@ -265,7 +274,8 @@ static tmac_status multiply_batch(tmac_plan *plan, const void *weights, tmac_inp
     }
     const tmac_status prepared = prepare(plan, weights, x, tokens, role, shared, thread, error);
     begin_product(shared, thread);
-    return prepared ? prepared : multiply_prepared(plan, weights, y, role, shared, thread, error);
+    if (!prepared) multiply_prepared(plan, weights, y, role, shared, thread);
+    return prepared;
 }
 
 /* Panels take even batches, as a short last one would not repay its folding. */

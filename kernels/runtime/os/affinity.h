@@ -12,6 +12,11 @@ extern "C" {
 /* Negative if the system does not say. */
 int tmac_os_current_cpu(void);
 
+/* If the calling thread is on this core and may use another, it moves there. It is held to none afterwards. */
+void tmac_os_leave_cpu(int cpu);
+/* Lets a thread run that waits for this core. */
+void tmac_os_yield(void);
+
 bool tmac_os_is_android(void);
 bool tmac_os_parks_cores(void);
 

@@ -24,6 +24,15 @@ static cpu_set_t own_mask(void) {
     return mask;
 }
 
+void tmac_os_leave_cpu(int cpu) {
+    if (cpu < 0 || cpu != sched_getcpu() || tmac_os_parks_cores()) return; /* a mask read there would lack parked cores */
+    cpu_set_t allowed = own_mask(), others = allowed;
+    CPU_CLR(cpu, &others);
+    if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+void tmac_os_yield(void) { sched_yield(); }
+
 static void unpin(void) {
     cpu_set_t all;
     memset(&all, 0xff, sizeof all);

@@ -5,6 +5,8 @@
 #include "affinity.h"
 
 int tmac_os_current_cpu(void) { return -1; }
+void tmac_os_leave_cpu(int cpu) {}
+void tmac_os_yield(void) {}
 bool tmac_os_is_android(void) { return false; }
 bool tmac_os_parks_cores(void) { return false; }
 void tmac_os_note_allowed_cores(void) {}
