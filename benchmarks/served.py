@@ -84,46 +84,37 @@ def depth(conditions, model):
 
 
 def answers(conditions, model):
-    """The other clients come one after another, once the answer has begun."""
-    asked = [x for kind in requests().values() for x in kind]
-    subjects = [
-        "rain",
-        "bridges",
-        "chess",
-        "bees",
-        "coffee",
-        "sleep",
-        "maps",
-        "glass",
-        "trains",
-        "salt",
-        "music",
-        "ice",
-        "tea",
-    ]
+    """Three other clients come, after an answer's first, third and fifth token."""
+    subjects = "rain bridges chess bees coffee sleep maps glass trains salt music ice tea"
     forms = ["Tell me about {0}.", "Write five lines that each begin with 'I like {0} because'.", "Is {0} a verb? Why?"]
-    prompts = (asked + [form.format(x) for x in subjects for form in forms])[:50]
-    greedy, first_token_seconds = {"temperature": 0, "max_tokens": 40}, []
+    short = [form.format(x) for x in subjects.split() for form in forms]
+    prompts = [*(x for kind in requests().values() for x in kind), *short][:50]
+    greedy = {"temperature": 0, "max_tokens": 48}
 
-    def with_others(client, index, settings):
-        with ThreadPoolExecutor(4) as pool:
-            own = pool.submit(client.chat, prompts[index], settings)
-            time.sleep(first_token_seconds[index])
-            for other in range(3):
-                time.sleep(0.1)
-                pool.submit(client.chat, prompts[12 + (index + 11 * other + 1) % 38], greedy | {"max_tokens": 12})
-        return own.result()
+    def answer(client, index, settings, arrivals):
+        body = {"messages": [{"role": "user", "content": prompts[index]}], "stream": True} | greedy | settings
+        pieces, others = [], []
+        with ThreadPoolExecutor(3) as pool, client.response("/v1/chat/completions", body) as response:
+            for line in (line for line in response if line.startswith(b"data: {")):
+                pieces += filter(None, (x["delta"].get("content") for x in json.loads(line[6:])["choices"]))
+                if len(others) < sum(len(pieces) >= x for x in arrivals):
+                    prompt = short[(index + 11 * len(others) + 1) % len(short)]
+                    others.append(pool.submit(client.chat, prompt, greedy | settings | {"max_tokens": 12}))
+        assert len([x.result() for x in others]) == len(arrivals), "The answer ended before the others came"
+        return pieces
 
     def work(client):
-        plain = [client.chat(x, greedy | NO_DRAFTS) for x in prompts]
-        first_token_seconds.extend(x.first_token_seconds for x in plain)
-        ways = {"plain": [x.text for x in plain]}
-        ways["with drafts"] = [client.chat(x, greedy).text for x in prompts]
-        ways["with others"] = [with_others(client, i, greedy | NO_DRAFTS).text for i in range(len(prompts))]
-        ways["with both"] = [with_others(client, i, greedy).text for i in range(len(prompts))]
-        return {way: sum(map(str.__eq__, texts, ways["plain"])) for way, texts in ways.items()}
+        ways = {
+            "plain": (NO_DRAFTS, ()),
+            "with drafts": ({}, ()),
+            "with others": (NO_DRAFTS, (1, 3, 5)),
+            "with both": ({}, (1, 3, 5)),
+        }
+        found = {way: [answer(client, index, *how) for index in range(len(prompts))] for way, how in ways.items()}
+        plain = found.pop("plain")
+        return {way: sum(map(list.__eq__, answers, plain)) for way, answers in found.items()}
 
-    print("the same text, of", len(prompts), json.dumps(our_server(conditions, model).run(work)))
+    print("the same tokens, of", len(prompts), json.dumps(our_server(conditions, model).run(work)))
 
 
 if __name__ == "__main__":

@@ -71,7 +71,8 @@ def test_only_a_program_gets_the_cpu_check_though_macos_has_one_target_for_both(
 def test_our_part_of_llama_cpp_compiles_for_macos(tmp_path):
     overlay.lay_out(llama_source(), tmp_path)
     folders = [tmp_path / "llama.cpp" / name for name in ("include", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")]
-    includes = [*objects.INCLUDES, *(f"-I{folder}" for folder in (*folders, KERNELS / "hosts", KERNELS / "overlay"))]
+    folders += [KERNELS / name for name in ("hosts", "overlay", "speculation")] + [tmp_path / "llama.cpp/common"]
+    includes = [*objects.INCLUDES, *(f"-I{folder}" for folder in folders)]
     target = toolchain.static_target(NEON_I8MM.on(MACOS))
     for source in KERNELS.rglob("*.cpp"):
         first = [f"-I{tmp_path}/llama.cpp/common"] * (source.stem == "server_defaults")  # ggml has a common.h too

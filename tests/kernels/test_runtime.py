@@ -71,7 +71,8 @@ def test_a_wrong_edge_kernel_is_refused(isa_and_device, tmp_path):
     isa, device = isa_and_device
     edge = edge_schedule(isa)
     two_tiles = [
-        checked_kernel(isa, FORMAT, replace(edge, rows=2 * edge_schedule(isa).rows, tokens=t, unroll=1)) for t in (1, 2)
+        checked_kernel(isa, FORMAT, replace(edge, rows=2 * edge_schedule(isa).rows, tokens=t, unroll=1))
+        for t in (1, 2, 2, 2)
     ]
     kernels, wrong = KernelSet(isa, (Default((), tuple(two_tiles), 0),)), checked_kernel(isa, FORMAT, edge)
     fault = diagnose(multiply(device, planted_program(tmp_path, kernels, wrong, ""))[0], "It")
@@ -80,7 +81,7 @@ def test_a_wrong_edge_kernel_is_refused(isa_and_device, tmp_path):
 
 def test_cores_whose_defaults_are_of_different_families_still_share_one(phone):
     def default(designs, prefill):
-        schedules = map(Schedule.parse, ("dot.r8.t1.u2.p0", prefill))
+        schedules = map(Schedule.parse, ("dot.r8.t1.u2.p0", prefill, "dot.r8.t4.u1.p0", "dot.r8.t2.u1.p0"))
         return Default(designs, tuple(checked_kernel(NEON_DOTPROD, FORMAT, x) for x in schedules), 0)
 
     kernels = KernelSet(NEON_DOTPROD, (default((LITTLE[:6],), "dot.r8.t4.u1.p0"), default((), "direct.r8.t2.u1.p0")))

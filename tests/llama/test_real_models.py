@@ -59,7 +59,17 @@ def test_a_model_that_rounding_has_ruined_is_refused(hub_model, tmp_path):
 
 
 def test_an_answer_is_whole_or_says_that_it_is_not(real_q4_0):
-    question = [real_q4_0, "-p", "Explain how a bicycle works, in two paragraphs.", "--json"]
+    """It is sampled, as so small a model's greedy text often goes round in circles."""
+    question = [
+        real_q4_0,
+        "-p",
+        "Explain how a bicycle works, in two paragraphs.",
+        "--temp",
+        0.8,
+        "--seed",
+        1,
+        "--json",
+    ]
     whole, cut = (tmac("run", *question, *flags) for flags in ([], ["-n", 128]))
     assert [json.loads(x.stdout)["finish_reason"] for x in (whole, cut)] == ["stop", "length"]
     assert ["was cut off" in x.stderr for x in (whole, cut)] == [False, True]

@@ -48,19 +48,22 @@ def test_each_core_type_runs_what_was_tuned_for_it(request, machines, square, tm
     assert kcfg.layouts() == Kcfg.read(square.with_suffix(".kcfg.ini")).layouts()
     assert (kcfg.sections["tmac"]["cpus"], kcfg.sections["tmac"]["threads"]) == ("2-3", "2")
 
-    def ran(*flags):
-        tmac("validate", square, "--device", device, "--kcfg", path, "-o", tmp_path / "report", *flags)
-        log = (tmp_path / "report/run.log").read_text()
+    def ran(log):
         return set(re.findall(r"tmac: core (\S+) ran (\S+) with (\S+) \(tuned\)", log))
 
-    def chosen(*ids):
-        return {
-            (core, key, cores[core][key]) for core in ids for key in (f"decode.{spec.name}", f"prefill.{spec.name}")
-        }
+    def validated(*flags):
+        tmac("validate", square, "--device", device, "--kcfg", path, "-o", tmp_path / "report", *flags)
+        return ran((tmp_path / "report/run.log").read_text())
 
-    assert ran() == chosen(BIG)
+    def chosen(*ids, keys=(f"decode.{spec.name}", f"prefill.{spec.name}", "attention")):
+        return {(core, key, cores[core][key]) for core in ids for key in keys if key in cores[core]}
+
+    run = ["run", square, "--device", device, "--kcfg", path, "--raw", "-p", "a b c d e f g h i j", "-n", 3]
+    assert ran(tmac(*run).stderr) == chosen(BIG)
+    # llama-cli's prompt goes to panels, unless the tuner turned them off.
+    assert chosen(BIG, keys=(f"decode.{spec.name}", "attention")) <= validated() <= chosen(BIG)
     # Tiles go to whichever thread is free, so a small product may pass a core by.
-    on_all = ran("-t", 4, "-n", 8)
+    on_all = validated("-t", 4, "-n", 8)
     assert on_all <= chosen(BIG, LITTLE) and {core for core, _, _ in on_all} == {BIG, LITTLE}
     assert not machine.processes()
 

@@ -50,9 +50,10 @@ def test_from_a_checkpoint_to_a_script_that_runs_as_tuned(adb, phone, square, tm
     sections = Kcfg.read(folder / "kcfg.ini").sections
 
     def tuned(core):
-        """The output layer gets only a prompt's last token."""
-        keys = sections[f"tmac.core.{core}"]
-        return {(core, key, keys[key]) for key in keys if key.startswith(("decode.", "prefill.m128_"))}
+        """A prompt goes to panels unless they are off, and the output layer gets only its last token."""
+        keys, has_panels = sections[f"tmac.core.{core}"], sections[f"tmac.core.{BIG}"].get("panels") != "off"
+        used = ("decode.", "attention") if has_panels else ("decode.", "attention", "prefill.m128_")
+        return {(core, key, keys[key]) for key in keys if key.startswith(used)}
 
     alone = adb.adb("shell", f"{script} {ANSWER}")
     assert alone.returncode == 0 and "2 threads pinned to cores 2-3" in alone.stderr and ran(alone.stderr) == tuned(BIG)

@@ -71,12 +71,14 @@ def by_designs(models: dict[str, _Choice]) -> dict[tuple[str, ...], _Choice]:
     return own | {(): models[ANY_CORE]}
 
 
-def _for_few_tokens(isa: Isa, decode: Schedule, prefill: Schedule) -> tuple[Schedule, Schedule]:
+def _for_few_tokens(isa: Isa, bits: int, decode: Schedule, prefill: Schedule) -> tuple[Schedule, Schedule]:
     """For up to eight tokens, and for a pair of them. Both give the bits of decoding."""
     if prefill.layout is CodeLayout.BYTES:  # these take any number, so the one that pads the least serves
         return (replace(prefill, tokens=2),) * 2
     if prefill.family is not decode.family:
         of_tables = Schedule.parse(f"{stated(isa)['narrow'][1]}.p0")
+        if bits > 2 and isa.vector_bytes < 64:  # the sums of four tokens would spill
+            of_tables = replace(of_tables, tokens=2)
         prefill = of_tables if prefill.layout is CodeLayout.PLANES else replace(decode, rows=prefill.rows, tokens=4)
     return prefill, replace(prefill, tokens=2)
 
@@ -86,7 +88,7 @@ def defaults_by_designs(
 ) -> dict[tuple[str, ...], tuple[Schedule, ...]]:
     """In the order of C's roles: decode, prefill, few tokens and a pair."""
     models = _by_model(isa, format, table_bits, layout)
-    return by_designs({model: (*both, *_for_few_tokens(isa, *both)) for model, both in models.items()})
+    return by_designs({model: (*both, *_for_few_tokens(isa, format.bits, *both)) for model, both in models.items()})
 
 
 def left_to_ggml(isa: Isa) -> list[str]:

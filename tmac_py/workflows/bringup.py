@@ -13,6 +13,7 @@ from tmac_py.bench.session import bench_shapes
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kinds import check_generates
+from tmac_py.formats.model_file import open_gguf
 from tmac_py.model.argument import files_of, identify
 from tmac_py.model.resolve import runnable_model
 from tmac_py.model.rounding import with_usual_rounding
@@ -56,7 +57,7 @@ def _measure(report: FieldReport, model: Path, kcfg: Path, budget: float, tiling
         conditions = conditions_for(device, tuned, None, threads, None)
         report.rows += bench_shapes(conditions, str(model), tuned, plain, _TOKEN_COUNTS, ())
     conditions = conditions_for(device, tuned, None, None, rounds=1)
-    report.served = bench_served(conditions, report.model, tuned, is_emulated=report.is_emulated)
+    report.served = bench_served(conditions, open_gguf(model, tuned), tuned, is_emulated=report.is_emulated)
 
 
 def bring_up(

@@ -22,7 +22,8 @@ static void convolve_square(const tmac_convolution *c, int64_t token, int64_t ch
     for (int64_t tap = 0; tap < c->taps; tap++) {
         for (int i = 0; i < SIDE; i++) {
             const side x = *(const side *) (c->x + (channel + i) * (c->tokens + c->taps - 1) + token + tap);
-            square[i] = __builtin_elementwise_fma(x, (side){0} + c->filters[(channel + i) * c->taps + tap], square[i]);
+            const float filter = c->filters[(channel + i) * c->taps + tap];
+            for (int lane = 0; lane < SIDE; lane++) square[i][lane] = __builtin_fmaf(x[lane], filter, square[i][lane]);
         }
     }
     transpose(square);
