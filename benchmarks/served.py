@@ -1,6 +1,6 @@
-"""What batches and long contexts cost through the server, and whether anything changes an answer.
+"""What batches and long contexts cost through the server, what drafts gain, and whether anything changes an answer.
 
-python -m benchmarks.served batches|depth|answers MODEL [--threads N]
+python -m benchmarks.served batches|depth|drafts|answers MODEL [--threads N]
 
 MODEL is a GGUF, or for the first two a preset, which is given a vocabulary.
 """
@@ -83,6 +83,29 @@ def depth(conditions, model):
     server("f16").run(lambda f16: server("q8_0").run(lambda q8_0: work(f16, q8_0)))
 
 
+def drafts(conditions, model):
+    """Every request of `tmac bench --served`, with two seeds: with drafts, twice without, and with them again."""
+
+    def gain(client, prompt, seed):
+        body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 160, "seed": seed}
+        timings = [client.post("/v1/chat/completions", body | x)["timings"] for x in ({}, NO_DRAFTS, NO_DRAFTS, {})]
+        first, plain, again, last = (x["predicted_ms"] for x in timings)
+        counts = [
+            timings[0].get(key, 0) + timings[3].get(key, 0) for key in ("predicted_n", "draft_n", "draft_n_accepted")
+        ]
+        return (plain + again) / (first + last), *counts
+
+    def work(client):
+        for kind, prompts in requests().items():
+            gains, *counts = np.array([gain(client, prompt, seed) for prompt in prompts for seed in (0, 1)]).T
+            generated, drafted, accepted = (int(x.sum()) for x in counts)
+            print(
+                f"{kind}: {np.median(gains):.2f}x, of {gains.round(2)}; {accepted} of {drafted} drafted tokens were right, in {generated}"
+            )
+
+    our_server(conditions, model).run(work)
+
+
 def answers(conditions, model):
     """Three other clients come, after an answer's first, third and fifth token."""
     subjects = "rain bridges chess bees coffee sleep maps glass trains salt music ice tea"
@@ -119,7 +142,7 @@ def answers(conditions, model):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("work", choices=["batches", "depth", "answers"])
+    parser.add_argument("work", choices=["batches", "depth", "drafts", "answers"])
     parser.add_argument("model")
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
