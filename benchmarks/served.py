@@ -99,9 +99,8 @@ def drafts(conditions, model):
         for kind, prompts in requests().items():
             gains, *counts = np.array([gain(client, prompt, seed) for prompt in prompts for seed in (0, 1)]).T
             generated, drafted, accepted = (int(x.sum()) for x in counts)
-            print(
-                f"{kind}: {np.median(gains):.2f}x, of {gains.round(2)}; {accepted} of {drafted} drafted tokens were right, in {generated}"
-            )
+            print(f"{kind}: {np.median(gains):.2f}x, of {gains.round(2)}")
+            print(f"  {accepted} of {drafted} drafted tokens were right, in {generated} tokens")
 
     our_server(conditions, model).run(work)
 
