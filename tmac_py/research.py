@@ -6,8 +6,9 @@ from tmac_py.evaluation.plot import plot
 from tmac_py.evaluation.sensitivity import Sensitivity, sensitivity
 from tmac_py.quantizers.own_method import Layer
 from tmac_py.quantizers.plan import Plan
-from tmac_py.quantizers.quantize import Quantization, quantize
+from tmac_py.quantizers.quantize import quantize
 from tmac_py.quantizers.recipe import Training
+from tmac_py.quantizers.result import Quantization
 from tmac_py.tuner.trials import Trials, read_trials
 from tmac_py.workflows.comparison import Comparison, compare
 from tmac_py.workflows.listing import kernel_source

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import tmac, tmac_error
 from tmac_py import TmacError
-from tmac_py.evaluation.budget import cheapest_harm
+from tmac_py.quantizers.budget import cheapest_harm
 from tmac_py.research import Plan, evaluate, quantize, sensitivity
 
 

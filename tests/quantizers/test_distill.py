@@ -9,7 +9,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.tokens import text_windows
 from tmac_py.quantizers import aiming, descent, importance, scale_training
-from tmac_py.quantizers.calibration import with_own_text
+from tmac_py.quantizers.calibration import Text, with_own_text
 from tmac_py.quantizers.gptq import Curvature, gptq
 from tmac_py.quantizers.layers import Block, BlockLayer
 from tmac_py.quantizers.processes import Processes
@@ -115,7 +115,7 @@ def test_the_models_own_text_is_spread_among_the_given_windows(trained, tmp_path
     given, checkpoint = torch.arange(1000, 1007)[:, None].expand(7, 8), Checkpoint(trained)
     recipe = Recipe(method="distill", windows=4, context=8, seed=0, training=Training(), own_text=0.25)
     with (work := Workspace(tmp_path / "out")).held({}):
-        found = with_own_text(given, checkpoint, recipe, work, torch.device("cpu"))
+        found = with_own_text(Text(given, given[:0], ""), checkpoint, recipe, work, torch.device("cpu")).windows
     assert found[:, 0].tolist() == [1000, 1001, 1002, 1, 1003, 1004, 1005, 1, 1006]
 
 
@@ -144,8 +144,9 @@ def test_aiming_makes_up_for_the_error_that_came_before(trained, monkeypatch):
     def error():
         stages = aiming.stages_of(block := first_block(blocks, Width(8, 32)), hidden[:1])
         inputs, exact = aiming.float_pass(block, stages, hidden)
-        aiming.round_block(block, stages, spoilt, inputs, lambda _: alike, Processes())
-        return float((block.call(spoilt) - exact).square().mean())
+        _, output = aiming.BlockRounding(block, inputs, lambda _: alike, 2, Processes()).run(stages, spoilt)
+        assert output.equal(block.call(spoilt))  # every pass waited for the rounded layers
+        return float((output - exact).square().mean())
 
     aimed = error()
     monkeypatch.setattr(aiming, "_SHARE_OF_FIT", 0)

@@ -38,10 +38,10 @@ def in_two_processes(model, folders, *flags):
 
 @pytest.mark.parametrize("method", ["efficientqat", "distill"])
 def test_two_processes_train_as_one_does_on_the_same_batches(trained, tmp_path, method):
-    options = {"method": method, "windows": 8, "training": Training(end_to_end_steps=8)}
+    options = {"method": method, "windows": 8, "own_text": 0, "training": Training(end_to_end_steps=8)}
     alone, halved = (run(trained, tmp_path / str(batch), batch=batch, **options) for batch in (2, 1))
     folders = tmp_path / "first", tmp_path / "second"
-    in_two_processes(trained, folders, "--method", method, "--windows", 8, "--end-to-end-steps", 8)
+    in_two_processes(trained, folders, "--method", method, "--windows", 8, "--end-to-end-steps", 8, "--own-text", 0)
     assert not list(tmp_path.glob("second*"))
 
     def distance(folder):

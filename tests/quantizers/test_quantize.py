@@ -19,7 +19,8 @@ from tmac_py import TmacError, load_checkpoint
 from tmac_py.checkpoints import writer
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.llama.source import llama_source
-from tmac_py.quantizers import calibration, descent, scale_training
+from tmac_py.nn import blas
+from tmac_py.quantizers import descent, sampling, scale_training
 from tmac_py.quantizers.workspace import Workspace
 from tmac_py.reference import nmse
 from tmac_py.research import Plan, Training
@@ -147,12 +148,14 @@ def test_another_torch_device_gives_the_same_result(trained, tmp_path, monkeypat
     settings = {"method": method, "bits": 4 if method == "distill" else 2, "windows": 2, "context": 8}
     rotate, training = method == "distill", Training(end_to_end_steps=2) if text else None
     # The stand-in's arithmetic: it samples in bfloat16, and has no fused attention, which rounds differently.
-    monkeypatch.setattr(calibration, "_sampling_dtype", lambda *_: torch.bfloat16)
+    monkeypatch.setattr(blas, "prefers_numpy", lambda: False)
+    monkeypatch.setattr(sampling, "_sampling_dtype", lambda *_: torch.bfloat16)
     with sdpa_kernel(SDPBackend.MATH):
         on_cpu = run(
             trained, tmp_path / "cpu", calibration=text and trained / text, training=training, rotate=rotate, **settings
         )
     flags = [f"--{key}={value}" for key, value in settings.items()] + ["--torch-device=standin"] + ["--rotate"] * rotate
+    flags += ["--no-check", f"--own-text={0.25 if method == 'distill' else 0}"]
     flags += ["--end-to-end-steps=2", f"--calibration={trained / text}"] if text else []
     command = [sys.executable, "-m", "tests.support.torch_device", "quantize", trained, "-o", tmp_path / "out", *flags]
     subprocess.run(command, cwd=ROOT, check=True)
@@ -183,7 +186,7 @@ def test_the_models_own_text_calibrates_and_follows_the_seed(trained, tmp_path):
 def test_sampled_text_is_as_likely_as_the_model_expects(trained):
     from transformers import AutoModelForCausalLM
 
-    windows = calibration.sampled_windows(Checkpoint(trained), 64, 40, 0, torch.device("cpu"))
+    windows = sampling.sampled_windows(Checkpoint(trained), 64, 40, 0, torch.device("cpu"))
     with torch.no_grad():
         output = AutoModelForCausalLM.from_pretrained(trained, dtype=torch.float32)(windows, labels=windows)
     entropy = torch.distributions.Categorical(logits=output.logits[:, :-1]).entropy().mean()

@@ -13,8 +13,14 @@ def normal(*shape, seed=0):
 
 
 def run(model, output, **options):
-    usual = {"bits": 2, "calibration": model / "text.txt", "windows": 32, "context": 64}
+    usual = {"method": "gptq", "bits": 2, "calibration": model / "text.txt", "windows": 32, "context": 64}
+    usual |= {"check": False} | ({} if options.get("method") == "distill" else {"own_text": 0})
     return quantize(model, output, **usual | options).folder
+
+
+def run_to_gguf(model, output, **options):
+    usual = {"method": "gptq", "calibration": model / "text.txt", "windows": 4, "context": 64, "own_text": 0}
+    return quantize(model, output, **usual | options)
 
 
 def score(model, folder, **options):

@@ -56,5 +56,9 @@ class Fault(TmacError):
         self.kind, self.args = kind, (kind, cause, fix)
 
 
+class RuinedError(TmacError):
+    """Quantizing has left a model that no longer works."""
+
+
 class ToolError(TmacError):
     """A compiler, a download or another program that tmac relies on failed."""

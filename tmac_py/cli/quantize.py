@@ -6,7 +6,7 @@ import click
 
 from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-from tmac_py.quantizers.recipe import GRIDS, METHODS, Training
+from tmac_py.quantizers.recipe import FILE_TYPES, GRIDS, METHODS, Training
 
 _USUAL = Training()
 
@@ -20,9 +20,20 @@ def _override(text: str) -> tuple[str, str]:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("model")
-@click.option("-o", "--output", type=options.FILE, required=True, metavar="DIR", help="The folder to create.")
-@click.option("--method", type=click.Choice(METHODS, case_sensitive=False), default="gptq")
-@click.option("--bits", type=click.IntRange(1, 4), help="For every layer that no override names.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    required=True,
+    metavar="OUT",
+    help="A file OUT.gguf, or else a checkpoint's folder.",
+)
+@click.option(
+    "--method", type=click.Choice(METHODS, case_sensitive=False), help="The default is distill, with whole zero points."
+)
+@click.option("--size", metavar="SIZE", help="Of a GGUF, as in 600MiB. Each tensor gets the type that serves it best.")
+@click.option("--type", "file_type", metavar="TYPE", help=f"Of a GGUF's layers: {', '.join(FILE_TYPES)}.")
+@click.option("--bits", type=click.IntRange(1, 4), help="Of a checkpoint, for every layer that no override names.")
 @click.option("--group-size", type=int, help="A multiple of 32. The default is the largest up to 128 that fits.")
 @click.option("--plan", type=options.FILE, metavar="FILE", help="Each layer's bits, from `tmac eval --plan`.")
 @click.option(
@@ -30,12 +41,13 @@ def _override(text: str) -> tuple[str, str]:
     "overrides",
     multiple=True,
     metavar="LAYERS=WIDTH",
-    help="As in down_proj=4, layers.0=8:32, lm_head=4 or 'layers.29.*_proj=float'. Repeat it; the last match wins.",
+    help="As in down_proj=4, layers.0=8:32, 'layers.29.*_proj=float', or for a GGUF token_embd=Q5_0. Repeat it; the "
+    "last match wins.",
 )
 @click.option(
     "--grid",
     type=click.Choice(GRIDS, case_sensitive=False),
-    help="Whole zero points (GPTQ's, the default), fractional ones (distill's default), or none, for `tmac export`.",
+    help="Whole zero points (GPTQ's, the default), fractional ones (--method distill's), or none, for `tmac export`.",
 )
 @click.option("--rotate", is_flag=True, help="Rotate each layer's input, which spreads its outliers.")
 @click.option("--calibration", type=options.FILE, metavar="TEXT", help="Without it, the model samples its own text.")
@@ -43,9 +55,9 @@ def _override(text: str) -> tuple[str, str]:
     "--own-text",
     type=options.Amount(0, 1),
     metavar="SHARE",
-    help="Sampled beside that text. The default is 0, and 0.25 for distill.",
+    help="Sampled beside that text. The default is 0.25.",
 )
-@click.option("--windows", type=int, default=128, help="Of calibration text.")
+@click.option("--windows", type=int, help="Of calibration text. The default is 32, and 128 for efficientqat.")
 @options.context
 @click.option("--seed", type=int, default=0)
 @click.option("--block-epochs", type=int, default=_USUAL.block_epochs, help="efficientqat: passes for each block.")
@@ -54,11 +66,14 @@ def _override(text: str) -> tuple[str, str]:
 )
 @click.option("--batch", type=int, help="Windows in a step of training. The default is one for each process.")
 @click.option("--torch-device", metavar="NAME", help="cpu, cuda or cuda:N. The default is a GPU if there is one.")
+@click.option("--no-check", is_flag=True, help="Do not score the result, and write it even if it is ruined.")
 @options.as_json
 def quantize(
     model: str,
     output: Path,
-    method: str,
+    method: str | None,
+    size: str | None,
+    file_type: str | None,
     bits: int | None,
     group_size: int | None,
     plan: Path | None,
@@ -67,19 +82,20 @@ def quantize(
     rotate: bool,
     calibration: Path | None,
     own_text: float | None,
-    windows: int,
+    windows: int | None,
     context: int,
     seed: int,
     block_epochs: int,
     end_to_end_steps: int,
     batch: int | None,
     torch_device: str | None,
+    no_check: bool,
     as_json: bool,
 ) -> None:
-    """Quantize a float model to a checkpoint. The best results are by --method distill --rotate.
+    """Quantize a float model to a GGUF that any llama.cpp runs, or to a checkpoint.
 
     Under torchrun, the processes share the work.
-    Finished work is kept in DIR.partial, and after an interruption the same command resumes from there.
+    Finished work is kept in OUT.partial, and after an interruption the same command resumes from there.
     """
     in_order: dict[str, int | str] = {}
     for pattern, width in map(_override, overrides):
@@ -94,6 +110,8 @@ def quantize(
         model,
         output,
         method=method,
+        size=size,
+        type=file_type,
         bits=bits,
         group_size=group_size,
         plan=plan,
@@ -109,10 +127,12 @@ def quantize(
         batch=batch,
         torch_device=torch_device,
         data_parallel=is_shared,
+        check=not no_check,
     )
     if is_shared and os.environ["RANK"] != "0":
         return
     if as_json:
-        options.print_json(asdict(result) | {"folder": str(result.folder), "layers": result.records()})
+        paths = {"folder": str(result.folder), "file": result.file and str(result.file)}
+        options.print_json(asdict(result) | paths | {"layers": result.records()})
     else:
         click.echo(result)

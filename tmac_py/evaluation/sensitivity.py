@@ -9,10 +9,10 @@ import numpy as np
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.tabular import Record, Tabular
-from tmac_py.evaluation.budget import cheapest_harm
 from tmac_py.evaluation.fisher import estimated_kl
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.source import float_checkpoint
+from tmac_py.quantizers.budget import cheapest_harm
 from tmac_py.quantizers.calibration import shuffled_windows
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe, Training

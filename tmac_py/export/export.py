@@ -9,7 +9,8 @@ import numpy as np
 from tmac_py import reference
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
-from tmac_py.export.fitting import STOCK_TYPES, Fit, StockType, fit
+from tmac_py.export.fitting import STOCK_TYPES, Fit, fit
+from tmac_py.formats.block_weight import BlockType
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile
@@ -25,7 +26,7 @@ _MAX_NMSE = {1: 2e-3, 2: 2e-3, 3: 1e-3, 4: 5e-4, 8: _EXACT}  # up to 4 bits, und
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    stock: StockType | None
+    stock: BlockType | None
     """None is float16, for groups that no block type can keep."""
     nmse: float
 

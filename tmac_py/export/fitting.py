@@ -6,38 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmac_py.formats import blocks
-from tmac_py.formats.stock import BLOCKS, TYPE_IDS
+from tmac_py.formats.block_weight import BLOCK_TYPES, BlockType
 from tmac_py.values.weights import Array, QuantizedWeight
 
 _WHOLE = 0.02  # a zero point this near a whole number was one, before INT_N's float16 rounding
 
 
-@dataclass(frozen=True, slots=True)
-class StockType:
-    name: str
-    encode: Callable[..., Array]
-    top: int
-    """The highest level."""
-    centre: float | None
-    """The level that means 0, if the type has no minimum of its own."""
-    sub_block: int = 0
-    sub_top: int = 0
-    """A K type's blocks have sub-blocks, whose scales and minimums are whole multiples, up to this, of the block's."""
-
-
-STOCK_TYPES = (  # smallest first
-    StockType("Q1_0", blocks.q1_0, 1, 0.5),
-    StockType("TQ1_0", blocks.tq1_0, 2, 1),
-    StockType("TQ2_0", blocks.tq2_0, 2, 1),
-    StockType("Q2_0", blocks.q2_0, 3, 1),
-    StockType("Q2_K", blocks.q2_k, 3, None, 16, 15),
-    StockType("Q3_K", blocks.q3_k, 7, 4, 16, 31),
-    StockType("Q4_0", blocks.q4_0, 15, 8),
-    StockType("Q4_K", blocks.q4_k, 15, None, 32, 63),
-    StockType("Q4_1", blocks.q4_1, 15, None),
-    StockType("Q8_0", blocks.q8_0, 255, 128),
-)
+STOCK_TYPES = [kind for kind in BLOCK_TYPES.values() if kind.bits not in (5, 6) and not kind.levels]
+"""Those that even codes of 1 to 4 or 8 bits can become, smallest first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +39,9 @@ def _multiples(values: Array, top: int) -> tuple[Array, Array]:
     return best_d, np.rint(values / np.where(best_d > 0, best_d, 1)).clip(-top, top).astype(np.int16)
 
 
-def fit(weight: QuantizedWeight, stock: StockType) -> Fit | None:
+def fit(weight: QuantizedWeight, stock: BlockType) -> Fit | None:
     """None if the type cannot keep the codes."""
-    block, rows = BLOCKS[TYPE_IDS[stock.name]][0], weight.shape[0]
+    block, rows = stock.block_cols, weight.shape[0]
     run = math.gcd(weight.group_size, block)  # columns that share all their factors
     if weight.shape[1] % block or run % (stock.sub_block or block):
         return None

@@ -56,13 +56,30 @@ def q4_0(levels: Array, d: Array) -> Array:
     return _join(d, _fields(levels, 4, 16))
 
 
-def q4_k(levels: Array, d: Array, scales: Array, d_min: Array, mins: Array) -> Array:
+def _six_bit_factors(d: Array, scales: Array, d_min: Array, mins: Array) -> Array:
     firsts = [x[:, :4] | x[:, 4:] >> 4 << 6 for x in (scales, mins)]
-    return _join(d, d_min, *firsts, scales[:, 4:] & 15 | (mins[:, 4:] & 15) << 4, _fields(levels, 4, 32))
+    return _join(d, d_min, *firsts, scales[:, 4:] & 15 | (mins[:, 4:] & 15) << 4)
+
+
+def q4_k(levels: Array, *factors: Array) -> Array:
+    return _join(_six_bit_factors(*factors), _fields(levels, 4, 32))
+
+
+def iq4_xs(levels: Array, d: Array, scales: Array) -> Array:
+    scales = scales + 32
+    return _join(d, _fields(scales >> 4, 2, 1), _fields(scales, 4, 1), _fields(levels, 4, 16))
 
 
 def q4_1(levels: Array, d: Array, minimum: Array) -> Array:
     return _join(d, -minimum, _fields(levels, 4, 16))
+
+
+def q5_0(levels: Array, d: Array) -> Array:
+    return _join(d, _fields(levels >> 4, 1, 1), _fields(levels, 4, 16))
+
+
+def q5_k(levels: Array, *factors: Array) -> Array:
+    return _join(_six_bit_factors(*factors), _fields(levels >> 4, 1, 32), _fields(levels, 4, 32))
 
 
 def q6_k(levels: Array, d: Array, scales: Array) -> Array:

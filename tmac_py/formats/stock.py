@@ -16,6 +16,7 @@ TYPE_NAMES = {type_id: name for name, type_id in TYPE_IDS.items()}
 BLOCKS = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()} | {42: (64, 18), 43: (1, 1)}
 """The weights and the bytes in a block of each type."""
 SOURCE_OF_TYPE = {TYPE_IDS[name]: source for name, source in STOCK_SOURCES.items()}
+QUANTIZED_BY = "general.quantized_by"
 _FILE_TYPES = {kind.name: int(kind) for kind in LlamaFileType} | {"MOSTLY_Q2_0": 41}
 _FILE_TYPES["MOSTLY_MXFP4"] = _FILE_TYPES["GUESSED"]  # llama.cpp's own is only for experts, and is INT_N's too
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.nn.blas import with_fixed_linears
 from tmac_py.nn.carrying import Call, Carrier
 from tmac_py.nn.skeleton import MakeLinear, Skeleton, dequantized_linear
 
@@ -56,7 +57,7 @@ class Blocks:
         stand_ins = nn.ModuleList(_StandIn(block, self._answer) for block in self._empty_blocks)
         self._model.set_submodule(skeleton.blocks_name, stand_ins)
         skeleton.fill_ends()
-        self._model.to(device)
+        with_fixed_linears(self._model.to(device))
         calls, others = (self._calls_for(torch.full((1, context), token, device=device)) for token in (0, 1))
         if not all(call.residual.equal(calls[0].residual) for call in calls):
             raise InputError(
@@ -65,6 +66,8 @@ class Blocks:
             )
         self._carrier = Carrier(calls, others)
         self.width, self.head_name = self._carrier.width, skeleton.stored_module(skeleton.head_name)
+        self.embedding_name = skeleton.stored_module(skeleton.embedding_name)
+        self.is_tied: bool = self._model.config.tie_word_embeddings
 
     def _answer(self, call: Call) -> Any:
         if self._returns_tuples is None:  # as the blocks of some older families do
@@ -90,9 +93,25 @@ class Blocks:
         head: nn.Module = self._model.get_submodule(self._skeleton.head_name)
         return head
 
+    @property
+    def embedding(self) -> Tensor:
+        """[token, channel]"""
+        weight: Tensor = self._model.get_parameter(f"{self._skeleton.embedding_name}.weight")
+        return weight
+
+    @contextmanager
+    def embedding_with(self, weight: Tensor | None) -> Iterator[None]:
+        """For the while, `embed` looks its tokens up there."""
+        module, own = self._model.get_submodule(self._skeleton.embedding_name), self.embedding
+        module.weight = own if weight is None else nn.Parameter(weight, requires_grad=False)
+        try:
+            yield
+        finally:
+            module.weight = own
+
     def load(self, index: int) -> nn.Module:
         empty = copy.deepcopy(self._empty_blocks[index])
-        return self._skeleton.fill(empty, f"{self._skeleton.blocks_name}.{index}").to(self.device)
+        return with_fixed_linears(self._skeleton.fill(empty, f"{self._skeleton.blocks_name}.{index}").to(self.device))
 
     def paths(self, index: int, block: nn.Module) -> dict[str, str]:
         """Where in the block each of its linear layers is."""

@@ -1,4 +1,4 @@
-"""An INT_N GGUF, read as the checkpoint that transformers would run in the same way."""
+"""An INT_N or a float GGUF, read as the checkpoint that transformers would run in the same way."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +15,13 @@ from tmac_py.checkpoints.modelling import model_of_config
 from tmac_py.checkpoints.store import Stored, TensorStore
 from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import ModelFile, open_model
+from tmac_py.formats.model_file import ModelFile, open_gguf, open_model
 from tmac_py.formats.rotation import rotation_in
 from tmac_py.intn.tensor import unpack_weight
 from tmac_py.values.weights import Array, QuantizedWeight, rows_of
 
 _CLASSES = {"llama": "Llama", "qwen2": "Qwen2", "qwen3": "Qwen3", "phi3": "Phi3"}
-_USE_CHECKPOINT = "Give the checkpoint that it was packed from"
+_USE_CHECKPOINT = "Give the checkpoint that it was made from"
 
 
 def _values(model: ModelFile, info: TensorInfo) -> Array:
@@ -123,8 +123,8 @@ def is_readable(model: ModelFile) -> bool:
 class Packed(Checkpoint):
     store: _Tensors
 
-    def __init__(self, path: Path) -> None:
-        self.file = open_model(path, Kcfg.chosen(None))
+    def __init__(self, path: Path, is_float: bool = False) -> None:
+        self.file = open_gguf(path) if is_float else open_model(path, Kcfg.chosen(None))
         self.folder, self.config, self.settings = path.parent, _config(self.file), None
         self.store = _Tensors(self.file, self.config)
         quantized = [name for name, info in self.store.infos.items() if info.name in self.file.layouts]

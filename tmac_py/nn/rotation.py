@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tmac_py.values.rotation import Rotation, hadamard
+from tmac_py.values.weights import Array
 
 
 class Rotator(nn.Module):
@@ -30,8 +31,24 @@ class Rotator(nn.Module):
         return self._mixed(x) * self.signs
 
 
+class Reorderer(nn.Module):
+    """A rotation that only moves columns."""
+
+    order: Tensor
+
+    def __init__(self, order: Array) -> None:
+        super().__init__()
+        self.register_buffer("order", torch.tensor(order))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[..., self.order]
+
+    def undo(self, x: Tensor) -> Tensor:
+        return x[..., self.order.argsort()]
+
+
 class RotatedLayer(nn.Module):
-    def __init__(self, rotator: Rotator, layer: nn.Module) -> None:
+    def __init__(self, rotator: Rotator | Reorderer, layer: nn.Module) -> None:
         super().__init__()
         self.rotator, self.layer = rotator, layer
 
@@ -44,5 +61,5 @@ def rotator_for(rotation: Rotation | None, module: str, width: int) -> Rotator |
     return Rotator(rotation, width) if rotation and module in rotation.modules else None
 
 
-def behind(rotator: Rotator | None, layer: nn.Module) -> nn.Module:
+def behind(rotator: Rotator | Reorderer | None, layer: nn.Module) -> nn.Module:
     return RotatedLayer(rotator, layer) if rotator else layer

@@ -12,9 +12,10 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.modelling import model_without_weights
+from tmac_py.nn.experts import Experts, Stack, holds_experts, is_usual_mixture
 from tmac_py.nn.rotation import behind, rotator_for
 from tmac_py.packing.architectures import check_complete, has_own_output, vocabulary_size
-from tmac_py.packing.matrices import float_tensors
+from tmac_py.packing.matrices import float_tensors, key_of
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness.loading import parameter_makers
 
@@ -84,15 +85,21 @@ class Skeleton:
         self._makers, modules = parameter_makers(self.model, stored), dict(self.model.named_modules())
         lists = [name for name, module in modules.items() if isinstance(module, nn.ModuleList)]
         lists = [name for name in lists if len(modules[name]) == self.model.config.num_hidden_layers]
-        has_experts = any("expert" in name for name in modules)
-        if has_experts or not lists or not all(isinstance(maker, str) for maker in self._makers.values()):
+        mixtures = {name: module for name, module in modules.items() if holds_experts(module)}
+        is_assembled = any(callable(x) and name.rpartition(".")[0] not in mixtures for name, x in self._makers.items())
+        is_odd = not all(map(is_usual_mixture, mixtures.values())) or (checkpoint and mixtures)
+        if is_odd or is_assembled or not lists:
             raise InputError(
                 f"Unsupported checkpoint: its architecture is {checkpoint.architecture}, which tmac packs and runs but "
                 "does not load in torch",
-                "For this, use a dense model: one list of blocks, and no experts",
+                "For this, use a model with one list of blocks, whose experts, if it has any, are plain float layers",
             )
+        for name, module in mixtures.items():
+            self.model.set_submodule(name, Experts(module))
+        self.stacks = {name: x for name, x in self.model.named_modules() if isinstance(x, Stack)}
         self.blocks_name: str = lists[0]
         self.head_name: str = next(name for name, x in modules.items() if x is self.model.get_output_embeddings())
+        self.embedding_name: str = next(name for name, x in modules.items() if x is self.model.get_input_embeddings())
 
     @property
     def blocks(self) -> nn.ModuleList:
@@ -100,12 +107,31 @@ class Skeleton:
         return blocks
 
     def _stored(self, name: str) -> str:
-        return str(self._makers.get(name, name))
+        return maker if isinstance(maker := self._makers.get(name), str) else name
 
     def stored_module(self, name: str) -> str:
-        return self._stored(f"{name}.weight").removesuffix(".weight")
+        stack, _, number = name.rpartition(".")
+        return (
+            key_of(self._stored(stack), int(number)) if stack in self.stacks else key_of(self._stored(f"{name}.weight"))
+        )
+
+    def stored_matrices(self, stack: str) -> list[list[str]]:
+        """For each expert, the keys of the checkpoint's matrices that lie one under another in its layer."""
+        if not callable(maker := self._makers.get(stack)):
+            return [[self.stored_module(f"{stack}.{number}")] for number in range(len(self.stacks[stack]))]
+        keys = []
+
+        def numbered(name: str) -> Tensor:
+            keys.append(key_of(name))
+            return torch.full((1, 1), len(keys) - 1)
+
+        return [[keys[number] for number in expert.flatten().tolist()] for expert in maker(numbered)]
 
     def _read(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        if callable(maker := self._makers.get(name)):
+            assembled = maker(lambda part: self._read(part, self.checkpoint.store.index[part].shape))
+            _check_shape(name, tuple(assembled.shape), shape)
+            return assembled
         store, name = self.checkpoint.store, self._stored(name)
         if name not in store.index:
             raise InputError(f"The checkpoint lacks {name}", "Download all of its files again")
@@ -135,6 +161,9 @@ class Skeleton:
         """The module with its weights: itself, or what takes its place if it is a linear layer."""
         if shape := linear_shape(module):
             return self._linear(module, name, shape)
+        if isinstance(module, Stack):
+            stacked = self._read(name, (len(module), *module[0].get_parameter("weight").shape))
+            return Stack(float_linear(weight, None) for weight in stacked)
         prefix = f"{name}." if name else ""
         for part, empty in list(module.named_parameters(recurse=False)):
             module.register_parameter(part, nn.Parameter(self._read(prefix + part, empty.shape), requires_grad=False))

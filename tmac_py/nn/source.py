@@ -12,6 +12,7 @@ from tmac_py.formats.kinds import read_model
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.nn.packed import Packed
 from tmac_py.nn.skeleton import Skeleton
+from tmac_py.packing.from_gguf import float_readers
 from tmac_py.packing.layers import int_n_layers
 from tmac_py.packing.matrices import matrices_of
 from tmac_py.packing.options import PackOptions
@@ -64,6 +65,15 @@ def float_checkpoint(model: str | Path) -> Checkpoint:
     if checkpoint := open_checkpoint(model):
         raise InputError(f"{model} is already quantized", "Give the float model")
     return checkpoint
+
+
+def float_model(model: str | Path) -> Checkpoint:
+    """A checkpoint or a GGUF."""
+    if not isinstance(found := identify(model), GgufFile):
+        return float_checkpoint(model)
+    if not float_readers(read_model(found.path)):
+        raise InputError(f"{model} is already quantized", "Give the float model, or its F16 or BF16 GGUF")
+    return Packed(found.path, is_float=True)
 
 
 def recorded_name(model: str | Path) -> str:

@@ -21,7 +21,7 @@ _CHARACTERS_AT_ONCE = 4 << 20  # a tokenizer needs over 100 bytes of memory for 
 _CHARACTERS_PER_TOKEN = 32  # more than any text has
 
 
-def _tokens(checkpoint: Checkpoint | ModelFile, text: str) -> list[int]:
+def tokens_of(checkpoint: Checkpoint | ModelFile, text: str) -> list[int]:
     """A GGUF's tokenizer is more than its vocabulary, and only llama.cpp knows the rest."""
     if not isinstance(checkpoint, Packed | ModelFile):
         return list(checkpoint.tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
@@ -58,7 +58,7 @@ def _first_tokens(checkpoint: Checkpoint | ModelFile, path: Path, count: int | N
     for text in read_pieces(path, MAX_TEXT_MIB, characters):
         if text.count("\ufffd") > len(text) / 1000:
             raise InputError(f"{path} is not in UTF-8 or UTF-16", "Save it as UTF-8")
-        parts.append(torch.tensor(_tokens(checkpoint, text), dtype=torch.long))
+        parts.append(torch.tensor(tokens_of(checkpoint, text), dtype=torch.long))
         if count and sum(map(len, parts)) >= count:
             break
     return torch.cat(parts)

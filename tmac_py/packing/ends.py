@@ -8,6 +8,7 @@ from tmac_py.packing.options import PackOptions
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 _PER_LAYER_EMBEDDING = "per_layer_token_embd.weight"
+ENDS = (EMBEDDING, OUTPUT, _PER_LAYER_EMBEDDING)
 
 
 def default_type(cols: int) -> int:

@@ -44,6 +44,11 @@ def key_of(tensor: str, expert: int | None = None) -> str:
     return tensor.removesuffix(".weight") + ("" if expert is None else f"[{expert}]")
 
 
+def stack_of(key: str) -> str:
+    """Empty unless it is an expert's."""
+    return key.rpartition("[")[0]
+
+
 def float_tensors(checkpoint: Checkpoint) -> list[str]:
     """Every stored tensor that the model uses and that is not part of a quantized layer."""
     names = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]

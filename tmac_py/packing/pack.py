@@ -18,7 +18,7 @@ from tmac_py.formats.stock import TYPE_IDS, file_type_metadata
 from tmac_py.llama.source import llama_source
 from tmac_py.packing.architectures import vocabulary_size
 from tmac_py.packing.assembly import int_n_pieces, int_n_spec, is_quantized, stock_pieces
-from tmac_py.packing.converter import Placement, convert
+from tmac_py.packing.converter import Converted, Placement, convert
 from tmac_py.packing.ends import end_types
 from tmac_py.packing.layers import Layer, int_n_layers
 from tmac_py.packing.options import PackOptions
@@ -94,13 +94,25 @@ def _rotation_metadata(rotation: Rotation | None, placements: dict[str, Placemen
 
 
 @contextmanager
+def converted_around(
+    checkpoint: Checkpoint, model_name: str, checkout: Path | None
+) -> Iterator[tuple[Converted, Metadata, list[PendingTensor]]]:
+    """All of the file but its matrices: their places, the metadata, and the small tensors, which can be read until the
+    block ends."""
+    check_positions(checkpoint)
+    vocabulary = vocabulary_metadata(checkpoint, vocabulary_size(checkpoint), model_name)
+    with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
+        found = convert(checkpoint, PRE_TOKENIZER not in vocabulary, llama_source(checkout), Path(scratch))
+        metadata = found.rest.metadata | vocabulary | position_metadata(checkpoint, found.rest)
+        yield found, metadata, [ModelFile(found.rest, {}).unchanged(info) for info in found.rest.tensors]
+
+
+@contextmanager
 def converted(
     checkpoint: Checkpoint, model_name: str, options: PackOptions, kcfg: Kcfg | None, checkout: Path | None
 ) -> Iterator[Conversion]:
     """Its tensors can be read until the block ends."""
     layers = int_n_layers(checkpoint, options)  # what is wrong shows now, and not after the converter has started
-    check_positions(checkpoint)
-    vocabulary = vocabulary_metadata(checkpoint, vocabulary_size(checkpoint), model_name)
 
     def pending(name: str, place: Placement) -> PendingTensor:
         if layout := layouts.get(name):
@@ -111,16 +123,13 @@ def converted(
         kind = (blocks | ends).get(name, TYPE_IDS["F32" if place.is_float32 else "F16"])
         return stock_tensor(name, place.shape, kind, partial(stock_pieces, checkpoint, place, kind))
 
-    with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
-        found = convert(checkpoint, PRE_TOKENIZER not in vocabulary, llama_source(checkout), Path(scratch))
+    with converted_around(checkpoint, model_name, checkout) as (found, metadata, tensors):
         if any(matrix.is_transposed for matrix in found.matrices.values()):
             layers = int_n_layers(checkpoint, options, found.matrices)
         blocks = _block_types(found.placements, layers, options)
         layouts = {} if blocks else _layouts(found.placements, layers, kcfg)
         ends = end_types(options, {name: place.shape for name, place in found.placements.items()})
-        tensors = [ModelFile(found.rest, {}).unchanged(info) for info in found.rest.tensors]
         tensors += [pending(name, place) for name, place in found.placements.items()]
-        metadata = found.rest.metadata | vocabulary | position_metadata(checkpoint, found.rest)
         metadata |= _rotation_metadata(checkpoint.rotation, found.placements)
         metadata |= file_type_metadata(blocks.values()) if blocks else {}
         yield Conversion(metadata, tensors, layouts, found.placements, layers, blocks)

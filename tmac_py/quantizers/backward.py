@@ -21,6 +21,8 @@ class BlockGradients:
     """The block's input."""
     windows: Iterator[AtLayers]
     """It must be read to its end, which is what gives the block before its gradients."""
+    gradients: list[Tensor]
+    """Each window's at the block's input, once `windows` has been read."""
 
 
 def _through_block(
@@ -57,5 +59,7 @@ def backward_pass(
     with bar("Measuring the layers", len(blocks), unit="block", leave=False) as progress:
         for index in reversed(range(len(blocks))):
             block, hidden = blocks.load(index), inputs.pop()
-            yield BlockGradients(index, block, hidden, _through_block(blocks, index, block, hidden, gradients))
+            yield BlockGradients(
+                index, block, hidden, _through_block(blocks, index, block, hidden, gradients), gradients
+            )
             progress.update()

@@ -46,7 +46,7 @@ class _TrainedLinear(nn.Module):
 
     def __init__(self, layer: BlockLayer, importance: Tensor) -> None:
         super().__init__()
-        groups = grouped(layer.weight, (width := layer.width).group_size)
+        groups = grouped(layer.weight, (width := layer.checkpoint_width).group_size)
         grid = searched_grid(groups, width, grouped(importance, width.group_size))
         self.width, self.bits, self.bias = width, width.bits, layer.linear.bias
         self.levels = nn.Parameter(groups / grid.scales)

@@ -1,11 +1,12 @@
 """GPTQ (Frantar et al., 2022): the columns still to be rounded make up for the error of each one that has been."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from tmac_py.base.errors import InputError
+from tmac_py.nn.blas import product
 from tmac_py.nn.blocks import watching
 from tmac_py.quantizers.grid import Grid, grouped, searched_grid
 from tmac_py.quantizers.widths import Width
@@ -13,6 +14,7 @@ from tmac_py.values.weights import QuantizedWeight
 
 _DAMPING = 0.01
 _COLUMNS_AT_ONCE = 64
+_PRIOR_TOKENS = 0.25  # for each column
 
 
 def upper_factor(matrix: Tensor, order: Tensor, damping: float) -> Tensor:
@@ -47,6 +49,16 @@ class Curvature:
         return ((rows[:, self.order] @ self.spread.T / self.costs) @ self.spread)[:, self.order.argsort()]
 
 
+def with_pooled_prior(hessians: Sequence[Tensor], tokens: Sequence[int]) -> Iterator[Tensor]:
+    """Each expert's Hessian, as if it had also seen some of all the experts' tokens. With few of its own, it would move
+    its errors into directions that only seem to be unused."""
+    weights = [count / trace if (trace := float(x.trace())) else 0 for x, count in zip(hessians, tokens, strict=True)]
+    prior = torch.zeros_like(hessians[0])
+    for hessian, weight in zip(hessians, weights, strict=True):
+        prior.add_(hessian, alpha=weight * _PRIOR_TOKENS * len(prior) / max(sum(tokens), 1))
+    return (prior.add(hessian, alpha=weight) for hessian, weight in zip(hessians, weights, strict=True))
+
+
 def check_all_ran(linears: Collection[str], seen: Collection[str]) -> None:
     if idle := [name for name in linears if name not in seen]:
         raise InputError(f"The model never calls {idle[0]} as a layer", f"Leave it out: --override {idle[0]}=float")
@@ -64,7 +76,7 @@ def hessians(linears: dict[str, nn.Linear], run: Callable[[], object]) -> dict[s
             last, x = (name, inputs), inputs.detach().flatten(0, -2)
             if name not in sums:
                 sums[name] = x.new_zeros((x.shape[1], x.shape[1]))
-            sums[name].addmm_(x.T, x)
+            sums[name] += product(x.T, x)
         owners[name] = last[0]
 
     with watching(linears, record):

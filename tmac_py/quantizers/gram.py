@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from tmac_py.nn.blas import product
+
 _STRIP = 192  # rows of the result in one product
 
 
@@ -15,7 +17,12 @@ class Gram:
     def add(self, x: Tensor) -> None:
         for start in range(0, len(self._lower), _STRIP):
             end = start + _STRIP
-            self._lower[start:end, :end].addmm_(x[:, start:end].T, x[:, :end])
+            self._lower[start:end, :end] += product(x[:, start:end].T, x[:, :end])
 
     def matrix(self) -> Tensor:
         return self._lower.tril() + self._lower.tril(-1).T
+
+
+def gram_of(x: Tensor) -> Tensor:
+    (gram := Gram(x.shape[1], x.device)).add(x)
+    return gram.matrix()

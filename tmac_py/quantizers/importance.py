@@ -18,6 +18,7 @@ from torch import Tensor
 from tmac_py.base.errors import TmacError
 from tmac_py.nn.blocks import LOGITS_AT_ONCE, Blocks, physical_memory
 from tmac_py.nn.skeleton import tensor_of
+from tmac_py.packing.matrices import stack_of
 from tmac_py.quantizers.backward import BlockGradients, backward_pass
 from tmac_py.quantizers.gram import Gram
 from tmac_py.quantizers.workspace import Workspace
@@ -33,7 +34,7 @@ class Importance:
     """The Fisher information of each run of outputs."""
 
 
-def _projected(blocks: Blocks, seed: int, numbers: Tensor, number: int, hidden: Tensor) -> Tensor:
+def projected_gradient(blocks: Blocks, seed: int, numbers: Tensor, number: int, hidden: Tensor) -> Tensor:
     """Each window has its own random signs, whichever process takes it."""
     generator, gradients = torch.Generator().manual_seed(seed + 7919 * int(numbers[number])), list[Tensor]()
     for part in torch.split(hidden, LOGITS_AT_ONCE):
@@ -53,7 +54,7 @@ def _measure_block(found: BlockGradients, layers: Collection[str], numbers: rang
     """Adds what the windows of these numbers show to what those before them have."""
     tokens, grams = defaultdict[str, list[Tensor]](list), dict[str, list[Gram]]()
     for at_layers in found.windows:
-        for name in (name for name in at_layers if name in layers):
+        for name in (name for name in at_layers if name in layers and not stack_of(name)):
             gradient = at_layers[name][1].flatten(0, -2)
             bands = gradient.chunk(-(-gradient.shape[1] // _MOST_ROWS), dim=1)
             if name not in grams:
@@ -80,7 +81,7 @@ def measure_importance(blocks: Blocks, windows: Tensor, layers: Collection[str],
     starts = range(0, len(windows) - processes.count + 1, at_once)  # so that no process is left without a window
     for start, end in pairwise([*starts, len(windows)]):
         numbers = processes.share(torch.arange(start, end))
-        for found in backward_pass(blocks, windows[numbers], partial(_projected, blocks, seed, numbers)):
+        for found in backward_pass(blocks, windows[numbers], partial(projected_gradient, blocks, seed, numbers)):
             _measure_block(found, layers, range(start, end), work)
     work.save("importance", {})
 

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-from tmac_py.nn.rotation import Rotator
-from tmac_py.quantizers.widths import Width
+from tmac_py.formats.block_weight import BlockWeight
+from tmac_py.nn.rotation import Reorderer, Rotator
+from tmac_py.quantizers.widths import Target, Width
 from tmac_py.values.weights import QuantizedWeight
+
+Weight: TypeAlias = QuantizedWeight | BlockWeight
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +22,14 @@ class BlockLayer:
     linear: nn.Linear
     path: str
     """Within its block."""
-    width: Width
-    rotator: Rotator | None
+    width: Target
+    rotator: Rotator | Reorderer | None
+
+    @property
+    def checkpoint_width(self) -> Width:
+        """For the methods that write only checkpoints."""
+        assert isinstance(self.width, Width)
+        return self.width
 
     def rotated(self, values: Tensor) -> Tensor:
         turned: Tensor = self.rotator(values) if self.rotator else values
@@ -32,7 +42,7 @@ class BlockLayer:
     def weight(self) -> Tensor:
         return self.rotated(self.linear.weight.detach())
 
-    def assign(self, weight: QuantizedWeight) -> None:
+    def assign(self, weight: Weight) -> None:
         values = torch.from_numpy(weight.dequantize()).to(self.linear.weight.device)
         self.linear.weight.copy_(self.rotator.undo(values) if self.rotator else values)
 

@@ -10,6 +10,7 @@ from tmac_py.base.errors import InputError
 
 METHODS = ("rtn", "gptq", "efficientqat", "distill")
 GRIDS = ("whole", "fractional", "symmetric", "ternary")
+FILE_TYPES = ("Q1_0", "Q2_0", "Q2_K", "Q3_K", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_K", "Q5_0", "Q5_K", "Q6_K", "Q8_0")
 MAX_BATCH = 4096
 MAX_CONTEXT = 1 << 15
 MAX_WINDOWS = 1 << 16
@@ -80,5 +81,11 @@ class Recipe:
 
 
 def usual_settings(method: object) -> dict[str, Any]:
-    """Distillation fits its text so well that, on one kind of text alone, a chat model forgets how to answer."""
-    return {"grid": "fractional", "own_text": 0.25} if method == "distill" else {}
+    """Whole zero points are the default, since other programs read them. A method fits its text so well that, on one
+    kind of text alone, a chat model forgets how to answer."""
+    return {
+        "method": "distill" if method is None else method,
+        "grid": "fractional" if method == "distill" else "whole",
+        "windows": 128 if method == "efficientqat" else 32,
+        "own_text": 0.25,
+    }

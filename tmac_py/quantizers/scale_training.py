@@ -4,6 +4,7 @@ EfficientQAT (where it is E2E-QP) trains on the text's next token, and distillat
 """
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,16 +13,18 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
 from tmac_py.base.progress import bar
+from tmac_py.formats.block_weight import BlockWeight
+from tmac_py.nn.blas import FixedLinear, product
 from tmac_py.nn.blocks import Blocks
-from tmac_py.nn.rotation import behind, rotator_for
+from tmac_py.nn.rotation import behind
 from tmac_py.nn.skeleton import tensor_of
 from tmac_py.quantizers.descent import Descent
 from tmac_py.quantizers.grid import grouped, storable
 from tmac_py.quantizers.losses import Distillation, NextToken
 from tmac_py.quantizers.methods import Job
+from tmac_py.quantizers.widths import Target, Width
 from tmac_py.quantizers.workspace import Factors, Workspace
-from tmac_py.values.rotation import Rotation
-from tmac_py.values.weights import QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight
 
 SAVE_SECONDS = 60.0
 KEPT_HIDDEN_NUMBERS = 1 << 25  # over all blocks; the backward pass keeps about 30 floats for each
@@ -36,49 +39,102 @@ class ScaledProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, codes: Tensor, zero_points: Tensor, scales: Tensor) -> Tensor:
         context.save_for_backward(x, codes, zero_points, scales)
-        return x @ codes.to(x.dtype).sub_(zero_points).mul_(scales).flatten(1).T
+        return product(x, codes.to(x.dtype).sub_(zero_points).mul_(scales).flatten(1).T)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, Tensor | None, Tensor]:
         x, codes, zero_points, scales = context.saved_tensors
         levels = codes.to(x.dtype).sub_(zero_points)
-        of_weight = (gradients[0].flatten(0, -2).T @ x.flatten(0, -2)).view(levels.shape)
+        of_weight = product(gradients[0].flatten(0, -2).T, x.flatten(0, -2)).view(levels.shape)
         of_zero_points = -scales * of_weight.sum(-1, keepdim=True) if zero_points.requires_grad else None
         of_scales = of_weight.mul_(levels).sum(-1, keepdim=True)
-        return gradients[0] @ levels.mul_(scales).flatten(1), None, of_zero_points, of_scales
+        return product(gradients[0], levels.mul_(scales).flatten(1)), None, of_zero_points, of_scales
 
 
-class _ScaledLinear(nn.Module):
-    def __init__(self, weight: QuantizedWeight, bias: Any, is_fractional: bool, device: torch.device) -> None:
+class _ScaledLinear(nn.Module, ABC):
+    """Its parameters are the logarithms of the scales, and `offsets`, which say where each group's grid lies."""
+
+    def __init__(self, levels: Array, target: Target, scales: Array, offsets: Tensor, trains_offsets: bool) -> None:
         super().__init__()
-        scales, zero_points = (
-            tensor_of(x)[..., None].to(device, torch.float32) for x in (weight.scales, weight.zero_points)
-        )
-        self.bits, self.bias, self.signs = weight.bits, bias, scales.sign()
-        self.codes = grouped(tensor_of(weight.codes), weight.group_size).to(device)
-        self.log_scales = nn.Parameter(scales.abs().log())
-        self.zero_points = nn.Parameter(zero_points, requires_grad=is_fractional)
+        self.bits, self.bias = target.bits, None
+        self.codes = nn.Buffer(grouped(tensor_of(levels), target.group_size))
+        self.signs = nn.Buffer(tensor_of(scales).float().sign())
+        self.log_scales = nn.Parameter(tensor_of(scales).float().abs().log())
+        self.offsets = nn.Parameter(offsets, requires_grad=trains_offsets)
+
+    @property
+    def scales(self) -> Tensor:
+        return self.signs * self.log_scales.exp()
+
+    @abstractmethod
+    def offset_rate(self, rate: float) -> float: ...
+
+    @abstractmethod
+    def grids(self) -> tuple[Tensor, Tensor]:
+        """Each group's zero point and scale."""
+
+    @abstractmethod
+    def factors(self) -> Factors: ...
 
     def rates(self, rate: float) -> list[tuple[Tensor, float]]:
-        rates = [(self.log_scales, rate / 2**self.bits), (self.zero_points, rate * _ZERO_POINT_SHARE)]
+        rates = [(self.log_scales, rate / 2**self.bits), (self.offsets, self.offset_rate(rate))]
         return [(parameter, own) for parameter, own in rates if parameter.requires_grad]
 
     def forward(self, x: Tensor) -> Tensor:
-        product: Any = ScaledProduct
-        y: Tensor = product.apply(x, self.codes, self.zero_points, self.signs * self.log_scales.exp())
+        function: Any = ScaledProduct
+        y: Tensor = function.apply(x, self.codes, *(own[..., None] for own in self.grids()))
         return y if self.bias is None else y + self.bias
 
+
+def _as_factors(scales: Tensor, offsets: Tensor) -> Factors:
+    return storable(scales).half().cpu().numpy(), offsets.detach().half().cpu().numpy()
+
+
+class _GroupLinear(_ScaledLinear):
+    """The offsets are the zero points."""
+
+    def __init__(self, weight: QuantizedWeight, width: Width) -> None:
+        zero_points = tensor_of(weight.zero_points).float()
+        super().__init__(weight.codes, width, weight.scales, zero_points, width.grid == "fractional")
+
+    def offset_rate(self, rate: float) -> float:
+        return rate * _ZERO_POINT_SHARE
+
+    def grids(self) -> tuple[Tensor, Tensor]:
+        return self.offsets, self.scales
+
     def factors(self) -> Factors:
-        pair = storable(self.signs * self.log_scales.exp()), self.zero_points.detach()
-        scales, zero_points = (x[..., 0].half().cpu().numpy() for x in pair)
-        return scales, zero_points
+        return _as_factors(self.scales, self.offsets)
+
+
+class _BlockLinear(_ScaledLinear):
+    """Of a block type. The multiples stay, and an offset is the logarithm of a block's minimum over its scale."""
+
+    def __init__(self, weight: BlockWeight) -> None:
+        ratios = tensor_of(weight.minimums).float() / tensor_of(weight.scales).float().abs()
+        super().__init__(weight.levels, weight.kind, weight.scales, ratios.log(), weight.kind.centre is None)
+        self.centre, shape = weight.kind.centre, (*weight.scales.shape, -1)
+        self.scale_multiples = nn.Buffer(tensor_of(weight.scale_multiples).view(shape))
+        self.minimum_multiples = nn.Buffer(tensor_of(weight.minimum_multiples).view(shape))
+
+    def offset_rate(self, rate: float) -> float:
+        return rate * _ZERO_POINT_SHARE / 2.0 ** (self.bits - 1)
+
+    def grids(self) -> tuple[Tensor, Tensor]:
+        scales = (self.scales[..., None] * self.scale_multiples).flatten(1)
+        if self.centre is not None:
+            return scales.new_full((1, 1), self.centre), scales
+        return (self.offsets.exp()[..., None] * self.minimum_multiples / self.scale_multiples).flatten(1), scales
+
+    def factors(self) -> Factors:
+        return _as_factors(self.scales, self.scales.abs() * self.offsets.exp())
 
 
 class _Student:
     """The whole quantized model."""
 
-    def __init__(self, job: Job, rotation: Rotation | None) -> None:
-        self._job, self._rotation, self.layers = job, rotation, dict[str, _ScaledLinear]()
+    def __init__(self, job: Job) -> None:
+        self._job, self._embedding, self.layers = job, job.rounded_embedding(), dict[str, _ScaledLinear]()
         blocks: Blocks = job.blocks
         self._calls = []
         for index in range(len(blocks)):
@@ -87,17 +143,21 @@ class _Student:
                 block.set_submodule(path, self._scaled(name, block.get_submodule(path)))
             self._calls.append(blocks.bound(index, block))
         self.head = self._scaled(blocks.head_name, blocks.head)
+        if blocks.is_tied and self._embedding is not None:
+            self.head = FixedLinear(self._embedding, blocks.head.bias)
 
-    def _scaled(self, name: str, linear: nn.Module) -> nn.Module:
-        if name not in self._job.widths:
-            return linear
-        weight, device = self._job.work.weight(name), self._job.blocks.device
-        self.layers[name] = _ScaledLinear(weight, linear.bias, self._job.widths[name].grid == "fractional", device)
-        rotator = rotator_for(self._rotation, name, weight.shape[1])
-        return behind(rotator and rotator.to(device), self.layers[name])
+    def _scaled(self, name: str, linear: Any) -> nn.Module:
+        if not (target := self._job.widths.get(name)):
+            unchanged: nn.Module = linear
+            return unchanged
+        weight: Any = self._job.work.weight(name)
+        layer = _GroupLinear(weight, target) if isinstance(target, Width) else _BlockLinear(weight)
+        self.layers[name], layer.bias = layer.to(self._job.blocks.device), linear.bias
+        return behind(self._job.rotator(name, linear.in_features), layer)
 
     def last_hidden(self, window: Tensor) -> Tensor:
-        hidden = self._job.blocks.embed(window[None])
+        with self._job.blocks.embedding_with(self._embedding):
+            hidden = self._job.blocks.embed(window[None])
         is_large = hidden.numel() * len(self._calls) > KEPT_HIDDEN_NUMBERS
         for call in self._calls:
             hidden = recomputed(call, hidden, use_reentrant=False) if is_large else call(hidden)
@@ -108,8 +168,8 @@ def _trained(layers: dict[str, _ScaledLinear]) -> Iterator[tuple[str, str, Tenso
     """With the layer's name, and the prefix of the optimizer's state."""
     for name, layer in layers.items():
         yield f"{name}/log_scales", f"{name}/", layer.log_scales
-        if layer.zero_points.requires_grad:
-            yield f"{name}/zero_points", f"{name}/zero_points.", layer.zero_points
+        if layer.offsets.requires_grad:
+            yield f"{name}/offsets", f"{name}/offsets.", layer.offsets
 
 
 def _save(work: Workspace, step: int, layers: dict[str, _ScaledLinear], descent: Descent) -> None:
@@ -129,9 +189,9 @@ def _restore(work: Workspace, layers: dict[str, _ScaledLinear], descent: Descent
     return int(state["step"])
 
 
-def train_scales(job: Job, windows: Tensor, rotation: Rotation | None) -> dict[str, Factors]:
+def train_scales(job: Job, windows: Tensor) -> dict[str, Factors]:
     """For the layers in the job's workspace. Each step takes the next of `windows`."""
-    student, work, recipe = _Student(job, rotation), job.work, job.recipe
+    student, work, recipe = _Student(job), job.work, job.recipe
     steps, saved_at = recipe.training.end_to_end_steps, time.monotonic()
     rates = (rate for layer in student.layers.values() for rate in layer.rates(recipe.training.end_to_end_rate))
     descent = Descent(rates, steps, _MOMENTUM, recipe.batch, work.processes)

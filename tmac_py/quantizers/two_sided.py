@@ -6,15 +6,19 @@ earlier rows, as in YAQA (Tseng et al., 2025).
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tmac_py.formats.block_weight import BlockType, BlockWeight
 from tmac_py.quantizers.gptq import Curvature, upper_factor
-from tmac_py.quantizers.grid import Grid, grouped
-from tmac_py.quantizers.grid_search import GridSearch
-from tmac_py.quantizers.widths import Width
-from tmac_py.values.weights import QuantizedWeight
+from tmac_py.quantizers.grid import Grid, grouped, storable
+from tmac_py.quantizers.grid_search import GridSearch, Rounded
+from tmac_py.quantizers.layers import Weight
+from tmac_py.quantizers.widths import Target
 
+ROUNDS, QUICK_ROUNDS = 4, 2  # of the search for a group's grid
+_INDEPENDENT_ROWS = 1024
 _ROWS_AT_ONCE = 16  # these do not make up for each other, so that threads can share them
 _OUTPUT_DAMPING = 0.7  # of each output's own information: F is noisy, and only approximates
 
@@ -27,11 +31,7 @@ def curvature_by_groups(hessian: Tensor, group_size: int) -> Curvature:
     return Curvature(hessian, (columns[groups] + group_size * groups[:, None]).flatten())
 
 
-def _searched(search: GridSearch, rows: Tensor) -> list[Tensor]:
-    return [torch.from_numpy(part) for part in search(rows.contiguous().numpy())]
-
-
-def _round_band(rows: Tensor, fisher: Tensor, search: GridSearch) -> list[Tensor]:
+def _round_band(rows: Tensor, fisher: Tensor, search: GridSearch) -> Rounded:
     order = fisher.diagonal().argsort(descending=True, stable=True)
     upper = upper_factor(fisher + _OUTPUT_DAMPING * fisher.diagonal().diag(), order, 1e-4).cpu()
     rows, found = rows[order := order.cpu()], []
@@ -39,23 +39,38 @@ def _round_band(rows: Tensor, fisher: Tensor, search: GridSearch) -> list[Tensor
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         now = slice(start, start + _ROWS_AT_ONCE)
         shares = torch.linalg.solve_triangular(upper[now, now], upper[:start, now], upper=True, left=False)
-        found.append(_searched(search, rows[now] + shares.T @ errors[:start]))
-        codes, scales, zero_points = found[-1]
-        levels = torch.unflatten(codes, 1, (scales.shape[1], -1)) - zero_points[..., None]
-        errors[now] = rows[now] - (levels * scales[..., None]).flatten(1)
-    return [torch.cat(parts)[order.argsort()] for parts in zip(*found, strict=True)]
+        found.append(search(rows[now] + shares.T @ errors[:start]))
+        errors[now] = rows[now] - found[-1].dequantize()
+    return Rounded(*(torch.cat(parts)[order.argsort()] for parts in zip(*found, strict=True)))
 
 
-def round_two_sided(weight: Tensor, curvature: Curvature, bands: Sequence[Tensor], width: Width) -> QuantizedWeight:
+def _block_weight(kind: BlockType, found: Rounded) -> BlockWeight:
+    scales, zero_points = found.grids.unbind(-1)
+    minimums = scales * zero_points * (kind.centre is None)
+    units = found.units if kind.sub_block else torch.stack([storable(scales), torch.ones_like(scales)], -1)
+    factors = []
+    for values, unit in zip((scales, minimums), units.unbind(-1), strict=True):
+        multiples = (torch.unflatten(values, 1, (unit.shape[1], -1)) / unit[..., None]).round().flatten(1)
+        factors += [unit.half().numpy(), multiples.to(torch.int8).numpy()]
+    levels = found.levels.numpy()
+    return BlockWeight(
+        kind, (np.searchsorted(kind.levels, levels) if kind.levels else levels).astype(np.uint8), *factors
+    )
+
+
+def round_two_sided(
+    weight: Tensor, curvature: Curvature, bands: Sequence[Tensor], target: Target, rounds: int = ROUNDS
+) -> Weight:
     """`bands` are F's blocks along its diagonal; without any, F is the identity. The search runs on the CPU."""
-    search = GridSearch(curvature.spread.cpu().numpy(), curvature.costs.cpu().numpy(), width)
-    order = curvature.order.cpu()
-    rows = weight.cpu()[:, order]
+    search, order = GridSearch(curvature, target, rounds), curvature.order.cpu()
+    rows = weight.detach().cpu()[:, order]
     if bands:
         pairs = zip(torch.split(rows, [len(band) for band in bands]), bands, strict=True)
         found = [_round_band(own, fisher, search) for own, fisher in pairs]
     else:
-        found = [_searched(search, rows)]
-    codes, scales, zero_points = (torch.cat(parts) for parts in zip(*found, strict=True))
-    groups = order[:: width.group_size].argsort()
-    return Grid(width, scales[:, groups, None], zero_points[:, groups, None]).of_codes(codes[:, order.argsort()])
+        found = [search(own) for own in torch.split(rows, _INDEPENDENT_ROWS)]
+    levels, grids, units = (torch.cat(parts) for parts in zip(*found, strict=True))
+    levels, grids = levels[:, order.argsort()], grids[:, search.groups.argsort()]
+    if isinstance(target, BlockType):
+        return _block_weight(target, Rounded(levels, grids, units))
+    return Grid(target, grids[..., :1], grids[..., 1:]).of_codes(levels)

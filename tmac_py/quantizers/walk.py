@@ -8,20 +8,17 @@ from torch import Tensor, nn
 
 from tmac_py.base.progress import bar, note
 from tmac_py.nn.blocks import Blocks
-from tmac_py.nn.rotation import rotator_for
 from tmac_py.nn.skeleton import float_linear
 from tmac_py.quantizers.layers import Block, BlockLayer
 from tmac_py.quantizers.methods import Job, method_for
-from tmac_py.values.rotation import Rotation
 
 
-def _blocks(blocks: Blocks, job: Job, rotation: Rotation | None) -> Iterator[Block]:
+def _blocks(blocks: Blocks, job: Job) -> Iterator[Block]:
     def layers(module: nn.Module, paths: dict[str, str]) -> dict[str, BlockLayer]:
         found = {}
         for name in (name for name in paths if name in job.widths):
             linear: Any = module.get_submodule(paths[name])
-            rotator = rotator_for(rotation, name, linear.in_features)
-            found[name] = BlockLayer(linear, paths[name], job.widths[name], rotator and rotator.to(blocks.device))
+            found[name] = BlockLayer(linear, paths[name], job.widths[name], job.rotator(name, linear.in_features))
         return found
 
     def through_head(hidden: Tensor) -> Tensor:
@@ -37,16 +34,17 @@ def _blocks(blocks: Blocks, job: Job, rotation: Rotation | None) -> Iterator[Blo
 
 
 @torch.no_grad()
-def quantize_blocks(job: Job, rotation: Rotation | None) -> None:
+def quantize_blocks(job: Job) -> None:
     """Leaves every layer of the job's widths in its workspace."""
     blocks, work = job.blocks, job.work
-    if finished := sum(map(work.has, job.widths)):
-        note(f"Resuming from {work.folder}, where {finished} of {len(job.widths)} layers are done")
-    if finished == len(job.widths):
+    layers = [name for name in job.widths if name != blocks.embedding_name]
+    if finished := sum(map(work.has, layers)):
+        note(f"Resuming from {work.folder}, where {finished} of {len(layers)} layers are done")
+    if finished == len(layers):
         return
     method, count = method_for(job), len(blocks) + (blocks.head_name in job.widths)
     with bar(f"Quantizing by {job.recipe.name}", count, unit="block") as progress:
-        for block in _blocks(blocks, job, rotation):
+        for block in _blocks(blocks, job):
             if block.index == len(blocks) and len(job.windows):
                 method.reach_head()
             method.meet(block)
@@ -54,7 +52,5 @@ def quantize_blocks(job: Job, rotation: Rotation | None) -> None:
                 for name, weight in method.quantize(block).items():
                     work.save_weight(name, weight)
             if len(job.windows) and block.index + 1 < count:
-                for name, layer in block.layers.items():
-                    layer.assign(work.weight(name))
-                method.hidden = blocks.run(block.index, block.module, method.hidden)
+                method.leave(block)
             progress.update()

@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import TypeAlias
 
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.formats.block_weight import BlockType
 from tmac_py.nn.skeleton import Skeleton, linear_shape
 from tmac_py.packing.architectures import OUTPUT
 from tmac_py.packing.layers import is_worth_quantizing
@@ -58,6 +60,10 @@ class Width:
             )
 
 
+Target: TypeAlias = Width | BlockType
+"""What a layer is rounded to."""
+
+
 @dataclass(frozen=True, slots=True)
 class ModelLayers:
     """The linear layers of a float model, by their names in the checkpoint."""
@@ -67,10 +73,13 @@ class ModelLayers:
     head: dict[str, tuple[int, int]]
     stored_names: dict[str, str]
     """By their names in transformers' model."""
+    matrices: dict[str, list[str]]
+    """The keys of the stored matrices in each layer, and in the embedding. Only an expert's layer has several."""
 
 
-def model_layers(checkpoint: Checkpoint) -> ModelLayers:
-    skeleton = Skeleton(checkpoint)
+def model_layers(checkpoint: Checkpoint, with_experts: bool = False) -> ModelLayers:
+    if (skeleton := Skeleton(checkpoint)).stacks and not with_experts:
+        raise InputError("This takes a model without experts", "For experts, use `tmac quantize -o OUT.gguf --size`")
     linears = {name: shape for name, x in skeleton.model.named_modules() if (shape := linear_shape(x))}
     stored = {name: skeleton.stored_module(name) for name in linears}
     shapes = {
@@ -79,7 +88,12 @@ def model_layers(checkpoint: Checkpoint) -> ModelLayers:
         if name.startswith(f"{skeleton.blocks_name}.") and min(shape) >= NARROWEST
         if is_worth_quantizing(name, shape[1])
     }
-    return ModelLayers(shapes, {stored[skeleton.head_name]: linears[skeleton.head_name]}, stored)
+    head = {stored[skeleton.head_name]: linears[skeleton.head_name]}
+    matrices = {name: [name] for name in (*shapes, *head, skeleton.stored_module(skeleton.embedding_name))}
+    for stack in skeleton.stacks:
+        own = ((stored[f"{stack}.{number}"], keys) for number, keys in enumerate(skeleton.stored_matrices(stack)))
+        matrices |= {name: keys for name, keys in own if name in shapes}
+    return ModelLayers(shapes, head, stored, matrices)
 
 
 def group_size_for(shapes: Shapes, wanted: int | None) -> int:

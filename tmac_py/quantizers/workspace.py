@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from tmac_py.base import files
-from tmac_py.base.errors import InputError
+from tmac_py.base.errors import InputError, RuinedError
 from tmac_py.checkpoints import words
 from tmac_py.checkpoints.writer import save_tensors
+from tmac_py.formats.block_weight import BLOCK_TYPES, BlockWeight
+from tmac_py.formats.stock import TYPE_NAMES
+from tmac_py.quantizers.layers import Weight
 from tmac_py.quantizers.processes import ALONE, Processes
 from tmac_py.values.weights import Array, QuantizedWeight
 
@@ -24,11 +28,12 @@ _VERSION = 1
 _RUN = "tmac-run.json"
 
 Factors = tuple[Array, Array]
-"""Scales and zero points."""
+"""Scales and zero points; or of a block type, scales and minimums."""
 
 
 def check_output(output: Path) -> None:
-    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+    is_empty_folder = output.is_dir() and output.suffix.lower() != ".gguf" and not any(output.iterdir())
+    if output.exists() and not is_empty_folder:
         raise InputError(f"{output} already exists", "Delete it, or choose another name for the output")
     if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
         raise InputError(f"{output.parent} is not a folder that can be written to", "Create it, or choose another")
@@ -38,7 +43,7 @@ class Workspace:
     """Only the first process touches the folder, so the others need not share a disk with it."""
 
     def __init__(self, output: Path, processes: Processes = ALONE) -> None:
-        self._output, self.folder, self.processes = output, output.with_name(f"{output.name}.partial"), processes
+        self.output, self.folder, self.processes = output, output.with_name(f"{output.name}.partial"), processes
 
     @contextmanager
     def held(self, run: dict[str, Any], resumes: bool = True) -> Iterator[None]:
@@ -50,12 +55,15 @@ class Workspace:
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             if not lock_descriptor(descriptor, blocking=False):
-                raise InputError(f"Another tmac is writing {self._output}", "Wait for it, or stop it")
+                raise InputError(f"Another tmac is writing {self.output}", "Wait for it, or stop it")
             self._claim({"version": _VERSION, **run})
             for path in () if resumes else self.folder.glob("*.safetensors"):
                 path.unlink()
             try:
                 yield
+            except RuinedError:
+                resumes = False  # the remedy is another command
+                raise
             finally:
                 if self.folder.exists() and not (resumes and any(self.folder.glob("*.safetensors"))):
                     shutil.rmtree(self.folder)  # nothing to resume, so nothing to stand in the next run's way
@@ -95,13 +103,19 @@ class Workspace:
         except SafetensorError:
             raise InputError(f"{self._path(name)} is damaged", f"Delete {self.folder}, and start again") from None
 
-    def save_weight(self, name: str, weight: QuantizedWeight) -> None:
+    def save_weight(self, name: str, weight: Weight) -> None:
+        if isinstance(weight, BlockWeight):
+            parts = {field.name: getattr(weight, field.name) for field in fields(weight)}
+            self.save(name, parts | {"kind": np.array(weight.kind.type_id)})
+            return
         arrays = {"scales": weight.scales, "zero_points": weight.zero_points, "bits": np.array(weight.bits)}
         arrays |= {} if weight.g_idx is None else {"g_idx": weight.g_idx}
         self.save(name, {"words": words.pack_rows(weight.codes, weight.bits), **arrays})
 
-    def weight(self, name: str, factors: Factors | None = None) -> QuantizedWeight:
-        saved = self.load(name)
+    def weight(self, name: str, factors: Factors | None = None) -> Weight:
+        if "kind" in (saved := self.load(name)):
+            kind = BLOCK_TYPES[TYPE_NAMES[int(saved.pop("kind"))]]
+            return BlockWeight(kind, **saved | dict(zip(("scales", "minimums"), factors or (), strict=False)))
         codes = words.unpack_rows(saved["words"], bits := int(saved["bits"]))
         scales, zero_points = factors or (saved["scales"], saved["zero_points"])
         return QuantizedWeight(codes, scales, zero_points, bits, g_idx=saved.get("g_idx"))
@@ -115,6 +129,13 @@ class Workspace:
         for path in result.iterdir():
             with path.open("rb") as written:
                 os.fsync(written.fileno())
-        check_output(self._output)
-        result.rename(self._output)
+        self._deliver(result)
+
+    def finish_file(self, write: Callable[[Path], None]) -> None:
+        write(result := self.folder / self.output.name)
+        self._deliver(result)
+
+    def _deliver(self, result: Path) -> None:
+        check_output(self.output)
+        result.rename(self.output)
         shutil.rmtree(self.folder)

@@ -44,6 +44,8 @@ class Intended:
     """By the matrices' keys, for a float checkpoint."""
     in_blocks: Mapping[str, tuple[int, Array | None]] = field(default_factory=dict)
     """The same for `--rounding stock`: ggml's type id, and the order of the columns in the file."""
+    learnt: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
+    """The same for `tmac quantize`, whose weights need not lie near the floats."""
     stock_types: Mapping[str, int] = field(default_factory=dict)
     """ggml's type ids, by the checkpoint's names."""
     in_the_file: Mapping[str, RowReader] = field(default_factory=dict)
@@ -104,7 +106,7 @@ class _Weights:
 
     def __init__(self, checkpoint: Checkpoint, intended: Intended) -> None:
         self.checkpoint, self.intended, self.fingerprints = checkpoint, intended, dict[str, list[float]]()
-        self._rounded_keys = {*intended.rounded, *intended.in_blocks}
+        self._rounded_keys = {*intended.rounded, *intended.in_blocks, *intended.learnt}
         floats = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
         self.names = {name: name for name in [*floats, *(f"{module}.weight" for module in checkpoint)]}
         for usual, theirs in _BITNET_NORMS.items():
@@ -114,6 +116,8 @@ class _Weights:
         matrix = floats.T if is_transposed else floats
         if key in self.intended.rounded:
             matrix = rounded_matrix(key, matrix, self.intended.rounded[key]())
+        elif key in self.intended.learnt:
+            matrix = self.intended.learnt[key]()
         else:
             matrix = _in_blocks(key, matrix, *self.intended.in_blocks[key])
         self.fingerprints[key] = fingerprint(matrix)
@@ -126,6 +130,8 @@ class _Weights:
             self.fingerprints[module] = fingerprint(matrix)
             matrix = unrotated(checkpoint, module, matrix)
             return matrix.T if is_transposed else matrix[rows or slice(None)]
+        if rows and module in self.intended.learnt:
+            return self.intended.learnt[module]()[rows]
         if rows:
             return np.concatenate([checkpoint.store.read(name, slice(x, x + 1)) for x in rows]).astype(np.float32)
         values = checkpoint.store.read(name).astype(np.float32)

@@ -16,6 +16,7 @@ from tmac_py.diagnosis.fluency import check_fluent
 from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, open_gguf, write_int_n
+from tmac_py.formats.stock import QUANTIZED_BY
 from tmac_py.intn.tensor import unpack_weight
 from tmac_py.packing.matrices import matrices_of
 from tmac_py.packing.options import PackOptions
@@ -61,7 +62,7 @@ def _witness(checkpoint: Checkpoint, conversion: Conversion, model: ModelFile | 
     return replace(witness, fingerprints={key: x for key, x in witness.fingerprints.items() if key in whole})
 
 
-def _accept(witness: Witness, name: str, checkout: Path | None, may_be_ruined: bool, path: Path) -> None:
+def accept_file(witness: Witness, name: str, checkout: Path | None, may_be_ruined: bool, path: Path) -> None:
     from tmac_py.witness.hearing import hear
     from tmac_py.witness.verdict import judge
 
@@ -98,7 +99,7 @@ def pack_checkpoint(
             witness = _witness(checkpoint, conversion)
             metadata, accept = (
                 metadata | witness.as_metadata(),
-                partial(_accept, witness, name, checkout, may_be_ruined),
+                partial(accept_file, witness, name, checkout, may_be_ruined),
             )
         write_int_n(output, metadata, conversion.tensors, conversion.layouts, accept, checkpoint.weight_files)
 
@@ -119,7 +120,7 @@ def _rounding_of(model: ModelFile, source: Checkpoint) -> PackOptions:
 def witness_for(model: ModelFile, source: Checkpoint, checkout: Path | None = None) -> Witness:
     if model.layouts:
         options = PackOptions() if source else _rounding_of(model, source)
-    elif not source and WITNESS_KEY in model.container.metadata:
+    elif not source and WITNESS_KEY in model.container.metadata and model.container.get(QUANTIZED_BY) != "tmac":
         options = PackOptions(bits=min(spec.bits for spec in model.specs), rounding="stock")
     else:
         raise InputError(
