@@ -10,6 +10,7 @@ as often as the token does, so one Hessian holds the two.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -110,7 +111,7 @@ def _at_embedding(blocks: Blocks, windows: Tensor, gradients: Sequence[Tensor]) 
     pair, width = torch.stack([windows[0], windows[0].roll(1)]), blocks.width
     rows, given = blocks.embedding[pair].diff(dim=0), blocks.embed(pair)[..., :width].diff(dim=0)
     multiplier = (given.norm() / rows.norm()).nan_to_num(1)
-    tokens, places = windows.flatten().unique(return_inverse=True)
+    tokens, places = torch.unique(windows.flatten(), return_inverse=True)
     sums = rows.new_zeros((len(tokens), width))
     sums.index_add_(0, places.to(sums.device), torch.cat(list(gradients))[..., :width].flatten(0, 1))
     weights = torch.ones_like(sums[:, 0]) * multiplier**2
@@ -126,9 +127,8 @@ def measure_harms(
     head, harms = _Seen(), Harms()
 
     def see(_: str, x: Tensor, logits: Tensor) -> None:
-        hook: object = logits.register_hook
-        assert callable(hook)
-        hook(lambda gradient: head.add(x.detach(), gradient))
+        on_gradient: Any = logits.register_hook
+        on_gradient(lambda gradient: head.add(x.detach(), gradient))
 
     def output_gradient(number: int, hidden: Tensor) -> Tensor:
         with watching({"": blocks.head}, see):

@@ -77,7 +77,9 @@ def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int,
     length, opening = -(-context // each), _chat_opening(checkpoint, starts[0])
     opening = opening if 2 * len(opening) < length else opening[:1]
     model: Any = filled_model(checkpoint, dequantized_linear, _sampling_dtype(checkpoint, device)).to(device)
-    config = (with_fixed_linears(model) if model.dtype == torch.float32 else model).config
+    if model.dtype == torch.float32:
+        with_fixed_linears(model)
+    config = model.config
     heads = getattr(config, "num_attention_heads", 1)
     width = config.hidden_size // heads * (getattr(config, "num_key_value_heads", None) or heads)
     at_once = max(2, _CACHE_BYTES // (2 * config.num_hidden_layers * width * length * model.dtype.itemsize))
