@@ -13,13 +13,16 @@ from tmac_py.base.digests import digest, digest_code
 from tmac_py.base.errors import InputError
 from tmac_py.base.privacy import narrow_mode
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.logits import window_logits
+from tmac_py.native.host import host_isa
 from tmac_py.nn.blocks import LOGITS_AT_ONCE, Blocks
 from tmac_py.nn.linear import Linear
 from tmac_py.nn.skeleton import MakeLinear
 from tmac_py.reference import Tables, fast_table_matmul
-from tmac_py.values.kernel import TABLE_BITS
+from tmac_py.values.kernel import TABLE_BITS, KernelFormat
+from tmac_py.values.tuning import ALL_ON_GGML, UNTUNED, Tuning
 from tmac_py.values.weights import QuantizedWeight
 
 Predictions = Iterator[Tensor]
@@ -58,8 +61,16 @@ def block_predictions(checkpoint: Checkpoint, windows: Tensor, make_linear: Make
     return _from_hidden(blocks, blocks.last_hidden(windows, doing))
 
 
+def tuned_predictions(model: ModelFile, windows: Tensor, tuning: Tuning, kernels: KernelSet) -> Predictions:
+    """In llama.cpp, with each matrix on the kernels that `tmac run` would give it."""
+    return _from_logits(map(torch.tensor, window_logits(model, windows.numpy(), tuning, kernels)))
+
+
 def file_predictions(model: ModelFile, windows: Tensor, table_bits: int = 8) -> Predictions:
-    return _from_logits(map(torch.tensor, window_logits(model, windows.numpy(), table_bits)))
+    """In llama.cpp: INT_N on the generated kernels, and a stock file on ggml's own."""
+    tuning = UNTUNED.with_table_bits(table_bits) if model.layouts else ALL_ON_GGML
+    formats = map(KernelFormat.of, model.specs if model.layouts else ())
+    return tuned_predictions(model, windows, tuning, kernels_for(host_isa(), formats, tuning))
 
 
 def module_predictions(model: nn.Module, windows: Tensor) -> Predictions:

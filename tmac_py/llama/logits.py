@@ -1,4 +1,4 @@
-"""A GGUF's logits from llama.cpp, on this machine: INT_N on the generated kernels, and stock types on ggml's own."""
+"""A GGUF's logits from llama.cpp on this machine, on the kernels that a tuning chooses."""
 
 import os
 import subprocess
@@ -7,35 +7,34 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.codegen.kernel_set import KernelSet
 from tmac_py.devices.local import Host
 from tmac_py.devices.process import Outcome, shell_status
 from tmac_py.devices.tuning import holding_tuning
 from tmac_py.diagnosis.logs import diagnose
+from tmac_py.formats.kcfg import KCFG_VARIABLE
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.build import build_program
 from tmac_py.llama.evidence import confirm_kernels
-from tmac_py.native.host import host_isa
-from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.tuning import ALL_ON_GGML, UNTUNED
+from tmac_py.llama.preference import preferred_matrices
+from tmac_py.values.tuning import Tuning
 from tmac_py.values.weights import Array
 
 
-def window_logits(model: ModelFile, windows: Array, table_bits: int) -> Iterator[Array]:
+def window_logits(model: ModelFile, windows: Array, tuning: Tuning, kernels: KernelSet) -> Iterator[Array]:
     """[position, token] for each window, without its last position."""
-    tuning = UNTUNED.with_table_bits(table_bits) if model.layouts else ALL_ON_GGML
-    formats = map(KernelFormat.of, model.specs if model.layouts else ())
-    program = build_program("tmac-logits", kernels_for(host_isa(), formats, tuning))
+    host, program = Host(), build_program("tmac-logits", kernels)
+    inherited = {name: value for name, value in os.environ.items() if name != KCFG_VARIABLE}
     shape = windows.shape[1] - 1, model.vocabulary_size
     with (
-        holding_tuning(Host(), tuning, model.unrecorded_tilings) as tuned,
+        holding_tuning(host, tuning, model.unrecorded_tilings) as tuned,
         tempfile.TemporaryFile() as tokens,
         tempfile.TemporaryFile() as log,
     ):
         tokens.write(windows.astype(np.int32).tobytes())
         tokens.seek(0)
         command = [str(program), str(model.path), str(windows.shape[1])]
-        with subprocess.Popen(command, stdin=tokens, stdout=subprocess.PIPE, stderr=log, env=os.environ | tuned) as run:
+        with subprocess.Popen(command, stdin=tokens, stdout=subprocess.PIPE, stderr=log, env=inherited | tuned) as run:
             assert run.stdout
             for _ in windows:
                 if len(data := run.stdout.read(4 * shape[0] * shape[1])) < 4 * shape[0] * shape[1]:
@@ -46,4 +45,4 @@ def window_logits(model: ModelFile, windows: Array, table_bits: int) -> Iterator
         outcome = Outcome(shell_status(run.returncode), None, b"", log.read())
     if outcome.status:
         raise diagnose(outcome, "llama.cpp")
-    confirm_kernels(outcome.log, model, is_expected=bool(model.layouts))
+    confirm_kernels(outcome.log, model, is_expected=bool(preferred_matrices(model, host.description, tuning)))
