@@ -1,4 +1,4 @@
-"""llama.cpp's own quantizations of a float checkpoint, made by its converter and tools, and kept in the cache."""
+"""llama.cpp's own quantizations of a float model, made by its converter and tools, and kept in the cache."""
 
 import subprocess
 import sys
@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tmac_py.base import cache
-from tmac_py.base.digests import digest
+from tmac_py.base.digests import digest, digest_contents
 from tmac_py.base.errors import ToolError
 from tmac_py.base.progress import working
 from tmac_py.base.text import printable
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.formats.split import files_beside
 from tmac_py.llama.build import host_program
 from tmac_py.llama.source import COMMIT, llama_source
 
@@ -34,6 +35,12 @@ def _made(inputs: object, doing: str, fix: str, command: Callable[[], Sequence[o
     return cache.entry(f"models/stock-{digest(COMMIT, inputs, text)}", make, doing) / _NAME
 
 
+def _key_of(path: Path) -> str:
+    """An entry of the cache is named after all that it was made from, which spares reading it."""
+    is_entry = path.name == _NAME and path.parent.parent == cache.root() / "models"
+    return path.parent.name if is_entry else digest_contents(files_beside(path))
+
+
 def float16_file(checkpoint: Checkpoint) -> Path:
     def command() -> list[object]:
         script = llama_source() / "convert_hf_to_gguf.py"
@@ -48,9 +55,9 @@ def importance_matrix(floats: Path, text: str, windows: int, context: int) -> Pa
 
     def command() -> list[object]:
         sizes = ["-c", context, "--chunks", windows, "--no-ppl", "--output-frequency", windows + 1]
-        return [host_program("llama-imatrix"), "-m", floats, "-f", "text.txt", "-o", _NAME, *sizes]
+        return [host_program("llama-imatrix"), "-m", floats.absolute(), "-f", "text.txt", "-o", _NAME, *sizes]
 
-    inputs, fix = (floats.parent.name, windows, context), "Give a calibration text of at least two windows"
+    inputs, fix = (_key_of(floats), windows, context), "Give a calibration text of at least two windows"
     return _made(inputs, "Measuring the importance matrix", fix, command, text)
 
 
@@ -58,7 +65,7 @@ def quantized_file(floats: Path, importance: Path, kind: str) -> Path:
     """With llama-quantize's own mixture of types for `kind`."""
 
     def command() -> list[object]:
-        return [host_program("llama-quantize"), "--imatrix", importance, floats, _NAME, kind]
+        return [host_program("llama-quantize"), "--imatrix", importance.absolute(), floats.absolute(), _NAME, kind]
 
     fix = "Give types that llama-quantize lists, such as Q4_K_M"
-    return _made((importance.parent.name, kind), f"Quantizing to {kind}", fix, command)
+    return _made((_key_of(importance), kind), f"Quantizing to {kind}", fix, command)
