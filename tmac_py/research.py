@@ -10,7 +10,8 @@ from tmac_py.quantizers.quantize import quantize
 from tmac_py.quantizers.recipe import Training
 from tmac_py.quantizers.result import Quantization
 from tmac_py.tuner.trials import Trials, read_trials
-from tmac_py.workflows.comparison import Comparison, compare
+from tmac_py.workflows.comparison import compare
+from tmac_py.workflows.comparison_result import Comparison
 from tmac_py.workflows.listing import kernel_source
 
 __all__ = [

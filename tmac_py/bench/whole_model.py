@@ -1,4 +1,4 @@
-"""Times a whole model in llama-bench, in turns with stock llama.cpp on the same file or on one of a peer's type."""
+"""Times whole models in llama-bench, in turns with each other, or with stock llama.cpp."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from tmac_py.bench.program import HUGE_PAGES, stock_program
 from tmac_py.bench.results import Row, Samples, make_row
 from tmac_py.bench.synthetic import peer_model
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.devices.base import Command
+from tmac_py.devices.base import Command, Device
 from tmac_py.devices.process import Outcome
 from tmac_py.devices.tuning import holding_tuning
 from tmac_py.diagnosis.logs import diagnose
@@ -30,6 +30,8 @@ from tmac_py.llama.preference import preferred_matrices
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import ALL_ON_GGML, Tuning
 
+USUAL_ROUNDS = 5
+"""Of `token_rates`."""
 _DECODED_TOKENS = 16
 # Read into memory, the weights get huge pages as ours do. Each kind of attention wins somewhere.
 _PEERS_FLAGS = ("-lm", "none", "-fa", "on,off")
@@ -37,6 +39,13 @@ _REPACK = "--repack"  # ggml's tiled kernels for K types prefill faster than its
 _PROFILE_LINE = re.compile(r"tmac: profile: a batch of (\d+) takes ([\d.]+) us in (.+)")
 _PEAK_TOKENS = 64  # any would do, if their product takes many nanoseconds
 _LEAST_SHARE = 0.01  # of the time, for an operation to be named
+
+
+def push_model(device: Device, model: ModelFile) -> str:
+    """The path by which llama-bench finds it there."""
+    if "," in (path := device.push(model.files)[0]):
+        raise InputError(f"llama-bench would split the path {path} at its comma", "Rename the file or its folder")
+    return path
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,9 +62,7 @@ class _Side:
     """By the tokens of a batch and the kind of operation."""
 
     def take_turn(self, conditions: Conditions, token_counts: Sequence[int]) -> Outcome:
-        program, path, *_ = conditions.device.push([self.program, *self.model.files])
-        if "," in path:
-            raise InputError(f"llama-bench would split the path {path} at its comma", "Rename the file or its folder")
+        (program,), path = conditions.device.push([self.program]), push_model(conditions.device, self.model)
         # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
         prompts = ",".join(map(str, sorted({1, *token_counts})))
         tests = ["--no-warmup", "-p", prompts, "-n", _DECODED_TOKENS * (1 in token_counts), "-d", conditions.depth]
@@ -87,13 +94,12 @@ class _Side:
         return Samples(weight_bytes + cache_bytes, min(ways, key=statistics.median))
 
 
-def _our_side(conditions: Conditions, model: ModelFile, tilings: Kcfg | None, environment: dict[str, str]) -> _Side:
-    kernels = kernels_for(conditions.device.description.isa, map(KernelFormat.of, model.specs), conditions.tuning)
-    program = build_program("llama-bench", kernels)
-    return _Side(program=program, model=model, tuning=conditions.tuning, tilings=tilings, environment=environment)
+def _our_program(conditions: Conditions, models: Sequence[ModelFile]) -> Path:
+    formats = (KernelFormat.of(spec) for model in models for spec in model.specs)
+    return build_program("llama-bench", kernels_for(conditions.device.description.isa, formats, conditions.tuning))
 
 
-def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None = None) -> _Side:
+def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None) -> _Side:
     program = program or stock_program("llama-bench", conditions.device)
     usage = conditions.device.run(Command([*conditions.device.push([program]), "--help"], MAX_SECONDS))
     if not (has_the_flag := _REPACK in usage.text):
@@ -102,15 +108,21 @@ def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None =
     return _Side(program=program, model=model, tuning=ALL_ON_GGML, flags=flags, environment=HUGE_PAGES)
 
 
-def decoding_rates(conditions: Conditions, models: Sequence[ModelFile]) -> list[float]:
-    """Tokens a second, in turns: INT_N files on tmac's llama.cpp, and the others on stock llama.cpp."""
-    sides = [_our_side(conditions, x, None, {}) if x.layouts else _stock_side(conditions, x) for x in models]
-    turns = sides * conditions.round_count(5)
+def token_rates(
+    conditions: Conditions, models: Sequence[ModelFile], token_counts: Sequence[int]
+) -> list[dict[int, float]]:
+    """Each model's tokens a second in tmac's llama.cpp, by the tokens of a batch. The models take turns, so that a
+    device that grows warm or busy slows them alike."""
+    described, tuning = conditions.device.description, conditions.tuning
+    program = _our_program(conditions, models)
+    sides = [_Side(program=program, model=x, tuning=tuning, tilings=x.unrecorded_tilings) for x in models]
+    turns = sides * conditions.round_count(USUAL_ROUNDS)
     with bar("llama-bench", len(turns), unit="run") as progress:
         for side in turns:
-            confirm_kernels(side.take_turn(conditions, [1]).log, side.model, bool(side.model.layouts))
+            log = side.take_turn(conditions, token_counts).log
+            confirm_kernels(log, side.model, bool(preferred_matrices(side.model, described, tuning)))
             progress.update()
-    return [1e9 / side.best(1, conditions.depth).median for side in sides]
+    return [{n: 1e9 * n / side.best(n, conditions.depth).median for n in token_counts} for side in sides]
 
 
 def time_model(
@@ -123,7 +135,8 @@ def time_model(
 ) -> list[Row]:
     """One token is decoding, and more are a prompt. Without a baseline, the peer runs the same stock file."""
     described, rounds = conditions.device.description, conditions.round_count(3)
-    ours = _our_side(conditions, model, tilings, {"TMAC_PROFILE": "1"})
+    program, profiled = _our_program(conditions, [model]), {"TMAC_PROFILE": "1"}
+    ours = _Side(program=program, model=model, tuning=conditions.tuning, tilings=tilings, environment=profiled)
     theirs = _stock_side(conditions, peer_model(model, ggml_type(baseline)) if baseline else model, peer_program)
     is_expected = bool(preferred_matrices(model, described, conditions.tuning))
     specs, threads, depth = [x.spec for x in model.products], len(conditions.cpus), conditions.depth

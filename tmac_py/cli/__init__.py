@@ -18,6 +18,7 @@ from tmac_py.cli.bench import bench
 from tmac_py.cli.bringup import bringup
 from tmac_py.cli.build import build
 from tmac_py.cli.cache import cache
+from tmac_py.cli.compare import compare
 from tmac_py.cli.converse import chat, serve
 from tmac_py.cli.deploy import deploy
 from tmac_py.cli.devices import devices
@@ -57,6 +58,7 @@ _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
         export,
         quantize,
         evaluate,
+        compare,
         kernel,
         cache,
     ],

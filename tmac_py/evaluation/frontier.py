@@ -1,15 +1,21 @@
-"""KL divergence against the size of the file, and against decoding speed."""
+"""KL divergence against the size of each file, and against its speed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
 from tmac_py.base.tabular import Record
+from tmac_py.base.text import printable
 
-_STYLES = {"tmac": ("o", "tab:blue"), "llama.cpp": ("s", "tab:orange")}
+_STYLES = {"tmac": ("o", "tab:blue"), "llama-quantize": ("s", "tab:orange")}
+_SPARE_STYLES = (("^", "tab:green"), ("D", "tab:purple"), ("v", "tab:red"), ("P", "tab:brown"))
+_REFERENCE_STYLE: dict[str, Any] = {"color": "gray", "linestyle": ":"}
 _LEAST_KL = 1e-5  # the axis is logarithmic
 _PLACES = [(side * 7, rise) for rise in (0, 10, -10, 20, -20, 30, -30) for side in (1, -1)]  # in points
 
@@ -30,28 +36,48 @@ def _label(axes: Axes, points: Sequence[tuple[str, tuple[float, float], str]]) -
         taken.append(box)
 
 
-def frontier_plot(rows: Sequence[Record], threads: int) -> Figure:
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
-    names = {
-        "size_mib": "The file, MiB",
-        "tokens_per_second": f"Decoding, tokens/s on {threads} thread{'s' * (threads > 1)}",
+def _styles(rows: Sequence[Record]) -> dict[str, tuple[str, str]]:
+    """A marker and a colour for each maker."""
+    spare = cycle(_SPARE_STYLES)
+    return {maker: _STYLES.get(maker) or next(spare) for maker in dict.fromkeys(row["made_by"] for row in rows)}
+
+
+def _points(rows: Sequence[Record], key: str) -> list[tuple[Record, tuple[float, float]]]:
+    scored = (row for row in rows if row[key] is not None and row["kl_divergence"] is not None)
+    return [(row, (row[key], max(row["kl_divergence"], _LEAST_KL))) for row in scored]
+
+
+def _draw(axes: Axes, rows: Sequence[Record], key: str, styles: Mapping[str, tuple[str, str]]) -> None:
+    for row, at in _points(rows, key):
+        marker, colour = styles[row["made_by"]]
+        axes.plot(*at, marker, color=colour)
+    for row in rows:
+        if row["kl_divergence"] is None and row[key] is not None:  # the reference, whose 0 the axis does not have
+            axes.axvline(row[key], **_REFERENCE_STYLE)
+    axes.set(yscale="log")
+    axes.margins(x=0.25, y=0.1)
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=FormatStrFormatter("%g"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.25)
+
+
+def frontier_plot(rows: Sequence[Record], names: Mapping[str, str], reference: str) -> Figure:
+    """A panel for each key of the rows that `names` has."""
+    figure = Figure(figsize=(max(7, 5 * len(names)), 4.2 + 0.1 * max(0, len(rows) - 12)), layout="constrained")
+    panels = dict(zip(names, figure.subplots(1, len(names), sharey=True, squeeze=False)[0], strict=True))
+    styles = _styles([row for row in rows if row["kl_divergence"] is not None])
+    for key, axes in panels.items():
+        _draw(axes, rows, key, styles)
+        axes.set_xlabel(names[key])
+    figure.axes[0].set_ylabel(f"KL divergence from {printable(reference)}", parse_math=False, wrap=True)
+    marks = {f"Made by {maker}": Line2D([], [], marker=x, color=y, linestyle="") for maker, (x, y) in styles.items()}
+    marks |= {
+        f"The reference, {x['label']}": Line2D([], [], **_REFERENCE_STYLE) for x in rows if x["kl_divergence"] is None
     }
-    for axes, (key, name) in zip(figure.subplots(1, 2, sharey=True), names.items(), strict=True):
-        for runtime, (marker, colour) in _STYLES.items():
-            if own := [row for row in rows if row["runtime"] == runtime]:
-                heights = [max(row["kl_divergence"], _LEAST_KL) for row in own]
-                axes.plot([row[key] for row in own], heights, marker, color=colour, label=runtime)
-        axes.set(xlabel=name, yscale="log")
-        axes.margins(x=0.25, y=0.1)
-        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=FormatStrFormatter("%g"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.grid(alpha=0.25)
-    figure.axes[0].set_ylabel("KL divergence from the float model")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    legend = figure.legend(marks.values(), map(printable, marks), loc="outside upper center", ncols=3, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     figure.draw_without_rendering()
-    for axes, key in zip(figure.axes, names, strict=True):
-        places = [(row[key], max(row["kl_divergence"], _LEAST_KL)) for row in rows]
-        _label(
-            axes, [(str(row["label"]), at, _STYLES[row["runtime"]][1]) for row, at in zip(rows, places, strict=True)]
-        )
+    for key, axes in panels.items():
+        _label(axes, [(printable(str(x["label"])), at, styles[x["made_by"]][1]) for x, at in _points(rows, key)])
     return figure

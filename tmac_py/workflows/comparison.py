@@ -1,63 +1,89 @@
-"""tmac's models beside llama.cpp's own types: the files that would ship, all scored and timed in llama.cpp."""
+"""`tmac compare` and `research.compare`: which file to ship."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
-
-import torch
-from matplotlib.figure import Figure
 
 from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_text
-from tmac_py.base.tabular import Record, Tabular
 from tmac_py.bench.conditions import conditions_for
-from tmac_py.bench.whole_model import decoding_rates
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.evaluation.evaluate import score
-from tmac_py.evaluation.frontier import frontier_plot
-from tmac_py.evaluation.passes import file_predictions, float_predictions
-from tmac_py.evaluation.subjects import check_related
+from tmac_py.devices.variables import warn_of_unused_variables
+from tmac_py.evaluation.one_reference import windows_held
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_gguf
 from tmac_py.llama.stock_quantizer import float16_file, importance_matrix, quantized_file
-from tmac_py.model.resolve import loadable_model
-from tmac_py.nn.source import float_checkpoint
 from tmac_py.nn.tokens import MAX_TEXT_MIB, text_windows
-from tmac_py.packing.options import PackOptions
-from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
+from tmac_py.quantizers.recipe import MAX_WINDOWS
+from tmac_py.workflows import candidates
+from tmac_py.workflows.candidates import Reference, Source
+from tmac_py.workflows.comparison_result import Comparison
+from tmac_py.workflows.comparison_run import Settings, measure
 
 USUAL_TYPES = ("IQ2_M", "Q2_K", "Q3_K_M", "IQ4_XS", "Q4_0", "Q4_K_M")
 
-
-@dataclass(frozen=True, repr=False, kw_only=True)
-class Comparison(Tabular):
-    rows: list[Record]
-    """Each has `label`, `runtime`, `size_mib`, `kl_divergence`, `top1_agreement`, `perplexity`, `tokens_per_second`
-    and `file`."""
-    float_perplexity: float
-    threads: int
-
-    def records(self) -> list[Record]:
-        return self.rows
-
-    def _title(self) -> str:
-        threads = f"{self.threads} thread" + "s" * (self.threads > 1)
-        return f"The float model's perplexity is {self.float_perplexity:.2f}. Decoding was timed on {threads}."
-
-    def _shown(self) -> list[Record]:
-        return [{key: value for key, value in row.items() if key != "file"} for row in self.rows]
-
-    def plot(self) -> Figure:
-        return frontier_plot(self.rows, self.threads)
+MoreFiles = Callable[[Source], dict[str, ModelFile]]
+"""Makes them from the reference."""
 
 
-def _stock_files(
-    base: Checkpoint, kinds: Sequence[str], calibration: str | Path, windows: int, context: int
-) -> dict[str, ModelFile]:
-    text = read_text(Path(calibration).expanduser(), MAX_TEXT_MIB)
-    importance = importance_matrix(floats := float16_file(base), text, windows, context)
+def _reference(
+    base: str | Path | None, sources: Mapping[str, Source], file_of: Callable[[str], ModelFile], kcfg: Kcfg | None
+) -> Reference:
+    if base is not None:
+        source, (name,) = candidates.open_source(base), candidates.labelled([base])
+        candidates.check_sizes(sources, source, name)
+        is_for_torch = isinstance(source, Checkpoint) and candidates.is_float(source)
+        return Reference(source if is_for_torch else candidates.file_of(base, source, kcfg), name)
+    if (recorded := candidates.recorded_base(sources)) is not None:
+        candidates.check_sizes(sources, recorded, name := "the float model")
+        return Reference(recorded, name, f" that `tmac quantize` recorded, {recorded.folder}")
+    # The largest is known only once checkpoints are packed, which should not come before a first check.
+    plainest = min(sources, key=lambda label: candidates.token_count(sources[label]))
+    candidates.check_sizes(sources, sources[plainest], plainest)
+    largest = max(sources, key=lambda label: candidates.size_mib(file_of(label)))
+    candidates.check_sizes(sources, file_of(largest), largest)
+    return Reference(file_of(largest), largest, ", the largest of the files")
+
+
+def _compare(
+    models: Mapping[str, str | Path],
+    base: str | Path | None,
+    settings: Settings,
+    makers: Mapping[str, str],
+    more_files: MoreFiles | None = None,
+) -> Comparison:
+    """Whatever can be refused quickly is refused before anything is packed, quantized or scored."""
+    warn_of_unused_variables()
+    kcfg = settings.chosen_kcfg()
+    conditions = conditions_for(settings.device, kcfg, settings.table_bits, settings.threads, settings.rounds)
+    sources = {label: candidates.open_source(model) for label, model in models.items()}
+
+    @cache
+    def file_of(label: str) -> ModelFile:
+        return candidates.file_of(models[label], sources[label], kcfg)
+
+    for label in (label for label, source in sources.items() if isinstance(source, ModelFile)):
+        file_of(label)  # which finds a truncated one
+    reference = _reference(base, sources, file_of, kcfg)
+    windows_held(settings.context, candidates.token_count(reference.model))
+    windows = text_windows(reference.model, settings.text, settings.context, settings.windows)
+    candidates.check_vocabularies(sources, reference.model, reference.name, windows)
+    made = more_files(reference.model) if more_files else {}
+    return measure({label: file_of(label) for label in models} | made, makers, reference, windows, settings, conditions)
+
+
+def compare_files(files: Sequence[str | Path], base: str | Path | None, settings: Settings) -> Comparison:
+    """Each file's own metadata says who made it."""
+    return _compare(candidates.labelled(files), base, settings, {})
+
+
+def _stock_files(kinds: Sequence[str], text: str, windows: int, context: int, base: Source) -> dict[str, ModelFile]:
+    if not candidates.is_float(base):
+        raise InputError("The base is already quantized", "Give the float model, or types=()")
+    floats = float16_file(base) if isinstance(base, Checkpoint) else base.path
+    importance = importance_matrix(floats, text, windows, context)
     return {kind: open_gguf(quantized_file(floats, importance, kind)) for kind in kinds}
 
 
@@ -74,7 +100,6 @@ def _checked_types(types: Sequence[str], labels: Mapping[str, object], calibrati
     return kinds
 
 
-@torch.no_grad()
 def compare(
     base: str | Path,
     text: str | Path,
@@ -87,39 +112,31 @@ def compare(
     context: int = 512,
     threads: int = 1,
     rounds: int = 5,
+    ctx_size: int | None = None,
+    device: str = "host",
+    kcfg: str | Path | None = None,
+    table_bits: int | None = None,
 ) -> Comparison:
-    """Makes llama.cpp's `types` of the float checkpoint `base`, with an importance matrix from `calibration`, and packs
-    `models`, which are checkpoints or GGUFs by their labels. Each file is scored on `text`, and its decoding is timed.
-    """
-    for name, value in (("windows", windows), ("calibration_windows", calibration_windows)):
-        check_count(name, value, 1, MAX_WINDOWS)
-    check_count("context", context, 2, MAX_CONTEXT)
-    check_count("threads", threads, 1, 256)
-    check_count("rounds", rounds, 1, 1000)
+    """Makes llama.cpp's `types` of `base`, a float checkpoint or GGUF, with an importance matrix from `calibration`.
+    Packs `models`, which are checkpoints or GGUFs by their labels. Then compares all as `tmac compare` does; with
+    `rounds=0` it times nothing."""
+    check_count("calibration_windows", calibration_windows, 1, MAX_WINDOWS)
+    settings = Settings(
+        text=Path(text).expanduser(),
+        windows=windows,
+        context=context,
+        ctx_size=ctx_size,
+        device=device,
+        threads=threads,
+        rounds=rounds,
+        kcfg=Path(kcfg).expanduser() if kcfg else None,
+        table_bits=table_bits,
+    )
     if not isinstance(models := {} if models is None else models, Mapping):
         raise InputError("The models have no labels", 'Give a mapping, as in {"2 bits": "w2"}')
-    kinds, kcfg = _checked_types(types, models, calibration), Kcfg.chosen(None)
-    conditions, checkpoint = conditions_for("host", kcfg, None, threads, rounds), float_checkpoint(base)
-    tokens = text_windows(checkpoint, Path(text).expanduser(), context, windows)
-    files = {label: loadable_model(str(model), kcfg, PackOptions()) for label, model in models.items()}
-    for file in files.values():
-        check_related(file, checkpoint)
+    kinds, more_files = _checked_types(types, models, calibration), None
     if kinds and calibration:
-        files |= _stock_files(checkpoint, kinds, calibration, calibration_windows, context)
-    rows = []
-    for (label, file), rate in zip(files.items(), decoding_rates(conditions, list(files.values())), strict=True):
-        runs = {"float": float_predictions(checkpoint, tokens)}
-        runs["scored"] = file_predictions(file, tokens, conditions.tuning.table_bits)
-        perplexities, divergences = score(runs, tokens)
-        rows.append(
-            {
-                "label": label,
-                "runtime": "tmac" if file.layouts else "llama.cpp",
-                "size_mib": sum(path.stat().st_size for path in file.files) / 2**20,
-                **asdict(divergences["float", "scored"]),
-                "perplexity": perplexities["scored"],
-                "tokens_per_second": rate,
-                "file": file.path,
-            }
-        )
-    return Comparison(rows=rows, float_perplexity=perplexities["float"], threads=threads)
+        sample = read_text(Path(calibration).expanduser(), MAX_TEXT_MIB)
+        more_files = partial(_stock_files, kinds, sample, calibration_windows, context)
+    makers = dict.fromkeys(models, candidates.TMAC) | dict.fromkeys(kinds, candidates.LLAMA_QUANTIZE)
+    return _compare(models, base, settings, makers, more_files)

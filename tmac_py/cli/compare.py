@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tmac_py.base.errors import InputError
+from tmac_py.cli import options
+
+_PLOTS = (".png", ".svg", ".pdf")
+
+
+def _check_plot(plot: Path, models: list[str], others: list[Path | None]) -> None:
+    from tmac_py.base.files import check_apart, check_writable
+    from tmac_py.model.argument import files_of, identify
+
+    check_writable(plot)
+    if plot.suffix.lower() not in _PLOTS:
+        raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
+    check_apart([plot], [*others, *(path for model in models for path in files_of(identify(model)))])
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--text", type=options.FILE, required=True, metavar="FILE", help="The text to predict.")
+@click.option(
+    "--base",
+    metavar="MODEL",
+    help="The float model, as a checkpoint or a GGUF. The default is the one that a checkpoint records, or else the "
+    "largest FILE.",
+)
+@options.device
+@options.threads
+@click.option(
+    "-c",
+    "--ctx-size",
+    type=click.IntRange(0, options.MAX_TOKENS),
+    metavar="TOKENS",
+    help="The context that memory is given for; 0 is the model's whole. The default is 4096.",
+)
+@click.option("--windows", type=int, default=32, show_default=True, help="Score at most this many of the text.")
+@options.context
+@click.option(
+    "--rounds",
+    type=click.IntRange(0, 1000),
+    help="How often each file is timed. The default is 5, and 0 times nothing.",
+)
+@click.option("--plot", type=options.FILE, metavar="FILE", help="Also draw the result, as .png, .svg or .pdf.")
+@options.kcfg
+@options.table_bits
+@options.as_json
+def compare(files: tuple[str, ...], base: str | None, plot: Path | None, as_json: bool, **choices: Any) -> None:
+    """Show the size, memory, quality and speed of one model's files side by side, to choose one to ship.
+
+    FILE is any MODEL. Each runs on the kernels that `tmac run` would use. Speed is measured on the device, and quality
+    on this machine.
+    """
+    from tmac_py.base.files import replacing
+    from tmac_py.formats.kcfg import kcfg_path
+
+    if plot:
+        _check_plot(plot, [*files, *filter(None, [base])], [choices["text"], kcfg_path(choices["kcfg"])])
+
+    from tmac_py.workflows.comparison import compare_files
+    from tmac_py.workflows.comparison_run import Settings
+
+    found = compare_files(files, base, Settings(**choices))
+    if as_json:
+        options.print_json(found.as_json())
+    else:
+        click.echo(found)
+    if plot:
+        with replacing(plot) as temporary:
+            found.plot().savefig(temporary, format=plot.suffix[1:].lower(), dpi=130)
