@@ -26,6 +26,7 @@ ONTO_AN_INPUT = [
     "eval ckpt --text run.log --plan run.log --average-bits 3",
     "eval ckpt --text run.log --plan ckpt/config.json --average-bits 3",
     "bench m.png --plot m.png",
+    "compare m.gguf m.png --text run.log --plot m.png",
     "quantize ckpt --bits 2 -o ckpt",
     "bringup report.txt -o .",
     "plugin --kcfg m.kcfg.ini -o m.kcfg.ini",

@@ -13,7 +13,7 @@ from tests.support import fork_server
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_IMPORT_TORCH = {"pack", "quantize", "eval"}
+_IMPORT_TORCH = {"pack", "quantize", "eval", "compare"}
 
 
 def unavailable(reason):
