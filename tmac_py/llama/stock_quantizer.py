@@ -2,8 +2,12 @@
 
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_contents
@@ -16,6 +20,7 @@ from tmac_py.llama.build import host_program
 from tmac_py.llama.source import COMMIT, llama_source
 
 _NAME = "model.gguf"
+_MASKS = (".attn.bias", ".attn.masked_bias")
 
 
 def _made(inputs: object, doing: str, fix: str, command: Callable[[], Sequence[object]], text: str = "") -> Path:
@@ -41,13 +46,28 @@ def _key_of(path: Path) -> str:
     return path.parent.name if is_entry else digest_contents(files_beside(path))
 
 
-def float16_file(checkpoint: Checkpoint) -> Path:
-    def command() -> list[object]:
-        script = llama_source() / "convert_hf_to_gguf.py"
-        return [sys.executable, "-B", script, checkpoint.folder.resolve(), "--outfile", _NAME, "--outtype", "f16"]
+def _without_masks(checkpoint: Checkpoint, scratch: Path) -> Path:
+    """Its folder, or a copy in `scratch`. GPT-2 was saved with its attention masks, at which the converter stops."""
+    store, folder = checkpoint.store, checkpoint.folder.resolve()
+    if len(kept := [name for name in store.index if not name.endswith(_MASKS)]) == len(store.index):
+        return folder
+    (copy := scratch / folder.name).mkdir()
+    for path in folder.iterdir():
+        if path.suffix in (".json", ".txt", ".model", ".jinja") and not path.name.endswith(".index.json"):
+            (copy / path.name).symlink_to(path)
+    save_file({name: np.ascontiguousarray(store.read(name)) for name in kept}, copy / "model.safetensors")
+    return copy
 
-    fix = "Use a model that llama.cpp's own converter takes"
-    return _made(checkpoint.content_digest(), "Converting to float16", fix, command)
+
+def float16_file(checkpoint: Checkpoint) -> Path:
+    with tempfile.TemporaryDirectory(prefix="tmac-") as scratch:
+
+        def command() -> list[object]:
+            script, folder = llama_source() / "convert_hf_to_gguf.py", _without_masks(checkpoint, Path(scratch))
+            return [sys.executable, "-B", script, folder, "--outfile", _NAME, "--outtype", "f16"]
+
+        fix = "Use a model that llama.cpp's own converter takes"
+        return _made(checkpoint.content_digest(), "Converting to float16", fix, command)
 
 
 def importance_matrix(floats: Path, text: str, windows: int, context: int) -> Path:
