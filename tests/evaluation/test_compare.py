@@ -1,6 +1,7 @@
 """Any GGUF's score, and the comparison of files."""
 
 import json
+import re
 import shutil
 import warnings
 from dataclasses import astuple, replace
@@ -8,22 +9,25 @@ from dataclasses import astuple, replace
 import pytest
 import torch
 from gguf import GGUFValue, GGUFValueType
+from safetensors.torch import load_file, save_file
 
 from tests.support import tmac, tmac_error
 from tests.support.families import float_model, gptq_model
 from tests.support.models import ENGLISH
 from tests.support.packing import pack
 from tests.support.quantizing import normal, run, score
-from tests.support.stock import as_float16, quantized
+from tests.support.stock import all_on_tmac, as_float16, quantized, short_predictions
 from tmac_py import TmacError, research
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.evaluation import evaluate
-from tmac_py.evaluation.one_reference import score_against
+from tmac_py.devices.local import Host
+from tmac_py.evaluation import evaluate, one_reference
 from tmac_py.formats.container import write_model
 from tmac_py.formats.model_file import open_gguf
+from tmac_py.llama.footprint import weight_bytes
 from tmac_py.llama.stock_quantizer import float16_file
 from tmac_py.nn.blocks import LOGITS_AT_ONCE
+from tmac_py.values.tuning import OURS, OWNER_KEY, Tuning
 from tmac_py.workflows.comparison import compare_files
 from tmac_py.workflows.comparison_run import Settings
 
@@ -117,7 +121,7 @@ def test_the_reference_is_held_in_parts_with_the_same_result():
         return lambda own: (part for window in own for part in table[window[:-1]].split(LOGITS_AT_ONCE))
 
     perplexities, divergences = evaluate.score({"a": predictor(0)(windows), "b": predictor(1)(windows)}, windows)
-    own, found = score_against(predictor(0)(windows), {"b": predictor(1)}, windows, at_once=2)
+    own, found = one_reference.score_against(predictor(0)(windows), {"b": predictor(1)}, windows, at_once=2)
     assert own == pytest.approx(perplexities["a"])
     assert astuple(found["b"]) == pytest.approx((*astuple(divergences["a", "b"]), perplexities["b"]))
 
@@ -128,8 +132,15 @@ def test_on_another_machine_it_says_where_quality_was_measured(sshd, trained, co
     assert "and not on ssh:board" in str(found) and all(row["tokens_per_second"] > 0 for row in found.rows)
 
 
+def test_a_file_that_cannot_fit_the_phone_is_scored_and_not_timed(phone, trained, comparison):
+    phone.machine.set_memory(available=16 << 20, total=32 << 20)
+    with pytest.warns(UserWarning, match="is not timed. The model needs"):
+        found = compared(trained, files_of(comparison), trained, device="android", rounds=1)
+    assert all(row["kl_divergence"] > 0 and row["tokens_per_second"] is None for row in found.rows)
+
+
 def test_emulated_speeds_are_marked_in_the_plot(comparison):
-    labels = [axes.get_xlabel() for axes in replace(comparison[1], emulated=True).plot().axes]
+    labels = [axes.get_xlabel() for axes in replace(comparison[1], emulated=True, reference="$x^$").plot().axes]
     assert ["no measure of speed" in label for label in labels] == [False, True, True]
 
 
@@ -139,9 +150,13 @@ def float_gguf(folder, family, **changes):
 
 
 @pytest.mark.parametrize("family", ["granitemoe", "gpt2"])
-def test_a_float_gguf_as_the_base(trained, tmp_path, family):
-    floats = float_gguf(tmp_path / "model", family)
-    q4_0, q8_0 = compared(trained, [quantized(floats, x) for x in ("Q4_0", "Q8_0")], floats).rows
+def test_a_float_gguf_as_the_base(trained, tmp_path, monkeypatch, family):
+    floats, text = float_gguf(tmp_path / "model", family), trained / "text.txt"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(one_reference, "_MOST_HELD_BYTES", 1 << 18)  # two windows at a time
+    choices = SMALL | {"calibration": text, "types": ["Q4_0", "Q8_0"], "windows": 5, "rounds": 0}
+    q4_0, q8_0 = research.compare(floats.name, text, **choices).rows
+    assert open_gguf(q4_0["file"]).container.get("general.architecture") == family
     assert q4_0["kl_divergence"] > q8_0["kl_divergence"] > 0 and q4_0["weights_mib"] < q8_0["weights_mib"]
 
 
@@ -152,6 +167,25 @@ def test_memory_counts_shared_and_sliding_caches_as_llama_cpp_holds_them(trained
     # Of four blocks, two share the others' caches, and one looks back only 16 tokens.
     assert row["cache_mib"] == 2**15 * 2 * 2 * 64 * 2 / 2**20  # tokens, keys and values, heads, columns, bytes
     assert row["memory_mib"] == row["weights_mib"] + row["cache_mib"]
+
+
+def test_weights_are_counted_as_llama_cpp_allocates_them(tmp_path):
+    floats = float_gguf(tmp_path / "model", "llama", hidden_size=512, intermediate_size=4096, num_hidden_layers=1)
+    file = open_gguf(quantized(floats, "Q4_K"))
+    _, log = short_predictions(file.path, flags=["-v"], environment=all_on_tmac(tmp_path))
+    held = float(re.findall(r"CPU_TMAC model buffer size = +([\d.]+) MiB", log)[-1])
+    counted = weight_bytes(file, Host().description, Tuning(owners=((OWNER_KEY, OURS),)))
+    assert counted / 2**20 == pytest.approx(held, rel=0.012) != file.memory_bytes(0) / 2**20
+
+
+def test_stored_attention_masks_do_not_stop_the_converter(trained, tmp_path):
+    shutil.copytree(trained, tmp_path / "masked")
+    weights = load_file(trained / "model.safetensors") | {"model.layers.0.attn.bias": torch.ones(1, 1, 8, 8)}
+    save_file(weights, tmp_path / "masked/model.safetensors")
+    plain, masked = (open_gguf(float16_file(Checkpoint(x))) for x in (trained, tmp_path / "masked"))
+    assert {x.name: plain.read(x).tobytes() for x in plain.container.tensors} == {
+        x.name: masked.read(x).tobytes() for x in masked.container.tensors
+    }
 
 
 def test_files_of_other_models_are_refused(trained, comparison, tiny, tmp_path):

@@ -69,7 +69,7 @@ def frontier_plot(rows: Sequence[Record], names: Mapping[str, str], reference: s
     for key, axes in panels.items():
         _draw(axes, rows, key, styles)
         axes.set_xlabel(names[key])
-    figure.axes[0].set_ylabel(f"KL divergence from {printable(reference)}", parse_math=False, wrap=True)
+    figure.axes[0].set_ylabel(f"KL divergence from\n{printable(reference)}", parse_math=False)
     marks = {f"Made by {maker}": Line2D([], [], marker=x, color=y, linestyle="") for maker, (x, y) in styles.items()}
     marks |= {
         f"The reference, {x['label']}": Line2D([], [], **_REFERENCE_STYLE) for x in rows if x["kl_divergence"] is None

@@ -1,15 +1,18 @@
-"""The memory that a model takes at a context, by llama.cpp's dry run, which knows each architecture's cache."""
+"""The memory that a model takes at a context: its weights, and its KV cache."""
 
 import re
 from dataclasses import dataclass
 
 from tmac_py.codegen.kernel_set import KernelSet
-from tmac_py.devices.base import Command
+from tmac_py.devices.base import Command, Description
 from tmac_py.devices.local import Host
 from tmac_py.devices.tuning import holding_tuning
 from tmac_py.diagnosis.logs import diagnose
+from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama.build import build_program
+from tmac_py.llama.preference import preferred_matrices
+from tmac_py.values.factors import SUPER_BLOCK_COLS, Scales
 from tmac_py.values.tuning import Tuning
 
 _SECONDS = 600
@@ -27,20 +30,30 @@ class Footprint:
         return self.weights_mib + self.cache_mib
 
 
-def _looked_up_bytes(model: ModelFile) -> int:
-    """An embedding that is not the output layer too stays in the mapped file, and each token reads one row of it."""
-    embeddings = (info for info in model.container.tensors if "_embd." in info.name)
-    return sum(model.nbytes(info) for info in embeddings if info not in model.multiplied)
+def _repacking_bytes(model: ModelFile, info: TensorInfo) -> int:
+    """What the kernels add to a type with super-blocks, whose 6-bit scales they hold as bytes."""
+    spec = model.matrices[info.name]
+    if not (factors := spec.factors).has_super_blocks:
+        return 0
+    group_bytes = 1 if factors.scales is Scales.NIBBLE_MULTIPLE else factors.per_group
+    row_bytes = spec.groups * group_bytes + spec.cols // SUPER_BLOCK_COLS * 2 * factors.per_group
+    return info.experts * (spec.code_bytes + spec.rows * row_bytes) - model.nbytes(info)
 
 
-def footprint(model: ModelFile, context: int, tuning: Tuning, kernels: KernelSet) -> Footprint:
-    """The dry run allocates nothing, and reads no weights. `kernels` are this machine's."""
+def weight_bytes(model: ModelFile, device: Description, tuning: Tuning) -> int:
+    """Without an embedding that is only looked up, which stays in the mapped file."""
+    taken = set(preferred_matrices(model, device, tuning))
+    return model.memory_bytes(0) + sum(_repacking_bytes(model, x) for x in model.multiplied if x.name in taken)
+
+
+def cache_mib(model: ModelFile, context: int, tuning: Tuning, kernels: KernelSet) -> int:
+    """Rounded down, from llama.cpp's dry run, which knows each architecture's cache, and allocates nothing. `kernels`
+    are this machine's."""
     host, program = Host(), build_program("llama-fit-params", kernels)
     arguments = [str(program), "-m", *host.push([model.path]), "-c", str(context), "--fit-print", "on"]
     with holding_tuning(host, tuning, model.unrecorded_tilings) as environment:
         outcome = host.run(Command(arguments, _SECONDS, environment))
-    if outcome.status != 0 or not (found := re.search(r"^Host (\d+) (\d+) ", outcome.text, re.MULTILINE)):
+    # The number before it is of the weights, but leaves out all that the kernels hold.
+    if outcome.status != 0 or not (found := re.search(r"^Host \d+ (\d+) ", outcome.text, re.MULTILINE)):
         raise diagnose(outcome, "llama-fit-params")
-    # It rounds down to whole MiB, and the file's own count leaves out only what repacking adds.
-    weights = max(int(found[1]) - _looked_up_bytes(model) / 2**20, model.memory_bytes(0) / 2**20)
-    return Footprint(weights, float(found[2]))
+    return int(found[1])

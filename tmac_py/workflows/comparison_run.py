@@ -24,7 +24,7 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile
 from tmac_py.llama.fallback import without_unknown_schedules
 from tmac_py.llama.flags import Flags
-from tmac_py.llama.footprint import Footprint, footprint
+from tmac_py.llama.footprint import Footprint, cache_mib, weight_bytes
 from tmac_py.llama.preference import preferred_matrices
 from tmac_py.native.host import host_isa
 from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
@@ -65,6 +65,11 @@ class Settings:
 
     def chosen_kcfg(self) -> Kcfg | None:
         return (kcfg := Kcfg.chosen(self.kcfg)) and without_unknown_schedules(kcfg)
+
+
+def _footprint(file: ModelFile, ctx_size: int, conditions: Conditions, kernels: KernelSet) -> Footprint:
+    weights = weight_bytes(file, conditions.device.description, conditions.tuning)
+    return Footprint(weights / 2**20, cache_mib(file, ctx_size, conditions.tuning, kernels))
 
 
 def _can_time(label: str, file: ModelFile, memory: Footprint, conditions: Conditions) -> bool:
@@ -129,7 +134,7 @@ def measure(
     in_llama_cpp = [x for x in (*files.values(), reference.model) if isinstance(x, ModelFile)]
     kernels = kernels_for(host_isa(), (KernelFormat.of(x) for y in in_llama_cpp for x in y.specs), conditions.tuning)
     ctx_size = Flags(context=settings.ctx_size).context_for(first := in_llama_cpp[0])
-    memory = {label: footprint(file, ctx_size, conditions.tuning, kernels) for label, file in files.items()}
+    memory = {label: _footprint(file, ctx_size, conditions, kernels) for label, file in files.items()}
     for label, file in files.items():
         if not preferred_matrices(file, conditions.device.description, conditions.tuning):
             warnings.warn(f"{printable(label)} decodes on ggml's kernels. `tmac inspect` says why.", stacklevel=1)
