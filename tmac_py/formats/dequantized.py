@@ -7,7 +7,7 @@ from gguf import GGMLQuantizationType, quantize
 
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.formats.stock import file_type_metadata
+from tmac_py.formats.stock import BY_TMAC, file_type_metadata
 from tmac_py.intn.tensor import dequantize
 
 
@@ -17,7 +17,7 @@ def write_stock(
     """The model with each of these tensors replaced by one of a stock type."""
     tensors = [replace(info) if info.name in names else model.unchanged(info) for info in model.container.tensors]
     metadata = {key: value for key, value in model.container.metadata.items() if not key.startswith("tmac.")}
-    metadata |= file_type_metadata(x.type_id for x in tensors if x.name in names)
+    metadata |= file_type_metadata(x.type_id for x in tensors if x.name in names) | BY_TMAC
     write_model(output, metadata, tensors, doing, sources=model.files)
 
 

@@ -17,6 +17,7 @@ BLOCKS = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()} | {42: (
 """The weights and the bytes in a block of each type."""
 SOURCE_OF_TYPE = {TYPE_IDS[name]: source for name, source in STOCK_SOURCES.items()}
 QUANTIZED_BY = "general.quantized_by"
+BY_TMAC = {QUANTIZED_BY: GGUFValue("tmac", GGUFValueType.STRING)}
 _FILE_TYPES = {kind.name: int(kind) for kind in LlamaFileType} | {"MOSTLY_Q2_0": 41}
 _FILE_TYPES["MOSTLY_MXFP4"] = _FILE_TYPES["GUESSED"]  # llama.cpp's own is only for experts, and is INT_N's too
 

@@ -10,10 +10,14 @@ from torch import Tensor
 from tmac_py.base.errors import RuinedError
 from tmac_py.base.progress import working
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.llama.logits import window_logits
+from tmac_py.native.host import host_isa
 from tmac_py.nn.blocks import Blocks
 from tmac_py.quantizers.calibration import Text
+from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.tuning import UNTUNED
 
 RUINED = 3.0  # nats; a working model at 2 bits has about 1
 _MEANINGS = {
@@ -51,7 +55,8 @@ def checked_score(result: Path, original: Checkpoint, text: Text, device: torch.
     if result.is_dir():
         logits = _logits(Checkpoint(result), windows, device)
     else:
-        logits = map(torch.tensor, window_logits(open_gguf(result), windows.numpy(), 8))
+        kernels = kernels_for(host_isa(), map(KernelFormat.of, (file := open_gguf(result)).specs))
+        logits = map(torch.tensor, window_logits(file, windows.numpy(), UNTUNED, kernels))
     with working("Scoring"):
         for pair in zip(_logits(original, windows, device), logits, strict=True):
             exact, found = (x.log_softmax(-1) for x in pair)

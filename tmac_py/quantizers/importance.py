@@ -41,8 +41,8 @@ def projected_gradient(blocks: Blocks, seed: int, numbers: Tensor, number: int, 
         with torch.enable_grad():
             logits = blocks.logits(leaf := part.clone().requires_grad_())
         chances = logits.detach().softmax(-1)
-        signs = torch.randint(2, chances.shape, generator=generator, dtype=torch.int8).to(chances.device)
-        direction = chances.sqrt().mul_(2 * signs - 1)
+        signs = 2.0 * torch.randint(2, (sum(chances.shape) - 1,), generator=generator).to(chances.device) - 1
+        direction = chances.sqrt().mul_(signs.unfold(0, chances.shape[1], 1))  # each token's start one further on
         direction.addcmul_(chances, direction.sum(-1, keepdim=True), value=-1)
         gradients += torch.autograd.grad(logits, leaf, direction)
     if not (gradient := torch.cat(gradients)).isfinite().all():

@@ -10,12 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gguf import GGUFValue, GGUFValueType
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats.block_weight import BlockType, BlockWeight
 from tmac_py.formats.container import Accept, Metadata, PendingTensor, stock_tensor, write_container, write_model
-from tmac_py.formats.stock import QUANTIZED_BY, TYPE_IDS, file_type_metadata, stock_bytes
+from tmac_py.formats.stock import BY_TMAC, TYPE_IDS, file_type_metadata, stock_bytes
 from tmac_py.nn.packed import Packed
 from tmac_py.packing.architectures import check_complete
 from tmac_py.packing.assembly import stock_pieces
@@ -47,7 +46,7 @@ class StockFile:
         placements: dict[str, Placement],
     ) -> None:
         self._checkpoint, self._small, self._placements = checkpoint, small, placements
-        self._metadata = metadata | {QUANTIZED_BY: GGUFValue("tmac", GGUFValueType.STRING)}
+        self._metadata = metadata | BY_TMAC
         heights = {part.matrix.key: part.matrix.shape[0] for place in placements.values() for part in place.parts}
         self._homes: dict[str, tuple[str, slice]] = {}
         """For each of the checkpoint's matrices, its layer and its rows there."""

@@ -15,6 +15,7 @@ from tmac_py.evaluation.subjects import base_of, check_related
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kinds import check_generates, read_model
 from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, describes_itself, open_gguf
+from tmac_py.formats.stock import QUANTIZED_BY
 from tmac_py.llama.stock_quantizer import float16_file
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import loadable_model
@@ -100,7 +101,7 @@ def maker_of(file: ModelFile) -> str:
     """llama-quantize leaves no mark, so it is taken for the maker of any quantized file that names none."""
     if file.layouts or WITNESS_KEY in file.container.metadata:
         return TMAC
-    return str(file.container.get("general.quantized_by") or ("a converter" if is_float(file) else LLAMA_QUANTIZE))
+    return str(file.container.get(QUANTIZED_BY) or ("a converter" if is_float(file) else LLAMA_QUANTIZE))
 
 
 def recorded_base(sources: Mapping[str, Source]) -> Checkpoint | None:
