@@ -59,7 +59,7 @@ def test_training_starts_from_the_same_weights_and_stores_what_it_has_learnt(nam
     layer, x = _BlockLinear(found := rounded(uneven_weight(), torch.eye(512), name)), torch.eye(512)
     np.testing.assert_allclose(layer(x).detach().T, found.dequantize(), atol=1e-6)
     with torch.no_grad():
-        for parameter, _ in layer.rates(1):
+        for parameter, _ in layer.rates(1, 1):
             parameter += 0.1 * normal(*parameter.shape)
         scales, minimums = layer.factors()
         stored = type(found)(found.kind, found.codes, scales, found.scale_multiples, minimums, found.minimum_multiples)

@@ -62,7 +62,9 @@ def _override(text: str) -> tuple[str, str]:
 @click.option("--seed", type=int, default=0)
 @click.option("--block-epochs", type=int, default=_USUAL.block_epochs, help="efficientqat: passes for each block.")
 @click.option(
-    "--end-to-end-steps", type=int, default=_USUAL.end_to_end_steps, help="Steps that train the whole model's scales."
+    "--end-to-end-steps",
+    type=int,
+    help="Steps that train the whole model's scales. The default is 32 for distill, and 64 for efficientqat.",
 )
 @click.option("--batch", type=int, help="Windows in a step of training. The default is one for each process.")
 @click.option("--torch-device", metavar="NAME", help="cpu, cuda or cuda:N. The default is a GPU if there is one.")
@@ -86,7 +88,7 @@ def quantize(
     context: int,
     seed: int,
     block_epochs: int,
-    end_to_end_steps: int,
+    end_to_end_steps: int | None,
     batch: int | None,
     torch_device: str | None,
     no_check: bool,

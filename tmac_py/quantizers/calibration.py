@@ -55,7 +55,7 @@ def own_windows(given: int, recipe: Recipe) -> Tensor:
     """Which the model writes. They are spread evenly among the given ones, for as long as those last."""
     if recipe.method == "rtn" or not (share := recipe.own_text if given else 1):
         return torch.zeros(given, dtype=torch.bool)
-    unseen = recipe.training.end_to_end_steps * recipe.batch if recipe.trains else 0
+    unseen = recipe.end_to_end_steps * recipe.batch
     is_own = (torch.arange(min(recipe.windows + unseen, MAX_WINDOWS) + 1).double() * share).floor().diff().bool()
     return is_own[(~is_own).cumsum(0) <= given]
 

@@ -57,7 +57,7 @@ def _multiplications(load: Workload, recipe: Recipe) -> float:
     )
     windows, training = min(recipe.windows, len(is_own)), recipe.training
     passes = windows * (_PASSES[method] + 3 * training.block_epochs * (method == "efficientqat"))
-    whole_passes = _TRAINING * training.end_to_end_steps * recipe.batch * recipe.trains
+    whole_passes = _TRAINING * recipe.end_to_end_steps * recipe.batch
     alone = _SAMPLING * int(is_own.sum()) + _MEASURING * min(harm.WINDOWS, windows) * load.is_for_gguf
     shared = (passes * in_blocks + whole_passes * (in_blocks + head)) / load.processes
     rounded = sum(sizes.values()) + head * load.is_for_gguf
@@ -67,7 +67,7 @@ def _multiplications(load: Workload, recipe: Recipe) -> float:
 def _memory(load: Workload, recipe: Recipe) -> int:
     ((vocabulary, width),) = load.layers.head.values()
     hidden = 4 * _HIDDEN_COPIES.get(recipe.name, 0) * recipe.windows * recipe.context * width // load.processes
-    trains = recipe.trains and recipe.training.end_to_end_steps > 0
+    trains = recipe.end_to_end_steps > 0
     return 8 * vocabulary * width + max(hidden, 2 * sum(map(math.prod, load.layers.shapes.values())) * trains)
 
 

@@ -81,7 +81,7 @@ def _carry_out(blocks: Blocks, text: Tensor, output: Output, recipe: Recipe, wor
     windows = _fitted_windows(text, recipe, work.processes)
     targets = output.targets(blocks, windows, recipe, work)
     quantize_blocks(job := Job(blocks, windows, targets, recipe, work, output.rotation, output.column_orders))
-    if not (recipe.trains and recipe.training.end_to_end_steps):
+    if not recipe.end_to_end_steps:
         return {}
     return train_scales(job, text.roll(-len(windows), 0))  # first the windows that are still unseen
 

@@ -22,7 +22,8 @@ class Training:
 
     block_epochs: int = 2
     """Passes over the calibration windows for each block."""
-    end_to_end_steps: int = 64
+    end_to_end_steps: int | None = None
+    """The default is 32 for distill, and 64 for efficientqat."""
     weight_rate: float = 0.02
     scale_rate: float = 0.05
     """How far the whole span of a group's levels moves."""
@@ -32,7 +33,8 @@ class Training:
 
     def __post_init__(self) -> None:
         check_count("block_epochs", self.block_epochs, 0, 1000)
-        check_count("end_to_end_steps", self.end_to_end_steps, 0, 1_000_000)
+        if self.end_to_end_steps is not None:
+            check_count("end_to_end_steps", self.end_to_end_steps, 0, 1_000_000)
         for name in ("weight_rate", "scale_rate", "zero_point_rate", "end_to_end_rate"):
             rate = getattr(self, name)
             if not isinstance(rate, int | float) or not math.isfinite(rate) or rate < 0:
@@ -78,6 +80,11 @@ class Recipe:
     @property
     def trains(self) -> bool:
         return self.method in ("efficientqat", "distill")
+
+    @property
+    def end_to_end_steps(self) -> int:
+        stated = self.training.end_to_end_steps
+        return {"distill": 32, "efficientqat": 64}.get(self.name, 0) * self.trains if stated is None else stated
 
 
 def usual_settings(method: object) -> dict[str, Any]:

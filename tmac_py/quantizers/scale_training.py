@@ -30,6 +30,8 @@ SAVE_SECONDS = 60.0
 KEPT_HIDDEN_NUMBERS = 1 << 25  # over all blocks; the backward pass keeps about 30 floats for each
 _MOMENTUM = 0.9
 _ZERO_POINT_SHARE = 0.15  # of the scales' rate, which is for the whole span
+# Distillation's rounding leaves little to gain, so a group's own gradient is mostly noise. A row's is less so.
+_DISTILLED_GROUP_SHARE, _DISTILLED_ROW_SHARE = 0.35, 0.5
 _STATE = "scales"
 
 
@@ -60,11 +62,13 @@ class _ScaledLinear(nn.Module, ABC):
         self.codes = nn.Buffer(grouped(tensor_of(levels), target.group_size))
         self.signs = nn.Buffer(tensor_of(scales).float().sign())
         self.log_scales = nn.Parameter(tensor_of(scales).float().abs().log())
+        self.log_gains = nn.Parameter(torch.zeros((len(levels), 1)))
+        """Of whole rows."""
         self.offsets = nn.Parameter(offsets, requires_grad=trains_offsets)
 
     @property
     def scales(self) -> Tensor:
-        return self.signs * self.log_scales.exp()
+        return self.signs * (self.log_scales + self.log_gains).exp()
 
     @abstractmethod
     def offset_rate(self, rate: float) -> float: ...
@@ -76,9 +80,10 @@ class _ScaledLinear(nn.Module, ABC):
     @abstractmethod
     def factors(self) -> Factors: ...
 
-    def rates(self, rate: float) -> list[tuple[Tensor, float]]:
+    def rates(self, rate: float, row_rate: float) -> list[tuple[Tensor, float]]:
         rates = [(self.log_scales, rate / 2**self.bits), (self.offsets, self.offset_rate(rate))]
-        return [(parameter, own) for parameter, own in rates if parameter.requires_grad]
+        self.log_gains.requires_grad_(row_rate > 0)
+        return [pair for pair in (*rates, (self.log_gains, row_rate / 2**self.bits)) if pair[0].requires_grad]
 
     def forward(self, x: Tensor) -> Tensor:
         function: Any = ScaledProduct
@@ -167,9 +172,9 @@ class _Student:
 def _trained(layers: dict[str, _ScaledLinear]) -> Iterator[tuple[str, str, Tensor]]:
     """With the layer's name, and the prefix of the optimizer's state."""
     for name, layer in layers.items():
-        yield f"{name}/log_scales", f"{name}/", layer.log_scales
-        if layer.offsets.requires_grad:
-            yield f"{name}/offsets", f"{name}/offsets.", layer.offsets
+        for part, parameter in layer.named_parameters():
+            if parameter.requires_grad:
+                yield f"{name}/{part}", f"{name}/{part}.", parameter
 
 
 def _save(work: Workspace, step: int, layers: dict[str, _ScaledLinear], descent: Descent) -> None:
@@ -192,8 +197,10 @@ def _restore(work: Workspace, layers: dict[str, _ScaledLinear], descent: Descent
 def train_scales(job: Job, windows: Tensor) -> dict[str, Factors]:
     """For the layers in the job's workspace. Each step takes the next of `windows`."""
     student, work, recipe = _Student(job), job.work, job.recipe
-    steps, saved_at = recipe.training.end_to_end_steps, time.monotonic()
-    rates = (rate for layer in student.layers.values() for rate in layer.rates(recipe.training.end_to_end_rate))
+    steps, saved_at = recipe.end_to_end_steps, time.monotonic()
+    shares = (_DISTILLED_GROUP_SHARE, _DISTILLED_ROW_SHARE) if recipe.method == "distill" else (1, 0)
+    group_rate, row_rate = (share * recipe.training.end_to_end_rate for share in shares)
+    rates = (rate for layer in student.layers.values() for rate in layer.rates(group_rate, row_rate))
     descent = Descent(rates, steps, _MOMENTUM, recipe.batch, work.processes)
     first = _restore(work, student.layers, descent) if work.has(_STATE) else 0
     order = work.processes.share(torch.arange(steps * recipe.batch) % len(windows))

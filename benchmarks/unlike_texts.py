@@ -1,6 +1,6 @@
 """Writes code.txt and chat.txt, the two texts of docs/quality.md that are unlike the calibration text.
 
-python tests/quantizers/unlike_texts.py FOLDER
+python benchmarks/unlike_texts.py FOLDER
 """
 
 import sys
@@ -46,6 +46,12 @@ def chat():
     return "".join(tokenizer.apply_chat_template(conversations, tokenize=False))
 
 
-if __name__ == "__main__":
+def written_to(folder):
     for write in (code, chat):
-        Path(sys.argv[1], f"{write.__name__}.txt").write_text(write(), encoding="utf-8")
+        if not (path := folder / f"{write.__name__}.txt").exists():
+            path.write_text(write(), encoding="utf-8")
+    return {name: folder / f"{name}.txt" for name in ("code", "chat")}
+
+
+if __name__ == "__main__":
+    written_to(Path(sys.argv[1]))
