@@ -10,7 +10,12 @@ import pytest
 from tests.support import ROOT
 from tests.surface.describe import lines, surface
 
-CHANGED = ["/commands/run/-n", "/commands/run/--tokens"]
+CHANGED = [
+    *(f"/commands/quantize/--{flag}" for flag in ("method", "windows", "end-to-end-steps")),
+    *("/commands/run/-n", "/commands/run/--tokens"),
+    "/python/research/Training/()/end_to_end_steps",
+    *(f"/python/research/quantize/{name}" for name in ("method", "windows")),
+]
 """On purpose, each with its upgrade step in CHANGELOG.md."""
 
 
