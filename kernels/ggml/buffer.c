@@ -59,7 +59,7 @@ static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data,
     if (tmac_store_fill(store, tmac_ggml_offset_of(tensor), data, &error)) {
         tmac_fail(&named, error.status, error.fix, "in %s, %s", tensor->name, error.cause);
         /* A quantizer writes NaN for an expert that its text never reached, and that other text may not reach either. */
-        const bool may_be_idle = tensor->ne[2] > 1 && tmac_ggml_known_shape(tensor)->plan->tensor.source != TMAC_SOURCE_INT_N;
+        const bool may_be_idle = tensor->ne[2] > 1 && !tmac_is_int_n_source(tmac_ggml_known_shape(tensor)->plan->tensor.source);
         if (may_be_idle) tmac_ggml_say("tmac: warning: %s, so no token can use that expert.", named.cause);
         else tmac_ggml_fail(&named, true);
     }
@@ -72,7 +72,7 @@ static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data,
 static void get_tensor(void *buffer, const tmac_ggml_tensor *tensor, void *data, size_t offset, size_t bytes) {
     const tmac_shape *shape = tmac_ggml_known_shape(tensor);
     const uint8_t *weights = tmac_ggml_weights_of(tensor);
-    if (!shape || !weights || shape->plan->tensor.source == TMAC_SOURCE_INT_N) { /* whose floats have been rounded */
+    if (!shape || !weights || tmac_is_int_n_source(shape->plan->tensor.source)) { /* whose floats have been rounded */
         memset(data, 0xff, bytes); /* NaN scales, which nothing can take for the weights */
         return fail_at_raw_use(tensor, "the bytes");
     }
@@ -110,7 +110,7 @@ static size_t tensor_bytes(void *type, const tmac_ggml_tensor *tensor) {
     const tmac_shape *shape = tmac_ggml_shape_of(tensor, NULL);
     const size_t repacked = shape ? tmac_stored_matrix_bytes(shape->plan) * tensor->ne[2] : 0;
     /* A debug build of ggml allows no less room than the file's. The overlay excepts INT_N, whose floats shrink. */
-    const bool may_shrink = shape && shape->plan->tensor.source == TMAC_SOURCE_INT_N;
+    const bool may_shrink = shape && tmac_is_int_n_source(shape->plan->tensor.source);
     return may_shrink || repacked > host.nbytes(tensor) ? repacked : host.nbytes(tensor);
 }
 

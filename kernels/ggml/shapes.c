@@ -77,7 +77,7 @@ const char *tmac_ggml_type_name(const tmac_ggml_tensor *weight, char name[TMAC_T
 bool tmac_ggml_wants(const tmac_ggml_tensor *weight) {
     tmac_tensor tensor;
     if (!tmac_ggml.runtime || !tmac_ggml_describe(weight, &tensor)) return false;
-    if (tmac_ggml.is_probing || tensor.source == TMAC_SOURCE_INT_N) return true;
+    if (tmac_ggml.is_probing || tmac_is_int_n_source(tensor.source)) return true;
     if (!tmac_runtime_prefers(tmac_ggml.runtime, &tensor)) return false;
     if (tmac_kcfg_states_owner(tmac_ggml.runtime, &tensor) || tmac_runtime_table_bits(tmac_ggml.runtime) == 16) return true;
     const char *unit = tmac_ggml_matrix_unit_for(weight);

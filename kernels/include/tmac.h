@@ -110,6 +110,9 @@ typedef enum {
     TMAC_SOURCE_IQ2_S,
     TMAC_SOURCE_IQ3_XXS,
     TMAC_SOURCE_IQ3_S,
+    /* INT_N with a table of levels for the matrix, or at 2 bits one for each row. */
+    TMAC_SOURCE_INT_N_LEVELS,
+    TMAC_SOURCE_INT_N_ROW_LEVELS,
     TMAC_SOURCE_COUNT
 } tmac_source;
 

@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr uint32_t version_with_experts = 2, int_n_file_type = 38;
+constexpr uint32_t version_with_levels = 3, int_n_file_type = 38;
 constexpr int32_t type_i1 = 36, type_i4 = 39;
 constexpr int32_t ours_alone = 1000;  // added to a type id, it makes every other runtime refuse the file
 constexpr int64_t max_experts = 1 << 16;
@@ -46,9 +46,10 @@ ggml_type intern(const tmac_tensor &layout) {
                "Load fewer models in one process");
     layouts[count++] = layout;
     ggml_type_traits *traits = tmac_writable_type_traits(type);
+    const int factor_bytes = layout.source == TMAC_SOURCE_INT_N ? 4 : 2;
     traits->type_name = names[layout.bits - 1];
     traits->blck_size = tmac_group_cols(&layout);
-    traits->type_size = traits->blck_size * layout.bits / 8 + (layout.group_size ? 4 * (1 + layout.zeros) : 0);
+    traits->type_size = traits->blck_size * layout.bits / 8 + (layout.group_size ? factor_bytes * (1 + layout.zeros) : 0);
     if (layout.inputs) traits->blck_size = layout.inputs, traits->type_size = tmac_tensor_bytes(&layout) / layout.rows;
     traits->is_quantized = true;
     return type;
@@ -64,6 +65,13 @@ int64_t array(const gguf_context *file, const char *key, gguf_type type) {
     if (id < 0 || gguf_get_kv_type(file, id) != GGUF_TYPE_ARRAY || gguf_get_arr_type(file, id) != type)
         damaged(std::string(key) + " is missing");
     return id;
+}
+
+// One for each INT_N tensor.
+const int32_t *numbers(const gguf_context *file, const char *key, size_t count) {
+    int64_t id = array(file, key, GGUF_TYPE_INT32);
+    if (gguf_get_arr_n(file, id) != count) damaged(std::string(key) + " has a wrong length");
+    return static_cast<const int32_t *>(gguf_get_arr_data(file, id));
 }
 
 template <typename Step> bool logged(Step step) {
@@ -98,21 +106,27 @@ void file_reader::read_metadata() {
     has_read = true;
     describes_itself = gguf_find_key(file, "tmac.format_version") >= 0;
     if (!describes_itself) return;
-    if (uint32_t version = scalar(file, "tmac.format_version"); version < 1 || version > version_with_experts)
+    const uint32_t version = scalar(file, "tmac.format_version");
+    if (version < 1 || version > version_with_levels)
         refuse(TMAC_ERROR_MODEL, "the file has tmac format version " + std::to_string(version) +
-               ", and this build reads versions 1 and 2", "Upgrade tmac and run `tmac build` again");
+               ", and this build reads versions 1 to 3", "Upgrade tmac and run `tmac build` again");
     int64_t names = array(file, "tmac.tensors", GGUF_TYPE_STRING);
+    const size_t count = gguf_get_arr_n(file, names);
     const std::pair<const char *, int32_t tmac_tensor::*> columns[] = {
         {"tmac.bits", &tmac_tensor::bits}, {"tmac.group_size", &tmac_tensor::group_size},
         {"tmac.zeros", &tmac_tensor::zeros}, {"tmac.bm", &tmac_tensor::bm}, {"tmac.kfactor", &tmac_tensor::kfactor},
         {"tmac.columns", &tmac_tensor::cols}};
     for (auto [key, field] : columns) {
         if (field == &tmac_tensor::cols && gguf_find_key(file, key) < 0) continue;
-        int64_t id = array(file, key, GGUF_TYPE_INT32);
-        if (gguf_get_arr_n(file, id) != gguf_get_arr_n(file, names)) damaged(std::string(key) + " has a wrong length");
-        for (size_t i = 0; i < gguf_get_arr_n(file, id); i++)
-            described[gguf_get_arr_str(file, names, i)].*field =
-                static_cast<const int32_t *>(gguf_get_arr_data(file, id))[i];
+        const int32_t *values = numbers(file, key, count);
+        for (size_t i = 0; i < count; i++) described[gguf_get_arr_str(file, names, i)].*field = values[i];
+    }
+    if (version < version_with_levels) return;
+    const tmac_source sources[] = {TMAC_SOURCE_INT_N, TMAC_SOURCE_INT_N_LEVELS, TMAC_SOURCE_INT_N_ROW_LEVELS};
+    const int32_t *levels = numbers(file, "tmac.levels", count);
+    for (size_t i = 0; i < count; i++) {
+        if (uint32_t(levels[i]) >= std::size(sources)) damaged("tmac.levels has an unknown value");
+        described[gguf_get_arr_str(file, names, i)].source = sources[levels[i]];
     }
 }
 

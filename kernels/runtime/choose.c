@@ -19,7 +19,7 @@ static tmac_status choose_format(tmac_plan *plan, tmac_error *error) {
         is_held = true;
     }
     if (is_held) return tmac_missing_schedule(plan, "at all", error);
-    if (t->source != TMAC_SOURCE_INT_N)
+    if (!tmac_is_int_n_source(t->source))
         return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Use the programs of `tmac build`, which have every format",
                          "missing kernel: this build is for other weights than %s", tmac_source_name(t->source));
     if (tmac_group_cols(t) % 32)

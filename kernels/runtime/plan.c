@@ -18,12 +18,13 @@ const char *tmac_type_key(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]
 }
 
 const char *tmac_int_n_shape_name(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]) {
-    snprintf(name, TMAC_SHAPE_NAME_BYTES, "m%d_k%d_b%d_g%d_z%d", t->rows, t->cols, t->bits, t->group_size, t->zeros);
+    const char *levels = t->source == TMAC_SOURCE_INT_N_LEVELS ? "_l1" : t->source == TMAC_SOURCE_INT_N_ROW_LEVELS ? "_l2" : "";
+    snprintf(name, TMAC_SHAPE_NAME_BYTES, "m%d_k%d_b%d_g%d_z%d%s", t->rows, t->cols, t->bits, t->group_size, t->zeros, levels);
     return name;
 }
 
 const char *tmac_shape_name(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]) {
-    if (t->source == TMAC_SOURCE_INT_N) return tmac_int_n_shape_name(t, name);
+    if (tmac_is_int_n_source(t->source)) return tmac_int_n_shape_name(t, name);
     char type[TMAC_SHAPE_NAME_BYTES];
     snprintf(name, TMAC_SHAPE_NAME_BYTES, "m%d_k%d_%.8s", t->rows, t->cols, tmac_type_key(t, type));
     return name;

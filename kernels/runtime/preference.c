@@ -23,7 +23,7 @@ static const char *measured(const tmac_runtime *runtime, const tmac_tensor *tens
 }
 
 bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor) {
-    if (tensor->source == TMAC_SOURCE_INT_N) return true;
+    if (tmac_is_int_n_source(tensor->source)) return true;
     char type[TMAC_SHAPE_NAME_BYTES];
     const char *owner = stated(runtime, tmac_type_key(tensor, type));
     /* They are asked for because they are exact, which panels are not. */

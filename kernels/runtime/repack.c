@@ -40,7 +40,7 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
         if (!tmac_write_tile(plan->format, t, data, row, tile) && bad_row < 0) bad_row = row;
     if (end == t->rows) TMAC_TRY(copy_map(t, data, (int32_t *) tile, error));
     if (bad_row < 0) return TMAC_OK;
-    if (t->source == TMAC_SOURCE_INT_N)
+    if (tmac_is_int_n_source(t->source))
         return tmac_fail(error, TMAC_ERROR_MODEL, "Pack it again with `tmac pack`", "a scale near row %d is infinite or NaN, "
                          "so the file is damaged or was read with another model's kcfg", bad_row);
     return tmac_fail(error, TMAC_ERROR_MODEL, "Compare the file's SHA-256 with its source's; if they agree, its quantizer "

@@ -55,7 +55,7 @@ def test_a_file_cut_anywhere_is_called_truncated(tiny, share):
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("tmac.format_version", 3, "format version 3"),
+        ("tmac.format_version", 4, "format version 4"),
         ("tmac.group_size", [128] * 14, "is damaged"),
         ("tmac.bits", [4] * 14, "is damaged"),
         ("tmac.bm", [128], "is damaged"),

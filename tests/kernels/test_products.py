@@ -14,7 +14,7 @@ from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.codegen.stated import edge_schedule
-from tmac_py.native.library import SOURCE_NUMBERS, tensor_fields
+from tmac_py.native.library import tensor_fields
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.programs import kernels_program
 from tmac_py.values.factors import PER_ROW, SYMMETRIC, WITH_ZEROS
@@ -22,6 +22,7 @@ from tmac_py.values.kernel import INT_N_FORMATS, KernelFormat
 from tmac_py.values.layout import Layout
 from tmac_py.values.schedule import PHASES
 from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.tuning import Tuning
 from tmac_py.values.variants import Family
 
@@ -248,7 +249,7 @@ def test_q2_0_as_it_lies_in_a_file(isa_and_device, rows, cols, tokens):
         rng.uniform(0.5, 1, (rows, cols // 64)) * rng.choice([-1, 0, 1, 1], (rows, cols // 64)),
     )
     sizes = 2.0 ** rng.integers(-14, 15, (rows, 1))
-    d[:, 0], tensor = 1, (SOURCE_NUMBERS["Q2_0"], rows, cols, *[0] * 6)
+    d[:, 0], tensor = 1, (STOCK_SOURCES["Q2_0"].number, rows, cols, *[0] * 6)
     inputs = rng.standard_normal((-(-16 // (rows * tokens)), tokens, cols), np.float32)
     halves = (d * sizes).astype("<f2")
     quads = (codes.reshape(*d.shape, 16, 4) << np.array([0, 2, 4, 6])).sum(axis=-1).astype(np.uint8)

@@ -154,7 +154,7 @@ def test_groups_that_no_kernel_takes(tiny, tmp_path):
 
 
 def test_a_newer_format_and_damaged_scales(tiny, tmp_path):
-    newer = {"tmac.format_version": GGUFValue(3, GGUFValueType.UINT32)}
+    newer = {"tmac.format_version": GGUFValue(4, GGUFValueType.UINT32)}
     assert "Upgrade tmac" in refusal(rewritten(tiny, tmp_path / "new.gguf", metadata=lambda fields: fields | newer))
     damaged = tmp_path / "nan.gguf"
     damaged.write_bytes(tiny.read_bytes()[:-64] + b"\xff" * 64)

@@ -200,7 +200,7 @@ def test_stored_files_of_version_1_open(tmp_path):
     expected = np.where(np.add.outer(np.arange(32), np.arange(32)) % 3, 0.25, -0.25)
     assert np.array_equal(load_checkpoint(STORED / "one-bit")["model.layers.0.mlp.up_proj"].dequantize(), expected)
     config = shutil.copytree(STORED / "one-bit", tmp_path / "later") / "quantize_config.json"
-    config.write_text(config.read_text().replace('"tmac_version": 1', '"tmac_version": 2'))
+    config.write_text(config.read_text().replace('"tmac_version": 1', '"tmac_version": 3'))
     with pytest.raises(TmacError, match="Upgrade tmac"):
         load_checkpoint(config.parent)
 

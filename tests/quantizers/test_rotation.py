@@ -100,7 +100,7 @@ def test_a_stored_checkpoint_of_version_1_opens():
         ({"signs": {"32": "x" * 32}}, "is damaged"),
         ({"signs": {"16": "+" * 16}}, "no signs for a width of 32"),
         ({"modules": ["lm_head"]}, "rotates lm_head"),
-        ({"tmac_version": 2}, "Upgrade tmac"),
+        ({"tmac_version": 3}, "Upgrade tmac"),
         ({"checkpoint_format": "gptq_v2"}, "sets hadamard"),
     ],
 )

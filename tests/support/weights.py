@@ -1,6 +1,7 @@
 """Random weights, and GPTQ's packing written bit by bit, unlike the reader."""
 
 import json
+from statistics import NormalDist
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -13,6 +14,26 @@ def random_weight(rng, rows, cols, bits, group_size, zeros=True):
     zero_points = rng.integers(0, 2**bits, groups) if zeros else None
     scales = rng.uniform(0.01, 0.03, groups).astype(np.float16)
     return QuantizedWeight(rng.integers(0, 2**bits, (rows, cols), np.uint8), scales, zero_points, bits)
+
+
+def weight_with_levels(rng, rows, cols, bits, group_size, zeros=False, by_row=False):
+    """The levels are in no order."""
+    groups, levels = (rows, cols // group_size), rng.standard_normal((rows, 4) if by_row else 2**bits)
+    scales, zero_points = rng.uniform(0.01, 0.03, groups), rng.uniform(-0.5, 0.5, groups) if zeros else None
+    return QuantizedWeight(rng.integers(0, 2**bits, (rows, cols), np.uint8), scales, zero_points, bits, levels=levels)
+
+
+def normal_quantiles():
+    """NF4's levels, by their definition: 7 quantiles below 0 and 8 above, out to the 96.77th percentile."""
+    below, above = ([NormalDist().inv_cdf(p) for p in np.linspace(0.5, 0.9677083, n + 1)[1:]] for n in (7, 8))
+    return (np.array([*(-x for x in reversed(below)), 0, *above]) / above[-1]).astype(np.float32)
+
+
+def as_nf4(matrix, group_size=64):
+    groups, levels = matrix.reshape(len(matrix), -1, group_size), normal_quantiles()
+    scales = np.abs(groups).max(axis=-1)
+    codes = np.searchsorted((levels[1:] + levels[:-1]) / 2, groups / scales[..., None])
+    return QuantizedWeight(codes.reshape(matrix.shape), scales, None, 4, levels=levels)
 
 
 def trained_weight(rng, rows, cols, bits, group_size, sym=False, g_idx=None):

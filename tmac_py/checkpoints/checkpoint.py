@@ -9,7 +9,7 @@ from typing import Any
 from tmac_py.base.digests import digest, digest_contents, digest_stats
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_json
-from tmac_py.checkpoints import bitnet, compressed_tensors, extended, one_bit
+from tmac_py.checkpoints import bitnet, bitsandbytes, compressed_tensors, extended, one_bit
 from tmac_py.checkpoints.awq import Awq
 from tmac_py.checkpoints.bitdistiller import BitDistiller
 from tmac_py.checkpoints.config import GptqConfig, quantization_settings
@@ -96,6 +96,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
             return extended.ExtendedGptq(self.store, settings)
         if settings is not None and method == compressed_tensors.METHOD:
             return compressed_tensors.CompressedTensors(self.store, settings)
+        if settings is not None and method == bitsandbytes.METHOD:
+            return bitsandbytes.Bitsandbytes(self.store, settings)
         if settings is not None and method == "awq":
             if (version := str(settings.get("version", "gemm")).lower()) != "gemm":
                 raise InputError(f"Unsupported checkpoint: it is in AWQ's {version} layout, not gemm", OTHER_RELEASE)
@@ -146,5 +148,4 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         return self._infos.get(name) or self._infos.setdefault(name, self.format.info(name))
 
     def is_quantized_part(self, tensor: str) -> bool:
-        module, _, part = tensor.rpartition(".")
-        return module in self and part in self.format.parts
+        return any(tensor.endswith(f".{x}") and tensor.removesuffix(f".{x}") in self for x in self.format.parts)

@@ -1,16 +1,19 @@
-"""tmac's own extension of GPTQ to fractional zero points and rotated weights. docs/formats.md describes it."""
+"""tmac's own extension of GPTQ to fractional zero points, rotation and levels. docs/formats.md describes it."""
 
+from dataclasses import replace
 from typing import Any
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.config import GptqConfig
 from tmac_py.checkpoints.gptq import Gptq
+from tmac_py.checkpoints.layer_format import LayerInfo
 from tmac_py.checkpoints.one_bit import check_version
 from tmac_py.checkpoints.store import FLOAT_TYPES, TensorStore
 from tmac_py.values.rotation import Rotation
-from tmac_py.values.weights import Array, QuantizedWeight
+from tmac_py.values.weights import Array, QuantizedWeight, kind_of_levels
 
-FORMAT, VERSION, ROTATION_KEY = "tmac", 1, "hadamard"
+FORMAT, ROTATION_KEY = "tmac", "hadamard"
+VERSION, VERSION_WITH_LEVELS = 1, 2  # a checkpoint has the lowest that can describe it
 _SIGNS = {"+": 1, "-": -1}
 
 
@@ -29,11 +32,11 @@ def _stated_rotation(stated: Any) -> Rotation:
 
 
 class ExtendedGptq(Gptq):
-    parts = ("qweight", "zero_points", "scales", "g_idx")
+    parts = ("qweight", "zero_points", "scales", "g_idx", "levels")
     bit_widths = (1, *Gptq.bit_widths)
 
     def __init__(self, store: TensorStore, settings: dict[str, Any]) -> None:
-        check_version(settings, VERSION)
+        check_version(settings, VERSION, VERSION_WITH_LEVELS)
         super().__init__(store, GptqConfig(settings))
         self.name = "tmac extended GPTQ"
         if ROTATION_KEY in settings:
@@ -47,7 +50,7 @@ class ExtendedGptq(Gptq):
                 self.rotation.signs_for(self._dimensions(module)[1])
 
     def _dimensions(self, module: str) -> tuple[int, int, int]:
-        qweight, zero_points, scales, g_idx = (self.stored(module, part) for part in self.parts)
+        qweight, zero_points, scales, g_idx = (self.stored(module, part) for part in self.parts[:4])
         if (
             (len(qweight.shape), len(scales.shape), len(g_idx.shape), qweight.dtype) == (2, 2, 1, "I32")
             and {zero_points.dtype, scales.dtype} <= set(FLOAT_TYPES)
@@ -60,6 +63,24 @@ class ExtendedGptq(Gptq):
 
     def _zero_points(self, module: str, rows: int, bits: int) -> Array:
         return self.store.read(f"{module}.zero_points").T
+
+    def _levels(self, module: str) -> Array | None:
+        return self.store.read(name) if (name := f"{module}.levels") in self.store.index else None
+
+    def info(self, module: str) -> LayerInfo:
+        info = super().info(module)
+        if (levels := self._levels(module)) is None:
+            return info
+        try:
+            kind = kind_of_levels(levels.shape, info.rows, info.bits)
+        except InputError as error:
+            raise InputError(f"In {module}: {error.cause}", "Download the checkpoint again") from None
+        zeros = bool(self._zero_points(module, info.rows, info.bits).any())
+        return replace(info, zeros=zeros, levels=kind, shared_levels=tuple(levels.tolist()) if levels.ndim == 1 else ())
+
+    def load(self, module: str) -> QuantizedWeight:
+        weight, levels = super().load(module), self._levels(module)
+        return weight if levels is None else replace(weight, levels=levels)
 
     def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
         """There is only one way to read these zero points."""

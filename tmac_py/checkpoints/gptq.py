@@ -23,7 +23,7 @@ def mean_level(weight: QuantizedWeight) -> float | None:
 
 
 class Gptq(LayerFormat):
-    parts = ("qweight", "qzeros", "scales", "g_idx")
+    parts: tuple[str, ...] = ("qweight", "qzeros", "scales", "g_idx")
     bit_widths: tuple[int, ...] = (2, 3, 4, 8)
 
     def __init__(self, store: TensorStore, config: GptqConfig) -> None:

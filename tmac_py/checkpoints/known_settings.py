@@ -14,7 +14,8 @@ _SHOWN_BY_THE_TENSORS = """
     desc_act lm_head pack_dtype scale_dtype block_name_to_quantize to_quant_block_names quant_block_list
     modules_in_block_to_quantize modules_to_quantize supported_types fp_layers ignore ignore_layers targets num_bits
     symmetric strategy actorder zp_dtype quantization_status sparsity_config global_compression_ratio quantization_mode
-    rms_norm_eps
+    rms_norm_eps load_in_4bit _load_in_4bit bnb_4bit_quant_type bnb_4bit_quant_storage bnb_4bit_use_double_quant
+    llm_int8_skip_modules
 """
 _OF_CALIBRATION = """
     damp_percent damp_auto_increment static_groups true_sequential act_group_aware mse gptaq v2 v2_alpha dataset
@@ -26,6 +27,7 @@ _OF_CALIBRATION = """
 """
 _OF_OTHER_RUNTIMES = """
     use_cuda_fp16 use_exllama disable_exllama exllama_config max_input_length do_fuse fuse_max_seq_len modules_to_fuse
+    bnb_4bit_compute_dtype llm_int8_threshold llm_int8_has_fp16_weight llm_int8_enable_fp32_cpu_offload
 """
 # These count only if act_bits, static_kv_dtype or static_attention_dtype turns their feature on, which is refused.
 _IDLE = "act_data_type act_group_size act_sym act_dynamic static_kv_granularity static_attention_granularity"

@@ -8,6 +8,7 @@ import numpy as np
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.store import Stored, TensorStore
 from tmac_py.values.columns import column_map
+from tmac_py.values.factors import Levels
 from tmac_py.values.rotation import Rotation
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, QuantizedWeight
@@ -25,6 +26,9 @@ class LayerInfo:
     zeros: bool
     g_idx: Array | None = field(default=None, compare=False)
     """Only if the groups are scattered or uneven."""
+    levels: Levels = Levels.EVEN
+    shared_levels: tuple[float, ...] = ()
+    """The table, if the whole layer has one."""
 
     def for_kernels(self) -> tuple[WeightSpec, int]:
         """The matrix that is stored, and a layout's `inputs`."""
@@ -36,6 +40,7 @@ class LayerInfo:
             bits=self.bits // halves,
             group_size=self.group_size if inputs is None else len(inputs) // halves // groups,
             zeros=self.zeros or halves == 2,
+            levels=self.levels,
         )
         return spec, 0 if inputs is None else self.cols
 
@@ -56,12 +61,15 @@ class LayerFormat(ABC):
     rotation: Rotation | None = None
     parts: tuple[str, ...]
     """The last words of the names of a quantized module's tensors. The first marks such a module."""
+    raw_part = ""
+    """One whose bytes are codes, even where its type is a float."""
 
     def __init__(self, store: TensorStore) -> None:
         self.store = store
 
     def modules(self) -> list[str]:
-        return [name.rpartition(".")[0] for name in self.store.index if name.endswith(f".{self.parts[0]}")]
+        mark = f".{self.parts[0]}"
+        return [name.removesuffix(mark) for name in self.store.index if name.endswith(mark)]
 
     def stored(self, module: str, part: str) -> Stored:
         if f"{module}.{part}" not in self.store.index:

@@ -13,10 +13,11 @@ from tmac_py.values.weights import Array
 METHOD, VERSION_KEY, VERSION = "tmac", "tmac_version", 1
 
 
-def check_version(settings: dict[str, Any], version: int) -> None:
-    if settings.get(VERSION_KEY) != version:
+def check_version(settings: dict[str, Any], *versions: int) -> None:
+    if settings.get(VERSION_KEY) not in versions:
         raise InputError(
-            f"The checkpoint's {VERSION_KEY} is {settings.get(VERSION_KEY)!r}, and this tmac reads {version}",
+            f"The checkpoint's {VERSION_KEY} is {settings.get(VERSION_KEY)!r}, and this tmac reads "
+            + " and ".join(map(str, versions)),
             "Upgrade tmac",
         )
 

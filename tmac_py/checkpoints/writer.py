@@ -40,6 +40,7 @@ class _Traits:
     fits_gptq: bool
     is_symmetric: bool
     is_scattered: bool
+    has_levels: bool
 
 
 def _traits(name: str, weight: QuantizedWeight) -> _Traits:
@@ -51,8 +52,9 @@ def _traits(name: str, weight: QuantizedWeight) -> _Traits:
     return _Traits(
         width=(weight.bits, weight.group_size),
         fits_gptq=is_whole and not rows * weight.bits % 32 and np.abs(weight.scales).max() <= np.finfo(np.float16).max,
-        is_symmetric=bool((weight.zero_points == 1 << (weight.bits - 1)).all()),
+        is_symmetric=weight.levels is None and bool((weight.zero_points == 1 << (weight.bits - 1)).all()),
         is_scattered=weight.g_idx is not None,
+        has_levels=weight.levels is not None,
     )
 
 
@@ -65,6 +67,8 @@ def _layer_tensors(name: str, weight: QuantizedWeight, is_extended: bool) -> dic
         "scales": floats(weight.scales),
         "g_idx": weight.groups_of_columns().astype(np.int32),
     }
+    if weight.levels is not None:
+        tensors["levels"] = floats(weight.levels.T)
     if is_extended:
         tensors["zero_points"] = floats(weight.zero_points)
     else:
@@ -78,9 +82,11 @@ def _settings(traits: Mapping[str, _Traits], floats: Iterable[str], rotation: Ro
     for name, (bits, group_size) in ((name, x.width) for name, x in traits.items() if x.width != usual):
         dynamic[f"+:{re.escape(name)}$"] = {"bits": bits, "group_size": group_size}
     layout, own = "gptq_v2", dict[str, Any]()
-    if rotation or not all(x.fits_gptq for x in traits.values()):
+    has_levels = any(x.has_levels for x in traits.values())
+    if rotation or has_levels or not all(x.fits_gptq for x in traits.values()):
         # Under GPTQ's own quant_method, as transformers passes over one that it does not know, and loads at random.
-        layout, own = extended.FORMAT, {one_bit.VERSION_KEY: extended.VERSION}
+        version = extended.VERSION_WITH_LEVELS if has_levels else extended.VERSION
+        layout, own = extended.FORMAT, {one_bit.VERSION_KEY: version}
         own |= {extended.ROTATION_KEY: extended.rotation_settings(rotation)} if rotation else {}
     elif any(x.width[0] == 1 for x in traits.values()):
         own = {"quant_method": one_bit.METHOD, one_bit.VERSION_KEY: one_bit.VERSION}

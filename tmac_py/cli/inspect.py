@@ -27,4 +27,5 @@ def inspect(file: str, device: str, kcfg: Path | None, as_json: bool) -> None:
             click.echo(f"{key.replace('_', ' ')}: {value}")
     for rows in filter(None, tables.values()):
         click.echo()
-        options.print_table(list(rows[0]), [list(row.values()) for row in rows])
+        keys = list(max(rows, key=len))  # only some rows may have levels
+        options.print_table(keys, [[row.get(key, "") for key in keys] for row in rows])

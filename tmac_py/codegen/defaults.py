@@ -38,7 +38,9 @@ def _by_model(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayou
     """The schedule of each phase."""
     own, modelled = stated(isa), read_toml(TUNING / "modelled-schedules.toml")
     models = next((modelled[x.name] for x in isa.lineage if x.name in modelled), {ANY_CORE: own})
-    if table_bits == 16:
+    if format.has_row_levels:
+        names = {ANY_CORE: own["row_levels"]}
+    elif table_bits == 16:
         names = {ANY_CORE: own["wide" if layout is CodeLayout.PLANES else "wide_bytes"]}
     elif format.group_cols == _NARROW_GROUP and layout is CodeLayout.PLANES:
         names = {ANY_CORE: own["narrow"]}

@@ -40,7 +40,9 @@ class WeightFormat:
     header_bytes: int
     tile: Size
     overread_bytes: int = 0
+    level_bytes: int = 0
     lookup_quads: int = 0
+    paired_planes: int = 0
     pack_codes: int = 0
     code_flip: int = 0
     fields: tuple[tuple[int, ...], ...] = ()

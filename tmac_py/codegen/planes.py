@@ -1,6 +1,7 @@
 """Codes in bit planes, which tables and dots read. kernels/runtime/families/planes.c writes them.
 
 A group's codes are chunks. Each is `chunk_cols` columns of the tile's rows, as the vectors that `code_vectors` lists.
+Where rows have levels of their own, no planes are paired: each is stored as an odd last one is.
 """
 
 from dataclasses import dataclass, replace
@@ -56,11 +57,13 @@ class PlaneGeometry:
     def weight_format(self, format: KernelFormat) -> WeightFormat:
         """A pipelined kernel loads one chunk too many."""
         plain = self.tile(format).weight_format
-        return replace(plain, lookup_quads=self.quads, overread_bytes=self.chunk_bytes(format.bits))
+        paired = 0 if format.has_row_levels else format.bits // 2 * 2
+        overread = self.chunk_bytes(format.bits)
+        return replace(plain, lookup_quads=self.quads, paired_planes=paired, overread_bytes=overread)
 
 
 _GEOMETRIES = {"avx2": PlaneGeometry(16, 1), "avx512": PlaneGeometry(16, 2), "neon": PlaneGeometry(4, 2)}
 
 
 def fits_planes(format: KernelFormat) -> bool:
-    return format.bits <= MAX_BITS and not format.levels
+    return format.bits <= MAX_BITS and format.is_even

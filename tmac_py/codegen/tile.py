@@ -1,7 +1,10 @@
 """A tile of weights, whatever the order of its codes. kernels/runtime/families/tile.c writes it.
 
 tile = for each group: its codes, a scale for each row, and perhaps an offset for each;
-       then a float32 unit for each row, or, where groups have no factors, its only scale and its only offset
+       then a float32 unit for each row, or, where groups have no factors, its only scale and its only offset;
+       then, if the tensor brings levels, an int8 for each, and another for what that leaves over in 254ths
+
+At 2 bits each row has four levels. Wider codes have one table of 16, repeated to fill a vector.
 
 With super-blocks, each 256 columns begin with a float16 d for each row, and perhaps a float16 m. A group's factors are
 then multipliers of those.
@@ -50,6 +53,16 @@ class Tile:
         return self.group_bytes + self.header_bytes // self.super_groups
 
     @property
+    def float_bytes(self) -> int:
+        """Those after the last group, where the levels begin."""
+        return 4 * self.rows * (1 if self.format.factors.per_group else 2)
+
+    @property
+    def level_bytes(self) -> int:
+        """Of the first int8 of all levels, and as many of the second."""
+        return 4 * (self.rows if self.format.has_row_levels else self.lanes) * self.format.own_levels
+
+    @property
     def weight_format(self) -> WeightFormat:
         """Without the fields that are some layout's own."""
         assert self.header_bytes % self.super_groups == 0
@@ -59,5 +72,6 @@ class Tile:
             code_bytes=self.code_bytes,
             group_bytes=self.group_bytes,
             header_bytes=self.header_bytes,
-            tile=Size(4 * self.rows * (1 if self.format.factors.per_group else 2), self.mean_group_bytes),
+            level_bytes=self.level_bytes,
+            tile=Size(self.float_bytes + 2 * self.level_bytes, self.mean_group_bytes),
         )

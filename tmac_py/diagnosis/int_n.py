@@ -83,6 +83,7 @@ def _check_weights(model: ModelFile, info: TensorInfo) -> None:
 
 
 def check_int_n_weights(model: ModelFile) -> None:
-    """On one tensor of each layout."""
+    """On one tensor of each layout. Those with levels come from neither T-MAC's converter nor GPTQ."""
     for info in {model.layouts[x.name]: x for x in model.container.tensors if x.name in model.layouts}.values():
-        _check_weights(model, info)
+        if not model.layouts[info.name].spec.levels:
+            _check_weights(model, info)

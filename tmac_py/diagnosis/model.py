@@ -47,7 +47,9 @@ def _check_scales(model: ModelFile, info: TensorInfo) -> None:
     layout = model.layouts[info.name]
     for start in range(layout.spec.code_bytes, model.nbytes(info), layout.nbytes):
         tail = model.container.read(info, layout.nbytes - layout.spec.code_bytes, start)
-        if not np.isfinite(tail.view("<f4")[: layout.spec.float_count]).all():
+        floats = tail[: layout.float_bytes]
+        parts = [floats[:-4].view("<f2"), floats[-4:].view("<f4")] if layout.spec.levels else [floats.view("<f4")]
+        if not all(np.isfinite(part).all() for part in parts):
             raise InputError(f"Some scales of {info.name} are infinite or NaN", "Copy the file again, or pack it again")
         if layout.inputs:
             read_map(tail, layout)

@@ -1,5 +1,6 @@
 """Writes a GGUF that stock llama.cpp runs."""
 
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,7 @@ _MAX_NMSE = {1: 2e-3, 2: 2e-3, 3: 1e-3, 4: 5e-4, 8: _EXACT}  # up to 4 bits, und
 @dataclass(frozen=True, slots=True)
 class Choice:
     stock: BlockType | None
-    """None is float16, for groups that no block type can keep."""
+    """None is float16, for groups or levels that no block type can keep."""
     nmse: float
 
     @property
@@ -36,7 +37,9 @@ class Choice:
 
 
 def _matrix(packed: Array, layout: Layout) -> QuantizedWeight | None:
-    """None if its groups are scattered."""
+    """None if its groups are scattered, or it has levels."""
+    if layout.spec.levels:
+        return None
     codes, scales, zeros = unpack_layout(packed, layout)
     scales = np.broadcast_to(scales, (layout.spec.rows, layout.spec.groups))
     with np.errstate(all="ignore"):  # a group without a scale is a constant, which only a minimum can hold
@@ -93,6 +96,11 @@ def export(
             "The weights are rotated. A llama.cpp that does not know `prism.hadamard` would load the file all the "
             "same, and write nonsense",
             "Quantize without --rotate; or if every llama.cpp that will run it knows those keys, pass --keep-rotation",
+        )
+    if count := sum(bool(layout.spec.levels) for layout in model.layouts.values()):
+        warnings.warn(
+            f"{count} tensors have levels of their own, which no block type can hold. They are written as float16.",
+            stacklevel=2,
         )
     choices = {}
     with bar("Choosing types", len(model.layouts), unit="tensor") as progress:

@@ -13,6 +13,7 @@ from tmac_py.base.errors import InputError, KcfgError
 from tmac_py.base.files import copy_file, read_text, write_text
 from tmac_py.base.progress import note
 from tmac_py.formats.kcfg_keys import correction
+from tmac_py.values.factors import Levels
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import GGML, OURS, OWNER_KEY
@@ -182,8 +183,8 @@ class Kcfg:
 
     def check_fits(self, specs: Iterable[WeightSpec]) -> None:
         """A kcfg has one section per shape, so it need only match one of the tensors that share a shape. One that
-        holds only tuning fits any model."""
-        known = dict.fromkeys(specs if self.has_tilings else ())
+        holds only tuning fits any model. T-MAC's sections say nothing of levels."""
+        known = dict.fromkeys(replace(spec, levels=Levels.EVEN) for spec in specs if self.has_tilings)
         for spec in known:
             described = self.layout_for(spec.rows, spec.cols, spec.bits).spec
             if described not in known:

@@ -26,18 +26,18 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.rotation import is_rotated
 from tmac_py.formats.split import read_whole
 from tmac_py.formats.stock import BLOCKS, SOURCE_OF_TYPE, TYPE_NAMES, stock_bytes
-from tmac_py.values.factors import Scales
+from tmac_py.values.factors import Levels, Scales
 from tmac_py.values.layout import LayerShape, Layout
 from tmac_py.values.specs import WeightSpec
 
-FORMAT_VERSION, VERSION_WITH_EXPERTS = 1, 2  # a file has the lowest that can describe it
+FORMAT_VERSION, VERSION_WITH_EXPERTS, VERSION_WITH_LEVELS = 1, 2, 3  # a file has the lowest that can describe it
 FILE_TYPE = 38
 RUNTIME_BYTES = 64 << 20  # what llama.cpp needs beside the weights and the KV cache
 ACTIVATION_KEY, WITNESS_KEY = "bitnet.hidden_activation", "tmac.witness"
 _TYPE_OF_BITS = {1: 36, 2: 37, 3: 38, 4: 39}
 _OURS_ALONE = 1000  # added to a type id, it makes every other runtime refuse the file
 _BITS_OF_TYPE = {type_id + mark: bits for bits, type_id in _TYPE_OF_BITS.items() for mark in (0, _OURS_ALONE)}
-_COLUMNS = ("bits", "group_size", "zeros", "bm", "kfactor", "columns")
+_COLUMNS = ("bits", "group_size", "zeros", "bm", "kfactor", "columns", "levels")
 
 
 def type_id(layout: Layout) -> int:
@@ -47,22 +47,26 @@ def type_id(layout: Layout) -> int:
 def describing(metadata: Metadata, layouts: dict[str, Layout], tensors: Sequence[PendingTensor] = ()) -> Metadata:
     """`metadata`, marked as INT_N and with every tensor's layout."""
     has_experts = any(len(tensor.shape) > 2 for tensor in tensors if tensor.name in layouts)
+    has_levels = any(x.spec.levels for x in layouts.values())
+    version = VERSION_WITH_LEVELS if has_levels else VERSION_WITH_EXPERTS if has_experts else FORMAT_VERSION
     rows = [
-        (x.spec.bits, x.spec.group_size, int(x.spec.zeros), x.bm, x.kfactor, x.spec.cols * bool(x.inputs))
+        (x.spec.bits, x.spec.group_size, x.spec.zeros, x.bm, x.kfactor, x.spec.cols * bool(x.inputs), x.spec.levels)
         for x in layouts.values()
     ]
     return metadata | {
         "general.file_type": GGUFValue(FILE_TYPE, GGUFValueType.UINT32),
-        "tmac.format_version": GGUFValue(VERSION_WITH_EXPERTS if has_experts else FORMAT_VERSION, GGUFValueType.UINT32),
+        "tmac.format_version": GGUFValue(version, GGUFValueType.UINT32),
         "tmac.tensors": GGUFValue(list(layouts), GGUFValueType.ARRAY, GGUFValueType.STRING),
         **{
-            f"tmac.{key}": GGUFValue([row[column] for row in rows], GGUFValueType.ARRAY, GGUFValueType.INT32)
-            for column, key in enumerate(_COLUMNS)
+            f"tmac.{key}": GGUFValue([int(row[column]) for row in rows], GGUFValueType.ARRAY, GGUFValueType.INT32)
+            for column, key in enumerate(_COLUMNS if has_levels else _COLUMNS[:-1])
         },
     }
 
 
 def why_t_mac_would_misread(metadata: Metadata, layouts: dict[str, Layout]) -> str | None:
+    if any(layout.spec.levels for layout in layouts.values()):
+        return "its weights have levels of their own"
     if any(layout.inputs for layout in layouts.values()):
         return "it has scattered groups or 8-bit layers"
     if any("_exps." in name for name in layouts):
@@ -225,19 +229,21 @@ class ModelFile:
 
 
 def _described_layouts(container: Container, tensors: Sequence[TensorInfo]) -> dict[str, Layout]:
-    if (version := container.get("tmac.format_version")) not in (FORMAT_VERSION, VERSION_WITH_EXPERTS):
+    if (version := container.get("tmac.format_version")) not in range(FORMAT_VERSION, VERSION_WITH_LEVELS + 1):
         raise InputError(
-            f"{container.path} has tmac format version {version}, and this tmac reads 1 and 2", "Upgrade tmac"
+            f"{container.path} has tmac format version {version}, and this tmac reads 1 to 3", "Upgrade tmac"
         )
     try:
         columns = [container.get(f"tmac.{key}") for key in _COLUMNS]
-        columns[-1] = columns[-1] or [0] * len(tensors)
+        columns[-2] = columns[-2] or [0] * len(tensors)
+        columns[-1] = columns[-1] if version == VERSION_WITH_LEVELS else [Levels.EVEN] * len(tensors)
         rows = {name.decode(): row for name, *row in zip(container.get("tmac.tensors"), *columns, strict=True)}
         layouts = {}
         for info in tensors:
-            bits, group_size, zeros, bm, kfactor, mapped = map(operator.index, rows.pop(info.name))
+            bits, group_size, zeros, bm, kfactor, mapped, levels = map(operator.index, rows.pop(info.name))
             sizes = {"rows": info.shape[-2], "cols": mapped or info.shape[-1], "bits": bits, "group_size": group_size}
-            layouts[info.name] = Layout(WeightSpec(**sizes, zeros=zeros == 1), bm, kfactor, mapped and info.shape[-1])
+            spec = WeightSpec(**sizes, zeros=zeros == 1, levels=Levels(levels))
+            layouts[info.name] = Layout(spec, bm, kfactor, mapped and info.shape[-1])
         if not rows and all(layouts[info.name].spec.bits == _BITS_OF_TYPE[info.type_id] for info in tensors):
             return layouts
     except (KeyError, ValueError, TypeError, AttributeError):

@@ -1,13 +1,14 @@
-"""Packs and unpacks one tensor, where W = scale * (code - 2**(bits - 1)) - zero."""
+"""Packs and unpacks one tensor, where W = scale * (code - 2**(bits - 1)) - zero, unless it has levels."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.base.errors import InputError
+from tmac_py.intn.levels import pack_numbers, unpack_numbers
 from tmac_py.values.columns import ColumnMap, as_plain, from_plain, scatter
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.weights import Array, QuantizedWeight, checked_codes, checked_groups
+from tmac_py.values.weights import Array, QuantizedWeight, checked_codes, checked_groups, spec_of
 
 Parts = tuple[NDArray[np.uint8], NDArray[np.float32], NDArray[np.float32] | None]
 
@@ -75,13 +76,19 @@ def unpack(
     return unpack_layout(np.asarray(packed), Layout(spec, bm, kfactor))
 
 
-def unpack_layout(packed: Array, layout: Layout) -> Parts:
+def _check_size(packed: Array, layout: Layout) -> None:
     spec = layout.spec
     if packed.dtype != np.uint8 or packed.shape != (layout.nbytes,):
         raise InputError(
             f"A tensor of {spec} takes {layout.nbytes} bytes, not {packed.dtype} of shape {packed.shape}",
             "Check the group size and the zeros",
         )
+
+
+def unpack_layout(packed: Array, layout: Layout) -> Parts:
+    spec = layout.spec
+    assert not spec.levels, "these parts have no place for them"
+    _check_size(packed, layout)
     codes, floats = _unpack_codes(packed[: spec.code_bytes], layout), packed[spec.code_bytes :][: 4 * spec.float_count]
     floats = floats.copy().view("<f4")
     if not spec.group_size:
@@ -97,6 +104,10 @@ def zeros_of(weight: QuantizedWeight) -> Array:
 
 def pack_weight(weight: QuantizedWeight, layout: Layout) -> NDArray[np.uint8]:
     weight, inputs = as_plain(weight)
+    assert spec_of(weight).levels is layout.spec.levels
+    if layout.spec.levels:
+        parts = _pack_codes(weight.codes, layout), pack_numbers(weight, layout.spec.zeros)
+        return with_map(np.concatenate(parts), inputs)
     zeros, spec = zeros_of(weight), layout.spec
     if weight.scales.dtype == np.float16 and np.abs(zeros).max() <= np.finfo(np.float16).max:
         zeros = zeros.astype(np.float16).astype(np.float32)  # as T-MAC does, so that the bytes are the same
@@ -116,7 +127,24 @@ def read_map(packed: Array, layout: Layout) -> ColumnMap:
     return inputs
 
 
-def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:
+def rows_before_padding(packed: Array, layout: Layout) -> int:
+    """A layout does not record them, but padding has neither codes nor scales."""
+    if layout.spec.levels:
+        codes, scales = (weight := _with_levels(packed, layout)).codes, weight.scales
+    else:
+        codes, scales, _ = unpack_layout(packed, layout)
+    return 1 + int(np.flatnonzero(codes.any(axis=1) | scales.any(axis=-1)).max(initial=-1))
+
+
+def _with_levels(packed: Array, layout: Layout) -> QuantizedWeight:
+    spec = layout.spec
+    _check_size(packed, layout)
+    scales, zero_points, levels = unpack_numbers(packed[spec.code_bytes :], spec)
+    codes = _unpack_codes(packed[: spec.code_bytes], layout)
+    return QuantizedWeight(codes, scales, zero_points, spec.bits, levels=levels)
+
+
+def _even_matrix(packed: Array, layout: Layout) -> NDArray[np.float32]:
     spec = layout.spec
     codes, scales, zeros = unpack_layout(packed, layout)
     grouped = codes.reshape(spec.rows, spec.groups, -1).astype(np.float32)
@@ -124,17 +152,25 @@ def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:
     grouped *= scales[..., None]
     if zeros is not None:
         grouped -= zeros[..., None]
-    matrix = grouped.reshape(spec.rows, spec.cols)
+    return grouped.reshape(spec.rows, spec.cols)
+
+
+def dequantize(packed: Array, layout: Layout) -> NDArray[np.float32]:
+    matrix = _with_levels(packed, layout).dequantize() if layout.spec.levels else _even_matrix(packed, layout)
     return scatter(matrix, read_map(packed, layout), layout.inputs) if layout.inputs else matrix
 
 
-def unpack_weight(packed: Array, layout: Layout) -> QuantizedWeight:
-    """The inverse of `pack_weight`."""
+def _even_weight(packed: Array, layout: Layout) -> QuantizedWeight:
     spec = layout.spec
     codes, scales, zeros = unpack_layout(packed, layout)
     scales = np.broadcast_to(scales, (spec.rows, spec.groups))
     # A group without a scale is its zero alone, which a zero point can only express beside a scale.
     scales = np.where(scales == 0, np.float32(1e-20), scales)
     zero_points = (1 << (spec.bits - 1)) + (np.zeros_like(scales) if zeros is None else zeros / scales)
-    weight = QuantizedWeight(codes, scales, zero_points, spec.bits)
+    return QuantizedWeight(codes, scales, zero_points, spec.bits)
+
+
+def unpack_weight(packed: Array, layout: Layout) -> QuantizedWeight:
+    """The inverse of `pack_weight`."""
+    weight = (_with_levels if layout.spec.levels else _even_weight)(packed, layout)
     return from_plain(weight, read_map(packed, layout), layout.inputs) if layout.inputs else weight

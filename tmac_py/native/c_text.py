@@ -21,5 +21,6 @@ def format_struct(format: KernelFormat) -> str:
         scales=f"TMAC_SCALES_{format.factors.scales.name}",
         offsets=f"TMAC_OFFSETS_{format.factors.offsets.name}",
         has_levels=int(bool(format.levels)),
+        own_levels=int(format.own_levels),
         levels=braces(format.levels),
     )

@@ -22,11 +22,10 @@ from tmac_py.native import objects, toolchain
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import Layout
+from tmac_py.values.stock import source_number
 from tmac_py.values.tuning import Tuning
 
 MAX_THREADS = 256
-SOURCE_NUMBERS = {"INT_N": 0, "Q2_0": 1}
-"""C's `tmac_source`."""
 
 
 class Error(Structure):
@@ -64,7 +63,7 @@ _SIGNATURES = {
 
 def tensor_fields(layout: Layout) -> tuple[int, ...]:
     """C's `tmac_tensor`."""
-    return SOURCE_NUMBERS["INT_N"], *layout.fields
+    return source_number(layout.spec), *layout.fields
 
 
 def _loaded(name: str, isa: Isa, inputs: Callable[[Path], list[Path]]) -> ctypes.CDLL:

@@ -35,6 +35,11 @@ def padded_int_n(weight: QuantizedWeight) -> tuple[Layout, NDArray[np.uint8]]:
         inputs = np.pad(np.arange(width, dtype=np.int32), (0, extra_cols), constant_values=-1)
     layout, rows = replace(Layout.default(spec), inputs=0 if inputs is None else width), (0, extra_rows)
     codes = np.pad(weight.codes, (rows, (0, extra_cols)))
+    if weight.levels is not None:
+        scales, zero_points = (np.pad(x, (rows, (0, 0))) for x in (weight.scales, weight.zero_points))
+        levels = weight.levels if weight.levels.ndim == 1 else np.pad(weight.levels, (rows, (0, 0)), "edge")
+        padded = QuantizedWeight(codes, scales, zero_points, spec.bits, levels=levels)
+        return layout, tensor.with_map(tensor.pack_weight(padded, layout), inputs)
     scales, zeros = (np.pad(x, (rows, (0, 0))) for x in (weight.scales.astype(np.float32), tensor.zeros_of(weight)))
     packed = tensor.pack(codes, scales, zeros if spec.zeros else None, spec.bits, layout.bm, layout.kfactor)
     return layout, tensor.with_map(packed, inputs)

@@ -3,13 +3,12 @@
 import traceback
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from tmac_py.base.errors import InputError
-from tmac_py.intn.tensor import unpack_layout
+from tmac_py.intn.tensor import rows_before_padding
 from tmac_py.native.matmul import padded_int_n
 from tmac_py.native.repacked import forget
 from tmac_py.nn import operator
@@ -31,15 +30,18 @@ def _before_saving(*_: object) -> None:
 
 
 def _rows_before_padding(int_n: Tensor, header: Tensor) -> int:
-    """The state does not record them, but padding has neither codes nor scales."""
-    codes, scales, _ = unpack_layout(operator.bytes_of(int_n), operator.layout_of(header))
-    return 1 + int(np.flatnonzero(codes.any(axis=1) | scales.any(axis=-1)).max(initial=-1))
+    return rows_before_padding(operator.bytes_of(int_n), operator.layout_of(header))
 
 
 def _before_loading(layer: "Linear", state: dict[str, Any], prefix: str, *_: Any) -> None:
     int_n, header = state.get(f"{prefix}int_n"), state.get(f"{prefix}layout")
     if int_n is None or header is None:
         return  # torch reports the missing key
+    if (stated := operator.layout_of(header).spec).levels != (own := operator.layout_of(layer.layout).spec).levels:
+        raise InputError(
+            f"The state {prefix}int_n ({stated}) and this layer ({own}) differ in their levels",
+            "Load it into a layer that was made with the same shape of levels",
+        )
     rows, cols = _rows_before_padding(int_n, header), operator.layout_of(header).width
     has_its_rows = rows == layer.out_features or rows == _rows_before_padding(layer.int_n, layer.layout)
     if int_n.shape == layer.int_n.shape and not (has_its_rows and cols == layer.in_features):

@@ -17,24 +17,30 @@ from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.intn.tensor import dequantize
 from tmac_py.native.library import MAX_THREADS, Matrix
 from tmac_py.native.repacked import known_matrix, repack
+from tmac_py.values.factors import Levels
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 
-_VERSION = 1
+_VERSION, _VERSION_WITH_LEVELS = 1, 2  # a layer has the lowest that can describe it
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _OPENMP = ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads")
 
 
 def header_of(layout: Layout) -> Tensor:
-    return torch.tensor([_VERSION, *layout.fields], dtype=torch.int32)
+    levels = layout.spec.levels
+    fields = [_VERSION_WITH_LEVELS, *layout.fields, int(levels)] if levels else [_VERSION, *layout.fields]
+    return torch.tensor(fields, dtype=torch.int32)
 
 
 def layout_of(header: Tensor) -> Layout:
     fields = header.flatten().tolist()
-    if len(fields) != 9 or fields[0] != _VERSION:
-        raise InputError(f"A layer's layout has version {fields[:1]}, and this tmac reads {_VERSION}", "Upgrade tmac")
-    rows, cols, bits, group_size, zeros, *tiling = fields[1:]
-    return Layout(WeightSpec(rows=rows, cols=cols, bits=bits, group_size=group_size, zeros=bool(zeros)), *tiling)
+    if (fields[:1], len(fields)) not in (([_VERSION], 9), ([_VERSION_WITH_LEVELS], 10)):
+        raise InputError(f"A layer's layout has version {fields[:1]}, and this tmac reads 1 and 2", "Upgrade tmac")
+    rows, cols, bits, group_size, zeros, bm, kfactor, inputs, levels = [*fields, Levels.EVEN][1:10]
+    if levels not in list(Levels):
+        raise InputError(f"A layer's layout has an unknown kind of levels, {levels}", "Load the model again")
+    spec = WeightSpec(rows=rows, cols=cols, bits=bits, group_size=group_size, zeros=bool(zeros), levels=Levels(levels))
+    return Layout(spec, bm, kfactor, inputs)
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from tmac_py.packing.layers import Layer
 from tmac_py.packing.stock_types import ROWS_AT_ONCE, as_stock_type
 from tmac_py.values.layout import Layout, smallest_bm
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.weights import Array, QuantizedWeight, rows_of
+from tmac_py.values.weights import Array, QuantizedWeight, joined_rows, rows_of
 
 
 def _by_expert(place: Placement) -> Iterator[list[Part]]:
@@ -35,13 +35,16 @@ def _groups_after(info: LayerInfo, columns: Array) -> tuple[Array, bool]:
 def _moved(weight: QuantizedWeight, info: LayerInfo, columns: Array) -> QuantizedWeight:
     groups, is_even = _groups_after(info, columns)
     if not is_even:
-        return QuantizedWeight(weight.codes[:, columns], weight.scales, weight.zero_points, weight.bits, g_idx=groups)
+        return replace(weight, codes=weight.codes[:, columns], g_idx=groups)
     order = groups[:: weight.group_size]
-    return QuantizedWeight(weight.codes[:, columns], weight.scales[:, order], weight.zero_points[:, order], weight.bits)
+    scales, zero_points = weight.scales[:, order], weight.zero_points[:, order]
+    return replace(weight, codes=weight.codes[:, columns], scales=scales, zero_points=zero_points)
 
 
-def _grouping(info: LayerInfo) -> tuple[int, int, bytes | None]:
-    return info.bits, info.group_size, None if info.g_idx is None else info.g_idx.astype(np.int32).tobytes()
+def _grouping(info: LayerInfo) -> tuple[object, ...]:
+    """All that the parts of one matrix must share."""
+    groups = None if info.g_idx is None else info.g_idx.astype(np.int32).tobytes()
+    return info.bits, info.group_size, groups, info.levels, info.shared_levels
 
 
 def _joined_info(parts: list[Part], place: Placement, layers: dict[str, Layer]) -> LayerInfo | None:
@@ -76,12 +79,7 @@ def int_n_pieces(place: Placement, layers: dict[str, Layer], layout: Layout) -> 
         weights = [layers[part.matrix.key].load() for part in parts]
         weight = weights[0]
         if len(parts) > 1 or not np.array_equal(parts[0].rows, np.arange(weight.shape[0])):
-            arrays = (
-                (x.codes[part.rows], x.scales[part.rows], x.zero_points[part.rows])
-                for x, part in zip(weights, parts, strict=True)
-            )
-            codes, scales, zero_points = map(np.concatenate, zip(*arrays, strict=True))
-            weight = QuantizedWeight(codes, scales, zero_points, weight.bits, g_idx=weight.g_idx)
+            weight = joined_rows([rows_of(x, part.rows) for x, part in zip(weights, parts, strict=True)])
         if place.columns is not None:
             weight = _moved(weight, layers[parts[0].matrix.key].info, place.columns)
         yield pack_weight(weight, layout)

@@ -37,6 +37,8 @@ def check_sound(checkpoint: Checkpoint) -> None:
     for module in list(checkpoint)[:1]:
         checkpoint[module]  # the first layer that is read shows a wrong GPTQ version
     floats = {name: x for name, x in checkpoint.store.index.items() if x.dtype in FLOAT_TYPES}
+    for module in checkpoint:
+        floats.pop(f"{module}.{checkpoint.format.raw_part}", None)
     with bar("Checking", sum(x.nbytes for x in floats.values()), unit="B", leave=False) as progress:
         for name, stored in floats.items():
             check_finite(checkpoint, name)

@@ -15,7 +15,8 @@ from tmac_py.values.weights import QuantizedWeight
 def save_checkpoint(base: str | Path, weights: Mapping[str, QuantizedWeight], folder: str | Path) -> Path:
     """Writes `folder`, which must not exist yet: the float model `base`, with `weights` in place of those modules.
 
-    It is a gptq_v2 checkpoint if every zero point is whole, and else one in tmac's extension of that format.
+    It is a gptq_v2 checkpoint if every zero point is whole and no weight has levels, and else one in tmac's extension
+    of that format.
     """
     if not isinstance(weights, Mapping) or not weights:
         raise InputError("There are no weights to save", "Give a mapping from module names to QuantizedWeight")

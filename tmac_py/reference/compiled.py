@@ -15,7 +15,7 @@ _TOKENS_AT_ONCE = 128
 
 
 @jit
-def _dequantized(x: Array, codes: Array, scales: Array, zero_points: Array, y: Array) -> None:
+def _dequantized(x: Array, codes: Array, scales: Array, zero_points: Array, levels: Array, y: Array) -> None:
     width = codes.shape[1] // scales.shape[1]
     for row in numba.prange(codes.shape[0]):
         for token in range(x.shape[0]):
@@ -23,7 +23,7 @@ def _dequantized(x: Array, codes: Array, scales: Array, zero_points: Array, y: A
             for group in range(scales.shape[1]):
                 dot = 0.0
                 for col in range(group * width, (group + 1) * width):
-                    dot += (codes[row, col] - zero_points[row, group]) * x[token, col]
+                    dot += (levels[row, codes[row, col]] - zero_points[row, group]) * x[token, col]
                 total += scales[row, group] * dot
             y[token, row] = total
 
@@ -73,8 +73,11 @@ def _operands(x: Array, weight: QuantizedWeight) -> tuple[Array, tuple[Array, Ar
 
 
 def fast_dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.float64]:
-    tokens, arrays, y = _operands(*plain_operands(x, weight))
-    _dequantized(tokens, *arrays, y.reshape(-1, weight.shape[0]))
+    x, weight = plain_operands(x, weight)
+    tokens, arrays, y = _operands(x, weight)
+    levels = np.empty((weight.shape[0], 1 << weight.bits))
+    levels[:] = np.arange(1 << weight.bits) if weight.levels is None else weight.levels
+    _dequantized(tokens, *arrays, levels, y.reshape(-1, weight.shape[0]))
     return y
 
 

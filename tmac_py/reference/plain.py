@@ -31,6 +31,11 @@ def dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.floa
 
 def widths_of(weight: QuantizedWeight, tables: Tables) -> tuple[int, int]:
     """The columns of a block, which share a step; and of a run, which share a scale too and are summed as integers."""
+    if weight.levels is not None:
+        raise InputError(
+            "The reference's tables are for evenly spaced codes, and this weight has levels",
+            "Use the generated kernels or dequantized_matmul, without other settings of the tables",
+        )
     if tables.block_cols is None and weight.group_size % 32:
         raise InputError(f"Groups of {weight.group_size} are not a multiple of 32", "Use groups of 32, 64 or 128")
     block_cols = tables.block_cols or (32 if weight.group_size % 64 else 64)

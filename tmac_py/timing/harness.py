@@ -10,7 +10,7 @@ from tmac_py.devices.tuning import holding_tuning
 from tmac_py.diagnosis.logs import diagnose
 from tmac_py.values.cpu import id_of_midr
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import StockSpec
+from tmac_py.values.stock import source_number
 from tmac_py.values.tuning import UNTUNED, Tuning
 
 _CRASHES = (132, 133, 135, 136, 139)  # SIGILL, SIGTRAP, SIGBUS, SIGFPE and SIGSEGV on Linux
@@ -76,8 +76,7 @@ def first_cpu(contenders: Sequence[str]) -> int:
 
 def _arguments(work: Workload, effort: Effort) -> list[str]:
     spec = work.spec
-    source = spec.source.number if isinstance(spec, StockSpec) else 0
-    numbers = [source, spec.rows, spec.cols, spec.bits, spec.group_size, spec.zeros]
+    numbers = [source_number(spec), spec.rows, spec.cols, spec.bits, spec.group_size, spec.zeros]
     numbers += [work.tokens, work.cold_bytes, work.read_bytes, int(work.sample_seconds * 1e9)]
     numbers += [effort.min_rounds, effort.max_rounds, int(effort.seconds * 1000), effort.checked_cols]
     return [str(int(number)) for number in numbers]

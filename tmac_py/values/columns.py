@@ -4,6 +4,8 @@ Scattered groups are sorted, and padded to one width with columns that read noth
 columns of 4 bits that read the same input. Neither changes a weight.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -26,7 +28,7 @@ def as_plain(weight: QuantizedWeight) -> tuple[QuantizedWeight, ColumnMap | None
     if inputs is None:
         return weight, None
     if weight.bits < 8:
-        return QuantizedWeight(weight.codes.take(inputs, 1), weight.scales, weight.zero_points, weight.bits), inputs
+        return replace(weight, codes=weight.codes.take(inputs, 1), g_idx=None), inputs
     codes, scales = weight.codes.take(inputs[: len(inputs) // 2], 1), weight.scales.astype(np.float32)
     # scale * (code - zero) = 16 * scale * (high - (zero - 8) / 16) + scale * (low - 8)
     zero_points = np.hstack([(weight.zero_points.astype(np.float32) - 8) / 16, np.full(scales.shape, 8, np.float32)])
@@ -43,7 +45,8 @@ def from_plain(plain: QuantizedWeight, inputs: ColumnMap, width: int) -> Quantiz
         codes, inputs, bits = (high << 4 | low).astype(np.uint8), inputs[: len(inputs) // 2], 8
         scales, zero_points = np.hsplit(scales, 2)[1], 16 * np.hsplit(zero_points, 2)[0] + 8
     columns = np.argsort(inputs, kind="stable")[-width:]
-    return QuantizedWeight(codes[:, columns], scales, zero_points, bits, g_idx=columns // plain.group_size)
+    g_idx = columns // plain.group_size
+    return QuantizedWeight(codes[:, columns], scales, zero_points, bits, g_idx=g_idx, levels=plain.levels)
 
 
 def plain_operands(x: ArrayLike, weight: QuantizedWeight) -> tuple[Array, QuantizedWeight]:

@@ -5,13 +5,21 @@ the same names.
 """
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 SUPER_BLOCK_COLS = 256
 
 IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 FP4_LEVELS = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 """Twice the values of E2M1."""
+
+
+class Levels(IntEnum):
+    """Whether a tensor brings a table of levels, and what shares one. Files store these numbers."""
+
+    EVEN = 0
+    OF_MATRIX = 1
+    OF_ROWS = 2
 
 
 class Scales(StrEnum):
@@ -61,5 +69,6 @@ class Factors:
 
 
 PER_ROW = Factors(Scales.ROW, Offsets.STORED)
+SCALES_ALONE = Factors(Scales.FLOAT16, Offsets.ZERO)
 SYMMETRIC = Factors(Scales.FLOAT16, Offsets.HALF_STEP)
 WITH_ZEROS = Factors(Scales.FLOAT16, Offsets.STORED)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from tmac_py.base.errors import InputError, MissingKernelError
-from tmac_py.values.factors import PER_ROW, SYMMETRIC, WITH_ZEROS, Factors, Offsets
+from tmac_py.values.factors import PER_ROW, SCALES_ALONE, SYMMETRIC, WITH_ZEROS, Factors, Offsets
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import GRID_SOURCES, STOCK_SOURCES, StockSource, StockSpec
@@ -26,16 +26,29 @@ class KernelFormat:
     factors: Factors
     levels: tuple[int, ...] = ()
     """An int8 for each 4-bit code. Without them the levels are evenly spaced."""
+    own_levels: bool = False
+    """The tensor brings the levels, and each tile holds them."""
+
+    @property
+    def has_row_levels(self) -> bool:
+        """At 2 bits a tile holds levels for each of its rows, whether or not they differ."""
+        return self.own_levels and self.bits == 2
+
+    @property
+    def is_even(self) -> bool:
+        return not (self.levels or self.own_levels)
 
     @property
     def value_bits(self) -> int:
         """Of a signed integer that holds any level, or any code less 2**(bits - 1)."""
-        if not self.levels:
+        if self.is_even:
             return self.bits
-        return 5 if all(-16 <= level < 16 for level in self.levels) else 8
+        return 5 if self.levels and all(-16 <= level < 16 for level in self.levels) else 8
 
     def _can_hold(self, spec: WeightSpec) -> bool:
         if self.bits != spec.bits or spec.group_cols % self.group_cols:
+            return False
+        if self.own_levels != bool(spec.levels and spec.bits > 1):
             return False
         return spec.groups == 1 if self.factors == PER_ROW else self.factors == spec.factors
 
@@ -47,7 +60,7 @@ class KernelFormat:
     def of(spec: WeightSpec) -> "KernelFormat":
         if isinstance(spec, StockSpec):
             return KernelFormat.of_source(spec.source)
-        for format in INT_N_FORMATS:
+        for format in INT_N_FORMATS + LEVEL_FORMATS:
             if format._can_hold(spec):
                 return format
         raise MissingKernelError(
@@ -56,7 +69,7 @@ class KernelFormat:
         )
 
     def __str__(self) -> str:
-        levels = f"_l{zlib.crc32(repr(self.levels).encode()):08x}" if self.levels else ""
+        levels = f"_l{zlib.crc32(repr(self.levels).encode()):08x}" if self.levels else "_own" * self.own_levels
         return f"b{self.bits}_g{self.group_cols}_{self.factors}{levels}"
 
 
@@ -65,8 +78,17 @@ INT_N_FORMATS = (
     *(KernelFormat(*values) for values in product((1, 2, 3, 4), GROUP_COLS, (SYMMETRIC, WITH_ZEROS))),
 )
 """A matrix takes the first that can hold it, which is the fastest. The runtime is given them in this order."""
+LEVEL_FORMATS = (
+    KernelFormat(2, 64, PER_ROW, own_levels=True),
+    *(
+        KernelFormat(bits, group_cols, factors, own_levels=True)
+        for bits, group_cols, factors in product((2, 3, 4), GROUP_COLS, (SCALES_ALONE, WITH_ZEROS))
+        if bits == 2 or group_cols < 128  # it would save wider codes a few percent, and lengthen every build
+    ),
+)
+"""Likewise, for INT_N with levels."""
 STOCK_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, STOCK_SOURCES.values())))
-ALL_FORMATS = tuple(dict.fromkeys(INT_N_FORMATS + STOCK_FORMATS))
+ALL_FORMATS = tuple(dict.fromkeys(INT_N_FORMATS + LEVEL_FORMATS + STOCK_FORMATS))
 GRID_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, GRID_SOURCES.values())))
 """They have a fold, and no other kernel."""
 
@@ -88,10 +110,12 @@ class Preparation:
     """Of the weights, or 0 if it serves every width."""
     for_minimums: bool = False
     """For the dots of bytes, if the weights store minimums."""
+    is_unsigned: bool = False
+    """For tables, if each entry has 128 added."""
 
     def __str__(self) -> str:
         width = f"_b{self.value_bits}" + "_minimums" * self.for_minimums if self.value_bits else ""
-        return f"prepare_{self.family}{width}_g{self.group_cols}_i{self.table_bits}"
+        return f"prepare_{self.family}{width}{'_unsigned' * self.is_unsigned}_g{self.group_cols}_i{self.table_bits}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +130,8 @@ class Kernel:
     def preparation(self) -> Preparation:
         value_bits = 0 if self.schedule.layout is CodeLayout.PLANES else self.format.value_bits
         for_minimums = self.schedule.layout is CodeLayout.BYTES and self.format.factors.offsets is Offsets.MINIMUM
-        return Preparation(self.schedule.family, self.format.group_cols, self.table_bits, value_bits, for_minimums)
+        family, format = self.schedule.family, self.format
+        return Preparation(family, format.group_cols, self.table_bits, value_bits, for_minimums, format.has_row_levels)
 
     def __str__(self) -> str:
         return f"product_{self.format}_{re.sub(r'[.-]', '_', self.schedule.code_name)}_i{self.table_bits}"

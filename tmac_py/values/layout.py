@@ -62,8 +62,14 @@ class Layout:
         return self.inputs or self.spec.cols
 
     @property
+    def float_bytes(self) -> int:
+        """With levels, all are float16 but for one unit."""
+        spec = self.spec
+        return 2 * (spec.float_count + spec.level_count) + 4 if spec.levels else 4 * spec.float_count
+
+    @property
     def nbytes(self) -> int:
-        return self.spec.code_bytes + 4 * self.spec.float_count + 4 * self.spec.cols * bool(self.inputs)
+        return self.spec.code_bytes + self.float_bytes + 4 * self.spec.cols * bool(self.inputs)
 
 
 @dataclass(frozen=True, slots=True)

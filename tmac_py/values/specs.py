@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tmac_py.base.errors import InputError
-from tmac_py.values.factors import SYMMETRIC, WITH_ZEROS, Factors
+from tmac_py.values.factors import SCALES_ALONE, SYMMETRIC, WITH_ZEROS, Factors, Levels
 
 MAX_DIMENSION = 1 << 20
 
@@ -18,6 +18,7 @@ class WeightSpec:
     group_size: int
     """Columns per scale; 0 is one scale for the whole matrix, as in INT_N's BitNet form."""
     zeros: bool
+    levels: Levels = Levels.EVEN
 
     def __post_init__(self) -> None:
         if self.bits not in range(1, self.MAX_BITS + 1):
@@ -31,8 +32,10 @@ class WeightSpec:
                 f"{self.cols} columns do not split into groups of {self.group_size}",
                 "Use a group size that divides the columns",
             )
-        if self.zeros and not self.group_size:
-            raise InputError("A matrix with a single scale cannot have zeros", "Give a scale for each row")
+        if (self.zeros or self.levels) and not self.group_size:
+            raise InputError("A matrix with a single scale cannot have zeros or levels", "Give a scale for each row")
+        if self.levels is Levels.OF_ROWS and self.bits != 2:
+            raise InputError(f"Rows of {self.bits} bits cannot have levels of their own", "Use 2 bits")
 
     @property
     def group_cols(self) -> int:
@@ -44,7 +47,9 @@ class WeightSpec:
 
     @property
     def factors(self) -> Factors:
-        return WITH_ZEROS if self.zeros else SYMMETRIC
+        if self.levels and self.bits == 1:  # any two levels are evenly spaced about some offset
+            return WITH_ZEROS
+        return WITH_ZEROS if self.zeros else SCALES_ALONE if self.levels else SYMMETRIC
 
     @property
     def code_bytes(self) -> int:
@@ -55,13 +60,19 @@ class WeightSpec:
         return self.rows * self.groups * (1 + self.zeros) if self.group_size else 1
 
     @property
+    def level_count(self) -> int:
+        return (0, 1, self.rows)[self.levels] << self.bits
+
+    @property
     def name(self) -> str:
         """As in a kcfg's tuning sections, and as the C runtime prints it."""
-        return f"m{self.rows}_k{self.cols}_b{self.bits}_g{self.group_size}_z{int(self.zeros)}"
+        levels = f"_l{self.levels}" if self.levels else ""
+        return f"m{self.rows}_k{self.cols}_b{self.bits}_g{self.group_size}_z{int(self.zeros)}{levels}"
 
     def __str__(self) -> str:
         grouping = {0: "one scale", self.cols: "per channel"}.get(self.group_size, f"group {self.group_size}")
-        return f"{self.rows} x {self.cols}, {self.bits} bits, {grouping}, {'with' if self.zeros else 'no'} zeros"
+        zeros, levels = "with" if self.zeros else "no", ("", ", own levels", ", levels for each row")[self.levels]
+        return f"{self.rows} x {self.cols}, {self.bits} bits, {grouping}, {zeros} zeros{levels}"
 
 
 def check_group_size(size: int) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tmac_py.base.errors import InputError
-from tmac_py.values.factors import FP4_LEVELS, IQ4_LEVELS, SYMMETRIC, Factors, Offsets, Scales
+from tmac_py.values.factors import FP4_LEVELS, IQ4_LEVELS, SCALES_ALONE, SYMMETRIC, Factors, Offsets, Scales
 from tmac_py.values.specs import WeightSpec
 
 
@@ -49,7 +49,11 @@ class StockSpec(WeightSpec):
         return f"{self.rows} x {self.cols}, {self.source.name}"
 
 
-_PLAIN = Factors(Scales.FLOAT16, Offsets.ZERO)
+def source_number(spec: WeightSpec) -> int:
+    """In C's `tmac_source`, where INT_N has one for each kind of levels."""
+    return spec.source.number if isinstance(spec, StockSpec) else (0, 26, 27)[spec.levels]
+
+
 _WITH_MINIMUM = Factors(Scales.FLOAT16, Offsets.MINIMUM)
 _K_PLAIN = Factors(Scales.BYTE_MULTIPLE, Offsets.ZERO)
 _K_SYMMETRIC = Factors(Scales.BYTE_MULTIPLE, Offsets.HALF_STEP)
@@ -59,7 +63,7 @@ STOCK_SOURCES = {
     source.name: source
     for source in (
         StockSource(1, "Q2_0", 64, 18, 2, 64, SYMMETRIC, unit=-1),
-        StockSource(2, "Q1_0", 128, 18, 1, 128, _PLAIN, unit=2),
+        StockSource(2, "Q1_0", 128, 18, 1, 128, SCALES_ALONE, unit=2),
         StockSource(3, "TQ1_0", 256, 54, 2, 128, SYMMETRIC, unit=-1),
         StockSource(4, "TQ2_0", 256, 66, 2, 128, SYMMETRIC, unit=-1),
         StockSource(5, "Q4_0", 32, 18, 4, 32, SYMMETRIC),
@@ -72,7 +76,7 @@ STOCK_SOURCES = {
         StockSource(12, "Q5_K", 256, 176, 5, 32, _K_WITH_MINIMUM),
         StockSource(13, "Q6_K", 256, 210, 6, 16, _K_SYMMETRIC),
         StockSource(14, "Q8_0", 32, 34, 8, 32, SYMMETRIC),
-        StockSource(15, "IQ4_NL", 32, 18, 4, 32, _PLAIN, IQ4_LEVELS),
+        StockSource(15, "IQ4_NL", 32, 18, 4, 32, SCALES_ALONE, IQ4_LEVELS),
         StockSource(16, "IQ4_XS", 256, 136, 4, 32, _K_PLAIN, IQ4_LEVELS),
         StockSource(17, "MXFP4", 32, 17, 4, 32, Factors(Scales.E8M0, Offsets.ZERO), FP4_LEVELS, unit=0.5),
         StockSource(18, "NVFP4", 64, 36, 4, 16, Factors(Scales.E4M3, Offsets.ZERO), FP4_LEVELS, unit=128),

@@ -1,5 +1,6 @@
 """A quantized matrix in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.base.errors import InputError
+from tmac_py.values.factors import Levels
 from tmac_py.values.specs import WeightSpec
 
 Array: TypeAlias = NDArray[Any]
@@ -36,10 +38,29 @@ def checked_groups(name: str, values: ArrayLike, shape: tuple[int, ...], groups:
             f"The {name} have shape {array.shape}, and the codes {shape}",
             f"Give {name} of shape ({rows}, {groups or 'G'}), where {groups or 'G'} groups divide the {cols} columns",
         )
+    return _checked_finite(name, array)
+
+
+def _checked_finite(name: str, array: Array) -> Array:
     with np.errstate(over="ignore"):
         if array.dtype.kind in "cOSU" or not np.isfinite(array.astype(np.float32)).all():
             raise InputError(f"Some {name} are not finite float32 numbers", "Check where they came from")
     return array
+
+
+def kind_of_levels(shape: tuple[int, ...], rows: int, bits: int) -> Levels:
+    """Of a table of this shape. It refuses any other."""
+    if bits == 8:
+        raise InputError("8-bit codes cannot have levels", "Use 1, 2, 3 or 4 bits")
+    if shape == (1 << bits,):
+        return Levels.OF_MATRIX
+    if bits == 2 and shape == (rows, 4):
+        return Levels.OF_ROWS
+    for_rows = f", or ({rows}, 4) for each row" if bits == 2 else ". Only at 2 bits may each row have its own"
+    raise InputError(
+        f"The levels have shape {shape}, and the codes {bits} bits",
+        f"Give levels of shape ({1 << bits},) for the matrix{for_rows}",
+    )
 
 
 def _checked_g_idx(g_idx: Array, cols: int, groups: int) -> Array:
@@ -63,6 +84,9 @@ class QuantizedWeight:
     `codes` is (M, K); `scales` and `zero_points` are (M, G). Zero points may be fractional, and None stands for
     2**(bits - 1). `bits` is 1, 2, 3, 4 or 8. Groups are even runs of columns, unless `g_idx`, of shape (K,), gives
     each column's group. The arrays are copied and read-only.
+
+    With `levels`, W = scale * (levels[code] - zero_point), and zero points of None stand for 0. Their shape is
+    (2**bits,), or at 2 bits (M, 4) for a table in each row. They may be in any order.
     """
 
     codes: NDArray[np.uint8]
@@ -70,6 +94,7 @@ class QuantizedWeight:
     zero_points: Array
     bits: int
     g_idx: Array | None
+    levels: Array | None
 
     def __init__(
         self,
@@ -79,20 +104,25 @@ class QuantizedWeight:
         bits: int,
         *,
         g_idx: ArrayLike | None = None,
+        levels: ArrayLike | None = None,
     ) -> None:
         codes = checked_codes(codes, bits)
         shape = codes.shape if g_idx is None else (len(codes), 0)  # any number of groups divides no columns
         scales = checked_groups("scales", scales, shape)
         if zero_points is None:
-            zero_points = np.full(scales.shape, 1 << (int(bits) - 1), np.uint8)
+            zero_points = np.full(scales.shape, 1 << (int(bits) - 1) if levels is None else 0, np.uint8)
         zero_points = checked_groups("zero points", zero_points, shape, scales.shape[1])
         arrays = {"codes": codes, "scales": scales, "zero_points": zero_points}
         if g_idx is not None:
             arrays["g_idx"] = _checked_g_idx(np.asarray(g_idx), codes.shape[1], scales.shape[1])
-        vars(self).update({"bits": int(bits), "g_idx": None} | {name: _frozen(x) for name, x in arrays.items()})
+        if levels is not None:
+            kind_of_levels((table := np.asarray(levels)).shape, len(codes), int(bits))
+            arrays["levels"] = _checked_finite("levels", table)
+        self.__setstate__({"bits": int(bits), "g_idx": None} | arrays)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """pickle and deepcopy make writable arrays."""
+        """pickle and deepcopy make writable arrays. An older pickle has no levels."""
+        vars(self)["levels"] = None
         vars(self).update({name: _frozen(x) if isinstance(x, np.ndarray) else x for name, x in state.items()})
 
     @property
@@ -107,29 +137,50 @@ class QuantizedWeight:
     def groups_of_columns(self) -> Array:
         return np.arange(self.shape[1]) // self.group_size if self.g_idx is None else self.g_idx
 
+    def _levels_of_codes(self) -> NDArray[np.float32]:
+        if self.levels is None:
+            return self.codes.astype(np.float32)
+        levels = self.levels.astype(np.float32)
+        return levels[self.codes] if levels.ndim == 1 else np.take_along_axis(levels, self.codes, axis=1)
+
     def dequantize(self) -> NDArray[np.float32]:
         if self.g_idx is not None:
             scales, zero_points = (x.astype(np.float32)[:, self.g_idx] for x in (self.scales, self.zero_points))
-            return np.asarray((self.codes - zero_points) * scales, np.float32)
-        grouped = self.codes.reshape(*self.scales.shape, -1).astype(np.float32)  # [row, group, column]
+            return np.asarray((self._levels_of_codes() - zero_points) * scales, np.float32)
+        grouped = self._levels_of_codes().reshape(*self.scales.shape, -1)  # [row, group, column]
         grouped -= self.zero_points.astype(np.float32)[..., None]
         grouped *= self.scales.astype(np.float32)[..., None]
         return grouped.reshape(self.shape)
 
     def __repr__(self) -> str:
-        return f"QuantizedWeight({self.shape[0]} x {self.shape[1]}, {self.bits} bits, group {self.group_size})"
+        levels = "" if self.levels is None else f", levels {self.levels.shape}"
+        return f"QuantizedWeight({self.shape[0]} x {self.shape[1]}, {self.bits} bits, group {self.group_size}{levels})"
 
 
-def rows_of(weight: QuantizedWeight, rows: slice | list[int]) -> QuantizedWeight:
+def rows_of(weight: QuantizedWeight, rows: slice | list[int] | Array) -> QuantizedWeight:
     arrays = weight.codes[rows], weight.scales[rows], weight.zero_points[rows]
-    return QuantizedWeight(*arrays, weight.bits, g_idx=weight.g_idx)
+    levels = weight.levels if weight.levels is None or weight.levels.ndim == 1 else weight.levels[rows]
+    return QuantizedWeight(*arrays, weight.bits, g_idx=weight.g_idx, levels=levels)
+
+
+def joined_rows(weights: Sequence[QuantizedWeight]) -> QuantizedWeight:
+    """One under another. They have the same groups, and the same levels unless each row has its own."""
+    first = weights[0]
+    codes, scales, zero_points = (
+        np.concatenate([getattr(x, part) for x in weights]) for part in ("codes", "scales", "zero_points")
+    )
+    levels = first.levels
+    if levels is not None and levels.ndim == 2:
+        levels = np.concatenate([np.asarray(x.levels) for x in weights])
+    return QuantizedWeight(codes, scales, zero_points, first.bits, g_idx=first.g_idx, levels=levels)
 
 
 def spec_of(weight: QuantizedWeight) -> WeightSpec:
     """Of a plain weight, as columns.py makes it."""
-    zeros = bool((weight.zero_points != 1 << (weight.bits - 1)).any())
-    rows, cols = weight.shape
-    return WeightSpec(rows=rows, cols=cols, bits=weight.bits, group_size=weight.group_size, zeros=zeros)
+    (rows, cols), bits = weight.shape, weight.bits
+    levels = Levels.EVEN if weight.levels is None else kind_of_levels(weight.levels.shape, rows, bits)
+    zeros = bool((weight.zero_points != (0 if levels else 1 << (bits - 1))).any())
+    return WeightSpec(rows=rows, cols=cols, bits=bits, group_size=weight.group_size, zeros=zeros, levels=levels)
 
 
 def checked_activations(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.float32]:

@@ -4,6 +4,7 @@ This is a second, plain reading of every format. It must not call the readers th
 their faults. Arrays are [column, row] here, so that each step runs along the rows.
 """
 
+import json
 from collections.abc import Callable
 
 import numpy as np
@@ -79,6 +80,30 @@ def _extended(read: _Read, cols: int) -> Array:
     return _from_stream(words, 32 * len(words) // cols, read("g_idx"), read("scales"), read("zero_points"))
 
 
+def _with_levels(read: _Read, rows: int, cols: int) -> Array:
+    words, scales = read("qweight"), read("scales").astype(np.float32)
+    bits = 32 * len(words) // cols
+    tables = np.broadcast_to(read("levels").astype(np.float32), (rows, 2**bits))
+
+    def levels_of(columns: Array) -> Array:
+        return np.asarray(tables[np.arange(rows), _fields(words, bits, columns)])
+
+    return _expanded(levels_of, read("g_idx"), scales, -scales * read("zero_points"))
+
+
+def _bitsandbytes(read: _Read, parts: set[str], rows: int, cols: int) -> Array:
+    """The first of a byte's two codes is its high nibble."""
+    state = json.loads(bytes(read(next(part for part in parts if "quant_state" in part))))
+    sizes = read("weight.absmax").ravel()
+    if "weight.nested_absmax" in parts:
+        outer = read("weight.nested_absmax")[np.arange(len(sizes)) // state["nested_blocksize"]]
+        sizes = read("weight.nested_quant_map")[sizes] * outer + state["nested_offset"]
+    table, byte = read("weight.quant_map").astype(np.float32), np.arange(256)
+    values = np.column_stack([table[byte // 16], table[byte % 16]])[np.frombuffer(read("weight").tobytes(), np.uint8)]
+    values = values.ravel()[: rows * cols] * np.repeat(sizes.astype(np.float32), state["blocksize"])[: rows * cols]
+    return np.asarray(values.reshape(rows, cols))
+
+
 def _awq(read: _Read, cols: int) -> Array:
     def values(words: Array) -> Array:
         by_row = np.empty((*words.shape, 8), np.float32)
@@ -137,6 +162,10 @@ def stored_matrix(checkpoint: Checkpoint, module: str, rows: int, cols: int) -> 
         return _compressed_tensors(read, parts, rows, cols)
     if "biases" in parts:
         return _mlx(read, cols)
+    if "weight.absmax" in parts:
+        return _bitsandbytes(read, parts, rows, cols)
+    if "levels" in parts:
+        return _with_levels(read, rows, cols)
     if "weight" in parts:
         return _bitnet(checkpoint, read)
     if "zero_points" in parts:

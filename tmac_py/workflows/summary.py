@@ -1,11 +1,11 @@
 """What `tmac inspect` reports. Values are scalars, or tables as lists of rows."""
 
 from collections import Counter
-from dataclasses import astuple, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.checkpoints.layer_format import LayerInfo
 from tmac_py.devices.select import open_device
 from tmac_py.diagnosis.model import judge_weights
 from tmac_py.formats.container import Container, is_gguf
@@ -25,6 +25,7 @@ from tmac_py.llama.preference import placement_rows
 from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
 from tmac_py.model.presets import Preset, presets
 from tmac_py.packing.soundness import check_sound
+from tmac_py.values.factors import Levels
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.stock import StockSpec
@@ -34,9 +35,14 @@ from tmac_py.witness.fluency import check_tiling
 Summary = dict[str, Any]
 
 
+def _sizes(of: WeightSpec | LayerInfo) -> Summary:
+    levels = {"levels": "row" if of.levels is Levels.OF_ROWS else "matrix"} if of.levels else {}
+    return {name: getattr(of, name) for name in ("rows", "cols", "bits", "group_size", "zeros")} | levels
+
+
 def _spec_row(spec: WeightSpec) -> Summary:
     kind = {"type": spec.source.name} if isinstance(spec, StockSpec) else {}
-    return kind | {field.name: getattr(spec, field.name) for field in fields(WeightSpec)}
+    return kind | _sizes(spec)
 
 
 def _placement(model: ModelFile, kcfg: Kcfg | None, device: str) -> Summary:
@@ -117,10 +123,8 @@ def _of_kcfg(kcfg: Kcfg) -> Summary:
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Summary:
     check_sound(checkpoint)
-    infos = Counter(
-        (*astuple(replace(info, g_idx=None))[:-1], info.g_idx is not None) for info in map(checkpoint.info, checkpoint)
-    )
-    keys = ("rows", "cols", "bits", "group_size", "zeros", "scattered")
+    rows = (_sizes(info) | {"scattered": info.g_idx is not None} for info in map(checkpoint.info, checkpoint))
+    infos = Counter(tuple(row.items()) for row in rows)
     return {
         "kind": "quantized checkpoint" if checkpoint else "float checkpoint",
         "architecture": checkpoint.architecture,
@@ -129,7 +133,7 @@ def _of_checkpoint(checkpoint: Checkpoint) -> Summary:
         "layers": checkpoint.config.get("num_hidden_layers"),
         "tensors": len(checkpoint.store.index),
         "quantized_modules": len(checkpoint),
-        "shapes": [dict(zip(keys, values, strict=True)) | {"count": count} for values, count in infos.items()],
+        "shapes": [dict(pairs) | {"count": count} for pairs, count in infos.items()],
     }
 
 

@@ -23,10 +23,10 @@ INLINE void write_chunks(const tmac_weight_format *f, tmac_strip *strip, int fir
             for (int row = 0; row < tile_rows; row++) /* the product moves bit 0 of a word's four bytes to bits 28 to 31 */
                 strip->planes[plane][quad][row] = (strip->codes[quad][row] >> plane & 0x01010101u) * 0x10204080u >> 28;
     for (int quad = first_quad; quad < end; quad += 2 * quads) {
-        for (int plane = 0; plane + 1 < bits; plane += 2)
+        for (int plane = 0; plane < f->paired_planes; plane += 2)
             out = interleave(out, &strip->planes[plane][quad], &strip->planes[plane + 1][quad], 0, tile_rows, quads);
-        if (bits % 2)
-            out = interleave(out, &strip->planes[bits - 1][quad], &strip->planes[bits - 1][quad], half, half, quads);
+        for (int plane = f->paired_planes; plane < bits; plane++)
+            out = interleave(out, &strip->planes[plane][quad], &strip->planes[plane][quad], half, half, quads);
     }
 }
 
@@ -44,9 +44,9 @@ static void read_row_codes(const tmac_weight_format *f, const uint8_t *chunk, in
         for (int q = 0; q < quads; q++) {
             int low[4] = {0}, high[4] = {0};
             for (int plane = 0; plane < f->of.bits; plane++) {
-                bool is_paired = plane < f->of.bits / 2 * 2;
+                bool is_paired = plane < f->paired_planes;
                 int lane = is_paired ? row : row % half, side = is_paired ? plane % 2 : row / half;
-                int byte = chunk[(plane / 2 * f->tile_rows + lane) * 2 * quads + side * quads + q];
+                int byte = chunk[((is_paired ? plane - side : plane) * f->tile_rows + 2 * lane + side) * quads + q];
                 for (int j = 0; j < 4; j++) low[j] |= (byte >> j & 1) << plane, high[j] |= (byte >> (4 + j) & 1) << plane;
             }
             for (int j = 0; j < 4; j++) codes[first + 4 * q + j] = low[j], codes[first + 4 * (quads + q) + j] = high[j];
@@ -65,15 +65,17 @@ INLINE void read_column(const tmac_weight_format *f, const uint8_t *group, int c
     const int quad = col / 4 % (2 * quads), bit = quad % quads * 8 + quad / quads * 4 + col % 4, other_bit = bit + 8 * quads;
     int plane = 0;
     for (int row = 0; row < rows; row++) codes[row] = 0;
-    for (; plane + 1 < f->of.bits; plane += 2, vectors += 2 * quads * rows)
+    for (; plane < f->paired_planes; plane += 2, vectors += 2 * quads * rows)
         for (int row = 0; row < rows; row++) {
             uint32_t lane = lane_at(vectors, row, quads);
             codes[row] |= ((lane >> bit & 1) | (lane >> other_bit & 1) << 1) << plane;
         }
-    for (int row = 0; plane < f->of.bits && row < rows / 2; row++) {
-        uint32_t lane = lane_at(vectors, row, quads);
-        codes[row] |= (lane >> bit & 1) << plane, codes[rows / 2 + row] |= (lane >> other_bit & 1) << plane;
-    }
+    for (; plane < f->of.bits; plane++, vectors += quads * rows)
+        for (int row = 0; row < rows / 2; row++) {
+            uint32_t lane = lane_at(vectors, row, quads);
+            codes[row] |= (lane >> bit & 1) << plane;
+            codes[rows / 2 + row] |= (lane >> other_bit & 1) << plane;
+        }
 }
 
 static void read_column_codes(const tmac_weight_format *f, const uint8_t *group, int col, int32_t *codes) {

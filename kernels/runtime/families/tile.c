@@ -58,6 +58,12 @@ static bool write_floats(const float *numbers, int rows, uint8_t *out) {
     return is_finite;
 }
 
+/* A table for the whole tile is repeated to fill a vector. */
+static void write_levels(const tmac_weight_format *f, const tmac_strip *strip, uint8_t *out) {
+    const int period = tmac_has_row_levels(&f->of) ? f->level_bytes : 16;
+    for (int at = 0; at < 2 * f->level_bytes; at += period) memcpy(out + at, strip->levels[at / f->level_bytes], period);
+}
+
 bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data, int32_t first_row,
                      uint8_t *tile) {
     const tmac_source_reader *source = tmac_reader_of(t);
@@ -75,5 +81,6 @@ bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const ui
     is_finite &= write_floats(strip.units, strip.rows, tile);
     if (f->of.scales == TMAC_SCALES_ROW)
         is_finite &= write_floats(strip.row_offsets, strip.rows, tile + strip.rows * sizeof(float));
+    write_levels(f, &strip, tile + f->tile.fixed - 2 * f->level_bytes);
     return is_finite;
 }

@@ -22,6 +22,12 @@ static const float *tail_of(const tmac_weight_format *f, const uint8_t *tile, in
 static float midpoint_of(const tmac_format *f) { return ((1 << f->bits) - 1) / 2.0f; }
 INLINE float level_of(const tmac_format *f, int code) { return f->has_levels ? f->levels[code] : code - midpoint_of(f); }
 
+INLINE float own_level_of(const tmac_weight_format *f, const float *tail, int row, int code) {
+    const int8_t *first = (const int8_t *) tail + f->tile.fixed - 2 * f->level_bytes;
+    const int index = tmac_has_row_levels(&f->of) ? 4 * row + code : code;
+    return first[index] + first[f->level_bytes + index] * (1.0f / TMAC_FINE_STEPS);
+}
+
 /* The bits of a row's scale, or with `index` 1 of its offset. */
 INLINE uint16_t stored_factor(tmac_scales kind, group_parts g, int rows, int index, int row) {
     if (kind == TMAC_SCALES_FLOAT16) return ((const uint16_t *) g.factors)[index * rows + row];
@@ -69,13 +75,17 @@ INLINE void read_factors(const tmac_weight_format *f, group_parts g, const float
 }
 
 void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int row, float *restrict values) {
+    const float *tail = tail_of(f, tile, groups);
     for (int group = 0; group < groups; group++, values += f->of.group_cols) {
         const group_parts parts = find_group(f, tile, group);
         uint8_t codes[TMAC_STRIP_COLS];
         float scale, offset;
         tmac_layout_of(f)->read_row(f, parts.codes, row, codes);
-        read_factors(f, parts, tail_of(f, tile, groups), row, 1, &scale, &offset);
-        for (int col = 0; col < f->of.group_cols; col++) values[col] = scale * level_of(&f->of, codes[col]) + offset;
+        read_factors(f, parts, tail, row, 1, &scale, &offset);
+        if (f->of.own_levels)
+            for (int col = 0; col < f->of.group_cols; col++) values[col] = scale * own_level_of(f, tail, row, codes[col]) + offset;
+        else
+            for (int col = 0; col < f->of.group_cols; col++) values[col] = scale * level_of(&f->of, codes[col]) + offset;
     }
 }
 
@@ -95,7 +105,10 @@ INLINE void scale_column(const tmac_weight_format *f, group_parts g, const float
                          float *restrict values, int rows) {
     float scales[TMAC_MAX_TILE_ROWS], offsets[TMAC_MAX_TILE_ROWS];
     read_factors(f, g, tail, 0, rows, scales, offsets);
-    for (int row = 0; row < rows; row++) values[row] = scales[row] * level_of(&f->of, codes[row]) + offsets[row];
+    if (f->of.own_levels)
+        for (int row = 0; row < rows; row++) values[row] = scales[row] * own_level_of(f, tail, row, codes[row]) + offsets[row];
+    else
+        for (int row = 0; row < rows; row++) values[row] = scales[row] * level_of(&f->of, codes[row]) + offsets[row];
 }
 
 /* Constant sizes let the compiler vectorise it. */

@@ -51,7 +51,7 @@ static const uint8_t *scale_of(const tmac_tensor *t, const uint8_t *data, int32_
 static int32_t within_rows(const tmac_tensor *t, int32_t row) { return row < t->rows ? row : t->rows - 8; }
 
 static bool fits(const tmac_tensor *t, const tmac_format *f) {
-    if (f->bits != t->bits || tmac_group_cols(t) % f->group_cols) return false;
+    if (f->own_levels || f->bits != t->bits || tmac_group_cols(t) % f->group_cols) return false;
     if (f->scales == TMAC_SCALES_ROW) return tmac_group_cols(t) == t->cols;
     return f->scales == TMAC_SCALES_FLOAT16 && f->offsets == (t->zeros ? TMAC_OFFSETS_STORED : TMAC_OFFSETS_HALF_STEP);
 }
@@ -93,6 +93,11 @@ static void make_codes(int bits, tmac_strip *strip) {
                      0x01010101) << plane;
 }
 
+void tmac_int_n_read_codes(const tmac_tensor *t, const uint8_t *data, tmac_strip *strip) {
+    read_planes(t, data, strip);
+    if (!(strip->has_planes = strip->wants_planes)) make_codes(t->bits, strip);
+}
+
 /* The midpoint lies half a step under 2^(bits-1). */
 static void read_factors(const tmac_tensor *t, const uint8_t *data, int32_t row, int32_t group, float scales[8],
                          float offsets[8]) {
@@ -105,7 +110,12 @@ static void read_factors(const tmac_tensor *t, const uint8_t *data, int32_t row,
     for (int r = 0; r < 8; r++) offsets[r] = -0.5f * own[r] - zeros[r];
 }
 
-/* A row's factors become float16 in a power-of-two unit of its own, so any float32 range fits. */
+float tmac_unit_for(float largest_factor) {
+    int exponent;
+    frexpf(largest_factor, &exponent);
+    return ldexpf(1, exponent - 15 < -126 ? -126 : exponent - 15);
+}
+
 static void choose_units(const tmac_tensor *t, const uint8_t *data, int32_t row, float units[8]) {
     float largest[8] = {0}, scales[8], offsets[8];
     for (int group = 0, groups = t->cols / tmac_group_cols(t); group < groups; group++) {
@@ -115,11 +125,7 @@ static void choose_units(const tmac_tensor *t, const uint8_t *data, int32_t row,
             largest[r] = size > largest[r] && size < INFINITY ? size : largest[r];
         }
     }
-    for (int r = 0; r < 8; r++) {
-        int exponent;
-        frexpf(largest[r], &exponent);
-        units[r] = ldexpf(1, exponent - 15 < -126 ? -126 : exponent - 15);
-    }
+    for (int r = 0; r < 8; r++) units[r] = tmac_unit_for(largest[r]);
 }
 
 static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
@@ -130,8 +136,7 @@ static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_for
 }
 
 static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
-    read_planes(t, data, strip);
-    if (!(strip->has_planes = strip->wants_planes)) make_codes(t->bits, strip);
+    tmac_int_n_read_codes(t, data, strip);
     for (int group = 0; f->scales != TMAC_SCALES_ROW && group < strip->cols / f->group_cols; group++) {
         for (int row = 0; row < strip->rows; row += 8) {
             float scales[8], offsets[8];
@@ -155,16 +160,20 @@ static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
     }
 }
 
-static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t row, float *weights) {
-    memset(weights, 0, t->cols * sizeof(float));
+void tmac_int_n_row_codes(const tmac_tensor *t, const uint8_t *data, int32_t row, float *codes) {
+    memset(codes, 0, t->cols * sizeof(float));
     for (int plane = 0; plane < t->bits; plane++) {
         int32_t plane_row = plane_row_of(t, row, plane);
         const uint8_t *start = data + plane_offset(t, plane_row);
         for (int quad = 0; quad < t->cols / 4; quad++) {
             int nibble = start[quad_offset(t, quad)] >> plane_shift(plane_row);
-            for (int j = 0; j < 4; j++) weights[4 * quad + j] += (nibble >> j & 1) << plane;
+            for (int j = 0; j < 4; j++) codes[4 * quad + j] += (nibble >> j & 1) << plane;
         }
     }
+}
+
+static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t row, float *weights) {
+    tmac_int_n_row_codes(t, data, row, weights);
     int width = tmac_group_cols(t);
     for (int group = 0; group < t->cols / width; group++) {
         float scale, zero = 0;

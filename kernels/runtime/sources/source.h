@@ -23,6 +23,10 @@ typedef struct {
     tmac_row_numbers d, m; /* the float16 that those multiply, with super-blocks */
     /* What multiplies all of a row's factors. Where groups have none, these are its scale and its offset. */
     float units[TMAC_MAX_TILE_ROWS], row_offsets[TMAC_MAX_TILE_ROWS];
+    /* A tensor's own levels are centre + step * (first byte + second byte / TMAC_FINE_STEPS), and the factors take in
+     * the centre and the step. The bytes are four for each row, or else one table of 16. */
+    float level_centres[TMAC_MAX_TILE_ROWS], level_steps[TMAC_MAX_TILE_ROWS];
+    int8_t levels[2][4 * TMAC_MAX_TILE_ROWS];
 } tmac_strip;
 
 typedef struct {
@@ -30,7 +34,7 @@ typedef struct {
     const char *(*complete)(tmac_tensor *tensor);
     size_t (*bytes)(const tmac_tensor *tensor); /* a column map, if there is one, comes last */
     bool (*fits)(const tmac_tensor *tensor, const tmac_format *format);
-    /* The first fills the strip's last two arrays, once for its rows. The second fills the others. */
+    /* The first fills the strip from `units` on, once for its rows. The second fills the others. */
     void (*read_units)(const tmac_tensor *tensor, const uint8_t *data, const tmac_format *format, tmac_strip *strip);
     void (*read_strip)(const tmac_tensor *tensor, const uint8_t *data, const tmac_format *format, tmac_strip *strip);
 
@@ -44,7 +48,7 @@ typedef struct {
     void (*dequantize_row)(const tmac_tensor *tensor, const uint8_t *data, int32_t row, float *weights);
 } tmac_source_reader;
 
-extern const tmac_source_reader tmac_int_n_reader, tmac_stock_reader;
+extern const tmac_source_reader tmac_int_n_reader, tmac_own_levels_reader, tmac_stock_reader;
 
 const tmac_source_reader *tmac_reader_of(const tmac_tensor *tensor);
 

@@ -254,7 +254,7 @@ static tmac_status fill_entry(tmac_store *store, entry *e, const uint8_t *data, 
     e->place = store->is_caching && is_in_old_file(store, e, data) ? IN_OLD_FILE : IN_MEMORY;
     tmac_status status = e->place == IN_MEMORY ? repack(store, e, data, error) : TMAC_OK;
     if (status) {
-        if (e->plan->tensor.source == TMAC_SOURCE_INT_N) memset(own, NOT_A_NUMBER, bytes_of(e)); /* its map may be bad too */
+        if (tmac_is_int_n_source(e->plan->tensor.source)) memset(own, NOT_A_NUMBER, bytes_of(e)); /* its map may be bad too */
         move_to_memory(store); /* so that the next start meets the fault again */
         return status;
     }

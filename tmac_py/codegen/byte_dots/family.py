@@ -20,6 +20,8 @@ class ByteFamily(KernelFamily):
 
     def reads(self, format: KernelFormat) -> bool:
         """Evenly spaced levels about an offset of 0 are no whole numbers."""
+        if format.own_levels:
+            return format.bits > 2
         return format.bits >= 2 and bool(format.levels) == (format.factors.offsets is Offsets.ZERO)
 
     def takes_batch(self, schedule: Schedule) -> bool:

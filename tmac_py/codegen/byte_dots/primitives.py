@@ -56,13 +56,18 @@ class BytePrimitives(ABC):
         moved = (self._shifted(vector, x.code_bit - x.vector_bit) for x, vector in zip(fields, vectors, strict=True))
         return reduce(or_, (value & mask for value, mask in zip(moved, masks, strict=True)))
 
-    def looked_up(self, table: Sequence[int], codes: Expr) -> Expr:
-        """table[codes] % 256"""
+    def looked_up(self, table: Expr, codes: Expr) -> Expr:
+        """table[codes], within each 16 bytes."""
         lookup = {16: "aarch64.neon.tbl1", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}[4 * self.lanes]
-        return ir.intrinsic(self.bytes, lookup, ir.pattern([(x + 128) % 256 - 128 for x in table], self.bytes), codes)
+        return ir.intrinsic(self.bytes, lookup, table, codes)
 
-    def level(self, levels: Sequence[int], codes: Expr) -> Expr:
-        return self.looked_up([level + self.bias for level in levels], codes)
+    def table(self, levels: Sequence[int], bias: int) -> Expr:
+        """(levels + bias) % 256"""
+        return ir.pattern([(x + bias + 128) % 256 - 128 for x in levels], self.bytes)
+
+    def stored_table(self, weights: Memory, offset: ir.Index, bias: int) -> Expr:
+        """The same of a tile's own levels, for a bias of 0 or 128."""
+        return ir.let(weights.load(offset, self.bytes) ^ ir.constant(-bias, self.bytes))
 
     def high_bytes(self, even: Expr, odd: Expr) -> Expr:
         """Of two vectors of 16-bit lanes, in turns."""

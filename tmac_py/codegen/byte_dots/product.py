@@ -10,13 +10,15 @@ for row, token:
 A value is the code's level, or the code less 2**(bits - 1). It is multiplied with a bias that makes it unsigned, and
 the sums start where that is already taken off. With minimums it is the code itself, and the centre is -minimum. Where
 two groups share a block, the scale and the step change places.
+
+A tensor's own levels are rounded to int8. With 16-bit inputs, what that left over is multiplied by the first q too.
 """
 
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
+from itertools import product, starmap
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.byte_dots.layout import InputLayout, Pack, byte_tile, is_stacked
@@ -50,11 +52,22 @@ class _ByteProduct(Frame):
         self.accumulators = range(len(self.places) * self.layout.tokens)
         self.per_tile = self.tile.parts * self.layout.tokens
         self.is_stacked = is_stacked(isa, format.value_bits)
-        self._centre_code = 0 if kernel.preparation.for_minimums else 2 ** (format.bits - 1)
+        middle = 2 ** (format.bits - 1) if format.is_even else None
+        self._centre_code = 0 if kernel.preparation.for_minimums else middle
         self.run_turns = self.layout.run_cols // self.ops.turn_cols
+        self._tables = self._level_tables()
+
+    def _level_tables(self) -> list[Expr]:
+        """None, one, or one for each byte of the levels. Every tile has the same, so the first one's are read."""
+        ops, tile = self.ops, self.tile
+        if not self.format.own_levels:
+            return [ops.table(self.format.levels, ops.bias)] if self.format.levels else []
+        first = self.groups * tile.group_bytes + tile.float_bytes
+        return [ops.stored_table(self.weights, first + x * tile.level_bytes, ops.bias) for x in self.layout.input_bytes]
 
     def unpacking(self, start: Expr, block: Expr, run: ir.Index) -> Weights:
-        """It loads and unpacks as it is asked, so that few vectors are alive at once."""
+        """It loads and unpacks as it is asked, so that few vectors are alive at once. With two tables it leaves
+        the lookups to its caller."""
         pack = self.pack
         run_start = ir.let(start + block * (self.tile.code_bytes // self.layout.blocks) + run * self.tile.group_bytes)
 
@@ -70,7 +83,7 @@ class _ByteProduct(Frame):
                 fields = [fields[0]._replace(vector_bit=0, bits=fields[0].vector_bit + fields[0].bits)]
             vectors = [stored(tile, packs_before * pack.vectors + x.vector) for x in fields]
             codes = self.ops.code(fields, vectors)
-            return ir.let(self.ops.level(self.format.levels, codes) if self.format.levels else codes)
+            return ir.let(self.ops.looked_up(self._tables[0], codes) if len(self._tables) == 1 else codes)
 
         def of_turn(turn: int) -> ByAccumulator:
             quads = range(turn * self.ops.turn_cols // 4, (turn + 1) * self.ops.turn_cols // 4)
@@ -82,23 +95,38 @@ class _ByteProduct(Frame):
         found = self.group_factors(start + group * self.tile.group_bytes, self._centre_code)
         return [self.ops.spread(by_place.values()) for by_place in found]
 
-    def _run_sums(
-        self, weights: Weights, records: Sequence[ir.Index], span: Expr, block: Expr, run: ir.Index
+    def _sums(
+        self, weights: Weights, inputs: Sequence[tuple[ir.Index, int]], span: Expr, block: Expr, run: ir.Index
     ) -> list[ByAccumulator]:
-        """sum(value * q) as floats, for each record."""
+        """sum(value * q) as floats, for each pair of a record and a byte of its inputs."""
         ops, layout = self.ops, self.layout
-        inputs = list(product(records, layout.input_bytes))
         firsts = (record + layout.first_sum(span, block, byte, run) for record, byte in inputs)
         sums = [[ops.first_sum(self.inputs, x, i % self.per_tile) for i in self.accumulators] for x in firsts]
         within = run * layout.run_cols * layout.tokens
         offsets = [record + layout.q(span, block, byte) + within for record, byte in inputs]
         work = Run(ops, self.inputs, offsets, weights, self.run_turns, self.rolled)
         add_run = add_run_in_a_loop if isinstance(ops, Avx2Bytes) and self.schedule.tokens > 1 else add_run_unrolled
-        found = list(map(self._as_floats, add_run(work, sums)))
-        if len(layout.input_bytes) == 1:
-            return found
-        share = ir.constant(1 / FINE_STEPS, ops.floats)
-        return [[ir.fma(fine[i], share, coarse[i]) for i in self.accumulators] for coarse, fine in in_batches(found, 2)]
+        return list(map(self._as_floats, add_run(work, sums)))
+
+    def _run_sums(
+        self, weights: Weights, records: Sequence[ir.Index], span: Expr, block: Expr, run: ir.Index
+    ) -> list[ByAccumulator]:
+        """For each record."""
+
+        def levels(table: Expr) -> Weights:
+            return lambda turn: [ir.let(self.ops.looked_up(table, codes)) for codes in weights(turn)]
+
+        def refined(coarse: ByAccumulator, fine: ByAccumulator) -> ByAccumulator:
+            share = ir.constant(1 / FINE_STEPS, self.ops.floats)
+            return [ir.fma(fine[i], share, coarse[i]) for i in self.accumulators]
+
+        values, *left_over = map(levels, self._tables) if len(self._tables) == 2 else [weights]
+        found = self._sums(values, list(product(records, self.layout.input_bytes)), span, block, run)
+        if len(self.layout.input_bytes) == 2:
+            found = list(starmap(refined, in_batches(found, 2)))
+        for fine in left_over:
+            found = list(map(refined, found, self._sums(fine, [(x, 0) for x in records], span, block, run)))
+        return found
 
     def _as_floats(self, sums: ByAccumulator) -> ByAccumulator:
         found, each = list(map(self.ops.as_floats, sums)), self.layout.tokens

@@ -53,6 +53,8 @@ def default_microkernels(isa: Isa) -> dict[tuple[str, ...], Microkernel]:
 def _kind_of(format: KernelFormat, layout: CodeLayout) -> str:
     if format in GRID_FORMATS:
         return "grids"
+    if format.has_row_levels:  # three lookups for each quad, as at 3 bits
+        return "others"
     if layout is CodeLayout.PLANES and format.bits <= 2:
         return f"tables_{format.bits}"
     return "wide" if format.value_bits == 8 else "super_blocks" if format.factors.has_super_blocks else "others"

@@ -34,9 +34,9 @@ def _from_planes(load: Load, ops: BytePrimitives, stored: WeightFormat, bits: in
     quads, rows, lanes = stored.lookup_quads, stored.tile_rows, ops.lanes
 
     def is_set(quad: int, part: int, plane: int) -> Expr:
-        chunk, within = divmod(quad, 2 * quads)
-        side, first_row = (plane % 2, part * lanes) if plane < bits // 2 * 2 else divmod(part * lanes, rows // 2)
-        offset = (chunk * bits * rows + 2 * (plane // 2 * rows + first_row)) * quads
+        (chunk, within), is_paired = divmod(quad, 2 * quads), plane < stored.paired_planes
+        side, first_row = (plane % 2, part * lanes) if is_paired else divmod(part * lanes, rows // 2)
+        offset = ((chunk * bits + plane - side * is_paired) * rows + 2 * first_row) * quads
         own = [(2 * row + side) * quads + within % quads for row in range(lanes) for _ in range(4)]
         copies = ir.pick([load(offset, f"int8x{2 * quads * lanes}")], own)
         columns = ir.pattern((16, 32, 64, -128) if within // quads else (1, 2, 4, 8), ops.bytes)

@@ -8,6 +8,8 @@ A value is the code's level, or the code less 2**(bits - 1). The step is made a 
 whole numbers of it, and nothing is rounded.
 """
 
+from collections.abc import Callable
+
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import magnitude_bits, rounded_product
 from tmac_py.codegen.byte_dots.primitives import byte_primitives
@@ -21,6 +23,9 @@ from tmac_py.values.isa import Isa
 from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, Runs
 
 _SMALLEST_STEP = 2.0**-118  # keeps 256 / step finite
+
+_Values = Callable[[Expr, int], Expr]
+"""From a part's codes to their values plus the middle."""
 
 
 class FoldEmitter:
@@ -36,8 +41,8 @@ class FoldEmitter:
         self.stored, self.ops = stored_format(isa, fold.format, fold.layout), byte_primitives(isa.byte_dot)(isa, 8)
         self.rows, self.runs = self.stored.tile_rows, Runs.of(fold.format)
         self.floats, self.ints = f"float32x{self.rows}", f"int32x{self.rows}"
-        self.middle = 128 if self.format.levels else 2 ** (self.format.bits - 1)
-        self.values = self.format.levels or range(-self.middle, self.middle)
+        self.middle = 2 ** (self.format.bits - 1) if self.format.is_even else 128
+        self.values = self.format.levels or range(-self.middle + self.format.own_levels, self.middle)
 
     def _number(self, value: float) -> Expr:
         return ir.constant(value, self.floats)
@@ -68,7 +73,7 @@ class FoldEmitter:
         offset = offsets[0] if offsets else self._number(0)
         if self.factors.offsets is Offsets.MINIMUM:
             return scale, ir.let(ir.fma(scale, self._number(self.middle), -offset))
-        if self.format.levels or self.factors.implies_half_a_step:
+        if not self.format.is_even or self.factors.implies_half_a_step:
             return scale, offset
         return scale, ir.let(ir.fma(scale, self._number(0.5), offset))
 
@@ -100,10 +105,24 @@ class FoldEmitter:
         firsts = range(0, 2 * self.rows, 2 * lanes)
         return [ir.let(ir.pick([shorts], [first + i // 2 * 2 for i in range(2 * lanes)])) for first in firsts]
 
-    def _folded(self, codes: Expr, multiplier: Expr, addend: Expr) -> Expr:
+    def _unsigned_values(self, tile: Expr) -> _Values:
+        ops, format = self.ops, self.format
+        if format.is_even:
+            return lambda codes, _: codes
+        if format.levels:
+            return lambda codes, _: ops.looked_up(ops.table(format.levels, 128), codes)
+        first = tile + self.tail + self.stored.tile.fixed - 2 * self.stored.level_bytes
+        tables = [
+            ops.stored_table(self.weights, first + x, 128) for x in range(0, self.stored.level_bytes, 4 * ops.lanes)
+        ]
+        if not format.has_row_levels:
+            return lambda codes, _: ops.looked_up(tables[0], codes)
+        own_row = ir.pattern([byte // 4 * 4 for byte in range(16)], ops.bytes)  # a table is the levels of four rows
+        return lambda codes, part: ops.looked_up(tables[part], codes | own_row)
+
+    def _folded(self, values: Expr, multiplier: Expr, addend: Expr) -> Expr:
         """(value * multiplier + addend) >> 8 for each byte, in 16 bits that may wrap on the way."""
-        shorts, levels = ir.dtype_of(multiplier), self.format.levels
-        pairs = ir.let(ir.view(self.ops.looked_up([x + 128 for x in levels], codes) if levels else codes, shorts))
+        pairs = ir.let(ir.view(values, shorts := ir.dtype_of(multiplier)))
         eight, low = ir.constant(8, shorts), ir.constant(0xFF, shorts)
         even, odd = ((value * multiplier + addend) for value in (pairs & low, pairs >> eight))
         return self.ops.high_bytes(even, odd)
@@ -122,7 +141,10 @@ class FoldEmitter:
                 return self.weights.load(at + offset, dtype)
 
             codes = code_reader(self.fold.layout, load, self.ops, self.stored, self.format.bits)
-            quads = [[self._folded(codes(quad, i), *own) for i, own in enumerate(by_part)] for quad in range(4)]
+            quads = [
+                [self._folded(self._values(codes(quad, i), i), *own) for i, own in enumerate(by_part)]
+                for quad in range(4)
+            ]
             self._store_turns(out + piece * (UNROLLED_COLS * PANEL_ROWS), first_row, quads)
 
     def _fold_run(self, tile: Expr, first_row: Expr, run: Expr, unit: Expr) -> None:
@@ -170,6 +192,7 @@ class FoldEmitter:
     def emit(self) -> None:
         with ir.repeat(self.tiles) as index:
             tile, first_row = ir.let(index * self.tile_bytes), ir.let(index * self.rows)
+            self._values = self._unsigned_values(tile)
             unit = self._of_rows(tile + self.tail, 0, "float32") if self.factors.per_group else self._number(1)
             with ir.repeat(1 if self.runs.cols == PANEL_COLS else (self.cols - 1) // self.runs.cols + 1) as run:
                 self._fold_run(tile, first_row, run, unit)

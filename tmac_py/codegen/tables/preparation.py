@@ -45,7 +45,7 @@ def _left_over(entries: Expr) -> Expr:
     return ir.let((entries - nearest) * ir.constant(FINE_STEPS, "float32x16"))
 
 
-def _four_tables(halves: list[Expr]) -> Expr:
+def _four_tables(halves: list[Expr], is_unsigned: bool) -> Expr:
     """64 bytes. Entry 15 - i has every sign flipped, so half of them are negated copies.
 
     for quad in range(4), for i in range(8):
@@ -57,10 +57,11 @@ def _four_tables(halves: list[Expr]) -> Expr:
     half = ir.let(ir.cast(rounded, "int8x32"))  # [entry // 4, quad, entry % 4]
     lower = [[entry // 4 * 16 + 4 * quad + entry % 4 for entry in range(8)] for quad in range(4)]
     order = [lane for lanes in lower for lane in (*lanes, *(32 + lane for lane in reversed(lanes)))]
-    return ir.pick([half, ir.constant(0, "int8x32") - half], order)
+    tables = ir.pick([half, ir.constant(0, "int8x32") - half], order)
+    return tables ^ ir.constant(-128, "int8x64") if is_unsigned else tables
 
 
-def emit_tables(group_cols: int, table_bits: int) -> None:
+def emit_tables(group_cols: int, table_bits: int, is_unsigned: bool) -> None:
     """A `tmac_prepare_fn` for one token."""
     x, _, out, groups = arguments()
     layout, whole_sum = TableLayout(group_cols, groups, table_bits, ir.let), Register(ir.constant(0, "float32"))
@@ -83,6 +84,6 @@ def emit_tables(group_cols: int, table_bits: int) -> None:
     # A loop of its own, so that no table waits for its block's division.
     with ir.repeat(groups * (group_cols // 16)) as part:
         halves = _half_tables(out.load(part * 64, "float32x16"))
-        out.store(part * 64, _four_tables(halves))
+        out.store(part * 64, _four_tables(halves, is_unsigned))
         if table_bits == 16:
-            out.store(layout.byte_stride + part * 64, _four_tables(list(map(_left_over, halves))))
+            out.store(layout.byte_stride + part * 64, _four_tables(list(map(_left_over, halves)), is_unsigned))

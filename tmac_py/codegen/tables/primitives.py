@@ -66,6 +66,10 @@ class TablePrimitives(ABC):
     def as_floats(self, sums: Expr) -> Expr:
         """Exactly, and one for each row."""
 
+    @abstractmethod
+    def unsigned_sides(self, found: Expr) -> Expr:
+        """The int16 sum of each half of each lane, or where a lane has only 16 bits, its second half."""
+
 
 class Avx2Tables(TablePrimitives):
     has_few_registers = True
@@ -79,6 +83,10 @@ class Avx2Tables(TablePrimitives):
 
     def as_floats(self, sums: Expr) -> Expr:
         return ir.cast(sums, self.floats)
+
+    def unsigned_sides(self, found: Expr) -> Expr:
+        # A shift would do, but the lookups keep its pipes busy.
+        return ir.intrinsic(self.shorts, "x86.avx2.pmadd.ub.sw", found, self.value_bytes((0, 1)))
 
 
 class Avx512Tables(TablePrimitives):
@@ -94,6 +102,9 @@ class Avx512Tables(TablePrimitives):
         if not self.sums_by_dot:
             sums = ir.intrinsic(self.ints, "x86.avx512.pmaddw.d.512", sums, ir.constant(1, self.shorts))
         return ir.cast(sums, self.floats)
+
+    def unsigned_sides(self, found: Expr) -> Expr:
+        return ir.intrinsic(self.shorts, "x86.avx512.pmaddubs.w.512", found, self.value_bytes((1, 1)))
 
 
 class NeonTables(TablePrimitives):
@@ -134,6 +145,9 @@ class NeonTables(TablePrimitives):
         if self.sums_by_dot:
             return ir.view(sums, self.floats) - ir.constant(ir.ROUNDER, self.floats)
         return ir.cast(ir.intrinsic(self.ints, "aarch64.neon.saddlp", sums), self.floats)
+
+    def unsigned_sides(self, found: Expr) -> Expr:
+        return ir.intrinsic(self.shorts, "aarch64.neon.uaddlp", found)
 
 
 TABLE_PRIMITIVES: dict[str, type[TablePrimitives]] = {"avx2": Avx2Tables, "avx512": Avx512Tables, "neon": NeonTables}
