@@ -137,7 +137,12 @@ class Packed(Checkpoint):
     def info(self, name: str) -> LayerInfo:
         spec = (layout := self.file.layouts[self.store.infos[f"{name}.weight"].name]).spec
         return LayerInfo(
-            rows=spec.rows, cols=layout.width, bits=spec.bits, group_size=spec.group_size, zeros=spec.zeros
+            rows=spec.rows,
+            cols=layout.width,
+            bits=spec.bits,
+            group_size=spec.group_size,
+            zeros=spec.zeros,
+            levels=spec.levels,
         )
 
     def __getitem__(self, name: str) -> QuantizedWeight:

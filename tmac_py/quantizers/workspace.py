@@ -110,6 +110,7 @@ class Workspace:
             return
         arrays = {"scales": weight.scales, "zero_points": weight.zero_points, "bits": np.array(weight.bits)}
         arrays |= {} if weight.g_idx is None else {"g_idx": weight.g_idx}
+        arrays |= {} if weight.levels is None else {"levels": weight.levels}
         self.save(name, {"words": words.pack_rows(weight.codes, weight.bits), **arrays})
 
     def weight(self, name: str, factors: Factors | None = None) -> Weight:
@@ -118,7 +119,7 @@ class Workspace:
             return BlockWeight(kind, **saved | dict(zip(("scales", "minimums"), factors or (), strict=False)))
         codes = words.unpack_rows(saved["words"], bits := int(saved["bits"]))
         scales, zero_points = factors or (saved["scales"], saved["zero_points"])
-        return QuantizedWeight(codes, scales, zero_points, bits, g_idx=saved.get("g_idx"))
+        return QuantizedWeight(codes, scales, zero_points, bits, g_idx=saved.get("g_idx"), levels=saved.get("levels"))
 
     def finish(self, write: Callable[[Path], None]) -> None:
         """The output appears whole or not at all."""
