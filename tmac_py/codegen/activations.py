@@ -50,12 +50,20 @@ def rounded_product(a: Expr, b: Expr) -> Expr:
 
 
 class RoundedBlock:
-    """values = x / unit, step = max(abs(values)) / 127, and q = round(values / step) as int32."""
+    """values = x / unit, step = max(abs(values)) / 127, and q = round(values / step) as int32.
 
-    def __init__(self, x: Memory, offset: Expr, cols: int, inverse_unit: Expr) -> None:
+    With `bounds_pairs`, the sum of each pair of columns counts among the values for the step.
+    """
+
+    def __init__(self, x: Memory, offset: Expr, cols: int, inverse_unit: Expr, bounds_pairs: bool = False) -> None:
         top = ir.constant(127, "float32")
         self.values = ir.let(x.load(offset, f"float32x{cols}") * ir.splat(inverse_unit, cols))
-        peak = ir.view(ir.fold(ir.let(magnitude_bits(self.values)), ir.maximum), "float32")
+        sizes = magnitude_bits(self.values)
+        if bounds_pairs:
+            sizes = ir.maximum(
+                sizes, magnitude_bits(self.values + ir.pick([self.values], [i ^ 1 for i in range(cols)]))
+            )
+        peak = ir.view(ir.fold(ir.let(sizes), ir.maximum), "float32")
         peak = ir.let(ir.maximum(peak, ir.constant(SMALLEST_PEAK, "float32")))
         self._per_step = ir.let(top / peak)
         self.q, self.step = self.in_steps(self.values), ir.let(peak / top)

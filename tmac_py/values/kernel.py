@@ -110,12 +110,12 @@ class Preparation:
     """Of the weights, or 0 if it serves every width."""
     for_minimums: bool = False
     """For the dots of bytes, if the weights store minimums."""
-    is_unsigned: bool = False
-    """For tables, if each entry has 128 added."""
+    for_own_levels: bool = False
+    """Tables then have 128 added to each entry, and on AVX2 bytes are rounded so that levels may have."""
 
     def __str__(self) -> str:
         width = f"_b{self.value_bits}" + "_minimums" * self.for_minimums if self.value_bits else ""
-        return f"prepare_{self.family}{width}{'_unsigned' * self.is_unsigned}_g{self.group_cols}_i{self.table_bits}"
+        return f"prepare_{self.family}{width}{'_own' * self.for_own_levels}_g{self.group_cols}_i{self.table_bits}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +131,7 @@ class Kernel:
         value_bits = 0 if self.schedule.layout is CodeLayout.PLANES else self.format.value_bits
         for_minimums = self.schedule.layout is CodeLayout.BYTES and self.format.factors.offsets is Offsets.MINIMUM
         family, format = self.schedule.family, self.format
-        return Preparation(family, format.group_cols, self.table_bits, value_bits, for_minimums, format.has_row_levels)
+        return Preparation(family, format.group_cols, self.table_bits, value_bits, for_minimums, format.own_levels)
 
     def __str__(self) -> str:
         return f"product_{self.format}_{re.sub(r'[.-]', '_', self.schedule.code_name)}_i{self.table_bits}"

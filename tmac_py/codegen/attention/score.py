@@ -8,6 +8,7 @@ from tmac_py.codegen import ir
 from tmac_py.codegen.activations import RoundedBlock
 from tmac_py.codegen.attention.rows import Q8_0_CODES, STRIP_COLS, Rows, multiplies_halves
 from tmac_py.codegen.attention.softmax import SCORE_BYTES
+from tmac_py.codegen.byte_dots.layout import value_bias
 from tmac_py.codegen.byte_dots.primitives import BytePrimitives, byte_primitives, in_batches
 from tmac_py.codegen.floats import lane_sums
 from tmac_py.codegen.ir import Expr, Memory, Register
@@ -19,7 +20,7 @@ _FIRST_SUM, _STEP, _ROUNDED_BYTES = 32, 48, 64  # of a block of a rounded query,
 
 
 def _byte_dots(isa: Isa) -> BytePrimitives:
-    return byte_primitives(isa.byte_dot)(isa, 8)
+    return byte_primitives(isa.byte_dot)(isa, value_bias(isa, 8))
 
 
 def emit_prepare(isa: Isa, kernel: AttentionKernel) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.tile import Tile
+from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import GRID_FORMATS, KernelFormat, Preparation
 from tmac_py.values.variants import Family
@@ -73,6 +74,19 @@ def byte_tile(isa: Isa, format: KernelFormat) -> Tile:
 def value_bias(isa: Isa, value_bits: int) -> int:
     """What a weight's byte has over its signed value. Only VNNI can take, and must have, eight unsigned bits."""
     return isa.byte_dot.weight_bias if value_bits == 8 else 1 << value_bits - 1
+
+
+def bounds_pairs(isa: Isa, of: Preparation) -> bool:
+    """Whether neighbouring q add up to at most 128, which makes their step about a quarter larger.
+
+    `vpmaddubsw` then cannot saturate on eight unsigned bits, and the weights need not give their signs to q.
+    """
+    return of.for_own_levels and of.table_bits == 8 and isa.byte_dot is Instruction.VPMADDUBSW
+
+
+def bias_for(isa: Isa, of: Preparation) -> int:
+    """`value_bias`, for the products that read this preparation."""
+    return 128 if bounds_pairs(isa, of) else value_bias(isa, of.value_bits)
 
 
 class InputLayout:

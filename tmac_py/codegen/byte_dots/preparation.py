@@ -12,7 +12,7 @@ from operator import add
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import RoundedBlock, arguments, in_turns, token_unit
-from tmac_py.codegen.byte_dots.layout import InputLayout, is_stacked, value_bias
+from tmac_py.codegen.byte_dots.layout import InputLayout, bias_for, bounds_pairs, is_stacked
 from tmac_py.codegen.byte_dots.primitives import family_primitives
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.ir import Expr, Register
@@ -27,7 +27,7 @@ _STACKED_WORTHS = (1, 1 + 4, 1 + 4 + 16, 1 + 4 + 16 + 64)
 def emit_rounding(isa: Isa, preparation: Preparation) -> None:
     """A `tmac_prepare_fn`."""
     *given, out, groups = arguments()
-    layout, bias = InputLayout(isa, preparation, groups, ir.let), value_bias(isa, preparation.value_bits)
+    layout, bias = InputLayout(isa, preparation, groups, ir.let), bias_for(isa, preparation)
     tokens, runs = given[: layout.tokens], range(layout.runs)
     empty = ir.view(ir.constant(family_primitives(isa, preparation.family).empty, "float32"), "int32")
     word_order = [token * _WORDS + word for word in range(_WORDS) for token in range(layout.tokens)]
@@ -55,7 +55,10 @@ def emit_rounding(isa: Isa, preparation: Preparation) -> None:
         sums = [[Register(ir.constant(-0.0, "float32")) for _ in tokens] for _ in runs]
         with ir.repeat(layout.blocks) as block:
             offset = 4 * (span * layout.span_cols + block * BLOCK_COLS)
-            blocks = [RoundedBlock(x, offset, BLOCK_COLS, unit[1]) for x, unit in zip(tokens, units, strict=True)]
+            blocks = [
+                RoundedBlock(x, offset, BLOCK_COLS, unit[1], bounds_pairs(isa, preparation))
+                for x, unit in zip(tokens, units, strict=True)
+            ]
             for byte in layout.input_bytes:
                 rounded = [own.in_steps(own.values, is_fine=True) if byte else own.q for own in blocks]
                 words = [ir.view(ir.cast(q, f"int8x{BLOCK_COLS}"), f"int64x{_WORDS}") for q in rounded]

@@ -9,7 +9,7 @@ from functools import reduce
 from operator import add, or_
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.byte_dots.layout import Field, value_bias
+from tmac_py.codegen.byte_dots.layout import Field
 from tmac_py.codegen.ir import Expr, Memory
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
@@ -37,8 +37,8 @@ class BytePrimitives(ABC):
     turns_at_once = 1
     """That `add_products` is given. Its narrow sums hold no more."""
 
-    def __init__(self, isa: Isa, value_bits: int) -> None:
-        self.lanes, self.bias = isa.vector_bytes // 4, value_bias(isa, value_bits)
+    def __init__(self, isa: Isa, bias: int) -> None:
+        self.lanes, self.bias = isa.vector_bytes // 4, bias
         self.bytes, self.ints, self.floats = f"int8x{isa.vector_bytes}", f"int32x{self.lanes}", f"float32x{self.lanes}"
         self.largest_byte = 2 * self.bias - 1 if self.bias else 128
 
@@ -111,9 +111,9 @@ class VnniBytes(BytePrimitives):
 
 
 class Avx2Bytes(BytePrimitives):
-    def __init__(self, isa: Isa, value_bits: int) -> None:
-        super().__init__(isa, value_bits)
-        self.turns_at_once = _products_in_16_bits(self.largest_byte) // 2
+    def __init__(self, isa: Isa, bias: int) -> None:
+        super().__init__(isa, bias)
+        self.turns_at_once = max(1, _products_in_16_bits(self.largest_byte) // 2)
 
     def pairs(self, weights: Expr, q: Expr) -> Expr:
         """`vpmaddubsw` wants one side unsigned, so signed weights give their signs to q."""
@@ -167,8 +167,8 @@ class NeonBytes(BytePrimitives):
 class PlainNeonBytes(NeonBytes):
     """With `smlal`, on two rows at a time. Their columns are added up only when 16 bits would overflow."""
 
-    def __init__(self, isa: Isa, value_bits: int) -> None:
-        super().__init__(isa, value_bits)
+    def __init__(self, isa: Isa, bias: int) -> None:
+        super().__init__(isa, bias)
         self.turns_at_once = _products_in_16_bits(self.largest_byte)
 
     def add_products(self, sums: Expr, turns: Turns) -> Expr:

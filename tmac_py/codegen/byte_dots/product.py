@@ -21,7 +21,7 @@ from contextlib import contextmanager
 from itertools import product, starmap
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.byte_dots.layout import InputLayout, Pack, byte_tile, is_stacked
+from tmac_py.codegen.byte_dots.layout import InputLayout, Pack, bias_for, byte_tile, is_stacked
 from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, family_primitives, in_batches
 from tmac_py.codegen.byte_dots.sums import ByAccumulator, Run, Weights, add_run_in_a_loop, add_run_unrolled
 from tmac_py.codegen.dots.layout import BLOCK_COLS
@@ -47,7 +47,7 @@ class _ByteProduct(Frame):
         format = kernel.format
         super().__init__(isa, kernel, byte_tile(isa, format), max(1, BLOCK_COLS // format.group_cols))
         self.layout, self.pack = InputLayout(isa, kernel.preparation, self.groups, ir.let), Pack(format.bits)
-        self.ops = family_primitives(isa, self.schedule.family)(isa, format.value_bits)
+        self.ops = family_primitives(isa, self.schedule.family)(isa, bias_for(isa, kernel.preparation))
         self.places = list(product(self.tiles, range(self.tile.parts)))
         self.accumulators = range(len(self.places) * self.layout.tokens)
         self.per_tile = self.tile.parts * self.layout.tokens

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import magnitude_bits, rounded_product
+from tmac_py.codegen.byte_dots.layout import value_bias
 from tmac_py.codegen.byte_dots.primitives import byte_primitives
 from tmac_py.codegen.families import stored_format
 from tmac_py.codegen.frame import widened_scales
@@ -38,7 +39,10 @@ class FoldEmitter:
         )
         self.weights, self.panel = map(Memory.at, pointers)
         self.fold, self.format, self.factors = fold, fold.format, fold.format.factors
-        self.stored, self.ops = stored_format(isa, fold.format, fold.layout), byte_primitives(isa.byte_dot)(isa, 8)
+        self.stored, self.ops = (
+            stored_format(isa, fold.format, fold.layout),
+            byte_primitives(isa.byte_dot)(isa, value_bias(isa, 8)),
+        )
         self.rows, self.runs = self.stored.tile_rows, Runs.of(fold.format)
         self.floats, self.ints = f"float32x{self.rows}", f"int32x{self.rows}"
         self.middle = 2 ** (self.format.bits - 1) if self.format.is_even else 128

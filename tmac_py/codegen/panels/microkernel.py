@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 
 from tmac_py.codegen import ir
+from tmac_py.codegen.byte_dots.layout import value_bias
 from tmac_py.codegen.byte_dots.primitives import byte_primitives, in_batches
 from tmac_py.codegen.frame import CACHE_LINE
 from tmac_py.codegen.ir import Expr, Memory, Register
@@ -54,7 +55,8 @@ class VectorMicrokernel(MicrokernelFrame):
 
     def __init__(self, isa: Isa, what: PanelProduct) -> None:
         super().__init__(what)
-        self.ops, self.turn_cols = byte_primitives(what.instruction)(isa.at_full_width, 8), what.instruction.turn_cols
+        self.ops = byte_primitives(what.instruction)(isa.at_full_width, value_bias(isa, 8))
+        self.turn_cols = what.instruction.turn_cols
         self.vectors = range(0, self.kernel.rows * self.turn_cols, 4 * self.ops.lanes)
         self.strips, self.tile_bytes = (
             PANEL_ROWS // self.kernel.rows,

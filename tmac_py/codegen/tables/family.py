@@ -81,7 +81,7 @@ class TableFamily(KernelFamily):
     def emit_preparation(self, isa: Isa, preparation: Preparation) -> None:
         from tmac_py.codegen.tables.preparation import emit_tables
 
-        emit_tables(preparation.group_cols, preparation.table_bits, preparation.is_unsigned)
+        emit_tables(preparation.group_cols, preparation.table_bits, preparation.for_own_levels)
 
     def emit_product(self, isa: Isa, kernel: Kernel) -> None:
         from tmac_py.codegen.tables.product import TableProduct
