@@ -49,20 +49,34 @@ def rounded_product(a: Expr, b: Expr) -> Expr:
     return ir.let(ir.view(ir.fma(a, b, rounder), ints) - ir.view(rounder, ints))
 
 
+def _one_sided_sums(values: Expr) -> Expr:
+    """Of the positive or the negative ones, whichever is larger, among a pair of columns in two neighbouring quads.
+
+    Each has room for the 2 steps that rounding four values can add.
+    """
+    floats, lanes = ir.dtype_of(values), range(ir.lanes_of(values))
+
+    def sums(terms: Expr) -> Expr:
+        for distance in (1, 4):
+            terms = ir.let(terms + ir.pick([terms], [lane ^ distance for lane in lanes]))
+        return terms
+
+    def size(terms: Expr) -> Expr:
+        return ir.let(ir.view(magnitude_bits(terms), floats))
+
+    return (sums(size(values)) + size(sums(values))) * ir.constant(127 / 126 / 2, floats)
+
+
 class RoundedBlock:
     """values = x / unit, step = max(abs(values)) / 127, and q = round(values / step) as int32.
 
-    With `bounds_pairs`, the sum of each pair of columns counts among the values for the step.
+    If it `bounds_sums`, the step is larger: of four q that meet in a 16-bit lane, those of one sign add up to at most 128.
     """
 
-    def __init__(self, x: Memory, offset: Expr, cols: int, inverse_unit: Expr, bounds_pairs: bool = False) -> None:
+    def __init__(self, x: Memory, offset: Expr, cols: int, inverse_unit: Expr, bounds_sums: bool = False) -> None:
         top = ir.constant(127, "float32")
         self.values = ir.let(x.load(offset, f"float32x{cols}") * ir.splat(inverse_unit, cols))
-        sizes = magnitude_bits(self.values)
-        if bounds_pairs:
-            sizes = ir.maximum(
-                sizes, magnitude_bits(self.values + ir.pick([self.values], [i ^ 1 for i in range(cols)]))
-            )
+        sizes = magnitude_bits(_one_sided_sums(self.values) if bounds_sums else self.values)
         peak = ir.view(ir.fold(ir.let(sizes), ir.maximum), "float32")
         peak = ir.let(ir.maximum(peak, ir.constant(SMALLEST_PEAK, "float32")))
         self._per_step = ir.let(top / peak)

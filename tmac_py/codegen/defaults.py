@@ -42,12 +42,15 @@ def _by_model(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayou
         names = {ANY_CORE: own["row_levels"]}
     elif table_bits == 16:
         names = {ANY_CORE: own["wide" if layout is CodeLayout.PLANES else "wide_bytes"]}
+    elif format.own_levels and "own_levels" in own:
+        names = {ANY_CORE: own["own_levels"]}
     elif format.group_cols == _NARROW_GROUP and layout is CodeLayout.PLANES:
         names = {ANY_CORE: own["narrow"]}
     else:
         kind = kind_of(format, layout)
         names = {model: [lists[layout][phase][kind] for phase in PHASES] for model, lists in models.items()}
     prefetch = own.get("byte_prefetch", own["prefetch"]) if layout is CodeLayout.BYTES else own["prefetch"]
+    prefetch = own.get("level_prefetch", prefetch) if format.own_levels else prefetch
     return {model: tuple(Schedule.parse(f"{x}.p{prefetch}") for x in both) for model, both in names.items()}
 
 

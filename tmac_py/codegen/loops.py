@@ -72,8 +72,9 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
 
     def turns(loop: _Loop, depth: int) -> int:
         if schedule.family is Family.TABLES:
-            in_block = block_cols(format.group_cols) // PlaneGeometry.of(isa).chunk_cols // schedule.unroll
-            return in_block if in_block > 1 else format.group_cols // block_cols(format.group_cols)
+            cols = block_cols(format.group_cols, format.own_levels)
+            in_block = cols // PlaneGeometry.of(isa).chunk_cols // schedule.unroll
+            return in_block if in_block > 1 else format.group_cols // cols
         if schedule.layout is CodeLayout.BYTES:
             is_over_tokens = _loops_over_tokens(schedule) and depth == 0 and loop == inside(found)[-1]
             return tokens // schedule.tokens if is_over_tokens else max(2, format.group_cols // BLOCK_COLS)

@@ -79,7 +79,7 @@ INT_N_FORMATS = (
 )
 """A matrix takes the first that can hold it, which is the fastest. The runtime is given them in this order."""
 LEVEL_FORMATS = (
-    KernelFormat(2, 64, PER_ROW, own_levels=True),
+    KernelFormat(2, 128, PER_ROW, own_levels=True),
     *(
         KernelFormat(bits, group_cols, factors, own_levels=True)
         for bits, group_cols, factors in product((2, 3, 4), GROUP_COLS, (SCALES_ALONE, WITH_ZEROS))
@@ -111,7 +111,7 @@ class Preparation:
     for_minimums: bool = False
     """For the dots of bytes, if the weights store minimums."""
     for_own_levels: bool = False
-    """Tables then have 128 added to each entry, and on AVX2 bytes are rounded so that levels may have."""
+    """Tables are then unsigned. On AVX2 both they and bytes are coarser, so that more is summed in narrow lanes."""
 
     def __str__(self) -> str:
         width = f"_b{self.value_bits}" + "_minimums" * self.for_minimums if self.value_bits else ""

@@ -76,17 +76,18 @@ def value_bias(isa: Isa, value_bits: int) -> int:
     return isa.byte_dot.weight_bias if value_bits == 8 else 1 << value_bits - 1
 
 
-def bounds_pairs(isa: Isa, of: Preparation) -> bool:
-    """Whether neighbouring q add up to at most 128, which makes their step about a quarter larger.
+def bounds_sums(isa: Isa, of: Preparation) -> bool:
+    """Whether q is rounded so that two results of `vpmaddubsw` on eight unsigned bits can be added in 16.
 
-    `vpmaddubsw` then cannot saturate on eight unsigned bits, and the weights need not give their signs to q.
+    Its step is then about 1.7 times as large. In return the weights need not give their signs to q, and a third of the
+    instructions go.
     """
     return of.for_own_levels and of.table_bits == 8 and isa.byte_dot is Instruction.VPMADDUBSW
 
 
 def bias_for(isa: Isa, of: Preparation) -> int:
     """`value_bias`, for the products that read this preparation."""
-    return 128 if bounds_pairs(isa, of) else value_bias(isa, of.value_bits)
+    return 128 if bounds_sums(isa, of) else value_bias(isa, of.value_bits)
 
 
 class InputLayout:

@@ -12,7 +12,7 @@ from operator import add
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import RoundedBlock, arguments, in_turns, token_unit
-from tmac_py.codegen.byte_dots.layout import InputLayout, bias_for, bounds_pairs, is_stacked
+from tmac_py.codegen.byte_dots.layout import InputLayout, bias_for, bounds_sums, is_stacked
 from tmac_py.codegen.byte_dots.primitives import family_primitives
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.ir import Expr, Register
@@ -56,7 +56,7 @@ def emit_rounding(isa: Isa, preparation: Preparation) -> None:
         with ir.repeat(layout.blocks) as block:
             offset = 4 * (span * layout.span_cols + block * BLOCK_COLS)
             blocks = [
-                RoundedBlock(x, offset, BLOCK_COLS, unit[1], bounds_pairs(isa, preparation))
+                RoundedBlock(x, offset, BLOCK_COLS, unit[1], bounds_sums(isa, preparation))
                 for x, unit in zip(tokens, units, strict=True)
             ]
             for byte in layout.input_bytes:

@@ -113,7 +113,8 @@ class VnniBytes(BytePrimitives):
 class Avx2Bytes(BytePrimitives):
     def __init__(self, isa: Isa, bias: int) -> None:
         super().__init__(isa, bias)
-        self.turns_at_once = max(1, _products_in_16_bits(self.largest_byte) // 2)
+        # Eight unsigned bits come only with q whose sums over two turns are bounded.
+        self.turns_at_once = 2 if bias == 128 else _products_in_16_bits(self.largest_byte) // 2
 
     def pairs(self, weights: Expr, q: Expr) -> Expr:
         """`vpmaddubsw` wants one side unsigned, so signed weights give their signs to q."""

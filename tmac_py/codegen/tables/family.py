@@ -63,7 +63,7 @@ class TableFamily(KernelFamily):
             Schedule(variant=variant, rows=tiles * geometry.tile_rows, tokens=tokens, unroll=unroll, prefetch=0)
             for variant, tiles, tokens, unroll in product(variants, TILES_IN_FLIGHT, token_counts, UNROLLS)
             if tiles * tokens <= _MAX_TILES_TIMES_TOKENS
-            and unroll <= block_cols(format.group_cols) // geometry.chunk_cols
+            and unroll <= block_cols(format.group_cols, format.own_levels) // geometry.chunk_cols
             and tiles * tokens * unroll <= _MAX_UNROLLED_WORK
         ]
         return [schedule for schedule in schedules if _suits(format, schedule)]
@@ -72,7 +72,7 @@ class TableFamily(KernelFamily):
         return PlaneGeometry.of(isa).weight_format(format)
 
     def input_format(self, isa: Isa, preparation: Preparation) -> InputFormat:
-        token = Size.of(lambda groups: TableLayout(preparation.group_cols, groups, preparation.table_bits).end)
+        token = Size.of(lambda groups: TableLayout(preparation, groups).end)
         return InputFormat(tokens=1, token_multiple=1, token=token, max_nmse=MAX_NMSE[preparation.table_bits])
 
     def min_tokens(self, schedule: Schedule) -> int:
@@ -81,7 +81,7 @@ class TableFamily(KernelFamily):
     def emit_preparation(self, isa: Isa, preparation: Preparation) -> None:
         from tmac_py.codegen.tables.preparation import emit_tables
 
-        emit_tables(preparation.group_cols, preparation.table_bits, preparation.for_own_levels)
+        emit_tables(isa, preparation)
 
     def emit_product(self, isa: Isa, kernel: Kernel) -> None:
         from tmac_py.codegen.tables.product import TableProduct

@@ -3,11 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import Preparation
+
 BLOCK_COLS = 64  # share one step, unless the group is shorter
 
 
-def block_cols(group_cols: int) -> int:
-    return min(group_cols, BLOCK_COLS)
+def block_cols(group_cols: int, for_own_levels: bool) -> int:
+    """With levels, three sums become floats at the end of a block, so it is the whole group."""
+    return group_cols if for_own_levels else min(group_cols, BLOCK_COLS)
+
+
+def adds_in_bytes(isa: Isa, of: Preparation) -> bool:
+    """Whether the entries of two neighbouring quads are added before they are widened.
+
+    That makes the step about 1.6 times as large, and halves the widening, which takes AVX2 three instructions.
+    """
+    return of.for_own_levels and of.table_bits == 8 and isa.simd == "avx2"
 
 
 class TableLayout:
@@ -18,9 +30,10 @@ class TableLayout:
             the token's unit, and the sum of all x
     """
 
-    def __init__(self, group_cols: int, groups: Any, table_bits: int, keep: Callable[[Any], Any] = lambda x: x) -> None:
-        self._group_cols, self.blocks = group_cols, group_cols // block_cols(group_cols)
-        self.entry_bytes, self.byte_stride = range(table_bits // 8), keep(self.tables(groups))
+    def __init__(self, of: Preparation, groups: Any, keep: Callable[[Any], Any] = lambda x: x) -> None:
+        self._group_cols, self.block_cols = of.group_cols, block_cols(of.group_cols, of.for_own_levels)
+        self.blocks = of.group_cols // self.block_cols
+        self.entry_bytes, self.byte_stride = range(of.table_bits // 8), keep(self.tables(groups))
         self._floats = keep(len(self.entry_bytes) * self.byte_stride)
         self.unit = keep(self.half_step(groups, 0))
         self.whole_sum = self.unit + 4

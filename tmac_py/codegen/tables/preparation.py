@@ -7,6 +7,8 @@ for block:
 
 A 16-bit entry is two bytes in tables of their own, so that the same byte lookups serve: that int8, and what its
 rounding left over, in parts of a step.
+
+For a tensor's own levels, entries have 128 added. Where two are added in a byte, each has 64, and the step bounds their sum.
 """
 
 from functools import reduce
@@ -16,15 +18,17 @@ from tmac_py.codegen import ir
 from tmac_py.codegen.activations import SMALLEST_PEAK, arguments, magnitude_bits, token_unit
 from tmac_py.codegen.family import FINE_STEPS
 from tmac_py.codegen.ir import Expr, Register
-from tmac_py.codegen.tables.layout import TableLayout
+from tmac_py.codegen.tables.layout import TableLayout, adds_in_bytes
+from tmac_py.values.isa import Isa
+from tmac_py.values.kernel import Preparation
 
 
-def _largest_entry(block: Expr, cols: int) -> Expr:
-    """max(sum(abs(x[quad])) for quad in block), because some index gives all four the same sign."""
+def _largest_entry(block: Expr, cols: int, quads: int) -> Expr:
+    """max(sum(abs(x[quad])) for quad in block), because some index gives all four the same sign. Or so for two quads."""
     sums = ir.let(ir.view(magnitude_bits(block), f"float32x{cols}"))
-    for lanes in (cols, cols // 2):
+    for lanes in (cols, cols // 2, cols // 4)[: 1 + quads]:
         sums = ir.let(ir.pick([sums], range(0, lanes, 2)) + ir.pick([sums], range(1, lanes, 2)))
-    return ir.view(ir.fold(ir.let(ir.view(sums, f"uint32x{cols // 4}")), ir.maximum), "float32")
+    return ir.view(ir.fold(ir.let(ir.view(sums, f"uint32x{cols // 4 // quads}")), ir.maximum), "float32")
 
 
 def _half_tables(quads: Expr) -> list[Expr]:
@@ -45,7 +49,7 @@ def _left_over(entries: Expr) -> Expr:
     return ir.let((entries - nearest) * ir.constant(FINE_STEPS, "float32x16"))
 
 
-def _four_tables(halves: list[Expr], is_unsigned: bool) -> Expr:
+def _four_tables(halves: list[Expr], bias: int) -> Expr:
     """64 bytes. Entry 15 - i has every sign flipped, so half of them are negated copies.
 
     for quad in range(4), for i in range(8):
@@ -58,25 +62,27 @@ def _four_tables(halves: list[Expr], is_unsigned: bool) -> Expr:
     lower = [[entry // 4 * 16 + 4 * quad + entry % 4 for entry in range(8)] for quad in range(4)]
     order = [lane for lanes in lower for lane in (*lanes, *(32 + lane for lane in reversed(lanes)))]
     tables = ir.pick([half, ir.constant(0, "int8x32") - half], order)
-    return tables ^ ir.constant(-128, "int8x64") if is_unsigned else tables
+    return tables - ir.constant(-bias, "int8x64") if bias else tables
 
 
-def emit_tables(group_cols: int, table_bits: int, is_unsigned: bool) -> None:
+def emit_tables(isa: Isa, preparation: Preparation) -> None:
     """A `tmac_prepare_fn` for one token."""
     x, _, out, groups = arguments()
-    layout, whole_sum = TableLayout(group_cols, groups, table_bits, ir.let), Register(ir.constant(0, "float32"))
+    group_cols, quads = preparation.group_cols, 1 + adds_in_bytes(isa, preparation)
+    top, bias = 128 - quads, 128 // quads * preparation.for_own_levels  # each entry may be rounded up
+    layout, whole_sum = TableLayout(preparation, groups, ir.let), Register(ir.constant(0, "float32"))
     unit, inverse_unit = token_unit(x, groups * group_cols)
-    cols = group_cols // layout.blocks
+    cols = layout.block_cols
     with ir.repeat(groups) as group:
         sums = []
         for block in range(layout.blocks):
             start = ir.let(layout.tables(group) + 4 * cols * block)
             values = ir.let(x.load(start, f"float32x{cols}") * ir.splat(inverse_unit, cols))
-            peak = ir.let(ir.maximum(_largest_entry(values, cols), ir.constant(SMALLEST_PEAK, "float32")))
-            out.store(layout.half_step(group, block), peak / ir.constant(2 * 127, "float32"))
+            peak = ir.let(ir.maximum(_largest_entry(values, cols, quads), ir.constant(SMALLEST_PEAK, "float32")))
+            out.store(layout.half_step(group, block), peak / ir.constant(2 * top, "float32"))
             sums.append(ir.fold(values, add))
             # A quad's four floats take the 16 bytes that its table then replaces.
-            out.store(start, values * ir.splat(ir.let(ir.constant(127, "float32") / peak), cols))
+            out.store(start, values * ir.splat(ir.let(ir.constant(top, "float32") / peak), cols))
         out.store(layout.sum(group), group_sum := ir.let(reduce(add, sums)))
         whole_sum.set(whole_sum.get() + group_sum)
     out.store(layout.unit, unit)
@@ -84,6 +90,6 @@ def emit_tables(group_cols: int, table_bits: int, is_unsigned: bool) -> None:
     # A loop of its own, so that no table waits for its block's division.
     with ir.repeat(groups * (group_cols // 16)) as part:
         halves = _half_tables(out.load(part * 64, "float32x16"))
-        out.store(part * 64, _four_tables(halves, is_unsigned))
-        if table_bits == 16:
-            out.store(layout.byte_stride + part * 64, _four_tables(list(map(_left_over, halves)), is_unsigned))
+        out.store(part * 64, _four_tables(halves, bias))
+        if preparation.table_bits == 16:
+            out.store(layout.byte_stride + part * 64, _four_tables(list(map(_left_over, halves)), bias))

@@ -20,7 +20,7 @@ from tmac_py.codegen.family import FINE_STEPS
 from tmac_py.codegen.frame import CACHE_LINE, Frame
 from tmac_py.codegen.ir import Expr, Register
 from tmac_py.codegen.planes import HALVES, PlaneGeometry, PlaneValues, code_vectors
-from tmac_py.codegen.tables.layout import TableLayout, block_cols
+from tmac_py.codegen.tables.layout import TableLayout
 from tmac_py.codegen.tables.primitives import TABLE_PRIMITIVES, TablePrimitives
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
@@ -57,11 +57,11 @@ class TableProduct(Frame):
         self.vectors, self.chunk_bytes = code_vectors(self.format.bits), self.geometry.chunk_bytes(self.format.bits)
         assert isinstance(self.schedule.variant, TableVariant)
         self.variant = self.schedule.variant
-        self.layout = TableLayout(self.format.group_cols, self.groups, kernel.table_bits, ir.let)
+        self.layout = TableLayout(kernel.preparation, self.groups, ir.let)
         self.tokens = range(self.schedule.tokens)
         self.table_sets = list(product(self.tokens, self.layout.entry_bytes))
         self.streams = list(product(self.tiles, range(len(self.vectors))))
-        self.block_chunks = block_cols(self.format.group_cols) // self.geometry.chunk_cols
+        self.block_chunks = self.layout.block_cols // self.geometry.chunk_cols
         self.places = list(product(self.tiles, HALVES, self.tokens))
         self.ops = TABLE_PRIMITIVES[isa.simd](isa, self.variant, len(self.streams))
 

@@ -4,9 +4,9 @@ Any four levels are mean + sum(worth[plane] * sign[plane]) over three planes: th
 exclusive or. So there are three lookups for each quad, and a row's worths are applied once, at its end.
 
 for row, token:
-    for group, block, plane:
-        found = sum(table[token, quad][nibble[row, plane, quad]] for quad in block)
-        total[plane] += scale[row, group] * step[token, block] * found
+    for group, plane:
+        found = sum(table[token, quad][nibble[row, plane, quad]] for quad in group)
+        total[plane] += scale[row, group] * step[token, group] * found
     y[token, row] = sum(worth[row, plane] * total[plane] for plane in range(3))
     y[token, row] += sum(offset[row, group] * sum(x[token, group]) for group in groups)
 
@@ -22,7 +22,7 @@ from tmac_py.codegen.family import FINE_STEPS
 from tmac_py.codegen.frame import CACHE_LINE, Frame
 from tmac_py.codegen.ir import Expr, Register, StackArray
 from tmac_py.codegen.planes import HALVES, PlaneGeometry
-from tmac_py.codegen.tables.layout import TableLayout, block_cols
+from tmac_py.codegen.tables.layout import TableLayout, adds_in_bytes
 from tmac_py.codegen.tables.primitives import TABLE_PRIMITIVES, TablePrimitives
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
@@ -34,17 +34,17 @@ _OFFSETS = len(_SIGNS)  # their total follows those of the planes
 
 
 class _PlaneSums:
-    """Of one plane over one block, in 16 bits. A lane has bytes of two rows, one in each half of the tile.
+    """Of one plane over one group, in 16 bits. A lane has bytes of two rows, one in each half of the tile.
 
     With one byte for each, the whole lane is summed as well as its high byte, and the difference leaves the low one.
     That takes unsigned entries, so the sums start where their bias is already taken off.
     """
 
-    def __init__(self, ops: TablePrimitives, quads: int) -> None:
+    def __init__(self, ops: TablePrimitives, terms: int) -> None:
         self._ops, self._has_one_byte = ops, ops.geometry.quads == 1
-        self._sums = Register(ir.constant(-128 * quads, ops.shorts))
+        self._sums = Register(ir.constant(-128 * terms, ops.shorts))
         if self._has_one_byte:
-            self._whole = Register(ir.constant((2**15 - 257 * 128 * quads) % 2**16 - 2**15, ops.shorts))
+            self._whole = Register(ir.constant((2**15 - 257 * 128 * terms) % 2**16 - 2**15, ops.shorts))
 
     def add(self, found: Expr) -> None:
         ops = self._ops
@@ -60,6 +60,10 @@ class _PlaneSums:
         return ir.cast((both if half else both << sixteen) >> sixteen, ops.floats)
 
 
+_Sums = dict[tuple[int, int, int], _PlaneSums]
+"""By token, byte of the entries, and plane."""
+
+
 class RowLevelProduct(Frame):
     """One tile's sums fill the registers, so the tiles in flight take turns, a group at a time."""
 
@@ -68,7 +72,8 @@ class RowLevelProduct(Frame):
         super().__init__(isa, kernel, self.geometry.tile(kernel.format))
         assert isinstance(self.schedule.variant, TableVariant)
         self._in_flight, self.tiles = len(self.tiles), range(1)
-        self.layout = TableLayout(self.format.group_cols, self.groups, kernel.table_bits, ir.let)
+        self.layout = TableLayout(kernel.preparation, self.groups, ir.let)
+        self._added_in_bytes = [(0, 1)] if adds_in_bytes(isa, kernel.preparation) else [(0,), (1,)]  # nibbles
         self.ops = TABLE_PRIMITIVES[isa.simd](isa, self.schedule.variant, len(_PLANES))
         self.tokens = range(self.schedule.tokens)
         self._places = list(product(self.tokens, HALVES, (*_PLANES, _OFFSETS)))
@@ -90,34 +95,33 @@ class RowLevelProduct(Frame):
     def add_group(self, start: Expr, group: Expr) -> None:
         with ir.repeat(self._in_flight) as tile:
             own, code_bytes = ir.let(start + tile * self.tile_stride), self.tile.code_bytes
-            with ir.repeat(self.rolled(self.layout.blocks)) as block:
-                self._add_block(own, tile, group, block)
+            sums = self._sums(own, group)
             if self.tile.group_bytes > CACHE_LINE:
                 self.prefetch(own + code_bytes, self.tile.group_bytes - code_bytes)
-            for factors, token, half in product(self.group_factors(own)[-1:], self.tokens, HALVES):
-                index = self._index(tile, token, half, _OFFSETS)
-                self._add_to(index, factors[0, half], self._of_token(token, self.layout.sum(group)))
+            factors = self.group_factors(own)
+            for token, half in product(self.tokens, HALVES):
+                step = self._of_token(token, self.layout.half_step(group, 0))
+                if factors:
+                    step, x_sum = ir.let(step * factors[0][0, half]), self._of_token(token, self.layout.sum(group))
+                    self._add_to(self._index(tile, token, half, _OFFSETS), factors[-1][0, half], x_sum)
+                for plane in _PLANES:
+                    found, *finer = (sums[token, byte, plane].of_half(half) for byte in self.layout.entry_bytes)
+                    if finer:
+                        found = ir.fma(finer[0], ir.constant(1 / FINE_STEPS, self.ops.floats), found)
+                    self._add_to(self._index(tile, token, half, plane), found, step)
 
-    def _add_block(self, start: Expr, tile: Expr, group: Expr, block: Expr) -> None:
-        cols, chunk_bytes = block_cols(self.format.group_cols), self.geometry.chunk_bytes(self.format.bits)
-        chunks = cols // self.geometry.chunk_cols
-        unroll = min(self.schedule.unroll, chunks)
-        sums = {x: _PlaneSums(self.ops, cols // 4) for x in product(self.tokens, self.layout.entry_bytes, _PLANES)}
+    def _sums(self, start: Expr, group: Expr) -> _Sums:
+        chunk_bytes = self.geometry.chunk_bytes(self.format.bits)
+        chunks = self.format.group_cols // self.geometry.chunk_cols
+        unroll, terms = min(self.schedule.unroll, chunks), chunks * self.geometry.quads * len(self._added_in_bytes)
+        sums = {x: _PlaneSums(self.ops, terms) for x in product(self.tokens, self.layout.entry_bytes, _PLANES)}
         with ir.repeat(self.rolled(chunks // unroll)) as turn:
-            first = ir.let(block * chunks + turn * unroll)
+            first = ir.let(turn * unroll)
             for within in range(unroll):
                 self.prefetch(start + first * chunk_bytes, unroll * chunk_bytes, within, unroll)
                 tables = self.layout.tables(group) + (first + within) * 4 * self.geometry.chunk_cols
                 self._add_chunk(start + (first + within) * chunk_bytes, tables, sums)
-        for token, half in product(self.tokens, HALVES):
-            step = self._of_token(token, self.layout.half_step(group, block))
-            for scales in self.group_factors(start)[:1]:
-                step = ir.let(step * scales[0, half])
-            for plane in _PLANES:
-                found, *finer = (sums[token, byte, plane].of_half(half) for byte in self.layout.entry_bytes)
-                if finer:
-                    found = ir.fma(finer[0], ir.constant(1 / FINE_STEPS, self.ops.floats), found)
-                self._add_to(self._index(tile, token, half, plane), found, step)
+        return sums
 
     def _indices(self, start: Expr) -> list[tuple[Expr, ...]]:
         """By plane and nibble."""
@@ -127,13 +131,14 @@ class RowLevelProduct(Frame):
             return [*stored, self.ops.split(ir.let(low ^ high), 2)]
         return [*stored, tuple(ir.let(a ^ b) for a, b in zip(*stored, strict=True))]
 
-    def _add_chunk(self, start: Expr, tables: Expr, sums: dict[tuple[int, int, int], _PlaneSums]) -> None:
+    def _add_chunk(self, start: Expr, tables: Expr, sums: _Sums) -> None:
         indices = self._indices(start)
-        for nibble, token, byte in product((0, 1), self.tokens, self.layout.entry_bytes):
+        for nibbles, token, byte in product(self._added_in_bytes, self.tokens, self.layout.entry_bytes):
             own = tables + token * self.token_stride + byte * self.layout.byte_stride
-            table = self.ops.load_table(self.inputs, own + nibble * 16 * self.geometry.quads)
+            loaded = {x: self.ops.load_table(self.inputs, own + x * 16 * self.geometry.quads) for x in nibbles}
             for plane in _PLANES:
-                sums[token, byte, plane].add(ir.let(self.ops.lookup(table, indices[plane][nibble])))
+                found = (self.ops.lookup(loaded[nibble], indices[plane][nibble]) for nibble in nibbles)
+                sums[token, byte, plane].add(ir.let(functools.reduce(add, found)))
 
     def _worths(self, tail: Expr, half: int) -> list[Expr]:
         """For each total. Those of the planes are doubled, as the steps are halved."""
