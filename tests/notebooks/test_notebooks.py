@@ -1,6 +1,7 @@
 """Each notebook runs from top to bottom, with small values in place of its parameters."""
 
 import os
+import re
 import sys
 
 import nbformat
@@ -33,7 +34,7 @@ def outputs_of(tmp_path, monkeypatch):
 
 def test_they_are_stored_without_output():
     cells = {path.stem: nbformat.read(path, 4).cells for path in NOTEBOOKS.glob("*.ipynb")}
-    assert cells.keys() == {"lookup", "quantizer", "tradeoff", "tuning"}
+    assert cells.keys() == {"levels", "lookup", "quantizer", "tradeoff", "tuning"}
     assert not any(cell.get("outputs") for own in cells.values() for cell in own)
 
 
@@ -55,6 +56,13 @@ def test_quantizer(outputs_of, trained, tmp_path):
         x for x in nbformat.read(NOTEBOOKS / "quantizer.ipynb", 4).cells if "quantizer" in x.metadata.get("tags", ())
     )
     assert len(cell.source.splitlines()) < 30
+
+
+def test_levels(outputs_of, trained, tmp_path):
+    text, _ = outputs_of("levels", MODEL=str(trained), CONTEXT=64, BITS=2, GROUP_SIZE=32, ROUNDS=1)
+    even, learnt = (float(re.search(rf"{name}: KL ([\d.]+)", text)[1]) for name in ("even", "learnt"))
+    assert learnt < even and re.search(r"learnt: \d+ µs", text) and "format version: 3" in text
+    assert (tmp_path / "checkpoints/learnt.gguf").is_file()
 
 
 def test_tuning(outputs_of, square):
