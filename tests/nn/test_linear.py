@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from tests.support.models import tiny_model
-from tests.support.weights import random_weight
+from tests.support.weights import random_weight, stored_weights
 from tmac_py import Linear, QuantizedWeight, TmacError, matmul, reference
 from tmac_py.native.library import Matrix
 from tmac_py.nn import operator
@@ -187,3 +188,16 @@ def test_16_bit_tables():
 def test_bad_input_is_named(act, cause):
     with pytest.raises(TmacError, match=cause):
         act()
+
+
+def test_a_state_of_version_2_brings_its_levels():
+    weights, x = stored_weights(), inputs(5, 64).requires_grad_()
+    module = Linear(replace(weights["q"], levels=np.ones((32, 4))))
+    module.load_state_dict(state := torch.load(STORED.with_name("version-2.state.pt")))
+    (y := module(x)).sum().backward()
+    matrix = weights["q"].dequantize()
+    assert reference.nmse(y.detach(), x.detach().numpy() @ matrix.T) <= 2e-4
+    np.testing.assert_allclose(x.grad[0], matrix.sum(axis=0), rtol=1e-4, atol=1e-5)
+    assert (module.layout[0], Linear(weights["v"]).layout[0]) == (2, 1)
+    with pytest.raises(TmacError, match="differ in their levels"):
+        Linear(weights["v"]).load_state_dict(state)

@@ -36,6 +36,17 @@ def as_nf4(matrix, group_size=64):
     return QuantizedWeight(codes.reshape(matrix.shape), scales, None, 4, levels=levels)
 
 
+def stored_weights():
+    """What the fixtures of the formats with levels hold. float16 keeps every number."""
+    codes, scales = np.arange(32 * 64).reshape(32, 64) // 3, (1 + np.arange(64).reshape(32, 2)) / 64
+    of_rows = (np.array([-32, -9, 5, 30]) + np.arange(32)[:, None] % 3) / 32
+    return {
+        "q": QuantizedWeight(codes % 4, scales, scales / 4, 2, levels=of_rows),
+        "k": QuantizedWeight(codes % 16, scales, None, 4, levels=(np.arange(16) - 8) ** 3 / 512),
+        "v": QuantizedWeight(codes % 4, scales, None, 2),
+    }
+
+
 def trained_weight(rng, rows, cols, bits, group_size, sym=False, g_idx=None):
     """Its codes gather around their zero points, as those of a trained layer do."""
     groups = (rows, cols // group_size)

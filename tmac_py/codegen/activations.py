@@ -70,7 +70,7 @@ def _one_sided_sums(values: Expr) -> Expr:
 class RoundedBlock:
     """values = x / unit, step = max(abs(values)) / 127, and q = round(values / step) as int32.
 
-    If it `bounds_sums`, the step is larger: of four q that meet in a 16-bit lane, those of one sign add up to at most 128.
+    With `bounds_sums` the step is larger: of four q in one 16-bit lane, those of one sign add up to at most 128.
     """
 
     def __init__(self, x: Memory, offset: Expr, cols: int, inverse_unit: Expr, bounds_sums: bool = False) -> None:

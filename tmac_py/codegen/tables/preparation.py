@@ -8,7 +8,8 @@ for block:
 A 16-bit entry is two bytes in tables of their own, so that the same byte lookups serve: that int8, and what its
 rounding left over, in parts of a step.
 
-For a tensor's own levels, entries have 128 added. Where two are added in a byte, each has 64, and the step bounds their sum.
+For a tensor's own levels, entries have 128 added. Where two are added in a byte, each has 64, and the step bounds
+their sum.
 """
 
 from functools import reduce
@@ -24,7 +25,10 @@ from tmac_py.values.kernel import Preparation
 
 
 def _largest_entry(block: Expr, cols: int, quads: int) -> Expr:
-    """max(sum(abs(x[quad])) for quad in block), because some index gives all four the same sign. Or so for two quads."""
+    """max(sum(abs(x[quad])) for quad in block), because some index gives all four the same sign.
+
+    With two `quads`, it is of the sum of their entries.
+    """
     sums = ir.let(ir.view(magnitude_bits(block), f"float32x{cols}"))
     for lanes in (cols, cols // 2, cols // 4)[: 1 + quads]:
         sums = ir.let(ir.pick([sums], range(0, lanes, 2)) + ir.pick([sums], range(1, lanes, 2)))
