@@ -27,8 +27,8 @@ class Preset:
             if cols % (source := STOCK_SOURCES[name]).block_cols:
                 raise InputError(f"{name}'s blocks do not fit the {cols} columns of {self.name}", "Give another type")
             return source.spec(rows, cols)
-        sizes = {"bits": bits or facts["bits"], "group_size": group_size or facts["group_size"]}
-        return WeightSpec(rows=rows, cols=cols, zeros=facts["zeros"], **sizes)
+        width, size = bits or facts["bits"], group_size or facts["group_size"]
+        return WeightSpec(rows=rows, cols=cols, bits=width, group_size=size, zeros=facts["zeros"])
 
     def specs(self, bits: int | None = None, group_size: int | None = None) -> list[WeightSpec]:
         return [self.spec(rows, cols, bits, group_size) for rows, cols in presets()[self.name]["shapes"]]
