@@ -60,8 +60,8 @@ def test_quantizer(outputs_of, trained, tmp_path):
 
 def test_levels(outputs_of, trained, tmp_path):
     text, _ = outputs_of("levels", MODEL=str(trained), CONTEXT=64, BITS=2, GROUP_SIZE=32, ROUNDS=1)
-    even, learnt = (float(re.search(rf"{name}: KL ([\d.]+)", text)[1]) for name in ("even", "learnt"))
-    assert learnt < even and re.search(r"learnt: \d+ µs", text) and "format version: 3" in text
+    assert 0 < float(re.search(r"learnt: KL ([\d.]+)", text)[1]) < 0.1
+    assert re.search(r"learnt: \d+ µs", text) and "format version: 3" in text
     assert (tmp_path / "checkpoints/learnt.gguf").is_file()
 
 
