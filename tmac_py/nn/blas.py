@@ -10,11 +10,16 @@ from torch import Tensor, nn
 
 
 @functools.cache
-def prefers_numpy() -> bool:
-    """torch's MKL keeps its best code for Intel's CPUs, and NumPy's OpenBLAS does not."""
+def _has_mkl_on_amd() -> bool:
     has_mkl: Any = torch.backends.mkl.is_available
     cpuinfo = Path("/proc/cpuinfo")
     return has_mkl() and cpuinfo.exists() and b"AuthenticAMD" in cpuinfo.read_bytes()
+
+
+def prefers_numpy() -> bool:
+    """torch's MKL keeps its best code for Intel's CPUs, and NumPy's OpenBLAS does not. But the two spin in thread pools
+    of their own, and so on several threads they take twice as long together."""
+    return torch.get_num_threads() == 1 and _has_mkl_on_amd()
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

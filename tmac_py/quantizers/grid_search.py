@@ -16,11 +16,11 @@ from tmac_py.base.jit import callable_from_jit, jit
 from tmac_py.formats.block_weight import BlockType
 from tmac_py.quantizers.gptq import Curvature
 from tmac_py.quantizers.grid import SMALLEST_SCALE, grouped, storable
+from tmac_py.quantizers.lanes import LANES, try_even_grids, try_iq4_grids
 from tmac_py.quantizers.widths import Target
 from tmac_py.values.factors import IQ4_LEVELS
 from tmac_py.values.weights import Array
 
-_LANES = 64
 _WIDE_GROUP = 256  # the time for each weight grows with the group, so wider ones get fewer rounds
 _COLUMNS_AT_ONCE = 256
 _REACHES = {1: (0.15, 0.6), 2: (0.4, 0.95), 3: (0.6, 1.05), 4: (0.75, 1.08), 5: (0.88, 1.06), 8: (0.95, 1.05)}
@@ -88,11 +88,11 @@ def _propose(ends: Array, reaches: Array, levels: _Levels, units: Array, sign: f
     low, middle, high, smallest, half = ends[0], ends[1], ends[2], np.float32(SMALLEST_SCALE), np.float32(0.5)
     if levels.zero_point >= 0:  # the levels lie unevenly about it, so without a `sign` both directions are tried
         peak = max(-low, high) / max(levels.zero_point - levels.lowest, levels.highest - levels.zero_point)
-        for lane in range(_LANES):
+        for lane in range(LANES):
             scale = _multiple(max(peak * reaches[0, lane], smallest), units[0], 1, levels)
             grids[0, lane], grids[1, lane] = scale * (sign if sign else 1 - 2 * (lane & 1)), levels.zero_point
         return
-    for lane in range(_LANES):
+    for lane in range(LANES):
         start, end = middle + (low - middle) * reaches[0, lane], middle + (high - middle) * reaches[1, lane]
         scale = _multiple(max((end - start) / levels.highest, smallest), units[0], 1, levels)
         zero_point = _multiple(half * (scale * levels.highest - start - end), units[1], 0, levels) / scale
@@ -101,39 +101,10 @@ def _propose(ends: Array, reaches: Array, levels: _Levels, units: Array, sign: f
 
 
 @callable_from_jit
-def _try(values: Array, taken: Array, costs: Array, levels: _Levels, scales: Array, zero_points: Array) -> Array:
-    """Each lane's cost. `taken[j, i]` is what column j takes of column i's error."""
-    errors, totals = np.empty((len(values), _LANES), np.float32), np.zeros(_LANES, np.float32)
-    inverses, targets = np.float32(1) / scales, np.empty(_LANES, np.float32)
-    for col in range(len(values)):
-        targets[:] = values[col]
-        for i in range(0, col - 3, 4):  # four at a time, so that `targets` is stored less often
-            a, b, c, d = taken[col, i], taken[col, i + 1], taken[col, i + 2], taken[col, i + 3]
-            for lane in range(_LANES):
-                targets[lane] -= (
-                    a * errors[i, lane] + b * errors[i + 1, lane] + c * errors[i + 2, lane] + d * errors[i + 3, lane]
-                )
-        for i in range(col & ~3, col):
-            a = taken[col, i]
-            for lane in range(_LANES):
-                targets[lane] -= a * errors[i, lane]
-        cost = costs[col]
-        if levels.lowest < 0:
-            for lane in range(_LANES):
-                errors[col, lane] = error = targets[lane] - _iq4_level(targets[lane] * inverses[lane]) * scales[lane]
-                totals[lane] += cost * error * error
-            continue
-        for lane in range(_LANES):
-            level = _even_level(targets[lane] * inverses[lane] + zero_points[lane], levels)
-            errors[col, lane] = error = targets[lane] - (level - zero_points[lane]) * scales[lane]
-            totals[lane] += cost * error * error
-    return totals
-
-
-@callable_from_jit
 def _best_grid(values: Array, taken: Array, costs: Array, levels: _Levels, units: Array, reaches: Array) -> Array:
-    """Its scale and zero point."""
-    grids, ends = np.empty((2, _LANES), np.float32), np.empty(3, np.float32)
+    """Its scale and zero point. `taken[j, i]` is what column j takes of column i's error."""
+    errors, totals = np.empty((len(values), LANES), np.float32), np.empty(LANES, np.float32)
+    grids, ends = np.empty((2, LANES), np.float32), np.empty(3, np.float32)
     ends[0], ends[1], ends[2] = min(values.min(), 0), values.mean(), max(values.max(), 0)
     best, least, sign = np.ones(2, np.float32), np.inf, 0.0
     for number in range(len(reaches)):
@@ -141,7 +112,10 @@ def _best_grid(values: Array, taken: Array, costs: Array, levels: _Levels, units
             ends[0], ends[2] = (levels.lowest - best[1]) * abs(best[0]), (levels.highest - best[1]) * abs(best[0])
             sign = 1.0 if best[0] > 0 else -1.0
         _propose(ends, reaches[number], levels, units, sign, grids)
-        totals = _try(values, taken, costs, levels, grids[0], grids[1])
+        if levels.lowest < 0:
+            try_iq4_grids(values, taken, costs, grids, errors, totals, levels.lowest, levels.highest)
+        else:
+            try_even_grids(values, taken, costs, grids, errors, totals, levels.lowest, levels.highest)
         lane = totals.argmin()
         if totals[lane] < least:
             least, best[0], best[1] = totals[lane], grids[0, lane], grids[1, lane]
@@ -193,7 +167,7 @@ def _reaches(target: Target, is_centred: bool, rounds: int) -> Array:
     """[round, end, lane]. Half of the rounds are over all grids, and half near the best so far."""
     least, most = (_CENTRED_REACHES if is_centred else _REACHES)[target.bits]
     rounds = rounds if target.group_size <= _WIDE_GROUP else 2
-    points = np.arange(1, rounds * _LANES + 1).reshape(rounds, 1, _LANES) / _PLASTIC ** np.array([[1], [2]]) % 1
+    points = np.arange(1, rounds * LANES + 1).reshape(rounds, 1, LANES) / _PLASTIC ** np.array([[1], [2]]) % 1
     far, near = least + (most - least) * points, 1 + _NEAR * (most - least) * (points - 0.5)
     return np.concatenate([far[: rounds // 2], near[rounds // 2 :]]).astype(np.float32)
 
