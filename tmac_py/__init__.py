@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tmac_py.quantizers.save import save_checkpoint
     from tmac_py.values.weights import QuantizedWeight
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Linear",
     "QuantizedWeight",

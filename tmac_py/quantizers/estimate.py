@@ -22,8 +22,8 @@ LONGEST_BY_DEFAULT = 12 * 3600
 _FORWARD = 1.5  # for each weight and token
 _PASSES = {"rtn": 0.0, "gptq": 1.8, "efficientqat": 2.0, "distill": 7.5}  # in forward passes, for each window
 _MEASURING, _TRAINING, _SAMPLING = 5.0, 4.5, 2.0
-_ROUNDING = {"rtn": 500.0, "gptq": 6000.0, "efficientqat": 3000.0, "distill": 20000.0}  # for each weight
-_HIDDEN_COPIES = {"distill": 16, "efficientqat": 3, "gptq": 3}
+_ROUNDING = {"rtn": 500.0, "gptq": 6000.0, "efficientqat": 3000.0, "distill": 17000.0}  # for each weight
+_HIDDEN_COPIES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +64,9 @@ def _multiplications(load: Workload, recipe: Recipe) -> float:
     return float(_FORWARD * recipe.context * (shared + alone * (in_blocks + head)) + _ROUNDING[method] * rounded)
 
 
-def _memory(load: Workload, recipe: Recipe) -> int:
+def _distills_memory(load: Workload, recipe: Recipe) -> int:
     ((vocabulary, width),) = load.layers.head.values()
-    hidden = 4 * _HIDDEN_COPIES.get(recipe.name, 0) * recipe.windows * recipe.context * width // load.processes
+    hidden = 4 * _HIDDEN_COPIES * recipe.windows * recipe.context * width // load.processes
     trains = recipe.end_to_end_steps > 0
     return 8 * vocabulary * width + max(hidden, 2 * sum(map(math.prod, load.layers.shapes.values())) * trains)
 
@@ -84,7 +84,7 @@ def announce(load: Workload, recipe: Recipe, is_by_default: bool) -> None:
     if recipe.method == "distill":
         quicker = replace(recipe, training=Training(), batch=1, **usual_settings("gptq"))
         fix = f"Give --method gptq, which takes about {_in_words(_multiplications(load, quicker) / rate)}"
-        if load.device.type == "cpu" and (needed := _memory(load, recipe)) > physical_memory():
+        if load.device.type == "cpu" and (needed := _distills_memory(load, recipe)) > physical_memory():
             raise InputError(f"distill needs about {needed / 2**30:.0f} GiB for this model, which do not fit", fix)
         if is_by_default and seconds > LONGEST_BY_DEFAULT:
             same = "--method distill" + " --grid whole" * (not load.is_for_gguf)

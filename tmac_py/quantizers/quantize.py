@@ -131,6 +131,7 @@ def quantize(
             "batch": batch,
         }
         settings = usual_settings(method) | {name: value for name, value in stated.items() if value is not None}
+        settings |= {"grid": "whole"} if is_gguf else {}  # its types have their own
         recipe = Recipe(context=context, seed=seed, training=training or Training(), **settings)
         if recipe.trains and (recipe := replace(recipe, batch=batch or processes.count)).batch % processes.count:
             raise InputError(f"{processes.count} processes cannot share a batch of {batch}", "Give a multiple")
