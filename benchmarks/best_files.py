@@ -38,7 +38,7 @@ STUDIES = {
     "gpt2": Study(
         "openai-community/gpt2",
         ("Q2_K", "Q3_K_M", "Q4_K_M"),
-        ("IQ3_XXS", "Q2_K", "IQ3_S", "IQ3_M", "Q3_K_M", "IQ4_XS", "Q4_K_S", "Q4_K_M"),
+        ("IQ3_XXS", "Q2_K", "IQ3_M", "Q3_K_M", "IQ4_XS", "Q4_K_M"),
     ),
     "granite": Study("ibm-granite/granite-3.1-1b-a400m-instruct", ("Q4_K_M",), ("Q4_K_M",), "gptq", 32),
 }
