@@ -11,8 +11,8 @@ from tests.support import ROOT
 from tests.surface.describe import lines, surface
 
 CHANGED = [
-    *(f"/commands/quantize/--{flag}" for flag in ("method", "windows", "end-to-end-steps")),
     *("/commands/run/-n", "/commands/run/--tokens"),
+    *(f"/commands/quantize/--{flag}" for flag in ("method", "windows", "end-to-end-steps")),
     "/python/research/Training/()/end_to_end_steps",
     *(f"/python/research/quantize/{name}" for name in ("method", "windows")),
 ]
