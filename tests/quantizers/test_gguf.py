@@ -1,6 +1,7 @@
 """`tmac quantize -o OUT.gguf`. Each checked file is also held against transformers, by its witness."""
 
 import json
+import shutil
 import subprocess
 
 import gguf
@@ -178,3 +179,8 @@ def test_a_size_is_for_a_gguf_and_no_file_is_overwritten(trained, tmp_path):
     assert "End the output's name in .gguf" in tmac_error("quantize", trained, "-o", tmp_path / "a", "--size", "1MiB")
     (tmp_path / "a.gguf").write_text("mine")
     assert "already exists" in tmac_error("quantize", trained, "-o", tmp_path / "a.gguf", "--size", "1MiB")
+
+
+def test_the_file_of_a_private_model_is_private(trained, tmp_path):
+    (shutil.copytree(trained, source := tmp_path / "float") / "model.safetensors").chmod(0o600)
+    assert not run_to_gguf(source, tmp_path / "a.gguf", type="Q4_0", check=False).file.stat().st_mode & 0o077

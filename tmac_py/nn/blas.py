@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tmac_py.base.system import LINUX, host_system
+
 
 @functools.cache
 def _has_mkl_on_amd() -> bool:
     has_mkl: Any = torch.backends.mkl.is_available
-    cpuinfo = Path("/proc/cpuinfo")
-    return has_mkl() and cpuinfo.exists() and b"AuthenticAMD" in cpuinfo.read_bytes()
+    return has_mkl() and host_system() == LINUX and b"AuthenticAMD" in Path("/proc/cpuinfo").read_bytes()
 
 
 def prefers_numpy() -> bool:
