@@ -16,8 +16,7 @@ from tmac_py.llama.logits import window_logits
 from tmac_py.native.host import host_isa
 from tmac_py.nn.blocks import Blocks
 from tmac_py.quantizers.calibration import Text
-from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.tuning import UNTUNED
+from tmac_py.values.tuning import ALL_ON_GGML
 
 RUINED = 3.0  # nats; a working model at 2 bits has about 1
 _MEANINGS = {
@@ -50,13 +49,13 @@ def _logits(checkpoint: Checkpoint, windows: Tensor, device: torch.device) -> It
 
 @torch.no_grad()
 def checked_score(result: Path, original: Checkpoint, text: Text, device: torch.device) -> HeldOut:
-    """A GGUF runs in llama.cpp."""
+    """A GGUF runs on llama.cpp's own kernels, as for most who get it. They round activations more than tmac's do."""
     windows, kl, same = text.held_out, 0.0, 0
     if result.is_dir():
         logits = _logits(Checkpoint(result), windows, device)
     else:
-        kernels = kernels_for(host_isa(), map(KernelFormat.of, (file := open_gguf(result)).specs))
-        logits = map(torch.tensor, window_logits(file, windows.numpy(), UNTUNED, kernels))
+        kernels = kernels_for(host_isa(), (), ALL_ON_GGML)
+        logits = map(torch.tensor, window_logits(open_gguf(result), windows.numpy(), ALL_ON_GGML, kernels))
     with working("Scoring"):
         for pair in zip(_logits(original, windows, device), logits, strict=True):
             exact, found = (x.log_softmax(-1) for x in pair)
