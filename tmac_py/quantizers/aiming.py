@@ -114,12 +114,10 @@ class BlockRounding:
         for number, (arguments, own) in enumerate(zip(seen, batches(weights), strict=True)):
             gram.add(x := arguments[stage.reader][0].flatten(0, -2) * (roots := own.sqrt().reshape(-1, 1)))
             if self.exact:
-                errors = [
-                    (self.exact[module][number] - arguments[module][0]).flatten(0, -2) for module in stage.watched
-                ]
-                drift += product(
-                    ((product(errors[0], weight.T) + errors[1] if stage.stream else errors[0]) * roots).T, x
-                )
+                error, *of_stream = (self.exact[module][number] - arguments[module][0] for module in stage.watched)
+                if of_stream:
+                    error = product(error, weight.T) + of_stream[0]
+                drift += product((error.flatten(0, -2) * roots).T, x)
         return self.processes.summed(gram.matrix()), self.processes.summed(drift)
 
     def _round_layers(self, stage: Stage, seen: Iterator[Arguments]) -> Iterator[Weight]:

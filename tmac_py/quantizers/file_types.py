@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -12,8 +11,10 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import note
 from tmac_py.formats.block_weight import BLOCK_TYPES, BlockType
 from tmac_py.formats.stock import TYPE_IDS, stock_bytes
+from tmac_py.packing.matrices import stack_of
 from tmac_py.quantizers.budget import cheapest_harm
 from tmac_py.quantizers.recipe import FILE_TYPES
+from tmac_py.quantizers.widths import matches
 
 _KINDS = [kind for kind in BLOCK_TYPES.values() if kind.name in FILE_TYPES]
 _RECENT = ("Q1_0", "Q2_0")  # older builds of llama.cpp lack them
@@ -66,8 +67,7 @@ def type_named(name: object) -> BlockType:
 
 
 def _matches(pattern: str, unit: Unit) -> bool:
-    names = (re.sub(r"\[\d+\]$", "", name) for name in (*unit.tensors, *unit.layers))
-    return any(fnmatchcase(f".{name}.", f"*.{pattern.strip()}.*") for name in names)
+    return any(matches(pattern, stack_of(name) or name) for name in (*unit.tensors, *unit.layers))
 
 
 def overridden(units: Sequence[Unit], overrides: Mapping[str, int | str]) -> Options:

@@ -23,9 +23,8 @@ from tmac_py.quantizers.aiming import TOKEN_POWER
 from tmac_py.quantizers.backward import BlockGradients, backward_pass
 from tmac_py.quantizers.gptq import Curvature, with_pooled_prior
 from tmac_py.quantizers.gram import gram_of
-from tmac_py.quantizers.grid import grouped
 from tmac_py.quantizers.importance import projected_gradient
-from tmac_py.quantizers.two_sided import QUICK_ROUNDS, round_two_sided
+from tmac_py.quantizers.two_sided import QUICK_ROUNDS, groups_by_importance, round_two_sided
 
 WINDOWS = 8
 _ROWS = 16
@@ -66,7 +65,7 @@ def _harms(weight: Tensor, seen: _Seen, hessian: Tensor, kinds: Sequence[BlockTy
         return {kind.name: 0 for kind in kinds}
     rows = torch.searchsorted(totals, (torch.arange(_ROWS) + 0.5) / _ROWS * totals[-1])
     # One order serves every size of group: which columns share a scale hardly changes the error.
-    groups = grouped(hessian.diagonal(), 32).log().mean(1).argsort(descending=True, stable=True)
+    groups = groups_by_importance(hessian, 32)
     order = (32 * groups[:, None] + torch.arange(32, device=groups.device)).flatten()
     curvature, sample = Curvature(hessian[order][:, order], order.sort().values), weight[rows][:, order]
     rounded = (round_two_sided(sample, curvature, [], kind, QUICK_ROUNDS).dequantize() for kind in kinds)

@@ -14,6 +14,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.writer import write_checkpoint
 from tmac_py.formats.block_weight import BLOCK_TYPES, BlockType, BlockWeight
 from tmac_py.formats.container import Accept
+from tmac_py.formats.stock import TYPE_NAMES
 from tmac_py.nn.blocks import Blocks
 from tmac_py.quantizers import file_types, harm
 from tmac_py.quantizers.plan import Plan
@@ -117,8 +118,8 @@ class GgufOutput(Output):
         work.save(_TYPES, {unit.tensors[0]: np.array(kinds[0].type_id) for unit, kinds in options.items() if kinds})
 
     def _kinds(self, work: Workspace) -> dict[file_types.Unit, BlockType]:
-        saved, by_id = work.load(_TYPES), {kind.type_id: kind for kind in BLOCK_TYPES.values()}
-        return {unit: by_id[int(saved[unit.tensors[0]])] for unit in self._file.units if unit.tensors[0] in saved}
+        saved = {name: BLOCK_TYPES[TYPE_NAMES[int(type_id)]] for name, type_id in work.load(_TYPES).items()}
+        return {unit: saved[unit.tensors[0]] for unit in self._file.units if unit.tensors[0] in saved}
 
     def targets(self, blocks: Blocks, windows: Tensor, recipe: Recipe, work: Workspace) -> Mapping[str, Target]:
         if not work.has(_TYPES) and work.processes.is_first:

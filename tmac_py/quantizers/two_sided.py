@@ -23,11 +23,14 @@ _ROWS_AT_ONCE = 16  # these do not make up for each other, so that threads can s
 _OUTPUT_DAMPING = 0.7  # of each output's own information: F is noisy, and only approximates
 
 
+def groups_by_importance(hessian: Tensor, group_size: int) -> Tensor:
+    return grouped(hessian.diagonal(), group_size).log().mean(1).argsort(descending=True, stable=True)
+
+
 def curvature_by_groups(hessian: Tensor, group_size: int) -> Curvature:
     """The most important group comes first, and in each its most important column."""
-    importance = grouped(hessian.diagonal(), group_size)
-    groups = importance.log().mean(1).argsort(descending=True, stable=True)
-    columns = importance.argsort(dim=1, descending=True, stable=True)
+    groups = groups_by_importance(hessian, group_size)
+    columns = grouped(hessian.diagonal(), group_size).argsort(dim=1, descending=True, stable=True)
     return Curvature(hessian, (columns[groups] + group_size * groups[:, None]).flatten())
 
 

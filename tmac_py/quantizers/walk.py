@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from tmac_py.base.progress import bar, note
-from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.skeleton import float_linear
 from tmac_py.quantizers.layers import Block, BlockLayer
 from tmac_py.quantizers.methods import Job, method_for
 
 
-def _blocks(blocks: Blocks, job: Job) -> Iterator[Block]:
+def _blocks(job: Job) -> Iterator[Block]:
+    blocks = job.blocks
+
     def layers(module: nn.Module, paths: dict[str, str]) -> dict[str, BlockLayer]:
         found = {}
         for name in (name for name in paths if name in job.widths):
@@ -44,7 +45,7 @@ def quantize_blocks(job: Job) -> None:
         return
     method, count = method_for(job), len(blocks) + (blocks.head_name in job.widths)
     with bar(f"Quantizing by {job.recipe.name}", count, unit="block") as progress:
-        for block in _blocks(blocks, job):
+        for block in _blocks(job):
             if block.index == len(blocks) and len(job.windows):
                 method.reach_head()
             method.meet(block)

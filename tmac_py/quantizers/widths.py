@@ -110,12 +110,16 @@ def _overridden(value: int | str, group_size: int) -> Width | None:
     return Width(int(match[1]), int(match[2] or group_size))
 
 
+def matches(pattern: str, name: str) -> bool:
+    """A pattern stands for any run of whole parts of a name, so `layers.1` does not match `layers.12`."""
+    return fnmatchcase(f".{name}.", f"*.{pattern.strip()}.*")
+
+
 def _matching(pattern: str, shapes: Shapes, head: Shapes) -> list[str]:
-    """A pattern stands for any run of whole parts of a name, so `layers.1` does not match `layers.12`. The output
-    layer is matched only by its name."""
+    """The output layer is matched only by its name."""
     if head and pattern.strip() in (OUTPUT, *head):
         return list(head)
-    names = [name for name in shapes if fnmatchcase(f".{name}.", f"*.{pattern.strip()}.*")]
+    names = [name for name in shapes if matches(pattern, name)]
     if not names:
         raise InputError(
             f"The override {pattern!r} matches no layer",
