@@ -14,10 +14,12 @@ from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Host
 from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS
 from tmac_py.native.host import host_isa
+from tmac_py.values.factors import Levels
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
-from tmac_py.values.stock import STOCK_SOURCES
+from tmac_py.values.specs import WeightSpec
+from tmac_py.values.stock import STOCK_SOURCES, source_number
 from tmac_py.values.tuning import CoreTuning, TunedSchedule, Tuning
 from tmac_py.values.variants import CodeLayout
 
@@ -112,7 +114,12 @@ def test_in_memory_a_type_is_hardly_larger_than_in_the_file(isa):
 def test_the_table_agrees_with_ggml_and_with_the_c_header():
     assert all((x.block_cols, x.block_bytes) == BLOCKS[TYPE_IDS[x.name]] for x in SOURCES.values())
     named = re.findall(r"^    TMAC_SOURCE_(\w+),", (KERNELS / "include/tmac.h").read_text(), re.MULTILINE)
-    assert [SOURCES[name].number for name in named[1:]] == list(range(1, len(named)))
+    numbers = {name: source.number for name, source in SOURCES.items()}
+    for name, levels in zip(("INT_N", "INT_N_LEVELS", "INT_N_ROW_LEVELS"), Levels, strict=True):
+        numbers[name] = source_number(
+            WeightSpec(rows=ROWS, cols=COLS, bits=2, group_size=64, zeros=False, levels=levels)
+        )
+    assert numbers == {name: number for number, name in enumerate(named)}
 
 
 @pytest.mark.parametrize("name", [name for name in STOCK_SOURCES if name != "NVFP4"])  # whose NaN is 0 to ggml

@@ -7,6 +7,7 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
+import torch
 
 from tests.support import require, tmac, tmac_error
 from tests.support.families import float_model
@@ -15,8 +16,12 @@ from tests.support.quantizing import interrupt, run, run_to_gguf, score
 from tmac_py import TmacError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats import block_weight
+from tmac_py.formats.block_weight import BLOCK_TYPES
 from tmac_py.llama.stock_quantizer import float16_file, importance_matrix, quantized_file
+from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.tokens import text_windows
 from tmac_py.quantizers import descent, estimate, scale_training
+from tmac_py.quantizers.harm import measure_harms
 from tmac_py.quantizers.recipe import FILE_TYPES
 from tmac_py.quantizers.workspace import Workspace
 from tmac_py.research import Training, quantize
@@ -67,6 +72,21 @@ def test_it_beats_llama_quantize_at_the_same_size_and_runs_in_stock_llama_cpp(wi
     require("llama-perplexity")
     command = ["llama-perplexity", "-m", ours.file, "-f", wide / "text.txt", "-c", "64", "--chunks", "2"]
     assert "Final estimate" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+def test_outliers_before_the_output_layer_get_it_a_type_with_small_blocks(wide):
+    """As GPT-2 has them: a huge channel that the layer ignores, beside which llama.cpp rounds 255 others to nothing."""
+    blocks, kinds = Blocks(Checkpoint(wide), 64), [BLOCK_TYPES[name] for name in ("Q5_0", "Q6_K")]
+    windows = text_windows(blocks.checkpoint, wide / "text.txt", 64, 4)
+
+    def best():
+        harms, _ = measure_harms(blocks, windows, {blocks.embedding_name: kinds}, 0)
+        return min(harms[blocks.embedding_name].items(), key=lambda item: item[1])[0]
+
+    assert best() == "Q6_K"
+    blocks.embedding.data[:, 0] = 0
+    blocks.head.register_forward_pre_hook(lambda _, given: given[0] + 200 * (torch.arange(256) == 0))
+    assert best() == "Q5_0"
 
 
 def test_a_float_gguf_gives_what_its_checkpoint_does(wide, tmp_path):

@@ -99,16 +99,20 @@ def test_on_an_arm_core_with_matrix_instructions(model_of, tmp_path):
         assert_same_answers(client.base_url.port, [2, 14], 24)
 
 
-def assert_run_drafts(*arguments):
+def drafts_of_run(*arguments):
+    """How many tokens were accepted, and how many drafted."""
     with_drafts, without = (tmac("run", *arguments, "--json", *flags) for flags in ([], ["--no-speculation"]))
     assert json.loads(with_drafts.stdout)["text"] == json.loads(without.stdout)["text"]
-    accepted, drafted = map(int, re.search(r"(\d+) of (\d+) drafted tokens", with_drafts.stderr).groups())
-    assert 0 < accepted < drafted and "drafted" not in without.stderr
+    assert "drafted" not in without.stderr
+    return np.array(re.search(r"(\d+) of (\d+) drafted tokens", with_drafts.stderr).groups(), int)
 
 
-@pytest.mark.parametrize("temperature", [0, 0.8])
-def test_run_samples_the_same_text(real_q4_0, temperature):
-    assert_run_drafts(real_q4_0, "-p", requests()["code"][0], "-n", 200, "--temp", temperature, "--seed", 1)
+@pytest.mark.parametrize(("temperature", "seeds"), [(0, 1), (0.8, 4)])
+def test_run_samples_the_same_text(real_q4_0, temperature, seeds):
+    """What a seed samples depends on the CPU's last bits, and one answer may copy nothing."""
+    arguments = real_q4_0, "-p", requests()["code"][0], "-n", 150, "--temp", temperature
+    accepted, drafted = sum(drafts_of_run(*arguments, "--seed", seed) for seed in range(seeds))
+    assert 0 < accepted < drafted
 
 
 def test_run_rolls_a_recurrent_state_back(model_of, tmp_path):
@@ -121,7 +125,8 @@ def test_run_rolls_a_recurrent_state_back(model_of, tmp_path):
         tmp_path / "few.gguf",
         metadata=lambda fields: without_witness(fields) | {"tokenizer.ggml.suppress_tokens": suppressed},
     )
-    assert_run_drafts(model, "--raw", "-p", "a", "-n", 400, "--no-check")
+    accepted, drafted = drafts_of_run(model, "--raw", "-p", "a", "-n", 400, "--no-check")
+    assert 0 < accepted < drafted
 
 
 @pytest.mark.parametrize("flags", [["--no-speculation"], ["--", "--spec-draft-n-max", 0]])

@@ -56,7 +56,7 @@ def test_in_the_file(tiny, phone, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_in_the_packers_reader(tiny_checkpoint, phone, tmp_path, monkeypatch, kind):
-    load, accept, refused = Gptq.load, packing._accept, tmp_path / "refused.gguf"
+    load, accept, refused = Gptq.load, packing.accept_file, tmp_path / "refused.gguf"
 
     def misread(self, module):
         weight = load(self, module)
@@ -65,7 +65,7 @@ def test_in_the_packers_reader(tiny_checkpoint, phone, tmp_path, monkeypatch, ki
         return QuantizedWeight(weight.codes, weight.scales.astype("f4") * factor, weight.zero_points + shift, 2)
 
     monkeypatch.setattr(Gptq, "load", misread)
-    monkeypatch.setattr(packing, "_accept", lambda *given: shutil.copy(given[-1], refused) and accept(*given))
+    monkeypatch.setattr(packing, "accept_file", lambda *given: shutil.copy(given[-1], refused) and accept(*given))
     with pytest.raises(TmacError, match=WEIGHTS[kind][2]):
         pack(folder := changed(tiny_checkpoint, tmp_path / "in"))
     assert not (tmp_path / "in.gguf").exists()

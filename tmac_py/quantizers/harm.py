@@ -5,6 +5,9 @@ rows of each layer are rounded to each type, as they later will be, and stand fo
 
 A tied embedding errs twice with one row: in that token's logit, and in what the first block is given for it. Both come
 as often as the token does, so one Hessian holds the two.
+
+llama.cpp also rounds a layer's input to 8 bits, with one step for 256 columns if its type has sub-blocks, and else for
+32. That matters in the output layer, whose input has huge outliers in some models, and is counted there.
 """
 
 from collections import defaultdict
@@ -23,6 +26,7 @@ from tmac_py.quantizers.aiming import TOKEN_POWER
 from tmac_py.quantizers.backward import BlockGradients, backward_pass
 from tmac_py.quantizers.gptq import Curvature, with_pooled_prior
 from tmac_py.quantizers.gram import gram_of
+from tmac_py.quantizers.grid import grouped
 from tmac_py.quantizers.importance import projected_gradient
 from tmac_py.quantizers.two_sided import QUICK_ROUNDS, groups_by_importance, round_two_sided
 
@@ -105,6 +109,13 @@ def _harms_in_block(blocks: Blocks, at: BlockGradients, kinds: Mapping[str, Sequ
     return harms
 
 
+def _harm_of_input_steps(x: Tensor, gradient: Tensor, cols: int) -> float:
+    """Of one 8-bit step for each `cols` columns of `x`, whose own gradient this is."""
+    steps = grouped(x, cols).abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+    errors = (grouped(x, cols) / steps).round() * steps - grouped(x, cols)
+    return float((errors.flatten(1) * gradient).square().sum()) / 2
+
+
 def _at_embedding(blocks: Blocks, windows: Tensor, gradients: Sequence[Tensor]) -> _Seen:
     """The gradient at a token's row takes the place of an input. Some models multiply the row first."""
     pair, width = torch.stack([windows[0], windows[0].roll(1)]), blocks.width
@@ -123,11 +134,12 @@ def measure_harms(
     blocks: Blocks, windows: Tensor, kinds: Mapping[str, Sequence[BlockType]], seed: int
 ) -> tuple[Harms, Tensor]:
     """Of the `kinds` of each layer, for one token; and the Hessian for rounding the embedding."""
-    head, harms = _Seen(), Harms()
+    head, harms, input_gradients = _Seen(), Harms(), list[Tensor]()
 
     def see(_: str, x: Tensor, logits: Tensor) -> None:
-        on_gradient: Any = logits.register_hook
-        on_gradient(lambda gradient: head.add(x.detach(), gradient))
+        hooked: Any = logits, x
+        hooked[0].register_hook(lambda gradient: head.add(x.detach(), gradient))
+        hooked[1].register_hook(lambda gradient: input_gradients.append(gradient.flatten(0, -2)))
 
     def output_gradient(number: int, hidden: Tensor) -> Tensor:
         with watching({"": blocks.head}, see):
@@ -142,4 +154,8 @@ def measure_harms(
         harms[blocks.head_name] = _harms(blocks.head.get_parameter("weight"), head, head.half_hessian(), own)
     hessian = seen.hessian()
     harms[blocks.embedding_name] = _harms(blocks.embedding, seen, hessian, kinds.get(blocks.embedding_name, ()))
+    output_layer = blocks.embedding_name if blocks.is_tied else blocks.head_name
+    for kind in kinds.get(output_layer, ()):
+        cols = kind.block_cols if kind.sub_block else 32
+        harms[output_layer][kind.name] += _harm_of_input_steps(torch.cat(head.inputs), torch.cat(input_gradients), cols)
     return {name: {kind: x / windows.numel() for kind, x in own.items()} for name, own in harms.items()}, hessian

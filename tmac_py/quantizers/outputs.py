@@ -26,7 +26,7 @@ from tmac_py.quantizers.workspace import Factors, Workspace
 from tmac_py.values.rotation import Rotation
 from tmac_py.values.weights import Array, QuantizedWeight
 
-_LEFT_BY_DISTILL = 0.5  # of the harm in a block, by its other steps; they do nothing for the embedding
+_LEFT_BY_DISTILL = 0.5  # of the harm in a block, by its other steps; they do little for the two ends
 _TYPES = "types"
 
 
@@ -109,7 +109,7 @@ class GgufOutput(Output):
         options, embedding = self._options, blocks.embedding_name
         undecided = {layer: kinds for unit, kinds in options.items() if kinds[1:] for layer in unit.layers}
         harms, hessian = harm.measure_harms(blocks, windows[: harm.WINDOWS], undecided, recipe.seed)
-        for name in harms.keys() - {embedding} if recipe.method == "distill" else ():
+        for name in harms.keys() - {embedding, blocks.head_name} if recipe.method == "distill" else ():
             harms[name] = {kind: _LEFT_BY_DISTILL * value for kind, value in harms[name].items()}
         options = file_types.best_within(options, harms, self._budget)
         for kind in (kinds[0] for unit, kinds in options.items() if kinds and embedding in unit.layers):
