@@ -21,6 +21,7 @@ from tmac_py.llama.stock_quantizer import float16_file, importance_matrix, quant
 from tmac_py.nn.source import float_checkpoint
 
 WINDOWS = {"wikitext": 32, "code": 8, "chat": 8}
+WINDOWS_ON_GGML = 8
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,10 @@ def stock_perplexity(path, text):
     return float(re.search(r"PPL = ([\d.]+)", said)[1])
 
 
-def scored(study, files, text, windows, saved):
+def scored(study, files, text, windows, saved, kcfg=None):
     rows = json.loads(saved.read_text()) if saved.exists() else {}
     if new := {label: path for label, path in files.items() if label not in rows}:
-        found = research.compare(study.model, text, new, types=(), windows=windows, rounds=0)
+        found = research.compare(study.model, text, new, types=(), windows=windows, rounds=0, kcfg=kcfg)
         rows |= {row["label"]: {key: row[key] for key in ("size_mib", "kl_divergence")} for row in found.rows}
         saved.write_text(json.dumps(rows))
     return rows
@@ -80,6 +81,8 @@ def main(name, wikitext, work):
     ours = {f"tmac, {size}": our_file(study, size, peers, calibration, folder) for size in study.sizes}
     files = peers | {label: path for label, (path, _) in ours.items()}
     scores = {kind: scored(study, files, text, WINDOWS[kind], folder / f"{kind}.json") for kind, text in texts.items()}
+    (on_ggml := folder / "ggml.ini").write_text("[tmac]\nkernels = ggml\n")
+    scores["on ggml"] = scored(study, files, texts["wikitext"], WINDOWS_ON_GGML, folder / "ggml.json", on_ggml)
     rows = [[x, scores["code"][x]["size_mib"], *(own[x]["kl_divergence"] for own in scores.values())] for x in files]
     print(tabulate(sorted(rows, key=lambda row: row[1]), ["file", "MiB", *scores], floatfmt=".4g"))
     for label, (path, mib) in ours.items():
