@@ -7,8 +7,6 @@ foreach(target llama-common server-context llama-server-impl llama-cli-impl llam
     endif()
 endforeach()
 target_compile_options(mtmd PRIVATE -O0)
-get_target_property(common llama-common SOURCE_DIR)
-set_source_files_properties(${common}/arg.cpp TARGET_DIRECTORY llama-common PROPERTIES COMPILE_OPTIONS -O0)
 
 # The rest relies on which of the pinned source's files can share a translation unit.
 if(NOT TMAC_IS_PINNED)
@@ -40,6 +38,20 @@ compile_together(llama text -Os "llama-(vocab|sampler|grammar|kv-cache-dsv4)|uni
 # These run once, or never; and a model's graph is built once and then reused from token to token.
 compile_together(llama loading -O0 "llama-(model[a-z-]*|quant|adapter|chat)|unicode-data|models/(glm5-next|modern-bert)")
 compile_together(llama models -O0 "models/[^/]*")
+
+# What the server runs for each token or request is optimised, and what it runs once or on demand is not.
+compile_together(llama-common sampling -Os "common|log|ngram-[a-z]*|reasoning-budget|sampling|speculative|trie|unicode")
+compile_together(llama-common jinja -Os "jinja/[^/]*")
+compile_together(llama-common chat -Os "chat|chat-peg-parser|peg-parser|json-schema[a-z-]*")
+compile_together(llama-common formats -O0 "parsers/[^/]*|chat-(auto-parser-[a-z]*|diff-analyzer|tts-norm)")
+compile_together(llama-common options -O0
+                 "arg|console|debug|download|file-lock|fit|hf-cache|imatrix-loader|llguidance|preset|subproc")
+compile_together(mtmd media -O0 "mtmd|mtmd-(audio|graph|image|model|subcontext)|models/[^/]*")
+if(TARGET server-context)
+    compile_together(server-context slots -Os "server-(chat|common|context|queue|schema|slot-sched|stream|task)")
+    compile_together(server-context extras -O0 "server-(decision|mcp|realtime|tools)")
+    compile_together(llama-server-impl routes -O0 "server|server-[a-z-]*")
+endif()
 
 if(NOT TARGET ggml-base) # the peer of `tmac bench` brings its ggml ready built, and fully optimised
     return()
