@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tmac_py.base import extras as _extras
 from tmac_py.base import system as _system
 from tmac_py.base.errors import TmacError
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from tmac_py.quantizers.save import save_checkpoint
     from tmac_py.values.weights import QuantizedWeight
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "Linear",
     "QuantizedWeight",
@@ -44,13 +45,13 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        _system.host_system()  # a sentence, where an import would fail
-    if name in _HOMES:
-        return getattr(import_module(f"tmac_py.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name not in __all__:
+        raise AttributeError(f"module 'tmac_py' has no attribute {name!r}")
+    _system.host_system()  # a sentence, where an import would fail
+    with _extras.naming_the_extra():
+        if name in _HOMES:
+            return getattr(import_module(f"tmac_py.{_HOMES[name]}"), name)
         return import_module(f"tmac_py.{name}")
-    raise AttributeError(f"module 'tmac_py' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

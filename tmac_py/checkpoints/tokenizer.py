@@ -31,11 +31,8 @@ def _copy_plainly(vocabulary: Path, copy: Path) -> None:
         target.write_text(read_text(file, 64), encoding="utf-8")
 
 
-def _load(copy: Path, vocabulary: str, model_type: str) -> Any:
+def _load(classes: Any, copy: Path, vocabulary: str, model_type: str) -> Any:
     """AutoTokenizer would pick a class by the model's name, and replace the saved rules with that class's."""
-    import transformers
-
-    classes: Any = transformers
     stated = read_json(copy / _SETTINGS[0]) if (copy / _SETTINGS[0]).is_file() else {}
     if vocabulary == "tokenizer.json":
         return classes.PreTrainedTokenizerFast.from_pretrained(copy)
@@ -46,12 +43,14 @@ def _load(copy: Path, vocabulary: str, model_type: str) -> Any:
 
 
 def load_tokenizer(folder: Path, model_type: str = "") -> Any:
+    import transformers
+
     if not (vocabulary := vocabulary_file(folder)):
         raise InputError(f"{folder} has no tokenizer", _COPY)
     with tempfile.TemporaryDirectory(prefix="tmac-") as copy:
         _copy_plainly(vocabulary, Path(copy))
         try:
-            tokenizer = _load(Path(copy), vocabulary.name, model_type)
+            tokenizer = _load(transformers, Path(copy), vocabulary.name, model_type)
         except Exception as error:  # each kind of tokenizer fails in its own way
             reason = " ".join(f"{type(error).__name__} {error}".replace(copy, str(folder)).split())[:200]
             raise InputError(f"{folder} has no tokenizer that transformers can load ({reason})", _COPY) from None

@@ -12,6 +12,7 @@ import click
 
 from tmac_py import __version__
 from tmac_py.base.errors import TmacError
+from tmac_py.base.extras import naming_the_extra
 from tmac_py.base.progress import working
 from tmac_py.base.system import host_system
 from tmac_py.cli.bench import bench
@@ -68,8 +69,8 @@ _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 def tmac() -> None:
     """Run quantized LLMs in llama.cpp, on kernels that are generated for the CPU.
 
-    MODEL is a GGUF of any type that llama.cpp loads, an INT_N GGUF, a checkpoint folder or a hub id. The exit status is
-    0 on success, 1 for a fault or a failed check, and 2 for bad usage or input.
+    MODEL is a GGUF of any type that llama.cpp loads, an INT_N GGUF, a checkpoint folder, a hub id or ollama:NAME. The
+    exit status is 0 on success, 1 for a fault or a failed check, and 2 for bad usage or input.
     """
 
 
@@ -85,7 +86,7 @@ def main() -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):  # so that they clean up as Ctrl-C does
             if signal.getsignal(number) is signal.SIG_DFL:
                 signal.signal(number, signal.default_int_handler)
-        with working("Working"):
+        with working("Working"), naming_the_extra():
             sys.exit(tmac.main(prog_name="tmac", standalone_mode=False))
     except click.ClickException as error:
         error.show()

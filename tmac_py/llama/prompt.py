@@ -1,7 +1,13 @@
 """Renders a model's chat template here, so that every llama-cli is given the very same text."""
 
+import json
 import re
-from typing import Any
+from datetime import datetime
+from functools import partial
+from typing import NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tmac_py.base.errors import InputError
 from tmac_py.formats.container import Container
@@ -30,28 +36,35 @@ def chat_template(model: Container) -> str:
     return str(template)
 
 
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _render(template: str, **variables: object) -> str:
+    """With all that transformers gives a template."""
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    environment.globals |= {"raise_exception": _refuse, "strftime_now": datetime.now().strftime}
+    # A `generation` block only marks the assistant's words for training.
+    template = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})", r"\1with", template)
+    return environment.from_string(template).render(tools=None, documents=None, **variables)
+
+
 def render_prompt(model: Container, text: str, system_prompt: str | None = None) -> str:
     """`text` as a user's turn. A model without a chat template continues it instead."""
     template = chat_template(model) if system_prompt else model.get("tokenizer.chat_template")
     if not template:
         return text
-    from transformers.utils.chat_template_utils import render_jinja_template
-
     turns = [{"role": "system", "content": system_prompt}] if system_prompt else []
     turns.append({"role": "user", "content": text})
-    tokens: dict[str, Any] = {
-        f"{name}_token": token for name, role in _ROLES.items() if (token := _token_text(model, role))
-    }
+    tokens = {f"{name}_token": token for name, role in _ROLES.items() if (token := _token_text(model, role))}
     try:
-        rendered = render_jinja_template(
-            [turns],
-            chat_template=template,
-            add_generation_prompt=True,
-            **tokens,
-        )
+        rendered = _render(template, messages=turns, add_generation_prompt=True, **tokens)
     except Exception as error:  # a template is a program, and can fail in any way
         raise InputError(f"The model's chat template failed: {error}", "Pass --raw to go without it") from None
-    return without_bos(model, rendered[0][0])  # the chats come first, and then where the assistant speaks in them
+    return without_bos(model, rendered)
 
 
 def without_bos(model: Container, chat: str) -> str:
