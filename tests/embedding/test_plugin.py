@@ -99,6 +99,19 @@ def test_conda_forges_programs(program, plugin, real_q4_0, tap, tmp_path):
     assert_same_predictions(expected[:shared], found[:shared], log)
 
 
+@pytest.mark.conda
+def test_llama_server_as_ollama_starts_it(real_q4_0, tap, tmp_path):
+    """From 0.30. It puts its own folders first in the library path, and on a machine with a GPU it takes
+    GGML_BACKEND_PATH for itself. It counts any buffer as a GPU's unless the name starts with CPU."""
+    library = conda_prefix() / "lib"
+    variables = f'LD_LIBRARY_PATH="{library}:$LD_LIBRARY_PATH" GGML_BACKEND_PATH="{library}/libggml-cuda.so"'
+    flags = "--no-webui -np 1 --log-verbosity 4 --no-log-prefix --no-log-timestamps --flash-attn auto --no-jinja"
+    ollama = ["sh", "-c", f'{variables} exec "$@" {flags} --chat-template chatml --context-shift', "ollama"]
+    log = tapped("llama-server", real_q4_0, tap, tmp_path / "run", [*tmac_command("plugin", "--"), *ollama])[2]
+    buffers = re.findall(r"(\S+)\s+\w+\s+buffer size\s*=", log)
+    assert log.count(ALL_TAKEN) == 1 and "CPU_TMAC" in buffers and all(name.startswith("CPU") for name in buffers)
+
+
 def test_node_llama_cpp(plugin, real_q4_0):
     request = {"model": real_q4_0, "threads": 2, "text": TEXT}
     expected, their_log = run_node(request)

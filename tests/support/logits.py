@@ -9,7 +9,7 @@ from gguf import GGUFValue, GGUFValueType
 from tests.support.programs import llama_programs
 from tmac_py.devices.base import Command
 from tmac_py.formats.container import write_container
-from tmac_py.formats.model_file import describing, open_model
+from tmac_py.formats.model_file import describing, open_gguf
 
 
 def predictions(device, model, text, window=128, windows=2, isa=None, environment=None, flags=(), program=None):
@@ -41,7 +41,7 @@ def mean_kl(expected, found):
 
 def rewritten(path, output, *, layouts=None, metadata=None):
     """The same tensors, with `layouts` applied to each recorded layout, or `metadata` to all the metadata."""
-    model = open_model(path)
+    model = open_gguf(path)
     fields = model.container.metadata
     if layouts:
         fields = describing(fields, {name: layouts(layout) for name, layout in model.layouts.items()})

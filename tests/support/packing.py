@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import warnings
 
+import gguf
 import numpy as np
 from safetensors.numpy import load_file
 
@@ -51,3 +52,15 @@ def damaged(path, output, ending, *, scale=1.0, zero_points=0.0):
         floats *= scale
     output.write_bytes(content)
     return output
+
+
+def random_adapter(path):
+    """For the tiny model."""
+    writer, rng = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 4)
+    for name, shape in (("a", (4, 256)), ("b", (128, 4))):
+        writer.add_tensor(f"blk.1.ffn_down.weight.lora_{name}", rng.standard_normal(shape, np.float32))
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
+    return path

@@ -5,14 +5,12 @@ import os
 import socket
 import subprocess
 
-import gguf
-import numpy as np
 import pytest
 
 from tests.support import ROOT, tmac, tmac_command, tmac_error
 from tests.support.logits import with_chat_template
 from tests.support.models import tiny_model
-from tests.support.packing import pack
+from tests.support.packing import pack, random_adapter
 from tests.support.servers import wait_until
 from tests.support.serving import naming, serving
 
@@ -27,14 +25,7 @@ def model(tiny, tmp_path_factory):
 
 @pytest.fixture
 def adapter(tmp_path):
-    writer, rng = gguf.GGUFWriter(tmp_path / "my adapter.gguf", "llama"), np.random.default_rng(0)
-    writer.add_type("adapter")
-    writer.add_string("adapter.type", "lora")
-    writer.add_float32("adapter.lora.alpha", 4)
-    for name, shape in (("a", (4, 256)), ("b", (128, 4))):
-        writer.add_tensor(f"blk.1.ffn_down.weight.lora_{name}", rng.standard_normal(shape, np.float32))
-    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
-    return tmp_path / "my adapter.gguf"
+    return random_adapter(tmp_path / "my adapter.gguf")
 
 
 @pytest.fixture(params=["host", "android", "ssh:board"])

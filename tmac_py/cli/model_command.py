@@ -82,7 +82,14 @@ def model_options(
             help="Draft tokens from the context, and check them in one batch. It changes only the speed.",
         ),
         click.option("-sys", "--system-prompt", "--system", "system_prompt", metavar="TEXT", help="Opens the chat."),
-        click.option("--lora", "adapters", type=options.FILE, multiple=True, metavar="FILE", help="An adapter's GGUF."),
+        click.option(
+            "--lora",
+            "adapters",
+            type=options.FILE,
+            multiple=True,
+            metavar="PATH",
+            help="An adapter: PEFT's folder, or a GGUF.",
+        ),
         *(options.pack_options, options.device, options.kcfg, options.table_bits, options.threads, options.llama_src),
         *(_OF_THE_SERVER if serves else ()),
     ]
@@ -92,8 +99,11 @@ def model_options(
         def bundled(first: str | None, flagged: str | None, rest: tuple[str, ...], **values: Any) -> Any:
             model, passed_on = _model_and_rest(first, flagged, rest)
             from tmac_py.llama.flags import Flags
-            from tmac_py.workflows.setup import Choices
+            from tmac_py.workflows.setup import Choices, own_flags
 
+            values |= own_flags(
+                model, values["adapters"], values["system_prompt"], values.get("raw", False), values["llama_src"]
+            )
             flags = Flags(passed_on=passed_on, **{name: values.pop(name) for name in _FLAGS if name in values})
             choices = Choices(model=model, flags=flags, **{name: values.pop(name) for name in _CHOICES})
             return command(choices=choices, **values)

@@ -33,12 +33,9 @@ _WITH_SYSTEM_PROMPT = (
 
 
 def _check_adapter(path: Path) -> None:
-    fix = "Give a GGUF from llama.cpp's convert_lora_to_gguf.py, with no comma in its name"
-    if not path.is_file() or "," in path.name:
-        raise InputError(f"{path} is no file that llama.cpp can take as a LoRA adapter", fix)
-    if not is_gguf(path):
-        what = "in safetensors, as peft saves it" if path.suffix == ".safetensors" else "no GGUF"
-        raise InputError(f"The LoRA adapter {path} is {what}", fix)
+    fix = "Give the folder that PEFT saved, or an adapter's GGUF with no comma in its name"
+    if not path.is_file() or "," in path.name or not is_gguf(path):
+        raise InputError(f"{path} is no LoRA adapter that llama.cpp can take", fix)
     if (kind := read_container(path).get("general.type", "model")) != "adapter":
         raise InputError(f"{path} is no LoRA adapter: its metadata calls it a {kind}", fix)
 

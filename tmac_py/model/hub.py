@@ -65,6 +65,15 @@ def _snapshot(hub_id: HubId, patterns: list[str], ignored: list[str] | None = No
     )
 
 
+def download_config(hub_id: HubId) -> Path | None:
+    """Only the config.json, if the hub or its cache has one."""
+    from huggingface_hub import hf_hub_download
+
+    with suppress(OSError):
+        return Path(hf_hub_download(hub_id.repository, "config.json", revision=hub_id.revision))
+    return None
+
+
 def _listing(hub_id: HubId) -> list[str]:
     """With no connection, the client's own listing would retry for over 20 seconds."""
     from huggingface_hub import model_info

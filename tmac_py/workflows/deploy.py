@@ -16,7 +16,7 @@ from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.formats.split import files_beside
 from tmac_py.llama.flags import SERVER_ENVIRONMENT, Word
 from tmac_py.llama.placement import is_tuned_for
-from tmac_py.model.argument import GgufFile, identify
+from tmac_py.model.argument import identify
 from tmac_py.workflows.setup import Choices, set_up
 
 SCRIPT, _KCFG = "run.sh", "kcfg.ini"
@@ -62,7 +62,7 @@ def deploy(choices: Choices, folder: str | None) -> Deployment:
     setup, found, flags = set_up(choices, serves=True), identify(choices.model), choices.flags
     device, model = setup.device, setup.model
     # llama-bench would split a name at its commas.
-    name = re.sub(r"[^\w.+-]+", "-", found.path.stem if isinstance(found, GgufFile) else found.name)
+    name = re.sub(r"[^\w.+-]+", "-", found.name)
     usual_folder = device.deployment_folder(f"tmac-{name}")
     folder = folder or usual_folder
     setup.check_memory(flags.context_for(model))

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.devices.base import Device
@@ -22,6 +23,8 @@ from tmac_py.llama.fallback import fitting_tilings, without_unknown_schedules
 from tmac_py.llama.flags import Flags, Word
 from tmac_py.llama.placement import preferred
 from tmac_py.llama.preference import preferred_matrices
+from tmac_py.model import ollama
+from tmac_py.model.adapter import as_gguf
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import runnable_model
 from tmac_py.model.rounding import with_usual_rounding
@@ -60,6 +63,19 @@ class Setup:
 
     def pushed(self, words: Sequence[Word]) -> list[str]:
         return [self.device.push(files_beside(word))[0] if isinstance(word, Path) else word for word in words]
+
+
+def own_flags(
+    model: str, adapters: Sequence[Path], system_prompt: str | None, raw: bool, checkout: Path | None
+) -> dict[str, Any]:
+    """The adapters as GGUFs, and the system prompt. A model of Ollama's may bring both."""
+    adapters = [as_gguf(path, model, checkout) for path in adapters]
+    if model.startswith(ollama.PREFIX) and not Path(model).exists():
+        stored = ollama.find_in_ollama(model)
+        adapters = stored.adapters + adapters
+        if system_prompt is None and not raw:
+            system_prompt = ollama.usable_system_prompt(stored)
+    return {"adapters": adapters, "system_prompt": system_prompt}
 
 
 def set_up(choices: Choices, serves: bool = False) -> Setup:
