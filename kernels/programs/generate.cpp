@@ -142,4 +142,5 @@ int main(int argc, char **argv) {
     if (said.drafted) fprintf(stderr, "tmac: %d of %d drafted tokens were right\n", said.accepted, said.drafted);
     fprintf(stderr, "tmac-generate: %.1f %.1f %s\n", per_second(count, prompted - started),
             per_second(decoded, ggml_time_us() - prompted), has_ended ? "stop" : "length");
+    return 0;
 }

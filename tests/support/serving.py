@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
@@ -19,15 +20,15 @@ def naming(text):
 
 
 @contextmanager
-def serving(folder, *arguments):
+def serving(folder, *arguments, python=sys.executable, environment=None):
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(
-            tmac_command("serve", "--port", 0, *arguments),
+            [python, "-P", *tmac_command("serve", "--port", 0, *arguments)[1:]],
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | {"PYTHONPATH": str(ROOT)} | (environment or {}),
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
         ) as process,
     ):

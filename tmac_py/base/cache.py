@@ -1,4 +1,7 @@
-"""The cache of downloads and builds. An entry is either complete or absent."""
+"""The cache of downloads and builds. An entry is either complete or absent.
+
+Beneath it lies a read-only layer, with the entries that a release wheel brings.
+"""
 
 import os
 import shutil
@@ -11,6 +14,7 @@ from filelock import lock_descriptor
 
 from tmac_py.base.privacy import is_public, narrow_mode
 from tmac_py.base.progress import note, working
+from tmac_py.base.resources import PREBUILT
 
 
 def root() -> Path:
@@ -50,6 +54,8 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[int]:
 def entry(name: str, make: Callable[[Path], object], doing: str = "", sources: Iterable[Path] = ()) -> Path:
     """The folder `name`, which `make` fills under another name if it does not exist yet. `doing` names slow work.
     Other users cannot open it unless they can read all of `sources`, the user's files that it is made from."""
+    if (PREBUILT / name).is_dir():
+        return PREBUILT / name
     folder, mode = root() / name, 0o777 if all(map(is_public, sources)) else 0o700
     if not folder.is_dir():
         with locked(folder):

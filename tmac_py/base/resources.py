@@ -8,6 +8,8 @@ from typing import Any
 _PACKAGE = Path(__file__).parents[1]
 _ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
 KERNELS, MODELS, TUNING = _ROOT / "kernels", _ROOT / "models", _ROOT / "tuning"
+PREBUILT = _PACKAGE / "data/prebuilt"
+"""Only a release wheel has it: entries of the cache, under their usual names."""
 
 
 @cache

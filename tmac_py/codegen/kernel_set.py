@@ -1,5 +1,6 @@
 """Which kernels a program or a library holds for one instruction set."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, product
@@ -30,7 +31,7 @@ class Default:
     prefetch: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class KernelSet:
     isa: Isa
     defaults: tuple[Default, ...]
@@ -48,12 +49,12 @@ class KernelSet:
             return kernel
         return replace(kernel, schedule=family.edge(self.isa, kernel))
 
-    @property
+    @functools.cached_property
     def kernels(self) -> list[Kernel]:
         named = self.others.union(*(default.kernels for default in self.defaults))
         return sorted(named | set(map(self.edge_of, named)), key=str)
 
-    @property
+    @functools.cached_property
     def layouts(self) -> list[tuple[KernelFormat, CodeLayout]]:
         """That weights may be in. The runtime takes the first that can hold a tensor."""
 
@@ -67,7 +68,7 @@ class KernelSet:
     def microkernels(self) -> list[Microkernel]:
         return sorted(self.other_microkernels.union(default_microkernels(self.isa).values()), key=lambda x: x.name)
 
-    @property
+    @functools.cached_property
     def folds(self) -> list[Fold]:
         """16-bit tables are asked for because they are exact, so they have none. Nor has a format that never goes to
         panels, unless a microkernel is named, which may be to time it."""
@@ -87,7 +88,7 @@ class KernelSet:
     def runs(self) -> list[Runs]:
         return sorted({Runs.of(fold.format) for fold in self.folds})
 
-    @property
+    @functools.cached_property
     def functions(self) -> list[Generated]:
         """All that is generated for it."""
         found: list[Generated] = [what for kernel in self.kernels for what in (kernel.preparation, kernel)]
@@ -98,6 +99,11 @@ class KernelSet:
             found += [*attention_kernels(self.attention), *chain(*tile_kernels(self.isa).values())]
             found += [in_place_kernel(self.isa), *Activation, *Recurrence]
         return list(dict.fromkeys(found))
+
+    def covers(self, other: Self) -> bool:
+        """Whether a program with these can do all that one with the others can."""
+        parts = ("defaults", "kernels", "microkernels", "attention", "functions")
+        return all(set(getattr(other, part)) <= set(getattr(self, part)) for part in parts)
 
     def with_kernels(self, kernels: Iterable[Kernel]) -> Self:
         """And with the defaults of their layouts, for the cores and the phase that they leave untuned."""
@@ -156,3 +162,9 @@ def kernels_for_any_model(isa: Isa, tuning: Tuning = UNTUNED) -> KernelSet:
     """Every format, with this tuning or with none."""
     untuned, tuned = (kernels_for(isa, ALL_FORMATS + GRID_FORMATS, x) for x in (UNTUNED, tuning))
     return replace(tuned, defaults=tuple(dict.fromkeys(untuned.defaults + tuned.defaults)))
+
+
+@functools.cache
+def untuned_kernels(isa: Isa) -> KernelSet:
+    """All that any model needs without tuned schedules, on tables of 8 or of 16 bits. A release wheel has these."""
+    return kernels_for_any_model(isa, UNTUNED.with_table_bits(16)).for_ggml()

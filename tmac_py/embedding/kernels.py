@@ -49,7 +49,7 @@ class Contents:
 
     @property
     def digest(self) -> str:
-        return digest(objects.linked_digest(self.sets), self._kcfg_text, objects.ggml_digest())
+        return digest(objects.linked_digest(*self.sets), self._kcfg_text, objects.ggml_digest())
 
     def generated_objects(self, scratch: Path) -> list[Path]:
         return objects.kernel_objects(self.sets, scratch, self._kcfg_text)

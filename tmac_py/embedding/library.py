@@ -17,6 +17,7 @@ from tmac_py.llama.source import llama_source
 from tmac_py.native import objects, toolchain
 from tmac_py.native.host import host_isa
 from tmac_py.values.isa import Isa, isas_of
+from tmac_py.values.tuning import UNTUNED, Tuning
 
 ARCHIVE, PATCH = "lib/libtmac.a", "llama.cpp.patch"
 _ARCHES = {"android": "aarch64", "linux-arm64": "aarch64", "linux-x86_64": "x86_64"}
@@ -29,8 +30,8 @@ def _isas(target: str) -> list[Isa]:
     return isas_of(_ARCHES[target])
 
 
-def _archive(contents: Contents) -> Path:
-    isa = contents.sets[0].isa
+def archive_file(isas: Sequence[Isa], tuning: Tuning = UNTUNED) -> Path:
+    isa, contents = isas[0], Contents([kernels_for_any_model(isa, tuning).for_ggml() for isa in isas], tuning)
 
     def make(folder: Path) -> None:
         (scratch := folder / "scratch").mkdir()
@@ -50,6 +51,7 @@ def _copied_files() -> dict[str, Path]:
         "src/ggml": [KERNELS / "ggml/host.h", *(x for x in (KERNELS / "hosts").iterdir() if x.stem != "plugin")],
         "examples": [*(KERNELS / "library/examples").iterdir()],
         "lib": [KERNELS / "library/imports.txt"],
+        "lib/cmake/tmac": [KERNELS / "library/inject.cmake"],
     }
     return {f"{folder}/{path.name}": path for folder, paths in folders.items() for path in sorted(paths)}
 
@@ -68,8 +70,6 @@ def write_library(
         files[PATCH] = overlay_patch(llama_source(checkout)).encode()
     check_apart([folder / name for name in (*files, ARCHIVE)], kcfgs)
     check_replaceable(folder, [*files, ARCHIVE])
-    files[ARCHIVE] = _archive(
-        Contents([kernels_for_any_model(isa, tuning).for_ggml() for isa in isas], tuning)
-    ).read_bytes()
+    files[ARCHIVE] = archive_file(isas, tuning).read_bytes()
     fill_folder(folder, files)
     return sorted(files)

@@ -29,11 +29,11 @@ _HOSTS = KERNELS / "hosts"
 _IN_EVERY_LLAMA_CPP = b"ggml_backend_dev_get_extra_bufts"
 
 
-def build_plugin(kcfg: Kcfg | None = None) -> Path:
-    """For any CPU of this machine's architecture."""
+def build_plugin(kcfg: Kcfg | None = None, arch: str | None = None) -> Path:
+    """For any CPU of the architecture, which by default is this machine's."""
     if host_system() != LINUX:
         raise InputError("The plug-in is only for Linux", "Use `tmac build`, or link `tmac library` into your program")
-    isa = host_isa()
+    isa = isas_of(arch or host_isa().arch)[-1]
     tuning = merged_tuning([kcfg] if kcfg else [], isa.arch)
     contents = Contents([kernels_for(own, STOCK_FORMATS, tuning).for_ggml() for own in isas_of(isa.arch)], tuning)
 
@@ -65,7 +65,7 @@ def find_program(name: str) -> Path:
     if _has_llama_cpp_inside(Path(found)):
         raise InputError(
             f"{found} has llama.cpp linked into it, where no plug-in can reach",
-            "Use a build with shared libraries, or the programs of `tmac build`",
+            "Use a build with shared libraries, as Ollama's is from 0.30, or the programs of `tmac build`",
         )
     return Path(found)
 

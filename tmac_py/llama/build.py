@@ -17,11 +17,16 @@ from tmac_py.llama import overlay
 from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import cmake, objects, toolchain
 from tmac_py.native.host import host_isa
+from tmac_py.native.prebuilt import prebuilt_cover
 
 PROGRAMS = (
     *("llama-cli", "llama-bench", "llama-perplexity", "llama-server", "llama-completion"),
     *("tmac-generate", "tmac-score", "tmac-tokenize", "tmac-witness"),
 )
+MULTICALL = "tmac-multicall"
+"""All the programs in one file. A release wheel brings it, and each program is a copy with its name stamped in."""
+_IN_MULTICALL = {*PROGRAMS, "llama-fit-params", "llama-imatrix", "llama-quantize", "tmac-logits"}
+_BLANK_STAMP = b"tmac: the name of a program goes here"
 GGML_OPTIONS = dict.fromkeys(
     ["BUILD_SHARED_LIBS", "GGML_CCACHE", "GGML_OPENMP", "GGML_NATIVE"]
     + ["GGML_METAL", "GGML_ACCELERATE", "GGML_BLAS"]  # which are on by default for macOS
@@ -67,15 +72,27 @@ def _build(kernels: KernelSet, programs: Sequence[str], checkout: Path | None, f
             shutil.copy(built / "bin" / program, folder)
 
 
+def _entry(kernels: KernelSet, programs: Sequence[str] = (MULTICALL,), source: str = COMMIT) -> str:
+    code = digest_contents(overlay.own_files()), digest_code(__name__), objects.linked_digest(kernels)
+    return f"programs/llama-{kernels.isa.name}-{digest(source, programs, code)}"
+
+
+def _stamp_copies(kernels: KernelSet, programs: Sequence[str], folder: Path) -> None:
+    before, after = build_program(MULTICALL, kernels).read_bytes().split(_BLANK_STAMP)
+    for name in programs:
+        write_if_changed(folder / name, before + name.encode().ljust(len(_BLANK_STAMP), b"\0") + after, 0o755)
+
+
 def build_programs(kernels: KernelSet, programs: Sequence[str] = PROGRAMS, checkout: Path | None = None) -> Path:
     """The folder of these static programs. Nothing is compiled that they do not need."""
     source, kernels = COMMIT, kernels.for_ggml()
     if checkout:
         overlay.patched_files(llama_source(checkout))
         source = digest_contents(overlay.source_files(checkout))
-    code = digest_contents(overlay.own_files()), digest_code(__name__), objects.linked_digest([kernels])
-    name = f"programs/llama-{kernels.isa.name}-{digest(source, programs, code)}"
-    return cache.entry(name, partial(_build, kernels, programs, checkout), "Building llama.cpp")
+    elif _IN_MULTICALL.issuperset(programs) and (prebuilt := prebuilt_cover(kernels, _entry)):
+        return cache.entry(_entry(prebuilt, programs), partial(_stamp_copies, prebuilt, programs))
+    make = partial(_build, kernels, programs, checkout)
+    return cache.entry(_entry(kernels, programs, source), make, "Building llama.cpp")
 
 
 def build_program(name: str, kernels: KernelSet, checkout: Path | None = None) -> Path:

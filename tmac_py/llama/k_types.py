@@ -19,6 +19,7 @@ from tmac_py.formats.stock import stock_bytes
 from tmac_py.llama.source import COMMIT, llama_source
 from tmac_py.native import toolchain
 from tmac_py.native.host import host_isa
+from tmac_py.values.isa import Isa
 from tmac_py.values.weights import Array
 
 _SOURCE = KERNELS / "rounding/k_types.c"
@@ -30,12 +31,15 @@ def link_library(target: str, output: Path) -> Path:
     return toolchain.link(target, [*flags, f"-I{ggml}/include", f"-I{ggml}/src", _SOURCE], output)
 
 
+def library_file(isa: Isa) -> Path:
+    target = toolchain.library_target(isa)
+    key = digest(COMMIT, target, digest_file(_SOURCE), digest_code(__name__, libraries=("ziglang",)))
+    return cache.entry(f"libraries/k-types-{key}", lambda x: link_library(target, x / "library.so")) / "library.so"
+
+
 @functools.cache
 def _library() -> ctypes.CDLL:
-    target = toolchain.library_target(host_isa())
-    key = digest(COMMIT, target, digest_file(_SOURCE), digest_code(__name__, libraries=("ziglang",)))
-    folder = cache.entry(f"libraries/k-types-{key}", lambda x: link_library(target, x / "library.so"))
-    library = ctypes.CDLL(str(folder / "library.so"))
+    library = ctypes.CDLL(str(library_file(host_isa())))
     library.tmac_round_to_k_type.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
     library.tmac_round_to_k_type.restype = ctypes.c_bool
     return library

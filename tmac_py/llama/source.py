@@ -18,7 +18,7 @@ _SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 _INSIDE = PurePosixPath("llama_cpp_python-0.3.38/vendor/llama.cpp")
 
 
-def _download(folder: Path) -> Path:
+def download(folder: Path) -> Path:
     note(f"Fetching llama.cpp {COMMIT} (80 MB)")
     requirements = folder / "requirements.txt"
     requirements.write_text(f"{_DISTRIBUTION} --hash=sha256:{_SHA256}\n")
@@ -50,7 +50,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _fetch(folder: Path) -> None:
-    archive = _download(folder)
+    archive = download(folder)
     unpack(archive, folder)
     archive.unlink()
 

@@ -19,6 +19,7 @@ from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_sections
 from tmac_py.native import objects, toolchain
+from tmac_py.native.prebuilt import prebuilt_cover
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import Layout
@@ -66,18 +67,31 @@ def tensor_fields(layout: Layout) -> tuple[int, ...]:
     return source_number(layout.spec), *layout.fields
 
 
-def _loaded(name: str, isa: Isa, inputs: Callable[[Path], list[Path]]) -> ctypes.CDLL:
+def _library_file(name: str, isa: Isa, inputs: Callable[[Path], list[Path]]) -> Path:
     def make(folder: Path) -> None:
         toolchain.link(toolchain.library_target(isa), ["-shared", *inputs(folder)], folder / "library.so")
 
-    return ctypes.CDLL(str(cache.entry(f"libraries/{name}", make) / "library.so"))
+    return cache.entry(name, make) / "library.so"
+
+
+def runtime_file(isa: Isa) -> Path:
+    key = digest(toolchain.library_target(isa), objects.runtime_digest(), digest_code(__name__))
+    return _library_file(f"libraries/runtime-{key}", isa, lambda _: objects.runtime_objects(isa, for_program=False))
+
+
+def _kernels_entry(kernels: KernelSet) -> str:
+    return f"libraries/kernels-{kernels.isa.name}-{digest(objects.linked_digest(kernels), digest_code(__name__))}"
+
+
+def kernels_file(kernels: KernelSet) -> Path:
+    kernels = prebuilt_cover(kernels, _kernels_entry) or kernels
+    return _library_file(_kernels_entry(kernels), kernels.isa, partial(objects.kernel_objects, [kernels]))
 
 
 @functools.cache
 def runtime_library(isa: Isa) -> ctypes.CDLL:
     """One for the process, so that all matrices share its threads."""
-    inputs = objects.runtime_objects(isa, for_program=False)
-    library = _loaded(f"runtime-{digest(inputs[0].parent.name, digest_code(__name__))}", isa, lambda _: inputs)
+    library = ctypes.CDLL(str(runtime_file(isa)))
     for symbol, (result, arguments) in _SIGNATURES.items():
         function = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments
@@ -86,8 +100,7 @@ def runtime_library(isa: Isa) -> ctypes.CDLL:
 
 @functools.cache
 def _linked_kernels(kernels: KernelSet) -> int:
-    name = f"kernels-{kernels.isa.name}-{digest(objects.linked_digest([kernels]), digest_code(__name__))}"
-    library = _loaded(name, kernels.isa, partial(objects.kernel_objects, [kernels]))
+    library = ctypes.CDLL(str(kernels_file(kernels)))
     return ctypes.addressof(c_char.in_dll(library, "tmac_linked_kernels"))
 
 

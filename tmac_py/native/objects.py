@@ -28,7 +28,7 @@ def _generator_digest() -> str:
 
 
 @functools.cache
-def _runtime_digest() -> str:
+def runtime_digest() -> str:
     sources = digest_contents([*RUNTIME.rglob("*"), *(KERNELS / "include").iterdir()])
     return digest(sources, digest_code(__name__, libraries=("ziglang",)))
 
@@ -36,12 +36,13 @@ def _runtime_digest() -> str:
 @functools.cache
 def ggml_digest() -> str:
     """Of the runtime, and of all that joins it to a ggml."""
-    return digest(_runtime_digest(), digest_contents([*_GGML.iterdir(), *(KERNELS / "hosts").iterdir()]))
+    return digest(runtime_digest(), digest_contents([*_GGML.iterdir(), *(KERNELS / "hosts").iterdir()]))
 
 
-def linked_digest(kernel_sets: Sequence[KernelSet]) -> str:
+@functools.lru_cache(maxsize=64)
+def linked_digest(*kernel_sets: KernelSet) -> str:
     """Of all that the runtime and these kernels are made from."""
-    return digest(registry_source(kernel_sets), kernel_sets[0].isa.system, _generator_digest(), _runtime_digest())
+    return digest(registry_source(kernel_sets), kernel_sets[0].isa.system, _generator_digest(), runtime_digest())
 
 
 def generated_object(isa: Isa, what: Generated) -> Path:
@@ -114,7 +115,7 @@ def runtime_objects(isa: Isa, *, for_program: bool) -> list[Path]:
     """A program also gets the CPU check before main."""
     guard = [KERNELS / "programs/cpu_guard.c"] if for_program else []
     return _compiled_for(
-        isa, for_program, [*runtime_sources(), *guard], digest(_runtime_digest(), digest_contents(guard))
+        isa, for_program, [*runtime_sources(), *guard], digest(runtime_digest(), digest_contents(guard))
     )
 
 

@@ -39,7 +39,7 @@ def link_kernels_program(isa: Isa, kernel_objects: list[Path], folder: Path) -> 
 
 
 def program_digest(kernel_sets: Sequence[KernelSet]) -> str:
-    return digest(objects.linked_digest(kernel_sets), _sources_digest())
+    return digest(objects.linked_digest(*kernel_sets), _sources_digest())
 
 
 def kernels_program(*kernel_sets: KernelSet) -> Path:
