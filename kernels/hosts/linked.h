@@ -8,8 +8,10 @@
 #include "ggml-cpu.h"
 #include "host.h"
 
-// For a copy of ggml whose names all have a prefix, as llama.rn's have lm_.
-#ifndef TMAC_GGML_PREFIX
+// For a copy of ggml whose names all have a prefix, as llama.rn's had until 0.13.
+#if !defined(TMAC_GGML_PREFIX) && defined(LM_GGML_FILE_MAGIC)
+#define TMAC_GGML_PREFIX lm_
+#elif !defined(TMAC_GGML_PREFIX)
 #define TMAC_GGML_PREFIX
 #endif
 #define TMAC_PASTED(prefix, name) prefix##ggml_##name

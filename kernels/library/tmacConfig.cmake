@@ -2,6 +2,7 @@
 #   tmac::tmac   the C interface of tmac.h
 #   tmac::ggml   that, and tmac_add_to_ggml for the project's own llama.cpp
 # The archive holds no call to the operating system. Those are compiled here from source, with the project's toolchain.
+get_filename_component(tmac_ROOT_DIR "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 if(TARGET tmac::tmac)
     return()
 endif()
@@ -13,7 +14,6 @@ endif()
 
 enable_language(C)
 find_package(Threads REQUIRED)
-get_filename_component(tmac_ROOT_DIR "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
 add_library(tmac_archive STATIC IMPORTED GLOBAL)
 file(GLOB tmac_os_sources "${tmac_ROOT_DIR}/src/os/*.c")

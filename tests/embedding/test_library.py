@@ -12,6 +12,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from tests.support import require, tmac, tmac_error
+from tests.support.android import injection, plain_program, stand_in_options
 from tests.support.hosts import conda_prefix
 from tmac_py.base import cache
 from tmac_py.base.digests import digest
@@ -149,7 +150,15 @@ def test_one_call_adds_the_kernels_to_an_installed_llama_cpp(library, real_q4_0,
     assert answer.stdout.startswith(" 6, 7, 8") and "tmac: 210 Q4_0 tensors are on" in answer.stderr
 
 
-def test_with_the_patch_an_apps_llama_cpp_opens_int_n(library, tiny, tmp_path):
+APP = """cmake_minimum_required(VERSION 3.21)
+project(app C CXX)
+add_subdirectory(../llama.cpp llama.cpp EXCLUDE_FROM_ALL)
+add_executable(generate generate.cpp)
+target_link_libraries(generate llama)
+"""
+
+
+def test_one_argument_adds_the_kernels_to_an_app_and_with_the_patch_it_opens_int_n(library, tiny, tmp_path):
     """The tree is kept, and touched only where it differs, so that llama.cpp is compiled once."""
     require("git")
     shutil.copytree(llama_source(), tmp_path / "llama.cpp", ignore=shutil.ignore_patterns(".git"))
@@ -160,21 +169,37 @@ def test_with_the_patch_an_apps_llama_cpp_opens_int_n(library, tiny, tmp_path):
         cwd=tmp_path / "llama.cpp",
     )
     shutil.copytree(library("host"), tmp_path / "tmac")
-    tree = cache.root() / "work" / f"app-{host_isa().arch}-{digest(COMMIT)}"
+    write_if_changed(tmp_path / "app/CMakeLists.txt", APP.encode())
+    write_if_changed(tmp_path / "app/generate.cpp", plain_program().encode())
+    tree, target = cache.root() / "work" / f"app-{digest(COMMIT, APP)}", toolchain.static_target(host_isa())
     with cache.locked(tree) as lock:
         for path in overlay.source_files(tmp_path):
             write_if_changed(tree / path.relative_to(tmp_path), path.read_bytes())
-        options = GGML_OPTIONS | package(tree / "tmac") | {"LLAMA_SOURCE": str(tree / "llama.cpp")}
-        options |= {"CMAKE_CXX_FLAGS_RELEASE": "-O0 -g0 -fno-sanitize=all"}
-        built = zig_cmake.build(
-            tree / "tmac/examples", tree, lock, toolchain.static_target(host_isa()), options, ["generate"], "Building"
-        )
-        answer = run(built / "generate", tiny, "a name")
-    assert "tmac: 14 INT_N tensors are on" in answer.stderr
+        options = GGML_OPTIONS | stand_in_options(tree / "ndk", target) | injection(tree / "tmac")
+        built = zig_cmake.build(tree / "app", tree, lock, target, options, ["generate"], "Building")
+        answer = run(built / "generate", shutil.copy(tiny, tmp_path), "a name")
+    assert "I/tmac: tmac: 14 INT_N tensors are on" in answer.stderr and (tmp_path / f"{tiny.name}.repacked").exists()
     assert (
         answer.stdout.strip()
         and answer.stdout.strip() == tmac("run", tiny, "--raw", "-p", "a name", "-n", 16).stdout.strip()
     )
+
+
+def test_the_argument_leaves_another_abi_alone_and_refuses_a_project_without_llama_cpp(library, tmp_path):
+    require("gcc", "g++")
+    (tmp_path / "CMakeLists.txt").write_text("cmake_minimum_required(VERSION 3.21)\nproject(app CXX)\n")
+
+    def configured(target):
+        flags = [f"-D{key}={value}" for key, value in injection(library(target)).items()]
+        result = subprocess.run(
+            [CMAKE, "-S", tmp_path, "-B", tmp_path / target, *flags], capture_output=True, text=True
+        )
+        return result.returncode, " ".join(result.stderr.split())
+
+    status, said = configured("linux-x86_64" if host_isa().arch == "aarch64" else "android")
+    assert status == 0 and "runs on llama.cpp's own kernels" in said
+    status, said = configured("host")
+    assert status == 1 and "rnllamaBuildFromSource=true" in said
 
 
 def test_the_schedules_of_several_kcfgs_are_built_in(tmp_path):

@@ -1,0 +1,78 @@
+# Adds the kernels to a project that builds llama.cpp, with no change to the project:
+#   -DCMAKE_PROJECT_INCLUDE=.../lib/cmake/tmac/inject.cmake
+# In each target that compiles llama.cpp's own llama.cpp, llama_backend_init is renamed, and inject.cpp takes its place.
+include_guard(GLOBAL)
+if(CMAKE_VERSION VERSION_LESS 3.19)
+    message(FATAL_ERROR "tmac needs CMake 3.19 or later. In Gradle, set externalNativeBuild.cmake.version.")
+endif()
+set(tmac_DIR "${CMAKE_CURRENT_LIST_DIR}" CACHE PATH "tmac's CMake package" FORCE)
+
+# The target's source that defines llama_backend_init, if it has one.
+function(tmac_find_backend_init target result)
+    get_target_property(folder ${target} SOURCE_DIR)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "(^|/)llama\\.cpp$")
+    set(${result} "" PARENT_SCOPE)
+    foreach(source ${sources})
+        get_filename_component(source "${source}" ABSOLUTE BASE_DIR "${folder}")
+        file(STRINGS "${source}" definition REGEX "^void llama_backend_init\\(.*{")
+        if(definition)
+            set(${result} "${source}" PARENT_SCOPE)
+        endif()
+    endforeach()
+endfunction()
+
+function(tmac_inject_into target source)
+    message(STATUS "tmac: adding the kernels to ${target}")
+    set_property(GLOBAL PROPERTY TMAC_IS_INJECTED ON)
+    set_property(SOURCE "${source}" TARGET_DIRECTORY ${target} APPEND PROPERTY
+                 COMPILE_DEFINITIONS llama_backend_init=tmac_plain_llama_backend_init)
+    set(own "${tmac_ROOT_DIR}/src/ggml/inject.cpp" "${tmac_ROOT_DIR}/src/ggml/app.cpp")
+    set_source_files_properties("${source}" ${own} TARGET_DIRECTORY ${target}
+                                PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+    target_sources(${target} PRIVATE ${own})
+    # target_link_libraries has two forms, and refuses the one that the project has not used.
+    set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES tmac_injected)
+    get_target_property(type ${target} TYPE)
+    if(type MATCHES "STATIC|OBJECT")
+        set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES "$<BUILD_INTERFACE:$<LINK_ONLY:tmac_injected>>")
+    endif()
+endfunction()
+
+function(tmac_inject_below folder)
+    get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+    foreach(target ${targets})
+        tmac_find_backend_init(${target} source)
+        if(source)
+            tmac_inject_into(${target} "${source}")
+        endif()
+    endforeach()
+    get_directory_property(subfolders DIRECTORY "${folder}" SUBDIRECTORIES)
+    foreach(subfolder ${subfolders})
+        tmac_inject_below("${subfolder}")
+    endforeach()
+endfunction()
+
+# A macro, since the package enables C, which no function may.
+macro(tmac_inject)
+    include("${tmac_DIR}/tmacConfig.cmake")
+    if(NOT TARGET tmac::tmac) # Gradle builds each ABI with the same arguments
+        message(WARNING "${tmac_NOT_FOUND_MESSAGE} This build runs on llama.cpp's own kernels.")
+    else()
+        add_library(tmac_injected STATIC EXCLUDE_FROM_ALL "${tmac_ROOT_DIR}/src/ggml/by_name.c")
+        set_target_properties(tmac_injected PROPERTIES POSITION_INDEPENDENT_CODE ON)
+        target_include_directories(tmac_injected PRIVATE "${tmac_ROOT_DIR}/src")
+        target_link_libraries(tmac_injected PUBLIC tmac::tmac ${CMAKE_DL_LIBS})
+        if(ANDROID)
+            target_compile_definitions(tmac_injected PUBLIC TMAC_IN_ANDROID_APP)
+            target_link_libraries(tmac_injected PUBLIC log)
+        endif()
+        tmac_inject_below("${CMAKE_SOURCE_DIR}")
+        get_property(tmac_is_injected GLOBAL PROPERTY TMAC_IS_INJECTED)
+        if(NOT tmac_is_injected)
+            message(FATAL_ERROR "No target of this project compiles llama.cpp, so tmac has nothing to add its kernels to. "
+                                "For llama.rn, set rnllamaBuildFromSource=true in gradle.properties.")
+        endif()
+    endif()
+endmacro()
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL tmac_inject)
