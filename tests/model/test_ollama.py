@@ -51,13 +51,15 @@ def text_of(*arguments, **environment):
     return json.loads(tmac("run", *arguments, "-p", "a name", "-n", 12, "--json", env=environment).stdout)["text"]
 
 
-def test_a_name_runs_its_file_with_its_adapter_and_its_system_prompt(home):
+def test_a_name_runs_its_file_with_its_adapter_and_its_system_prompt(home, tmp_path):
     plain, adapter = text_of(home / "chat.gguf"), ["--lora", home / "adapter.gguf"]
     assert text_of("ollama:tiny", HOME=home) == plain
     store = {"OLLAMA_MODELS": home / ".ollama/models"}
     assert text_of("ollama:me/tuned:V1", **store) == text_of(home / "chat.gguf", *adapter, "-sys", SYSTEM) != plain
     assert text_of("ollama:me/tuned:v1", "-sys", "b", **store) == text_of(home / "chat.gguf", *adapter, "-sys", "b")
-    deployed = tmac("deploy", "ollama:registry.ollama.ai/library/tiny:latest", "--json", env={"HOME": home}).stdout
+    deployed = tmac(
+        "deploy", "ollama:registry.ollama.ai/library/tiny:latest", "--json", env={"HOME": home}, cwd=tmp_path
+    ).stdout
     assert "tiny.gguf" in json.loads(deployed)["files"]
 
 

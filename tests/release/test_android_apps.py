@@ -44,20 +44,21 @@ def build(name, project, options, goals, target=TARGET):
 
 
 def test_llama_android_streams_an_answer_through_its_own_jni_code(real_q4_0, tmp_path):
-    require("javac", "java")
+    require("javac", "java", "gcc", "g++")
     module = unpacked(f"whole-{source.COMMIT}", source.download) / "vendor/llama.cpp/examples/llama.android/lib"
     options = dict(re.findall(r'arguments \+= "-D(\w+)=(\w+)"', (module / "build.gradle.kts").read_text()))
     jni = Path(shutil.which("javac")).resolve().parents[1] / "include"
     options |= {"CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES": f"{jni};{jni}/linux", "GGML_SYSTEM_ARCH": "x86"}
     # Its fourteen CPU back ends, and OpenMP, would add only time.
     options |= dict.fromkeys(["GGML_CPU_ALL_VARIANTS", "GGML_OPENMP", "GGML_CCACHE", "CMAKE_VERBOSE_MAKEFILE"], "OFF")
+    options |= {"CMAKE_C_COMPILER": "gcc", "CMAKE_CXX_COMPILER": "g++"}  # with the JVM's own C++ library
     built = build("llama.android", module / "src/main/cpp", options, ["ai-chat", "ggml-cpu"])
     for library in built.rglob("*.so*"):  # as in an APK
         shutil.copy(library, tmp_path)
     shutil.copy(real_q4_0, model := tmp_path / "model.gguf")
     subprocess.run(["javac", "-d", tmp_path, SOURCES / "InferenceEngineImpl.java"], check=True)
     command = ["java", "-cp", tmp_path, "com.arm.aichat.internal.InferenceEngineImpl", tmp_path, model]
-    for weights in ("have been written to", "are mapped from"):
+    for weights in ("have been written to, and are mapped from,", "weights are mapped from"):
         result = subprocess.run([*command, "What is the capital of France?"], capture_output=True, text=True)
         assert result.returncode == 0 and "| Paris|" in result.stdout, result.stdout + result.stderr[-3000:]
         assert ON_THE_KERNELS in result.stderr and f"{weights} {model}.repacked" in result.stderr
