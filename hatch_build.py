@@ -33,7 +33,9 @@ class PrebuiltHook(BuildHookInterface):
         if version == "editable" or not (arch := _arch()):
             return
         self._folder = tempfile.mkdtemp(prefix="tmac-prebuilt-")
-        subprocess.run([sys.executable, "-m", "tmac_py.prebuild", arch, self._folder], cwd=self.root, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "tmac_py.workflows.prebuild", arch, self._folder], cwd=self.root, check=True
+        )
         build_data["force_include"][self._folder] = "tmac_py/data/prebuilt"
         build_data.update(pure_python=False, tag=f"py3-none-manylinux_2_17_{arch}")
         # The keys of the entries hold TVM's version, so with another none would be found.

@@ -27,9 +27,9 @@ from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.llama.source import COMMIT
 from tmac_py.native.host import host_isa
-from tmac_py.prebuild import prebuild
 from tmac_py.values.isa import NEON_DOTPROD
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.workflows.prebuild import prebuild
 
 RELEASE = pytest.mark.release
 README_LINE = "pip install '.[torch]'"

@@ -1,6 +1,6 @@
 """Fills a folder with the entries of the cache that a release wheel brings. hatch_build.py runs it.
 
-python -m tmac_py.prebuild ARCH FOLDER
+python -m tmac_py.workflows.prebuild ARCH FOLDER
 """
 
 import shutil
