@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tmac_py.base import extras as _extras
 from tmac_py.base import system as _system
 from tmac_py.base.errors import TmacError
 
@@ -48,7 +47,9 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tmac_py' has no attribute {name!r}")
     _system.host_system()  # a sentence, where an import would fail
-    with _extras.naming_the_extra():
+    from tmac_py.base.extras import naming_the_extra
+
+    with naming_the_extra():
         if name in _HOMES:
             return getattr(import_module(f"tmac_py.{_HOMES[name]}"), name)
         return import_module(f"tmac_py.{name}")

@@ -71,7 +71,7 @@ def test_checkpoints(case):
 
 def test_a_file_in_the_wrong_place_is_called_what_it_is(tiny, tiny_checkpoint, tmp_path):
     run = "run", tiny, "-p", "a"
-    assert "is in safetensors" in tmac_error(*run, "--lora", tiny_checkpoint / "model.safetensors")
+    assert "Give the folder that PEFT saved" in tmac_error(*run, "--lora", tiny_checkpoint / "model.safetensors")
     assert "its metadata calls it a model" in tmac_error(*run, "--lora", tiny)
     assert "is a GGUF of a llama model" in tmac_error("quantize", tiny, "--bits", 2, "-o", tmp_path / "out")
 

@@ -74,19 +74,19 @@ def test_it_beats_llama_quantize_at_the_same_size_and_runs_in_stock_llama_cpp(wi
     assert "Final estimate" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
-def test_outliers_before_the_output_layer_get_it_a_type_with_small_blocks(wide):
+def test_outliers_before_the_output_layer_count_against_a_k_type(wide):
     """As GPT-2 has them: a huge channel that the layer ignores, beside which llama.cpp rounds 255 others to nothing."""
     blocks, kinds = Blocks(Checkpoint(wide), 64), [BLOCK_TYPES[name] for name in ("Q5_0", "Q6_K")]
     windows = text_windows(blocks.checkpoint, wide / "text.txt", 64, 4)
 
-    def best():
-        harms, _ = measure_harms(blocks, windows, {blocks.embedding_name: kinds}, 0)
-        return min(harms[blocks.embedding_name].items(), key=lambda item: item[1])[0]
+    def harm_of_q6_k_over_q5_0():
+        harms = measure_harms(blocks, windows, {blocks.embedding_name: kinds}, 0)[0][blocks.embedding_name]
+        return harms["Q6_K"] / harms["Q5_0"]
 
-    assert best() == "Q6_K"
     blocks.embedding.data[:, 0] = 0
+    usual = harm_of_q6_k_over_q5_0()
     blocks.head.register_forward_pre_hook(lambda _, given: given[0] + 200 * (torch.arange(256) == 0))
-    assert best() == "Q5_0"
+    assert usual < 2 and harm_of_q6_k_over_q5_0() > 4
 
 
 def test_a_float_gguf_gives_what_its_checkpoint_does(wide, tmp_path):
