@@ -39,7 +39,7 @@ compile_together(llama text -Os "llama-(vocab|sampler|grammar|kv-cache-dsv4)|uni
 compile_together(llama loading -O0 "llama-(model[a-z-]*|quant|adapter|chat)|unicode-data|models/(glm5-next|modern-bert)")
 compile_together(llama models -O0 "models/[^/]*")
 
-# What the server runs for each token or request is optimised, and what it runs once or on demand is not.
+# What the server runs for each token is optimised. The rest costs a request about a millisecond.
 compile_together(llama-common sampling -Os "common|log|ngram-[a-z]*|reasoning-budget|sampling|speculative|trie|unicode")
 compile_together(llama-common jinja -Os "jinja/[^/]*")
 compile_together(llama-common chat -Os "chat|chat-peg-parser|peg-parser|json-schema[a-z-]*")
