@@ -155,7 +155,9 @@ def measure_harms(
     hessian = seen.hessian()
     harms[blocks.embedding_name] = _harms(blocks.embedding, seen, hessian, kinds.get(blocks.embedding_name, ()))
     output_layer = blocks.embedding_name if blocks.is_tied else blocks.head_name
-    for kind in kinds.get(output_layer, ()):
-        cols = kind.block_cols if kind.sub_block else 32
-        harms[output_layer][kind.name] += _harm_of_input_steps(torch.cat(head.inputs), torch.cat(input_gradients), cols)
+    step_cols = {kind.name: kind.block_cols if kind.sub_block else 32 for kind in kinds.get(output_layer, ())}
+    inputs, gradients = torch.cat(head.inputs), torch.cat(input_gradients)
+    of_steps = {cols: _harm_of_input_steps(inputs, gradients, cols) for cols in set(step_cols.values())}
+    for name, cols in step_cols.items():
+        harms[output_layer][name] += of_steps[cols]
     return {name: {kind: x / windows.numel() for kind, x in own.items()} for name, own in harms.items()}, hessian
