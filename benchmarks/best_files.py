@@ -17,8 +17,8 @@ from tabulate import tabulate
 from benchmarks import unlike_texts
 from tmac_py import research
 from tmac_py.base.files import read_text
-from tmac_py.llama.stock_quantizer import float16_file, importance_matrix, quantized_file
-from tmac_py.nn.source import float_checkpoint
+from tmac_py.llama_run.llama_quantize import float16_file, importance_matrix, quantized_file
+from tmac_py.nn.open_checkpoint import float_checkpoint
 
 WINDOWS = {"wikitext": 32, "code": 8, "chat": 8}
 WINDOWS_ON_GGML = 8

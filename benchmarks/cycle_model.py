@@ -13,16 +13,16 @@ from tabulate import tabulate
 
 from tmac_py.base.files import write_text
 from tmac_py.base.resources import TUNING, read_toml
+from tmac_py.codegen.assembly_loops import spill_share
 from tmac_py.codegen.compile import compile_function
-from tmac_py.codegen.cycles import modelled_cycles
+from tmac_py.codegen.cycle_model import modelled_cycles
 from tmac_py.codegen.defaults import ANY_CORE, default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
-from tmac_py.codegen.loops import spill_share
-from tmac_py.values.factors import WITH_ZEROS
+from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.isa import NEON, NEON_DOTPROD, NEON_I8MM
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.scale_format import WITH_ZEROS
 from tmac_py.values.schedule import PHASES
-from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.variants import CodeLayout, Family, Splitting
 
 # The first model of each stands for any core that is not listed.
@@ -31,7 +31,7 @@ MODELS = {
     NEON_DOTPROD: ("neoverse-n1", "cortex-a55", "neoverse-v2"),
     NEON_I8MM: ("neoverse-n2", "cortex-a510", "neoverse-v2"),
 }
-STOCK = {name: KernelFormat.of_source(source) for name, source in STOCK_SOURCES.items()}
+STOCK = {name: KernelFormat.of_source(source) for name, source in GGML_TYPES.items()}
 FORMATS = {
     CodeLayout.PLANES: [KernelFormat(bits, 128, WITH_ZEROS) for bits in (1, 2, 3, 4)],
     CodeLayout.STACKED: [KernelFormat(3, 128, WITH_ZEROS), KernelFormat(4, 128, WITH_ZEROS), STOCK["Q4_K"]],

@@ -20,14 +20,14 @@ from tabulate import tabulate
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.family import BATCH_TOKENS
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.panels.choices import default_microkernels, own_microkernels
+from tmac_py.codegen.panels.microkernel_choice import default_microkernels, own_microkernels
 from tmac_py.devices.local import Qemu
-from tmac_py.formats.stock import TYPE_IDS
+from tmac_py.formats.ggml_types import TYPE_IDS
+from tmac_py.values.block_types import GGML_TYPES, GRID_TYPES
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.panels import PANEL_ROWS
-from tmac_py.values.stock import GRID_SOURCES, STOCK_SOURCES
 
-SOURCES = STOCK_SOURCES | GRID_SOURCES
+SOURCES = GGML_TYPES | GRID_TYPES
 COLS, TOKENS = 512, 256
 
 
@@ -40,7 +40,7 @@ def microkernels_of(isa, core, wants_all):
 def ways_of(isa, core, source, wants_all):
     """The rows and tokens of each one's smallest product."""
     ways = dict.fromkeys(GGML_WAYS, (8, 16))
-    if source.name in STOCK_SOURCES:
+    if source.name in GGML_TYPES:
         ways[str(default_schedule(isa, KernelFormat.of_source(source), "prefill", core))] = (16, 8)
     return ways | {x.name: (PANEL_ROWS, x.tokens) for x in microkernels_of(isa, core, wants_all)}
 

@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.hosts import with_vocabulary
-from tmac_py.bench.conditions import conditions_for
 from tmac_py.bench.products import push_program, time_reading
 from tmac_py.bench.served import our_server
+from tmac_py.bench.server_load import NO_DRAFTS, requests
+from tmac_py.bench.settings import conditions_for
 from tmac_py.bench.synthetic import preset_model
-from tmac_py.bench.traffic import NO_DRAFTS, requests
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.llama.flags import Flags
+from tmac_py.llama_run.flags import Flags
 from tmac_py.model.presets import Preset, presets
-from tmac_py.packing.options import PackOptions
 
 ROUNDS = 9
 

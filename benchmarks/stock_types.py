@@ -17,18 +17,18 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from tmac_py.bench.program import GGML_LIBRARIES, ggml_libraries
+from tmac_py.bench.peer_builds import GGML_LIBRARIES, ggml_libraries
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler import objects, programs, toolchain
 from tmac_py.devices.local import Qemu
-from tmac_py.formats.stock import TYPE_IDS
-from tmac_py.llama.source import llama_source
-from tmac_py.native import objects, programs, toolchain
+from tmac_py.formats.ggml_types import TYPE_IDS
+from tmac_py.llama_build.source import llama_source
 from tmac_py.timing.request import request_cost
+from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import PHASES
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES
 
 CORES = {
     "cortex-a57": ("cortex-a72", "41-d07-0"),
@@ -47,7 +47,7 @@ NOT_MODELLED = re.compile(r"(bl|blr|ret|svc|adrp?|mrs|dc|dmb|ldr\s+\w+, 0x)")  #
 
 def our_specs(name, rows, cols):
     """The type itself, and INT_N of the width that it is the peer of."""
-    own = STOCK_SOURCES[name].spec(rows, cols)
+    own = GGML_TYPES[name].spec(rows, cols)
     if name not in INT_N_BITS:
         return [own]
     return [own, WeightSpec(rows=rows, cols=cols, bits=INT_N_BITS[name], group_size=128, zeros=True)]
@@ -109,7 +109,7 @@ def cycles(model, instructions):
 def two_sizes(model, name, way, tokens):
     """The arguments of traced_product.c. A way is "plain", "repacked", or the number of one of our specs."""
     (cpu, core), (rows, cols) = CORES[model], WORK[tokens]
-    spec, source = our_specs(name, rows, cols)[way == 1], 0 if way == 1 else STOCK_SOURCES[name].number
+    spec, source = our_specs(name, rows, cols)[way == 1], 0 if way == 1 else GGML_TYPES[name].number
     if way not in GGML_WAYS:
         way = default_schedule(Qemu(cpu).description.isa, KernelFormat.of(spec), PHASES[tokens > 1], core)
     return [(way, TYPE_IDS[name], source, spec.bits, count, cols, tokens) for count in (rows, 2 * rows)]
@@ -142,10 +142,10 @@ def rows_of(built, name):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
-        formats = [KernelFormat.of(spec) for name in STOCK_SOURCES for spec in our_specs(name, *WORK[1])]
+        formats = [KernelFormat.of(spec) for name in GGML_TYPES for spec in our_specs(name, *WORK[1])]
         devices = {cpu: Qemu(cpu) for cpu in dict(CORES.values())}
         built = {cpu: build(x, kernels_for(x.description.isa, formats), Path(scratch)) for cpu, x in devices.items()}
-        rows = [row for own in pool.map(partial(rows_of, built), sys.argv[1:] or STOCK_SOURCES) for row in own]
+        rows = [row for own in pool.map(partial(rows_of, built), sys.argv[1:] or GGML_TYPES) for row in own]
     print("Modelled cycles for 64 weights and one token. A request's speedup under 1 leaves the type to ggml.")
     names = ["ggml's", "ours", "core", *PHASES, "speedup", "speedup", "request"]
     print(tabulate(rows, names, floatfmt=".2f"))

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import pytest
 
-from tmac_py.bench.conditions import Conditions
+from tmac_py.bench.settings import Conditions
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler.programs import kernels_program
 from tmac_py.devices.local import Host
 from tmac_py.model.presets import Preset
-from tmac_py.native.programs import kernels_program
 from tmac_py.timing.harness import PLANNED, Effort, Workload, contender, run_rounds
-from tmac_py.values.factors import Levels
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.scale_format import Levels
 
 TURNS, ROUNDS_IN_A_TURN = 9, 25
 CASES = {

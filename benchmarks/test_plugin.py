@@ -11,10 +11,10 @@ import pytest
 from tests.support.hosts import node_modules, run_node, with_vocabulary
 from tests.support.programs import llama_programs
 from tmac_py.bench.synthetic import preset_model
-from tmac_py.embedding.plugin import build_plugin
-from tmac_py.llama.source import llama_source
+from tmac_py.convert.options import PackOptions
+from tmac_py.integration.plugin import build_plugin
+from tmac_py.llama_build.source import llama_source
 from tmac_py.model.presets import Preset
-from tmac_py.packing.options import PackOptions
 
 PROMPT, GENERATED, ROUNDS = 128, 32, 3
 

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from tmac_py.bench.baselines import baselines_for
-from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.regression import record_ratio
+from tmac_py.bench.settings import Conditions
 from tmac_py.devices.local import Host
 from tmac_py.model.presets import Preset
 from tmac_py.values.layout import LayerShape

@@ -9,18 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from tmac_py.bench.conditions import conditions_for
+from tmac_py.bench.settings import conditions_for
 from tmac_py.bench.synthetic import preset_model
 from tmac_py.bench.whole_model import time_model
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.llama.build import build_program
+from tmac_py.compiler.host import host_isa
+from tmac_py.convert.options import PackOptions
+from tmac_py.llama_build.programs import build_program
 from tmac_py.model.presets import Preset
-from tmac_py.native.host import host_isa
-from tmac_py.packing.options import PackOptions
+from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.stock import STOCK_SOURCES
 
-MODELS = [("llama-3.2-1b", kind) for kind in STOCK_SOURCES]
+MODELS = [("llama-3.2-1b", kind) for kind in GGML_TYPES]
 MODELS += [("granite-3.1-1b-moe", "Q2_0"), ("qwen3.5-2b-ternary", "Q2_0")]
 PROMPT_TOKENS, CONTEXT = 128, 256  # llama.cpp rounds its context up
 

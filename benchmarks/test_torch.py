@@ -9,7 +9,7 @@ import torch
 from benchmarks.large_checkpoint import write_checkpoint
 from tmac_py import from_pretrained
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.nn.skeleton import dequantized_linear, filled_model
+from tmac_py.nn.meta_model import dequantized_linear, filled_model
 
 BLOCKS, TOKENS, ROUNDS = 4, 8, 7
 

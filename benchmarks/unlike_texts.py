@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tmac_py.llama.source import llama_source
+from tmac_py.llama_build.source import llama_source
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SOURCES, CHARACTERS = ("gguf-py/gguf/gguf_reader.py", "src/llama-grammar.cpp"), 7000

@@ -8,9 +8,9 @@ from tmac_py.base.errors import TmacError
 
 if TYPE_CHECKING:
     from tmac_py import intn, reference, research
-    from tmac_py.embedding.plugin import add_to_llama_cpp
+    from tmac_py.bindings.matmul import matmul
+    from tmac_py.integration.plugin import add_to_llama_cpp
     from tmac_py.model.checkpoint import load_checkpoint
-    from tmac_py.native.matmul import matmul
     from tmac_py.nn.linear import Linear
     from tmac_py.nn.pretrained import from_pretrained
     from tmac_py.quantizers.save import save_checkpoint
@@ -34,11 +34,11 @@ __all__ = [
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "Linear": "nn.linear",
-    "add_to_llama_cpp": "embedding.plugin",
+    "add_to_llama_cpp": "integration.plugin",
     "from_pretrained": "nn.pretrained",
     "QuantizedWeight": "values.weights",
     "load_checkpoint": "model.checkpoint",
-    "matmul": "native.matmul",
+    "matmul": "bindings.matmul",
     "save_checkpoint": "quantizers.save",
 }
 

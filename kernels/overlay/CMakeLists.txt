@@ -1,5 +1,5 @@
 # Builds llama.cpp, with the insertions applied, together with the overlay and the generated kernels.
-# tmac_py/llama/overlay.py lays out the folders of kernels/ beside llama.cpp/ and libtmac.a.
+# tmac_py/llama_build/overlay.py lays out the folders of kernels/ beside llama.cpp/ and libtmac.a.
 cmake_minimum_required(VERSION 3.21)
 project(tmac C CXX)
 

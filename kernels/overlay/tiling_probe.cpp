@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr int least_vocabulary = 4096;  // of a language model. tmac_py/diagnosis/fluency.py has the same two numbers
+constexpr int least_vocabulary = 4096;  // of a language model. tmac_py/diagnosis/perplexity.py has the same two numbers
 constexpr double most_of_chance = 0.6;  // the loss that it may have, over that of guessing
 constexpr const char *passage =
     "The sun rises in the east and sets in the west. There are seven days in a week, and twelve months in a year. "

@@ -1,4 +1,4 @@
-// Runs the program whose name tmac_py/llama/build.py has written into this copy of the file.
+// Runs the program whose name tmac_py/llama_build/programs.py has written into this copy of the file.
 // Going by argv[0] would break a copy that is renamed, as Android's packaging makes people do.
 #include <cstdio>
 #include <string>

@@ -1,4 +1,4 @@
-/* All that a kernel knows of its weights. tmac_py/values/factors.py explains the names. */
+/* All that a kernel knows of its weights. tmac_py/values/scale_format.py explains the names. */
 #pragma once
 
 #include "tmac.h"

@@ -1,4 +1,4 @@
-/* What the generated kernels say about themselves. tmac_py/native/registry.py fills these in from the generator's own
+/* What the generated kernels say about themselves. tmac_py/compiler/registry.py fills these in from the generator's own
  * layouts, so the runtime asks for every size and works out none. docs/kernels.md has a glossary. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* Which cores a model should run on. tmac_py/llama/placement.py decides the same for other people's programs, and
+/* Which cores a model should run on. tmac_py/llama_run/core_placement.py decides the same for other people's programs, and
  * tests/devices/test_placement.py holds the two together. */
 #pragma once
 

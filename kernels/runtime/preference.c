@@ -1,4 +1,4 @@
-/* Whose kernels do the work. tmac_py/llama/preference.py makes the same choice, for `tmac inspect`. */
+/* Whose kernels do the work. tmac_py/llama_run/kernel_choice.py makes the same choice, for `tmac inspect`. */
 #include "preference.h"
 
 #include <stdio.h>

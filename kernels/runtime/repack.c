@@ -1,7 +1,7 @@
 /* From a source's bytes to the tiles that a plan's kernels read. */
 #include <string.h>
 
-#include "families/tile.h"
+#include "layouts/tile.h"
 #include "plan.h"
 #include "status.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "families/tile.h"
+#include "layouts/tile.h"
 #include "plan.h"
 
 /* Blocks are numbered through the rows. */

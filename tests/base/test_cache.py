@@ -13,10 +13,10 @@ import pytest
 from tests.support import ROOT, tmac
 from tmac_py.base import cache, digests, files, pruning
 from tmac_py.base.digests import digest_file
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_model
 from tmac_py.model import resolve
 from tmac_py.model.resolve import runnable_model
-from tmac_py.packing.options import PackOptions
 from tmac_py.validation.compare import reference_model
 
 DAY = 86400
@@ -79,9 +79,9 @@ def test_the_packed_models_key_covers_every_module_that_packing_runs(tiny_checkp
     script = """
 import sys
 from pathlib import Path
-from tmac_py.packing.pack import Checkpoint, PackOptions, converted, write_int_n
-from tmac_py.witness.making import Intended, make_witness
-make_witness(checkpoint := Checkpoint(Path(sys.argv[1])), Intended(context=8))
+from tmac_py.convert.from_checkpoint import Checkpoint, PackOptions, converted, write_int_n
+from tmac_py.witness.recording import FileContents, make_witness
+make_witness(checkpoint := Checkpoint(Path(sys.argv[1])), FileContents(context=8))
 with converted(checkpoint, "name", PackOptions(), None, None) as parts:
     write_int_n(Path(sys.argv[2]), parts.metadata, parts.tensors, parts.layouts)
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("tmac_py.")), sep="\\n")

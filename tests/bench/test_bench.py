@@ -9,17 +9,17 @@ import pytest
 from tests.support import tmac, tmac_error
 from tests.support.models import tiny_model
 from tmac_py.bench import products
-from tmac_py.bench.conditions import conditions_for
-from tmac_py.bench.program import stock_program
+from tmac_py.bench.benchmark import bench_shapes
+from tmac_py.bench.peer_builds import stock_program
 from tmac_py.bench.results import Samples, make_row
-from tmac_py.bench.session import bench_shapes
+from tmac_py.bench.settings import conditions_for
 from tmac_py.codegen.families import search_space
+from tmac_py.compiler.host import host_isa
+from tmac_py.convert.options import PackOptions
 from tmac_py.devices.local import Host
-from tmac_py.native.host import host_isa
-from tmac_py.packing.options import PackOptions
-from tmac_py.values.factors import WITH_ZEROS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import LayerShape
+from tmac_py.values.scale_format import WITH_ZEROS
 from tmac_py.values.schedule import PHASES
 from tmac_py.values.specs import WeightSpec
 

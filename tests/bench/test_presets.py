@@ -8,11 +8,11 @@ from tests.support import tmac_error
 from tests.support.programs import llama_programs
 from tests.support.stock import quantized
 from tmac_py.bench import synthetic
-from tmac_py.bench.blueprints import blueprint
-from tmac_py.bench.mixes import MIXES
+from tmac_py.bench.architectures import blueprint
+from tmac_py.bench.quant_mixes import MIXES
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.model.presets import Preset, presets
-from tmac_py.packing.options import PackOptions
 
 # As their makers give them, in billions.
 PARAMETERS = {"llama-3.2-1b": 1.24, "llama-3.2-3b": 3.21, "qwen3.5-2b-ternary": 1.88, "granite-3.1-1b-moe": 1.33}

@@ -9,8 +9,8 @@ from tests.support import require, tmac, tmac_error
 from tests.support.logits import with_chat_template
 from tests.support.serving import naming
 from tmac_py.bench.served_results import row_of
-from tmac_py.bench.traffic import Turn, rate_of
-from tmac_py.llama.client import Reply
+from tmac_py.bench.server_load import Turn, rate_of
+from tmac_py.llama_run.client import Reply
 
 
 def test_clients_count_only_while_all_of_them_are_answered():

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.weights import gptq_tensors, pack_rows, pack_whole_values, random_weight, save_checkpoint
 from tmac_py import TmacError, load_checkpoint
-from tmac_py.witness.matrices import stored_matrix
+from tmac_py.witness.dequantize import stored_matrix
 
 NAME = "model.layers.0.mlp.up_proj"
 AUTOROUND = {"quant_method": "auto-round", "data_type": "int", "iters": 200, "autoround_version": "0.16.1"}
@@ -92,10 +92,12 @@ def test_a_setting_is_harmless_or_refused_by_name(settings, words, tmp_path):
 
 
 def test_a_files_header_is_parsed_once_however_many_tensors_are_read(tmp_path, monkeypatch):
-    from tmac_py.checkpoints import store
+    from tmac_py.checkpoints import tensor_store
 
-    opened, real = [], store.safe_open
-    monkeypatch.setattr(store, "safe_open", lambda *given, **options: opened.append(1) or real(*given, **options))
+    opened, real = [], tensor_store.safe_open
+    monkeypatch.setattr(
+        tensor_store, "safe_open", lambda *given, **options: opened.append(1) or real(*given, **options)
+    )
     tensors = {f"t{index}": np.arange(12, dtype="f2").reshape(4, 3) + index for index in range(50)}
-    found = store.TensorStore([save_checkpoint(tmp_path, tensors, {}) / "model.safetensors"])
+    found = tensor_store.TensorStore([save_checkpoint(tmp_path, tensors, {}) / "model.safetensors"])
     assert all(np.array_equal(found.read(name, slice(1, 9)), x[1:]) for name, x in tensors.items()) and len(opened) == 1

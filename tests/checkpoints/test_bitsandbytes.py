@@ -12,8 +12,8 @@ from tests.support.packing import pack
 from tests.support.weights import normal_quantiles, save_checkpoint
 from tmac_py import TmacError, load_checkpoint
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.packing.soundness import check_sound
-from tmac_py.witness.matrices import stored_matrix
+from tmac_py.convert.tensor_checks import check_sound
+from tmac_py.witness.dequantize import stored_matrix
 
 SETTINGS = {"quant_method": "bitsandbytes", "load_in_4bit": True, "load_in_8bit": False, "llm_int8_threshold": 6.0}
 FP4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3], np.float32) / 12

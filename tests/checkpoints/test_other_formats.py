@@ -6,7 +6,7 @@ import pytest
 from tests.support import shared, shared_files
 from tests.support.weights import gptq_tensors, pack_rows, pack_whole_values, random_weight, save_checkpoint
 from tmac_py import TmacError, load_checkpoint
-from tmac_py.packing.bitdistiller import round_as_bitdistiller
+from tmac_py.convert.bitdistiller import round_as_bitdistiller
 
 NAME = "model.layers.0.mlp.up_proj"
 BITNET = {"architectures": ["BitnetForCausalLM"]}

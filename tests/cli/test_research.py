@@ -8,9 +8,9 @@ import pytest
 from tests.support import ROOT, tmac, tmac_error
 from tests.support.weights import trained_weight
 from tmac_py import TmacError, research
-from tmac_py.bench.conditions import conditions_for
 from tmac_py.bench.products import push_program, time_shape
-from tmac_py.native.matmul import padded_int_n
+from tmac_py.bench.settings import conditions_for
+from tmac_py.bindings.matmul import padded_int_n
 
 
 def test_the_public_names():

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support import tmac, tmac_error
 from tests.support.stock import as_float16, quantized
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.model.resolve import runnable_model
-from tmac_py.packing.options import PackOptions
 from tmac_py.validation.compare import reference_model
 
 OTHER_DEVICE = "[tmac]\nversion = 1\n[tmac.core.41-d0b-4]\nisa = neon-dotprod\ndecode.m128_k128_q4_0 = dot.r8.t1.u1\n"

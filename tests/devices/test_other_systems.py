@@ -14,13 +14,13 @@ from tmac_py import TmacError
 from tmac_py.base.resources import KERNELS
 from tmac_py.base.system import MACOS
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler import objects, toolchain
+from tmac_py.compiler.programs import kernels_program
 from tmac_py.devices.select import open_device
 from tmac_py.formats.model_file import open_model
 from tmac_py.formats.sysctl import parse_apple_cpu, parse_sysctl
-from tmac_py.llama import overlay
-from tmac_py.llama.source import llama_source
-from tmac_py.native import objects, toolchain
-from tmac_py.native.programs import kernels_program
+from tmac_py.llama_build import overlay
+from tmac_py.llama_build.source import llama_source
 from tmac_py.values.isa import NEON_I8MM
 from tmac_py.values.kernel import KernelFormat
 

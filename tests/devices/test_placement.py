@@ -8,14 +8,14 @@ from tests.support import shared
 from tests.support.machine import BIG_LITTLE
 from tests.support.snapdragons import CHIPS
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler import objects, toolchain
 from tmac_py.devices.base import Command
+from tmac_py.devices.kcfg_transfer import holding_tuning
 from tmac_py.devices.select import open_device
-from tmac_py.devices.tuning import holding_tuning
 from tmac_py.formats.cpuinfo import SYSFS
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.llama.placement import preferred
-from tmac_py.native import objects, toolchain
+from tmac_py.llama_run.core_placement import preferred
 from tmac_py.values.isa import NEON
 
 COMPOSED = {

@@ -21,11 +21,11 @@ from tmac_py import TmacError, research
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
-from tmac_py.evaluation import evaluate, one_reference
+from tmac_py.evaluation import evaluate, shared_reference
 from tmac_py.formats.container import write_model
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.llama.footprint import weight_bytes
-from tmac_py.llama.stock_quantizer import float16_file
+from tmac_py.llama_run.llama_quantize import float16_file
+from tmac_py.llama_run.memory_footprint import weight_bytes
 from tmac_py.nn.blocks import LOGITS_AT_ONCE
 from tmac_py.values.tuning import OURS, OWNER_KEY, Tuning
 from tmac_py.workflows.comparison import compare_files
@@ -121,7 +121,7 @@ def test_the_reference_is_held_in_parts_with_the_same_result():
         return lambda own: (part for window in own for part in table[window[:-1]].split(LOGITS_AT_ONCE))
 
     perplexities, divergences = evaluate.score({"a": predictor(0)(windows), "b": predictor(1)(windows)}, windows)
-    own, found = one_reference.score_against(predictor(0)(windows), {"b": predictor(1)}, windows, at_once=2)
+    own, found = shared_reference.score_against(predictor(0)(windows), {"b": predictor(1)}, windows, at_once=2)
     assert own == pytest.approx(perplexities["a"])
     assert astuple(found["b"]) == pytest.approx((*astuple(divergences["a", "b"]), perplexities["b"]))
 
@@ -153,7 +153,7 @@ def float_gguf(folder, family, **changes):
 def test_a_float_gguf_as_the_base(trained, tmp_path, monkeypatch, family):
     floats, text = float_gguf(tmp_path / "model", family), trained / "text.txt"
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(one_reference, "_MOST_HELD_BYTES", 1 << 18)  # two windows at a time
+    monkeypatch.setattr(shared_reference, "_MOST_HELD_BYTES", 1 << 18)  # two windows at a time
     choices = SMALL | {"calibration": text, "types": ["Q4_0", "Q8_0"], "windows": 5, "rounds": 0}
     q4_0, q8_0 = research.compare(floats.name, text, **choices).rows
     assert open_gguf(q4_0["file"]).container.get("general.architecture") == family

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from tests.support import shared_files
 from tmac_py import TmacError
+from tmac_py.bindings.c_api import Error, tensor_fields
+from tmac_py.compiler import objects, toolchain
+from tmac_py.compiler.host import host_isa
 from tmac_py.formats.cpuinfo import parse_cpu
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.native import objects, toolchain
-from tmac_py.native.host import host_isa
-from tmac_py.native.library import Error, tensor_fields
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 
@@ -24,7 +24,7 @@ TILING = Kcfg.of_layouts([LAYOUT]).text()
 SPACES = st.text(
     [chr(code) for code in range(0x3001) if chr(code).isspace() and chr(code) not in "\r\n"] + ["\u200b"], max_size=2
 )
-ENDS = st.sampled_from(["\n", "\r\n", "\r"])
+EMBEDDING_TENSORS = st.sampled_from(["\n", "\r\n", "\r"])
 SECTIONS = ["tmac", "TMAC", "Tmac", "tmac.core.41-d05-2", "tmac.core.GenuineIntel-6-85", "TMAC.core.x", "tmac.CORE.x"]
 SECTIONS += ["tmacs", "TMACS", "notes", "", "qgemm_lut_x", "qgemm_lut_X", "QGEMM_LUT_x", "é"]
 KEYS = ["table_bits", "TABLE_BITS", "version", "isa", "Isa", "name", "", "É", "é", "\u212afactor"]
@@ -35,7 +35,7 @@ ARM_KEYS, X86_KEYS = ["CPU implementer", "CPU part", "CPU variant"], ["vendor_id
 
 
 def spaced(*parts):
-    return st.tuples(*(x for part in parts for x in (SPACES, part)), SPACES, ENDS).map("".join)
+    return st.tuples(*(x for part in parts for x in (SPACES, part)), SPACES, EMBEDDING_TENSORS).map("".join)
 
 
 KCFG_LINES = st.one_of(

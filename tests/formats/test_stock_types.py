@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, dequantize
 
-from tmac_py.formats.stock import BLOCKS, TYPE_IDS, is_finite
+from tmac_py.formats.ggml_types import BLOCKS, TYPE_IDS, is_finite
 
 TYPES = (
     "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K TQ1_0 TQ2_0 "

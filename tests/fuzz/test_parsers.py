@@ -16,16 +16,16 @@ from tests.support import require
 from tmac_py import TmacError
 from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler.objects import INCLUDES, runtime_sources
+from tmac_py.compiler.programs import helper_program
+from tmac_py.compiler.registry import registry_source
 from tmac_py.diagnosis.doctor import examine
 from tmac_py.diagnosis.target import Target
 from tmac_py.formats.container import PendingTensor
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import write_int_n
-from tmac_py.llama import overlay
-from tmac_py.llama.source import llama_source
-from tmac_py.native.objects import INCLUDES, runtime_sources
-from tmac_py.native.programs import helper_program
-from tmac_py.native.registry import registry_source
+from tmac_py.llama_build import overlay
+from tmac_py.llama_build.source import llama_source
 from tmac_py.values.isa import AVX2, AVX512, NEON
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import Layout

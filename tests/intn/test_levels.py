@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.weights import stored_weights, weight_with_levels
 from tmac_py import QuantizedWeight, TmacError, matmul, reference
+from tmac_py.bindings.c_api import Matrix
+from tmac_py.bindings.matmul import padded_int_n
+from tmac_py.compiler.host import host_isa
 from tmac_py.formats.model_file import open_model
 from tmac_py.intn.tensor import dequantize, unpack_weight
-from tmac_py.native.host import host_isa
-from tmac_py.native.library import Matrix
-from tmac_py.native.matmul import padded_int_n
 from tmac_py.values.tuning import UNTUNED
 from tmac_py.values.weights import rows_of
 

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import compile_c
+from tmac_py.codegen.default_table import attention_kernels, default_attention, tile_kernels
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.stated import attention_kernels, default_attention, tile_kernels
 from tmac_py.codegen.symbols import symbol_of
+from tmac_py.compiler import objects, toolchain
 from tmac_py.devices.base import Command
-from tmac_py.native import objects, toolchain
 from tmac_py.values.attention import AttentionSchedule, CacheType, Stage
 
 pytestmark = pytest.mark.parametrize(

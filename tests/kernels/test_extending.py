@@ -14,12 +14,12 @@ from tests.support.programs import multiply_on
 from tmac_py import reference
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.local import Host
-from tmac_py.native.host import host_isa
-from tmac_py.native.programs import kernels_program
+from tmac_py.compiler.host import host_isa
+from tmac_py.compiler.programs import kernels_program
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.stock import STOCK_SOURCES
+from tmac_py.values.block_types import GGML_TYPES
 
-source, rng = STOCK_SOURCES["Q8_1"], np.random.default_rng(0)
+source, rng = GGML_TYPES["Q8_1"], np.random.default_rng(0)
 halves, q = rng.normal(size=(40, 3, 2)).astype("<f2"), rng.integers(-128, 128, (40, 3, 32), np.int8)
 blocks, x = np.concatenate([halves.view("u1"), q.view("u1")], axis=2), rng.standard_normal((5, 96))
 program = kernels_program(kernels_for(host_isa(), [KernelFormat.of_source(source)]))
@@ -33,7 +33,7 @@ def test_a_new_block_type_is_one_row_and_its_reader(tmp_path):
     row, reader = re.findall(r"```\w+\n(.*?) *```", section, re.DOTALL)
     for folder in ("tmac_py", "kernels", "tuning", "models"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    table = tmp_path / "tmac_py/values/stock.py"
+    table = tmp_path / "tmac_py/values/block_types.py"
     table.write_text(table.read_text().replace("    for source in (\n", f"    for source in (\n{row},", 1))
     (tmp_path / "kernels/runtime/sources/q8_1.c").write_text(reader)
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}

@@ -4,7 +4,7 @@ from graphlib import TopologicalSorter
 
 from elftools.elf.elffile import ELFFile
 
-from tmac_py.native import objects
+from tmac_py.compiler import objects
 from tmac_py.values.isa import AVX2
 
 

@@ -8,12 +8,12 @@ import pytest
 from tests.support.programs import multiply_on
 from tests.support.weights import as_nf4, weight_with_levels
 from tmac_py import reference
+from tmac_py.bindings.c_api import tensor_fields
+from tmac_py.bindings.matmul import padded_int_n
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.panels.choices import default_microkernels
-from tmac_py.native.library import tensor_fields
-from tmac_py.native.matmul import padded_int_n
-from tmac_py.native.programs import kernels_program
+from tmac_py.codegen.panels.microkernel_choice import default_microkernels
+from tmac_py.compiler.programs import kernels_program
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import PHASES
 from tmac_py.values.tuning import Tuning

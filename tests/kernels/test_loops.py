@@ -6,19 +6,19 @@ from collections import Counter
 import pytest
 
 from tests.support import require
+from tmac_py.codegen.assembly_loops import group_trace, spill_share
 from tmac_py.codegen.compile import compile_function
-from tmac_py.codegen.cycles import modelled_cycles
+from tmac_py.codegen.cycle_model import modelled_cycles
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.loops import group_trace, spill_share
-from tmac_py.codegen.panels.choices import default_microkernels
-from tmac_py.values.factors import WITH_ZEROS
+from tmac_py.codegen.panels.microkernel_choice import default_microkernels
+from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.panels import PanelProduct, Runs
+from tmac_py.values.scale_format import WITH_ZEROS
 from tmac_py.values.schedule import Schedule
-from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.variants import Family
 
 N1, V2, A55 = "41-d0c-3", "41-d4f-0", "41-d05-2"
@@ -54,7 +54,7 @@ def test_defaults_stay_in_vectors_and_in_registers(name, bits):
 @pytest.mark.parametrize("kind", ["Q5_K", "Q6_K", "Q8_0", "IQ4_XS", "MXFP4"])
 @pytest.mark.parametrize("name", ISAS)
 def test_bytes_decode_in_vectors_and_in_registers(name, kind):
-    isa, format = ISAS[name], KernelFormat.of_source(STOCK_SOURCES[kind])
+    isa, format = ISAS[name], KernelFormat.of_source(GGML_TYPES[kind])
     assembly, kernel = assembly_of(isa, format, default_schedule(isa, format, "decode"))
     assert not list(filter(ONE_LANE.match, group_trace(assembly, isa, kernel)))
     assert spill_share(assembly, kernel.schedule) <= max_spill_share(isa, kernel.schedule)

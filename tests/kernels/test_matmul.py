@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, TmacError, matmul, reference
-from tmac_py.codegen.stated import edge_schedule
+from tmac_py.bindings.matmul import repacked_weight
+from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Host
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.native.host import host_isa
-from tmac_py.native.matmul import repacked_weight
 from tmac_py.values.isa import best_isa
 from tmac_py.values.layout import Layout
 from tmac_py.values.weights import spec_of

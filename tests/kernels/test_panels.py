@@ -13,17 +13,17 @@ from tests.support.blocks import COLS, NOT_CODES, ROWS, SOURCES, multiply, rando
 from tests.support.programs import multiply_on
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, reference
+from tmac_py.bindings.c_api import tensor_fields
+from tmac_py.bindings.matmul import padded_int_n
 from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.panels.choices import default_microkernels, least_tokens, own_microkernels
+from tmac_py.codegen.panels.microkernel_choice import default_microkernels, least_tokens, own_microkernels
 from tmac_py.codegen.symbols import symbol_of
+from tmac_py.compiler import objects, toolchain
+from tmac_py.compiler.host import host_isa
+from tmac_py.compiler.programs import kernels_program, link_kernels_program
 from tmac_py.devices.base import Command
 from tmac_py.devices.local import Host, Qemu
-from tmac_py.native import objects, toolchain
-from tmac_py.native.host import host_isa
-from tmac_py.native.library import tensor_fields
-from tmac_py.native.matmul import padded_int_n
-from tmac_py.native.programs import kernels_program, link_kernels_program
 from tmac_py.tuner.panels import runnable_microkernels
 from tmac_py.values.isa import NEON_I8MM
 from tmac_py.values.kernel import INT_N_FORMATS, KernelFormat

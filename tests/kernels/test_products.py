@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 from tests.support.programs import multiply_on
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
+from tmac_py.bindings.c_api import tensor_fields
+from tmac_py.bindings.matmul import padded_int_n
+from tmac_py.codegen.default_table import edge_schedule
 from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.stated import edge_schedule
-from tmac_py.native.library import tensor_fields
-from tmac_py.native.matmul import padded_int_n
-from tmac_py.native.programs import kernels_program
-from tmac_py.values.factors import PER_ROW, SYMMETRIC, WITH_ZEROS
+from tmac_py.compiler.programs import kernels_program
+from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.kernel import INT_N_FORMATS, KernelFormat
 from tmac_py.values.layout import Layout
+from tmac_py.values.scale_format import PER_ROW, SYMMETRIC, WITH_ZEROS
 from tmac_py.values.schedule import PHASES
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.tuning import Tuning
 from tmac_py.values.variants import Family
 
@@ -82,8 +82,8 @@ def test_random_shapes(isa_and_device, bits, rows, groups, group_size, zeros, to
 @pytest.mark.parametrize("format", INT_N_FORMATS, ids=str)
 def test_extreme_inputs(isa_and_device, format):
     rng = np.random.default_rng(format.bits)
-    group_size = 512 if format.factors == PER_ROW else format.group_cols
-    weight = random_weight(rng, 256, 512, format.bits, group_size, format.factors != SYMMETRIC)
+    group_size = 512 if format.scale_format == PER_ROW else format.group_cols
+    weight = random_weight(rng, 256, 512, format.bits, group_size, format.scale_format != SYMMETRIC)
     assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
     ordinary = rng.standard_normal(512)
     inputs = [ordinary * size for size in (0, 1e-36, 1e-20, 1e20, 1e36)]
@@ -106,11 +106,11 @@ def test_extreme_inputs(isa_and_device, format):
 @pytest.mark.parametrize("format", WIDE_FORMATS, ids=str)
 def test_16_bit_tables_resolve_what_an_outlier_hides_from_8(isa_and_device, format):
     """Columns with outliers get weights of 0, as nearly they do in trained models, so the rest must carry the sum."""
-    rng, group_size = np.random.default_rng(format.bits), 512 if format.factors == PER_ROW else format.group_cols
+    rng, group_size = np.random.default_rng(format.bits), 512 if format.scale_format == PER_ROW else format.group_cols
     codes = rng.integers(0, 2**format.bits, (100, 512))
     codes[:, ::32] = 2 ** (format.bits - 1)
     zero_points = np.full((100, 512 // group_size), 2 ** (format.bits - 1))
-    zero_points[0, 0] -= format.factors == WITH_ZEROS
+    zero_points[0, 0] -= format.scale_format == WITH_ZEROS
     weight = QuantizedWeight(codes, 2.0 ** rng.integers(-3, 3, zero_points.shape), zero_points, format.bits)
     assert KernelFormat.of(padded_int_n(weight)[0].spec) == format
     x = rng.standard_normal((7, 512)) * np.where(np.arange(512) % 32, 1, 50)
@@ -126,8 +126,8 @@ def test_16_bit_tables_resolve_what_an_outlier_hides_from_8(isa_and_device, form
 def test_up_to_four_huge_activations_leave_the_others_exact(isa_and_device, format):
     """What is left after their exact part is taken off is as near as if they were not there."""
     rng = np.random.default_rng(format.bits)
-    group_size = 512 if format.factors == PER_ROW else format.group_cols
-    weight = random_weight(rng, 300, 512, format.bits, group_size, format.factors != SYMMETRIC)
+    group_size = 512 if format.scale_format == PER_ROW else format.group_cols
+    weight = random_weight(rng, 300, 512, format.bits, group_size, format.scale_format != SYMMETRIC)
     weight = replace(weight, scales=2.0 ** rng.integers(-3, 3, weight.scales.shape))  # exact in float16, offsets too
     ordinary, outliers = rng.standard_normal((70, 512), np.float32), np.zeros((70, 512), np.float32)
     for token, row in enumerate(outliers):
@@ -151,8 +151,8 @@ def test_the_kernels_choose_the_same_outliers_as_the_reference(isa_and_device):
 @pytest.mark.parametrize("format", [x for x in INT_N_FORMATS if x.bits >= 2], ids=str)
 def test_every_layout_holds_every_format_with_outliers_and_odd_sizes(isa_and_device, format):
     rng, isa = np.random.default_rng(format.bits), isa_and_device[0]
-    group_size = 384 if format.factors == PER_ROW else format.group_cols
-    weight = random_weight(rng, 44, 384, format.bits, group_size, format.factors != SYMMETRIC)
+    group_size = 384 if format.scale_format == PER_ROW else format.group_cols
+    weight = random_weight(rng, 44, 384, format.bits, group_size, format.scale_format != SYMMETRIC)
     x = rng.standard_normal((11, 384))
     x[np.arange(11), rng.integers(0, 384, 11)] = 40
     schedules = [
@@ -249,7 +249,7 @@ def test_q2_0_as_it_lies_in_a_file(isa_and_device, rows, cols, tokens):
         rng.uniform(0.5, 1, (rows, cols // 64)) * rng.choice([-1, 0, 1, 1], (rows, cols // 64)),
     )
     sizes = 2.0 ** rng.integers(-14, 15, (rows, 1))
-    d[:, 0], tensor = 1, (STOCK_SOURCES["Q2_0"].number, rows, cols, *[0] * 6)
+    d[:, 0], tensor = 1, (GGML_TYPES["Q2_0"].number, rows, cols, *[0] * 6)
     inputs = rng.standard_normal((-(-16 // (rows * tokens)), tokens, cols), np.float32)
     halves = (d * sizes).astype("<f2")
     quads = (codes.reshape(*d.shape, 16, 4) << np.array([0, 2, 4, 6])).sum(axis=-1).astype(np.uint8)

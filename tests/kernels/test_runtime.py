@@ -12,21 +12,21 @@ from tests.support.programs import multiply_on, planted_program
 from tests.support.weights import random_weight
 from tmac_py import reference
 from tmac_py.base.resources import KERNELS
+from tmac_py.bindings.c_api import tensor_fields
+from tmac_py.bindings.matmul import padded_int_n
+from tmac_py.codegen.default_table import edge_schedule
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import Default, KernelSet, kernels_for
-from tmac_py.codegen.stated import edge_schedule
+from tmac_py.compiler import objects, toolchain
+from tmac_py.compiler.host import host_isa
+from tmac_py.compiler.programs import kernels_program
 from tmac_py.devices.base import Command
 from tmac_py.devices.local import Host, Qemu
 from tmac_py.devices.select import open_device
 from tmac_py.diagnosis.logs import diagnose
-from tmac_py.native import objects, toolchain
-from tmac_py.native.host import host_isa
-from tmac_py.native.library import tensor_fields
-from tmac_py.native.matmul import padded_int_n
-from tmac_py.native.programs import kernels_program
-from tmac_py.values.factors import SYMMETRIC, WITH_ZEROS
 from tmac_py.values.isa import AVX2, AVX512, NEON, NEON_DOTPROD, NEON_I8MM
 from tmac_py.values.kernel import ALL_FORMATS, KernelFormat
+from tmac_py.values.scale_format import SYMMETRIC, WITH_ZEROS
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.tuning import CoreTuning, TunedSchedule, Tuning
 

@@ -11,19 +11,19 @@ from tmac_py.base.resources import KERNELS
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.families import FAMILIES, checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Host
-from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS
-from tmac_py.native.host import host_isa
-from tmac_py.values.factors import Levels
+from tmac_py.formats.ggml_types import BLOCKS, SCALES_AT, TYPE_IDS
+from tmac_py.values.block_types import GGML_TYPES, source_number
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES, source_number
 from tmac_py.values.tuning import CoreTuning, TunedSchedule, Tuning
 from tmac_py.values.variants import CodeLayout
 
-FORMATS = {name: KernelFormat.of(source.spec(ROWS, COLS)) for name, source in STOCK_SOURCES.items()}
+FORMATS = {name: KernelFormat.of(source.spec(ROWS, COLS)) for name, source in GGML_TYPES.items()}
 
 
 @pytest.mark.parametrize("table_bits", [8, 16])
@@ -31,7 +31,7 @@ def test_every_type(isa_and_device, table_bits):
     """With 16 bits all that is left is the rounding of the activations."""
     (isa, device), tuning = isa_and_device, Tuning(table_bits=table_bits)
     kernels, x = kernels_for(isa, FORMATS.values(), tuning), np.random.default_rng(1).standard_normal((13, COLS))
-    for name in STOCK_SOURCES:
+    for name in GGML_TYPES:
         blocks = random_blocks(name)
         expected = x.astype("f4") @ weights_of(name, blocks).astype("f8").T
         bound = 2e-4 if table_bits == 8 else 1e-8
@@ -91,7 +91,7 @@ def test_stored_tunings_apply_on_their_instruction_set_and_on_its_heirs(isa_and_
     (isa, device), x = isa_and_device, np.random.default_rng(1).standard_normal((9, COLS))
     tuned_for = isa.lineage[-1]
     for name, text in STORED[tuned_for.name].items():
-        tuned = TunedSchedule("prefill", STOCK_SOURCES[name].spec(ROWS, COLS), Schedule.parse(text))
+        tuned = TunedSchedule("prefill", GGML_TYPES[name].spec(ROWS, COLS), Schedule.parse(text))
         cores = (
             CoreTuning(core_id=own, isa=tuned_for, schedules=(tuned,)) for own in device.description.cpu.core_types
         )
@@ -104,7 +104,7 @@ def test_stored_tunings_apply_on_their_instruction_set_and_on_its_heirs(isa_and_
 @pytest.mark.parametrize("isa", ISAS.values(), ids=list(ISAS))
 def test_in_memory_a_type_is_hardly_larger_than_in_the_file(isa):
     """On rows of 512 columns, where their units weigh most."""
-    for source in (x for x in STOCK_SOURCES.values() if not x.name.startswith("TQ")):
+    for source in (x for x in GGML_TYPES.values() if not x.name.startswith("TQ")):
         format = FORMATS[source.name]
         held = FAMILIES[default_schedule(isa, format, "decode").family].weight_format(isa, format)
         row_bytes = (held.tile.fixed + held.tile.per_group * 512 // format.group_cols) / held.tile_rows
@@ -122,9 +122,9 @@ def test_the_table_agrees_with_ggml_and_with_the_c_header():
     assert numbers == {name: number for number, name in enumerate(named)}
 
 
-@pytest.mark.parametrize("name", [name for name in STOCK_SOURCES if name != "NVFP4"])  # whose NaN is 0 to ggml
+@pytest.mark.parametrize("name", [name for name in GGML_TYPES if name != "NVFP4"])  # whose NaN is 0 to ggml
 def test_a_factor_that_is_not_finite_is_refused(name):
-    for at in FACTORS_AT.get(name, (0,)):
+    for at in SCALES_AT.get(name, (0,)):
         blocks = random_blocks(name)
         blocks[-1, at : at + 2] = 0xFF if name == "MXFP4" else np.array([np.inf], "<f2").view(np.uint8)
         outcome, _ = multiply(Host(), kernels_for(host_isa(), FORMATS.values()), name, blocks, np.ones((1, COLS)))

@@ -13,12 +13,12 @@ import pytest
 from tests.support import require
 from tests.support.machine import PROPERTIES
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler import objects, programs, toolchain
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Qemu
-from tmac_py.native import objects, programs, toolchain
-from tmac_py.native.host import host_isa
-from tmac_py.values.factors import SYMMETRIC
 from tmac_py.values.isa import NEON, NEON_DOTPROD
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.scale_format import SYMMETRIC
 
 WRITTEN, MAPPED, IN_MEMORY = "have been written to", "weights are mapped from", "stay in memory"
 FORMAT = KernelFormat(4, 32, SYMMETRIC)

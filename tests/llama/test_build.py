@@ -12,8 +12,8 @@ from tests.support import ROOT, tmac, tmac_error
 from tests.support.servers import wait_until
 from tmac_py import TmacError
 from tmac_py.base.digests import digest_stats
-from tmac_py.llama import overlay
-from tmac_py.llama.source import llama_source, unpack
+from tmac_py.llama_build import overlay
+from tmac_py.llama_build.source import llama_source, unpack
 
 
 def test_prints_a_folder_of_programs_that_run(tiny):

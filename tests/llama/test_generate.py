@@ -15,15 +15,15 @@ from tests.support.models import tiny_model
 from tests.support.packing import pack
 from tmac_py.base.errors import TmacError
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.base import Command
 from tmac_py.devices.local import Host
 from tmac_py.diagnosis.logs import diagnose
 from tmac_py.formats.container import Container
 from tmac_py.formats.model_file import open_model
-from tmac_py.llama.build import build_program
-from tmac_py.llama.generate import _Text
-from tmac_py.llama.prompt import render_prompt
-from tmac_py.native.host import host_isa
+from tmac_py.llama_build.programs import build_program
+from tmac_py.llama_run.generate import _Text
+from tmac_py.llama_run.prompt import render_prompt
 from tmac_py.values.kernel import KernelFormat
 
 

@@ -18,13 +18,13 @@ from tests.support.programs import llama_programs
 from tmac_py.base.files import sha256
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for_any_model
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Host
 from tmac_py.formats.container import PendingTensor, write_container
 from tmac_py.formats.dequantized import write_dequantized
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.formats.model_file import describing, open_model
-from tmac_py.native.host import host_isa
 from tmac_py.values.isa import AVX2, NEON_DOTPROD
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning

@@ -10,12 +10,12 @@ from tests.support.logits import as_t_mac_wrote_it, mean_kl, predictions, rewrit
 from tests.support.models import ENGLISH
 from tests.support.packing import pack
 from tests.support.stock import real_float16
+from tmac_py.convert.options import PackOptions
 from tmac_py.devices.local import Host
 from tmac_py.formats.dequantized import write_dequantized
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import open_model
 from tmac_py.model.resolve import runnable_model
-from tmac_py.packing.options import PackOptions
 
 MAX_KL = 0.005
 

@@ -30,16 +30,16 @@ from tests.support.stock import (
 )
 from tmac_py import TmacError
 from tmac_py.base.files import sha256
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Host
 from tmac_py.devices.select import open_device
 from tmac_py.formats.container import write_container
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.llama.preference import placement_rows
-from tmac_py.native.host import host_isa
-from tmac_py.values.stock import STOCK_SOURCES
-from tmac_py.witness import stock as stock_witness
+from tmac_py.llama_run.kernel_choice import placement_rows
+from tmac_py.values.block_types import GGML_TYPES
+from tmac_py.witness import stock_gguf as stock_witness
 
 WIDE = {"hidden_size": 256, "num_hidden_layers": 1, "vocab_size": 403}  # the output layer's last tile is not full
 WITH_A_BUILD_EACH = pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def target(isa_and_device):
 
 
 @WITH_A_BUILD_EACH
-@pytest.mark.parametrize("kind", STOCK_SOURCES)
+@pytest.mark.parametrize("kind", GGML_TYPES)
 def test_logits_agree_with_ggmls_kernels(float16, kind, target, tmp_path):
     path = cached_quantized(float16, kind)
     found, log = short_predictions(path, environment=all_on_tmac(tmp_path), **target)
@@ -137,7 +137,7 @@ def test_experts_with_exact_arithmetic(experts, device):
     assert "logits agree" in stock_witness.check_stock_file(open_device(device), open_gguf(experts), None)
 
 
-@pytest.mark.parametrize("kind", [x.name for x in STOCK_SOURCES.values() if x.bits > 4 or x.levels])
+@pytest.mark.parametrize("kind", [x.name for x in GGML_TYPES.values() if x.bits > 4 or x.levels])
 def test_every_type_without_tables_is_exact_in_experts_and_in_a_tied_embedding(wide_experts, kind):
     path = quantized(wide_experts, kind)
     assert f"8 of 8 {kind} tensors are on the lookup-table" in short_predictions(path)[1]

@@ -14,7 +14,7 @@ from tests.support.models import ENGLISH
 from tmac_py import TmacError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
-from tmac_py.llama.stock_quantizer import float16_file
+from tmac_py.llama_run.llama_quantize import float16_file
 from tmac_py.model.adapter import as_gguf
 
 

@@ -11,7 +11,7 @@ import torch
 from tests.support.models import tiny_model
 from tests.support.weights import random_weight, stored_weights
 from tmac_py import Linear, QuantizedWeight, TmacError, matmul, reference
-from tmac_py.native.library import Matrix
+from tmac_py.bindings.c_api import Matrix
 from tmac_py.nn import operator
 
 STORED = Path(__file__).with_name("version-1.state.pt")

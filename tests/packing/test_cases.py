@@ -12,7 +12,7 @@ from tests.support.logits import mean_kl, predictions
 from tests.support.packing import llama_tokens, pack
 from tmac_py import TmacError
 from tmac_py.devices.local import Host
-from tmac_py.llama.prompt import render_prompt
+from tmac_py.llama_run.prompt import render_prompt
 
 AGREEING = """control autoround_default autogptq_extras falcon3_ternary dynamic_ntk mistral_window student_of_phi3
 eos_list generation_tag tokenizer_json_only negative_pad_id phi4_mini phi4_resaved unknown_pretokenizer

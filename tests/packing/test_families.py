@@ -20,11 +20,11 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.export.export import export
 from tmac_py.formats.model_file import open_gguf, open_model
-from tmac_py.witness import making
-from tmac_py.witness.hearing import hear
-from tmac_py.witness.packing import witness_for
+from tmac_py.packing.checkpoint import witness_for
+from tmac_py.witness import recording
 from tmac_py.witness.record import Witness
-from tmac_py.witness.stock import check_stock_file
+from tmac_py.witness.replay import replay
+from tmac_py.witness.stock_gguf import check_stock_file
 from tmac_py.witness.verdict import judge
 
 # How many INT_N tensors each has, and the stock type that it is also tried in.
@@ -65,7 +65,7 @@ def test_packs_from_gptq_and_runs_as_a_stock_file(family, tmp_path):
 @pytest.mark.parametrize(("family", "count"), [("granitemoe", 14), ("gpt2", 8)], ids=["stacked experts", "transposed"])
 def test_packs_from_floats(family, count, tmp_path, monkeypatch):
     """Here every weight is loaded only while its module runs, as a real model's are."""
-    monkeypatch.setattr(making, "_KEPT_WEIGHTS", 4096)
+    monkeypatch.setattr(recording, "_KEPT_WEIGHTS", 4096)
     source = float_model(tmp_path / "model", family, on_grid=True).from_pretrained(
         tmp_path / "model", dtype=torch.float32
     )
@@ -98,7 +98,7 @@ def test_experts_export_exactly_to_q2_0(mixtral, tmp_path):
 
 
 def test_experts_of_different_widths_are_stored_as_floats_with_a_warning(mixtral, tmp_path, monkeypatch):
-    monkeypatch.setattr("tmac_py.packing.pack._NEGLIGIBLE_WEIGHTS", 0)
+    monkeypatch.setattr("tmac_py.convert.from_checkpoint._NEGLIGIBLE_WEIGHTS", 0)
     name, weight = (
         "model.layers.1.block_sparse_moe.experts.2.w1",
         trained_weight(np.random.default_rng(0), 256, 128, 4, 64),
@@ -110,7 +110,7 @@ def test_experts_of_different_widths_are_stored_as_floats_with_a_warning(mixtral
 
 
 def test_the_check_sees_two_experts_change_places(mixtral, tmp_path, monkeypatch):
-    from tmac_py.packing import assembly
+    from tmac_py.convert import assembly
 
     in_order = assembly._by_expert
     monkeypatch.setattr(assembly, "_by_expert", lambda place: (x := list(in_order(place)))[1::-1] + x[2:])
@@ -126,11 +126,11 @@ def test_a_few_tokens_that_change_experts_do_not_loosen_the_check_of_the_rest(mi
     np.frombuffer(content, "<f4", spec.float_count, info.offset + spec.code_bytes)[:] *= 1.1
     model.path.write_bytes(content)
     with pytest.raises(TmacError, match="median KL"):
-        judge(model, witness, hear(Host(), model, witness, None))
+        judge(model, witness, replay(Host(), model, witness, None))
 
 
 def test_version_2_files_still_agree_with_their_witness():
     model = open_model(Path(__file__).parents[1] / "intn/version-2.gguf")
     witness = Witness.stored_in(model.container)
     assert any(info.experts == 4 for info in model.container.tensors if info.name in model.layouts)
-    assert judge(model, witness, hear(Host(), model, witness, None)).kl < 1e-5
+    assert judge(model, witness, replay(Host(), model, witness, None)).kl < 1e-5

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tmac_py import TmacError, reference
-from tmac_py.packing.nearest import fitting_group_size, round_to_nearest
+from tmac_py.convert.nearest import fitting_group_size, round_to_nearest
 
 
 @pytest.mark.parametrize(("bits", "best_uniform_error"), [(1, 0.3634), (2, 0.1188), (3, 0.0374), (4, 0.0115)])

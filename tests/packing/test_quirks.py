@@ -15,9 +15,9 @@ from tests.support.packing import changed, edit_json, llama_tokens, pack
 from tests.support.weights import save_checkpoint
 from tmac_py import TmacError
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.packing.pre_tokenizers import pre_tokenizer_name
-from tmac_py.packing.vocabulary import vocabulary_metadata
-from tmac_py.workflows.summary import summarise
+from tmac_py.convert.pre_tokenizers import pre_tokenizer_name
+from tmac_py.convert.vocabulary import vocabulary_metadata
+from tmac_py.workflows.inspect import summarise
 
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 64}
 LLAMA_3 = (

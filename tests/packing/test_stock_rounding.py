@@ -12,15 +12,15 @@ from tests.support.families import float_model
 from tests.support.packing import pack
 from tests.support.stock import as_float16, quantized
 from tmac_py import TmacError
+from tmac_py.convert import stock_types
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.container import stock_tensor
 from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.llama.k_types import link_library
+from tmac_py.llama_build.k_quants import link_library
 from tmac_py.model.argument import identify
 from tmac_py.model.resolve import model_shapes
-from tmac_py.packing import stock_types
-from tmac_py.packing.options import PackOptions
-from tmac_py.witness import making
+from tmac_py.witness import recording
 
 STOCK = ("--rounding", "stock")
 
@@ -87,7 +87,7 @@ def test_the_file_is_stock_and_has_a_witness(packed, tmp_path):
 )
 def test_agrees_with_transformers(family, tmp_path, monkeypatch):
     """Packing raises if not."""
-    monkeypatch.setattr(making, "_KEPT_WEIGHTS", 4096)
+    monkeypatch.setattr(recording, "_KEPT_WEIGHTS", 4096)
     wide = {"linear_num_value_heads": 8, "num_hidden_layers": 4} if family == "qwen3_5_text" else {"hidden_size": 256}
     float_model(tmp_path / "model", family, **wide)
     model, _ = pack(tmp_path / "model", bits=3, rounding="stock")

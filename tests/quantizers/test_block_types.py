@@ -8,8 +8,8 @@ import torch
 from tests.quantizers.test_distill import correlated, cost
 from tests.support.quantizing import normal
 from tmac_py import TmacError
+from tmac_py.convert.stock_types import as_stock_type
 from tmac_py.formats.block_weight import BLOCK_TYPES
-from tmac_py.packing.stock_types import as_stock_type
 from tmac_py.quantizers import file_types
 from tmac_py.quantizers.gptq import with_pooled_prior
 from tmac_py.quantizers.recipe import FILE_TYPES

@@ -8,7 +8,7 @@ from tests.support.quantizing import digest_of, interrupt, kl_of, normal, run
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.tokens import text_windows
-from tmac_py.quantizers import aiming, descent, importance, scale_training
+from tmac_py.quantizers import asymmetric_calibration, importance, optimizer, scale_training
 from tmac_py.quantizers.calibration import Text, with_own_text
 from tmac_py.quantizers.gptq import Curvature, gptq
 from tmac_py.quantizers.layers import Block, BlockLayer
@@ -102,7 +102,7 @@ def test_windows_that_do_not_fit_in_memory_are_measured_in_turns(trained, tmp_pa
 @torch.no_grad()
 def test_stages_and_residual_streams_are_found_by_running_the_block(trained):
     module = (block := first_block(blocks := Blocks(Checkpoint(trained), 8), Width(2, 32))).module
-    stages = aiming.stages_of(block, blocks.embed(torch.arange(8)[None]))
+    stages = asymmetric_calibration.stages_of(block, blocks.embed(torch.arange(8)[None]))
     assert [([name.split(".")[1][0] for name in stage.names], stage.stream) for stage in stages] == [
         (["q", "k", "v"], None),
         (["o"], module.input_layernorm),
@@ -142,20 +142,22 @@ def test_aiming_makes_up_for_the_error_that_came_before(trained, monkeypatch):
     spoilt, alike = hidden + hidden @ normal(64, 64) / 40, importance.Importance(torch.ones(hidden.shape[:2]), [])
 
     def error():
-        stages = aiming.stages_of(block := first_block(blocks, Width(8, 32)), hidden[:1])
-        inputs, exact = aiming.float_pass(block, stages, hidden)
-        _, output = aiming.BlockRounding(block, inputs, lambda _: alike, 2, Processes()).run(stages, spoilt)
+        stages = asymmetric_calibration.stages_of(block := first_block(blocks, Width(8, 32)), hidden[:1])
+        inputs, exact = asymmetric_calibration.float_pass(block, stages, hidden)
+        _, output = asymmetric_calibration.BlockRounding(block, inputs, lambda _: alike, 2, Processes()).run(
+            stages, spoilt
+        )
         assert output.equal(block.call(spoilt))  # every pass waited for the rounded layers
         return float((output - exact).square().mean())
 
     aimed = error()
-    monkeypatch.setattr(aiming, "_SHARE_OF_FIT", 0)
+    monkeypatch.setattr(asymmetric_calibration, "_SHARE_OF_FIT", 0)
     assert aimed < 0.5 * error()
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "after"),
-    [(Workspace, "save", 5), (Workspace, "save_weight", 10), (descent.Descent, "take", 3)],
+    [(Workspace, "save", 5), (Workspace, "save_weight", 10), (optimizer.Optimizer, "take", 3)],
     ids=["measuring", "rounding", "training"],
 )
 def test_a_resumed_run_writes_the_same_bytes(trained, tmp_path, monkeypatch, owner, name, after):

@@ -17,12 +17,12 @@ from tmac_py import TmacError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats import block_weight
 from tmac_py.formats.block_weight import BLOCK_TYPES
-from tmac_py.llama.stock_quantizer import float16_file, importance_matrix, quantized_file
+from tmac_py.llama_run.llama_quantize import float16_file, importance_matrix, quantized_file
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.tokens import text_windows
-from tmac_py.quantizers import descent, estimate, scale_training
-from tmac_py.quantizers.harm import measure_harms
+from tmac_py.quantizers import estimate, optimizer, scale_training
 from tmac_py.quantizers.recipe import FILE_TYPES
+from tmac_py.quantizers.type_costs import measure_costs
 from tmac_py.quantizers.workspace import Workspace
 from tmac_py.research import Training, quantize
 
@@ -80,7 +80,7 @@ def test_outliers_before_the_output_layer_count_against_a_k_type(wide):
     windows = text_windows(blocks.checkpoint, wide / "text.txt", 64, 4)
 
     def harm_of_q6_k_over_q5_0():
-        harms = measure_harms(blocks, windows, {blocks.embedding_name: kinds}, 0)[0][blocks.embedding_name]
+        harms = measure_costs(blocks, windows, {blocks.embedding_name: kinds}, 0)[0][blocks.embedding_name]
         return harms["Q6_K"] / harms["Q5_0"]
 
     blocks.embedding.data[:, 0] = 0
@@ -126,7 +126,7 @@ def test_other_architectures(family, method, tmp_path):
             run(source, tmp_path / "folder")
 
 
-@pytest.mark.parametrize(("owner", "name", "after"), [(Workspace, "save_weight", 5), (descent.Descent, "take", 2)])
+@pytest.mark.parametrize(("owner", "name", "after"), [(Workspace, "save_weight", 5), (optimizer.Optimizer, "take", 2)])
 def test_a_resumed_run_writes_the_same_bytes(wide, tmp_path, monkeypatch, owner, name, after):
     options = {"method": "distill", "size": 0.6, "training": BRIEF, "windows": 2, "check": False}
     (tmp_path / "unbroken").mkdir()

@@ -20,7 +20,7 @@ from tmac_py.checkpoints.writer import write_checkpoint
 from tmac_py.export.export import export
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.nn.packed import Packed
+from tmac_py.nn.gguf_checkpoint import Packed
 
 
 def by_quantiles(matrix):

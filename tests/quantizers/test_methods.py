@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.quantizing import normal
 from tests.support.weights import pack_rows
 from tmac_py import TmacError
-from tmac_py.checkpoints import words
+from tmac_py.checkpoints import bit_packing
 from tmac_py.quantizers.block_training import RoundedWeight
 from tmac_py.quantizers.gptq import Curvature, gptq
 from tmac_py.quantizers.grid import grouped, round_to_span, searched_grid
@@ -24,7 +24,7 @@ def error_of(quantized, weight):
 @given(bits=st.integers(1, 4), rows=st.integers(1, 5), runs=st.integers(1, 4))
 def test_words_are_packed_as_one_bit_stream(bits, rows, runs):
     values = np.random.default_rng(runs).integers(0, 2**bits, (rows, 32 * runs), np.uint8)
-    assert np.array_equal(words.pack_rows(values, bits), pack_rows(values, bits))
+    assert np.array_equal(bit_packing.pack_rows(values, bits), pack_rows(values, bits))
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4])

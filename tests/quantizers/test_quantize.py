@@ -18,9 +18,9 @@ from tests.support.quantizing import digest_of, interrupt, kl_of, run, score
 from tmac_py import TmacError, load_checkpoint
 from tmac_py.checkpoints import writer
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.llama.source import llama_source
+from tmac_py.llama_build.source import llama_source
 from tmac_py.nn import blas
-from tmac_py.quantizers import descent, sampling, scale_training
+from tmac_py.quantizers import optimizer, sampling, scale_training
 from tmac_py.quantizers.workspace import Workspace
 from tmac_py.reference import nmse
 from tmac_py.research import Plan, Training
@@ -125,7 +125,7 @@ def test_a_resumed_run_repeats_no_work_and_writes_the_same_bytes(
     options = {"method": "efficientqat", "windows": 8, "training": BRIEF}
     unbroken = run(trained, tmp_path / "unbroken", **options)
     monkeypatch.setattr(scale_training, "SAVE_SECONDS", 0)
-    calls = interrupt(monkeypatch, descent.Descent, "take", steps_done)
+    calls = interrupt(monkeypatch, optimizer.Optimizer, "take", steps_done)
     with pytest.raises(KeyboardInterrupt):
         run(trained, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()

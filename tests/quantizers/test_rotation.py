@@ -19,7 +19,7 @@ from tests.support.quantizing import kl_of, run, score
 from tmac_py import TmacError, from_pretrained, load_checkpoint
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.export.export import export
-from tmac_py.llama.source import llama_source
+from tmac_py.llama_build.source import llama_source
 from tmac_py.research import Training
 
 EXACT_ENDS = {"embedding_type": "f16"}

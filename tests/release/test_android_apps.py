@@ -13,9 +13,9 @@ from tests.support.android import SOURCES, injection, plain_program, stand_in_op
 from tmac_py.base import cache
 from tmac_py.base.digests import digest
 from tmac_py.base.files import write_if_changed
-from tmac_py.llama import source
-from tmac_py.native import cmake, toolchain
-from tmac_py.native.host import host_isa
+from tmac_py.compiler import cmake, toolchain
+from tmac_py.compiler.host import host_isa
+from tmac_py.llama_build import source
 
 pytestmark = pytest.mark.release
 TARGET = toolchain.library_target(host_isa())

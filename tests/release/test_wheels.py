@@ -23,10 +23,10 @@ from tests.support.stock import as_float16, quantized
 from tmac_py import __version__
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import untuned_kernels
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.llama.source import COMMIT
-from tmac_py.native.host import host_isa
+from tmac_py.llama_build.source import COMMIT
 from tmac_py.values.isa import NEON_DOTPROD
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.workflows.prebuild import prebuild

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tmac_py.base.resources import KERNELS
-from tmac_py.native import toolchain
-from tmac_py.native.host import host_isa
+from tmac_py.compiler import toolchain
+from tmac_py.compiler.host import host_isa
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from tests.support.models import TOKENS
 from tests.support.packing import pack
 from tests.support.serving import post, serving
 from tests.support.stock import as_float16, quantized
-from tmac_py.bench.traffic import NO_DRAFTS
+from tmac_py.bench.server_load import NO_DRAFTS
 from tmac_py.formats.container import stock_tensor, write_container
 from tmac_py.formats.model_file import open_gguf
 

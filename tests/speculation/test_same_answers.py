@@ -16,7 +16,7 @@ from tests.support.models import TOKENS
 from tests.support.packing import pack
 from tests.support.serving import post, serving
 from tests.support.stock import as_float16, quantized
-from tmac_py.bench.traffic import NO_DRAFTS, requests
+from tmac_py.bench.server_load import NO_DRAFTS, requests
 
 # Whatever the model, so that a lookup always finds something, and is often wrong.
 MOSTLY_ONE_TOKEN = {"samplers": ["temperature"], "temperature": 100, "logit_bias": [[300, 2200], [301, 2000]]}

@@ -63,7 +63,7 @@ def tmac_error(*arguments, status=2, **options):
 
 
 def compile_c(source, output, target, *flags):
-    from tmac_py.native.toolchain import run_zig
+    from tmac_py.compiler.toolchain import run_zig
 
     run_zig(["cc", "-target", target, "-O1", "-g0", source, *flags, "-o", output], output.parent)
     return output

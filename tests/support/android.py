@@ -4,9 +4,9 @@ import re
 
 from tests.support import ROOT, compile_c
 from tmac_py.base.files import write_if_changed
-from tmac_py.native import toolchain
+from tmac_py.compiler import toolchain
 
-SOURCES = ROOT / "tests/embedding/android"
+SOURCES = ROOT / "tests/integration/android"
 
 
 def stand_in_options(folder, target):

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 from tmac_py.base import system
 from tmac_py.cli import main
-from tmac_py.devices import local, vitals
+from tmac_py.compiler import host
+from tmac_py.devices import local, throttling
 from tmac_py.formats.sysctl import parse_sysctl
-from tmac_py.native import host
 from tmac_py.values.isa import Isa
 
 # Composed from Apple's documentation.
@@ -46,7 +46,7 @@ def _refuse_linux(event, arguments):
     """Libraries such as torch are builds for Linux here, and may read what they like."""
     if event in ("open", "os.listdir", "os.scandir") and re.match("/(proc|sys)/", str(arguments[0])):
         assert not _is_called_by_tmac(), f"a Mac has no {arguments[0]}"
-    if event == "subprocess.Popen" and arguments[0] == "/bin/sh" and arguments[1][-1] != vitals.SCRIPT:
+    if event == "subprocess.Popen" and arguments[0] == "/bin/sh" and arguments[1][-1] != throttling.SCRIPT:
         assert not re.search("/(proc|sys)/", arguments[1][-1]), "a Mac has no /proc or /sys"
 
 

@@ -4,11 +4,11 @@ import gguf
 import numpy as np
 
 from tests.support.programs import multiply_on
-from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS
-from tmac_py.native.programs import kernels_program
-from tmac_py.values.stock import GRID_SOURCES, STOCK_SOURCES
+from tmac_py.compiler.programs import kernels_program
+from tmac_py.formats.ggml_types import BLOCKS, SCALES_AT, TYPE_IDS
+from tmac_py.values.block_types import GGML_TYPES, GRID_TYPES
 
-SOURCES = STOCK_SOURCES | GRID_SOURCES
+SOURCES = GGML_TYPES | GRID_TYPES
 ROWS, COLS = 77, 768  # the last tile and the last strip of columns are not full
 NOT_CODES = {
     "Q2_K": np.r_[:16, 80:84],
@@ -24,7 +24,7 @@ NOT_CODES = {
 def random_blocks(name):
     rng, (cols, size) = np.random.default_rng(0), BLOCKS[TYPE_IDS[name]]
     blocks = rng.integers(0, 256, (ROWS * COLS // cols, size), np.uint8)
-    for at in FACTORS_AT.get(name, ()):
+    for at in SCALES_AT.get(name, ()):
         blocks[:, at : at + 2] = rng.normal(0, 0.01, (len(blocks), 1)).astype("<f2").view(np.uint8)
     if name == "IQ1_M":  # the top nibble of its d
         blocks[:, 55] = blocks[:, 55] & 0x8F | 0x20

@@ -49,7 +49,7 @@ def run(program, *arguments, env=None, cwd=None):
 
 
 def fork_the_converter():
-    from tmac_py.packing import converter
+    from tmac_py.convert import converter
 
     converter._run_script = run
 

@@ -10,10 +10,10 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tests.support.weights import save_checkpoint
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf, open_model
-from tmac_py.llama.build import host_program
+from tmac_py.llama_build.programs import host_program
 from tmac_py.model.resolve import pack_model
-from tmac_py.packing.options import PackOptions
 
 
 def pack(folder, **options):

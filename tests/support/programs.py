@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from tests.support import compile_c
+from tmac_py.codegen.default_table import edge_schedule
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for_any_model
-from tmac_py.codegen.stated import edge_schedule
 from tmac_py.codegen.symbols import symbol_of
+from tmac_py.compiler import objects, toolchain
+from tmac_py.compiler.host import host_isa
+from tmac_py.compiler.programs import link_kernels_program
 from tmac_py.devices.base import Command
-from tmac_py.devices.tuning import holding_tuning
-from tmac_py.llama.build import build_programs
-from tmac_py.native import objects, toolchain
-from tmac_py.native.host import host_isa
-from tmac_py.native.programs import link_kernels_program
+from tmac_py.devices.kcfg_transfer import holding_tuning
+from tmac_py.llama_build.programs import build_programs
 from tmac_py.values.tuning import UNTUNED
 
 

@@ -9,8 +9,8 @@ from tests.support.models import ENGLISH
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.formats.dequantized import write_dequantized
-from tmac_py.llama.build import host_program
-from tmac_py.llama.stock_quantizer import float16_file
+from tmac_py.llama_build.programs import host_program
+from tmac_py.llama_run.llama_quantize import float16_file
 from tmac_py.model.argument import identify
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.support.blocks import COLS, SOURCES, multiply, random_blocks, weights_of
 from tmac_py import reference
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.panels.choices import all_microkernels, default_microkernels
+from tmac_py.codegen.panels.microkernel_choice import all_microkernels, default_microkernels
 from tmac_py.devices.local import Qemu
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of

@@ -9,14 +9,14 @@ import pytest
 from tests.support.machine import BIG
 from tests.support.programs import planted_program
 from tmac_py import TmacError
+from tmac_py.codegen.default_table import edge_schedule
 from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.stated import edge_schedule
+from tmac_py.compiler.host import host_isa
+from tmac_py.compiler.programs import kernels_program
 from tmac_py.devices.local import Host
 from tmac_py.devices.select import open_device
-from tmac_py.native.host import host_isa
-from tmac_py.native.programs import kernels_program
 from tmac_py.timing.harness import Effort, Trial
 from tmac_py.tuner import timer
 from tmac_py.tuner.log import open_log

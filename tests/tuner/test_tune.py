@@ -13,14 +13,14 @@ from tests.support.machine import BIG, LITTLE
 from tests.support.programs import multiply_on
 from tests.support.servers import wait_until
 from tests.support.weights import random_weight
+from tmac_py.bindings.c_api import tensor_fields
+from tmac_py.bindings.matmul import padded_int_n
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler.programs import kernels_program
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import open_model
-from tmac_py.native.library import tensor_fields
-from tmac_py.native.matmul import padded_int_n
-from tmac_py.native.programs import kernels_program
 from tmac_py.research import read_trials
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.specs import WeightSpec

@@ -16,14 +16,14 @@ from tests.support.models import tiny_model
 from tests.support.packing import changed, damaged, edit_json, pack
 from tmac_py import QuantizedWeight, TmacError
 from tmac_py.checkpoints.gptq import Gptq
+from tmac_py.convert import nearest
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import WITNESS_KEY as KEY
 from tmac_py.formats.model_file import open_model
 from tmac_py.model.resolve import runnable_model
-from tmac_py.packing import nearest
-from tmac_py.packing.options import PackOptions
+from tmac_py.packing import checkpoint
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate
-from tmac_py.witness import packing
 from tmac_py.witness.record import Witness
 
 WEIGHTS = {
@@ -56,7 +56,7 @@ def test_in_the_file(tiny, phone, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_in_the_packers_reader(tiny_checkpoint, phone, tmp_path, monkeypatch, kind):
-    load, accept, refused = Gptq.load, packing.accept_file, tmp_path / "refused.gguf"
+    load, accept, refused = Gptq.load, checkpoint.accept_file, tmp_path / "refused.gguf"
 
     def misread(self, module):
         weight = load(self, module)
@@ -65,7 +65,7 @@ def test_in_the_packers_reader(tiny_checkpoint, phone, tmp_path, monkeypatch, ki
         return QuantizedWeight(weight.codes, weight.scales.astype("f4") * factor, weight.zero_points + shift, 2)
 
     monkeypatch.setattr(Gptq, "load", misread)
-    monkeypatch.setattr(packing, "accept_file", lambda *given: shutil.copy(given[-1], refused) and accept(*given))
+    monkeypatch.setattr(checkpoint, "accept_file", lambda *given: shutil.copy(given[-1], refused) and accept(*given))
     with pytest.raises(TmacError, match=WEIGHTS[kind][2]):
         pack(folder := changed(tiny_checkpoint, tmp_path / "in"))
     assert not (tmp_path / "in.gguf").exists()

@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 from filelock import lock_descriptor
 
-from tmac_py.base.privacy import is_public, narrow_mode
+from tmac_py.base.permissions import is_public, narrow_mode
 from tmac_py.base.progress import note, working
 from tmac_py.base.resources import PREBUILT
 

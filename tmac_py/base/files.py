@@ -16,7 +16,7 @@ from typing import Any
 from filelock import lock_descriptor
 
 from tmac_py.base.errors import InputError
-from tmac_py.base.privacy import allowed_mode, group_of_new_files, keep_as_private
+from tmac_py.base.permissions import allowed_mode, group_of_new_files, keep_as_private
 
 _PARTIAL = f".*.{'[0-9a-f]' * 8}.partial"
 _NOT_JSON = {

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from tmac_py.base.errors import InputError
-from tmac_py.formats.stock import BLOCKS, TYPE_IDS
+from tmac_py.formats.ggml_types import BLOCKS, TYPE_IDS
+from tmac_py.values.block_types import GGML_TYPES, StockSpec
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES, StockSpec
 
 TORCH = "torch_int4"
 _USUAL = {1: "q1_0", 2: "q2_k", 3: "q3_k", 4: "q4_0", 5: "q5_k", 6: "q6_k", 8: "q8_0"}
-GGML_BASELINES = tuple(sorted(name.lower() for name in STOCK_SOURCES))
+GGML_BASELINES = tuple(sorted(name.lower() for name in GGML_TYPES))
 
 
 def ggml_type(baseline: str) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from tmac_py.base.errors import Fault, ToolError
 from tmac_py.bench.baselines import ggml_type
-from tmac_py.bench.conditions import MAX_SECONDS, Conditions
-from tmac_py.bench.program import bench_program
+from tmac_py.bench.peer_builds import bench_program
 from tmac_py.bench.results import Row, Samples, make_row
+from tmac_py.bench.settings import MAX_SECONDS, Conditions
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.timing.harness import PLANNED, Effort, Rounds, Workload, contender, run_rounds

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tmac_py.devices.vitals import Vitals
+from tmac_py.devices.throttling import Throttling
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.values.layout import LayerShape
 
@@ -54,7 +54,7 @@ class Row:
     profile_us: dict[str, float] | None = None
     """Where a whole model's time goes, by kind of operation, the largest first."""
     cpus: str = ""
-    vitals: Vitals | None = None
+    vitals: Throttling | None = None
     """Just after the measurement."""
 
     def columns(self) -> dict[str, object]:

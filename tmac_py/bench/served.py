@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from tmac_py.base.progress import bar, note
-from tmac_py.bench.conditions import MAX_SECONDS, Conditions
-from tmac_py.bench.program import HUGE_PAGES, stock_program
+from tmac_py.bench.peer_builds import HUGE_PAGES, stock_program
 from tmac_py.bench.served_results import FIGURES, Endurance, Served, best_way, row_of
-from tmac_py.bench.traffic import Turn, first_and_last_rates, requests, take_turn
+from tmac_py.bench.server_load import Turn, first_and_last_rates, requests, take_turn
+from tmac_py.bench.settings import MAX_SECONDS, Conditions
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Command
+from tmac_py.devices.kcfg_transfer import holding_tuning
 from tmac_py.devices.local import Host
-from tmac_py.devices.tuning import holding_tuning
+from tmac_py.formats.gguf_kind import check_generates
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.kinds import check_generates
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.llama.build import build_program
-from tmac_py.llama.client import Client
-from tmac_py.llama.flags import SERVER_ENVIRONMENT, Flags
-from tmac_py.llama.server import with_server
+from tmac_py.llama_build.programs import build_program
+from tmac_py.llama_run.client import Client
+from tmac_py.llama_run.flags import SERVER_ENVIRONMENT, Flags
+from tmac_py.llama_run.server import with_server
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import UNTUNED, Tuning

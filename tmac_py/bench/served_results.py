@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from tmac_py.bench.traffic import Turn
-from tmac_py.devices.vitals import Vitals
+from tmac_py.bench.server_load import Turn
+from tmac_py.devices.throttling import Throttling
 
 FIGURES = {
     "first_token_seconds": "first token, s",
@@ -37,7 +37,7 @@ class Endurance:
     server: str
     first_minute: float
     last_minute: float
-    vitals: Vitals
+    vitals: Throttling
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
+from tmac_py.base.number_checks import check_count
 from tmac_py.base.progress import working
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.bench.baselines import GGML_BASELINES, baselines_for
-from tmac_py.bench.conditions import conditions_for
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.results import Row
+from tmac_py.bench.settings import conditions_for
+from tmac_py.bindings.matmul import padded_int_n
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.model.argument import identify
 from tmac_py.model.resolve import model_shapes
-from tmac_py.native.matmul import padded_int_n
-from tmac_py.packing.options import PackOptions
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.weights import QuantizedWeight
 

@@ -11,23 +11,23 @@ import numpy as np
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_file
-from tmac_py.bench.blueprints import blueprint
-from tmac_py.bench.gemma_blueprint import Shapes
-from tmac_py.bench.mixes import MIXES, type_in_mix
+from tmac_py.bench.architectures import blueprint
+from tmac_py.bench.gemma_architecture import Shapes
+from tmac_py.bench.quant_mixes import MIXES, type_in_mix
+from tmac_py.convert.embedding_types import default_type
+from tmac_py.convert.options import PackOptions
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
 from tmac_py.formats.dequantized import write_stock
+from tmac_py.formats.ggml_types import BLOCKS, SCALES_AT, TYPE_IDS, TYPE_NAMES, file_type_metadata, stock_bytes
 from tmac_py.formats.model_file import ModelFile, describing, open_gguf, type_id
-from tmac_py.formats.stock import BLOCKS, FACTORS_AT, TYPE_IDS, TYPE_NAMES, file_type_metadata, stock_bytes
 from tmac_py.model.presets import Preset, presets
-from tmac_py.packing.ends import default_type
-from tmac_py.packing.options import PackOptions
+from tmac_py.values.block_types import StockSpec
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import StockSpec
 from tmac_py.values.weights import Array
 
 # The ratio of a block's second factor to its first that puts the weights about 0. Any other bytes are valid.
-_SECOND_FACTORS = {"Q2_K": 1.5, "Q4_K": 7.5, "Q5_K": 15.5, "Q4_1": -7.5, "Q5_1": -15.5}
+_MINIMUM_RATIOS = {"Q2_K": 1.5, "Q4_K": 7.5, "Q5_K": 15.5, "Q4_1": -7.5, "Q5_1": -15.5}
 _EXPONENT_BYTES = {"MXFP4": (1, 118), "NVFP4": (4, 1)}  # how many a block begins with, and their value
 _Choice = TypeVar("_Choice")
 
@@ -49,8 +49,8 @@ def _random_stock(name: str, shape: tuple[int, ...], kind: int) -> PendingTensor
             blocks[:, :count] = exponent
             return [blocks]
         signs = _random_bytes(f"{name} signs", len(blocks)) & 0x80  # or all tokens would choose the same experts
-        for index, offset in enumerate(FACTORS_AT[TYPE_NAMES[kind]]):
-            ratio = _SECOND_FACTORS[TYPE_NAMES[kind]] if index else 1
+        for index, offset in enumerate(SCALES_AT[TYPE_NAMES[kind]]):
+            ratio = _MINIMUM_RATIOS[TYPE_NAMES[kind]] if index else 1
             blocks[:, offset : offset + 2] = np.array([ratio * 2.0**-10], "<f2").view(np.uint8)
             blocks[:, offset + 1] ^= signs
         return [blocks]

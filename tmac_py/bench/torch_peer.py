@@ -8,10 +8,10 @@ import numpy as np
 from tmac_py import reference
 from tmac_py.base.errors import InputError, ToolError
 from tmac_py.bench.baselines import TORCH
-from tmac_py.bench.conditions import Conditions
 from tmac_py.bench.results import Row, Samples, make_row
-from tmac_py.native.library import Matrix
-from tmac_py.native.matmul import padded_int_n
+from tmac_py.bench.settings import Conditions
+from tmac_py.bindings.c_api import Matrix
+from tmac_py.bindings.matmul import padded_int_n
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.weights import Array, QuantizedWeight
 

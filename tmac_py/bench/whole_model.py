@@ -12,21 +12,21 @@ from pathlib import Path
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import ggml_type, own_type
-from tmac_py.bench.conditions import MAX_SECONDS, Conditions
+from tmac_py.bench.peer_builds import HUGE_PAGES, stock_program
 from tmac_py.bench.products import push_program, time_peak, time_reading
-from tmac_py.bench.program import HUGE_PAGES, stock_program
 from tmac_py.bench.results import Row, Samples, make_row
+from tmac_py.bench.settings import MAX_SECONDS, Conditions
 from tmac_py.bench.synthetic import peer_model
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Command, Device
+from tmac_py.devices.kcfg_transfer import holding_tuning
 from tmac_py.devices.process import Outcome
-from tmac_py.devices.tuning import holding_tuning
 from tmac_py.diagnosis.logs import diagnose
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.llama.build import build_program
-from tmac_py.llama.evidence import confirm_kernels
-from tmac_py.llama.preference import preferred_matrices
+from tmac_py.llama_build.programs import build_program
+from tmac_py.llama_run.kernel_choice import preferred_matrices
+from tmac_py.llama_run.run_record import confirm_kernels
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import ALL_ON_GGML, Tuning
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tmac_py.base.errors import InputError
+from tmac_py.checkpoints.bit_packing import unpack_rows
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
-from tmac_py.checkpoints.store import FLOAT_TYPES, WORD_BITS
-from tmac_py.checkpoints.words import unpack_rows
+from tmac_py.checkpoints.tensor_store import FLOAT_TYPES, WORD_BITS
 from tmac_py.values.weights import QuantizedWeight
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.layer_format import LayerFormat, LayerInfo
-from tmac_py.checkpoints.store import FLOAT_TYPES, TensorStore
+from tmac_py.checkpoints.tensor_store import FLOAT_TYPES, TensorStore
 from tmac_py.values.weights import Array, QuantizedWeight
 
 ARCHITECTURES = ("BitnetForCausalLM", "BitNetForCausalLM")  # 1bitLLM's and Microsoft's

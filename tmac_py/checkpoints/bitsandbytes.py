@@ -9,9 +9,9 @@ import numpy as np
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
-from tmac_py.checkpoints.store import FLOAT_TYPES, TensorStore
+from tmac_py.checkpoints.tensor_store import FLOAT_TYPES, TensorStore
 from tmac_py.checkpoints.weight_files import DOWNLOAD
-from tmac_py.values.factors import Levels
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.weights import Array, QuantizedWeight
 
 METHOD = "bitsandbytes"

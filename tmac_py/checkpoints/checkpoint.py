@@ -17,10 +17,10 @@ from tmac_py.checkpoints.gptq import EfficientQat, Gptq
 from tmac_py.checkpoints.known_settings import check_known
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
 from tmac_py.checkpoints.mlx import Mlx
-from tmac_py.checkpoints.store import TensorStore
+from tmac_py.checkpoints.multimodal import keep_text_model, text_config
+from tmac_py.checkpoints.tensor_store import TensorStore
 from tmac_py.checkpoints.tokenizer import load_tokenizer
 from tmac_py.checkpoints.weight_files import is_weight_file, weight_files
-from tmac_py.checkpoints.wrapper import keep_text_model, text_config
 from tmac_py.values.weights import QuantizedWeight
 
 _OTHER_LAYOUTS = {"B": ("s", "Marlin"), "qweight": ("zeros", "BitBLAS")}  # by the names of two of their tensors

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tmac_py.base.errors import InputError
-from tmac_py.checkpoints import words
+from tmac_py.checkpoints import bit_packing
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo, info_of_groups
-from tmac_py.checkpoints.store import FLOAT_TYPES, WORD_BITS, TensorStore
+from tmac_py.checkpoints.tensor_store import FLOAT_TYPES, WORD_BITS, TensorStore
 from tmac_py.values.weights import Array, QuantizedWeight
 
 METHOD = "compressed-tensors"
@@ -39,7 +39,7 @@ class CompressedTensors(LayerFormat):
         stored = self.store.read(f"{module}.weight_zero_point")
         if stored.dtype == np.int8:  # before version 0.10 they were signed, and not packed
             return stored.astype(np.int16) + (1 << (bits - 1))
-        return (words.unpack_rows if is_stream else words.unpack_whole_values)(stored.T, bits)[:, :rows].T
+        return (bit_packing.unpack_rows if is_stream else bit_packing.unpack_whole_values)(stored.T, bits)[:, :rows].T
 
     def _g_idx(self, module: str) -> Array | None:
         return self.store.read(name) if (name := f"{module}.weight_g_idx") in self.store.index else None
@@ -51,5 +51,5 @@ class CompressedTensors(LayerFormat):
     def load(self, module: str) -> QuantizedWeight:
         _, cols, bits, is_stream = self._packing(module)
         packed, scales = (self.store.read(f"{module}.{part}") for part in self.parts[:2])
-        codes = (words.unpack_rows if is_stream else words.unpack_whole_values)(packed, bits)[:, :cols]
+        codes = (bit_packing.unpack_rows if is_stream else bit_packing.unpack_whole_values)(packed, bits)[:, :cols]
         return QuantizedWeight(codes, scales, self._zero_points(module), bits, g_idx=self._g_idx(module))

@@ -8,7 +8,7 @@ from tmac_py.checkpoints.config import GptqConfig
 from tmac_py.checkpoints.gptq import Gptq
 from tmac_py.checkpoints.layer_format import LayerInfo
 from tmac_py.checkpoints.one_bit import check_version
-from tmac_py.checkpoints.store import FLOAT_TYPES, TensorStore
+from tmac_py.checkpoints.tensor_store import FLOAT_TYPES, TensorStore
 from tmac_py.values.rotation import Rotation
 from tmac_py.values.weights import Array, QuantizedWeight, kind_of_levels
 

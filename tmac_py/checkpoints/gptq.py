@@ -6,10 +6,10 @@ import warnings
 import numpy as np
 
 from tmac_py.base.errors import Inference, InputError
-from tmac_py.checkpoints import words
+from tmac_py.checkpoints import bit_packing
 from tmac_py.checkpoints.config import GptqConfig, ZeroRule
 from tmac_py.checkpoints.layer_format import OTHER_RELEASE, LayerFormat, LayerInfo
-from tmac_py.checkpoints.store import FLOAT_TYPES, WORD_BITS, TensorStore
+from tmac_py.checkpoints.tensor_store import FLOAT_TYPES, WORD_BITS, TensorStore
 from tmac_py.values.weights import Array, QuantizedWeight
 
 _SAMPLED_ROWS = 512
@@ -77,11 +77,13 @@ class Gptq(LayerFormat):
         return width, None if is_in_order and (cols % width == 0 or math.gcd(width, cols) % 32 == 0) else g_idx
 
     def _unpack(self, packed: Array, bits: int, count: int) -> Array:
-        return words.unpack_rows(packed, bits)
+        return bit_packing.unpack_rows(packed, bits)
 
     def _zero_points(self, module: str, rows: int, bits: int) -> Array:
         rule, stored = self.config.zero_rule(bits), self.store.read(f"{module}.qzeros")
-        fields = self._unpack(words.add_ones(stored, bits) if rule is ZeroRule.ADD_TO_WORDS else stored, bits, rows).T
+        fields = self._unpack(
+            bit_packing.add_ones(stored, bits) if rule is ZeroRule.ADD_TO_WORDS else stored, bits, rows
+        ).T
         zero_points = (fields + np.uint8(1)) & np.uint8(2**bits - 1) if rule is ZeroRule.ADD_TO_FIELDS else fields
         if self.config.of_module(module, "sym") and (zero_points != 1 << (bits - 1)).any():
             raise InputError(
@@ -151,7 +153,7 @@ class EfficientQat(Gptq):
         return rows, *fitting.pop()
 
     def _unpack(self, packed: Array, bits: int, count: int) -> Array:
-        return words.unpack_whole_values(packed, bits)[:, :count]
+        return bit_packing.unpack_whole_values(packed, bits)[:, :count]
 
     def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
         if (weight.zero_points == 2 ** (weight.bits - 1) - 1).all() or abs((mean_level(weight) or 0) - 1) < 0.25:

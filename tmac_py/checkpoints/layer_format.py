@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tmac_py.base.errors import InputError
-from tmac_py.checkpoints.store import Stored, TensorStore
+from tmac_py.checkpoints.tensor_store import Stored, TensorStore
 from tmac_py.values.columns import column_map
-from tmac_py.values.factors import Levels
 from tmac_py.values.rotation import Rotation
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, QuantizedWeight
 

@@ -7,7 +7,7 @@ import numpy as np
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.config import GptqConfig
 from tmac_py.checkpoints.gptq import Gptq
-from tmac_py.checkpoints.store import TensorStore
+from tmac_py.checkpoints.tensor_store import TensorStore
 from tmac_py.values.weights import Array
 
 METHOD, VERSION_KEY, VERSION = "tmac", "tmac_version", 1

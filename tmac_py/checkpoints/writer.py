@@ -19,8 +19,8 @@ from safetensors.numpy import save_file
 
 from tmac_py import __version__
 from tmac_py.base.errors import InputError
-from tmac_py.base.privacy import keep_as_private
-from tmac_py.checkpoints import extended, one_bit, words
+from tmac_py.base.permissions import keep_as_private
+from tmac_py.checkpoints import bit_packing, extended, one_bit
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.values.rotation import Rotation
 from tmac_py.values.weights import Array, QuantizedWeight
@@ -63,7 +63,7 @@ def _layer_tensors(name: str, weight: QuantizedWeight, is_extended: bool) -> dic
         return np.ascontiguousarray(values.T, np.float32 if is_extended and values.dtype != np.float16 else np.float16)
 
     tensors = {
-        "qweight": np.ascontiguousarray(words.pack_rows(weight.codes, weight.bits).T),
+        "qweight": np.ascontiguousarray(bit_packing.pack_rows(weight.codes, weight.bits).T),
         "scales": floats(weight.scales),
         "g_idx": weight.groups_of_columns().astype(np.int32),
     }
@@ -72,7 +72,7 @@ def _layer_tensors(name: str, weight: QuantizedWeight, is_extended: bool) -> dic
     if is_extended:
         tensors["zero_points"] = floats(weight.zero_points)
     else:
-        tensors["qzeros"] = words.pack_rows(weight.zero_points.T.astype(np.uint8), weight.bits)
+        tensors["qzeros"] = bit_packing.pack_rows(weight.zero_points.T.astype(np.uint8), weight.bits)
     return {f"{name}.{part}": values for part, values in tensors.items()}
 
 

@@ -19,8 +19,8 @@ from tmac_py.cli.bench import bench
 from tmac_py.cli.bringup import bringup
 from tmac_py.cli.build import build
 from tmac_py.cli.cache import cache
+from tmac_py.cli.chat_and_serve import chat, serve
 from tmac_py.cli.compare import compare
-from tmac_py.cli.converse import chat, serve
 from tmac_py.cli.deploy import deploy
 from tmac_py.cli.devices import devices
 from tmac_py.cli.doctor import doctor

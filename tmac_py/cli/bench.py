@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 import click
 
 from tmac_py.base.errors import InputError
-from tmac_py.bench.mixes import MIXES
+from tmac_py.bench.quant_mixes import MIXES
 from tmac_py.cli import options
-from tmac_py.packing.options import PackOptions
-from tmac_py.values.stock import STOCK_SOURCES
+from tmac_py.convert.options import PackOptions
+from tmac_py.values.block_types import GGML_TYPES
 
 if TYPE_CHECKING:
-    from tmac_py.bench.conditions import Conditions
     from tmac_py.bench.results import Row
+    from tmac_py.bench.settings import Conditions
     from tmac_py.formats.kcfg import Kcfg
 
-_TYPES = sorted(name.lower() for name in STOCK_SOURCES)
+_TYPES = sorted(name.lower() for name in GGML_TYPES)
 _BASELINES = click.Choice([*_TYPES, "torch_int4"], case_sensitive=False)
 _PLOTS = (".png", ".svg", ".pdf")
 
@@ -151,11 +151,11 @@ def bench(
     --served times the server instead, as its users meet it.
     """
     from tmac_py.base import files
-    from tmac_py.bench.conditions import conditions_for
+    from tmac_py.bench.benchmark import bench_shapes, bench_whole_model
     from tmac_py.bench.results import share_of_bytes
-    from tmac_py.bench.session import bench_shapes, bench_whole_model
+    from tmac_py.bench.settings import conditions_for
     from tmac_py.bench.synthetic import mixed_model
-    from tmac_py.devices.variables import warn_of_unused_variables
+    from tmac_py.devices.environment import warn_of_unused_variables
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
     from tmac_py.model.argument import GgufFile, files_of, identify_shapes
     from tmac_py.model.presets import Preset

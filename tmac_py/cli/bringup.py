@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from tmac_py.cli import options
-from tmac_py.packing.options import PackOptions
+from tmac_py.convert.options import PackOptions
 
 
 @click.command()

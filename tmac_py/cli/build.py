@@ -16,7 +16,7 @@ def build(device: str, kcfg: Path | None, llama_src: Path | None, as_json: bool)
     from tmac_py.devices.select import open_device
     from tmac_py.formats.kcfg import Kcfg
     from tmac_py.formats.kcfg_tuning import tuning_of
-    from tmac_py.llama.build import build_programs
+    from tmac_py.llama_build.programs import build_programs
 
     isa = open_device(device).description.isa
     folder = build_programs(kernels_for_any_model(isa, tuning_of(Kcfg.chosen(kcfg))), checkout=llama_src)

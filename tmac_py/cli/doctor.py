@@ -49,7 +49,7 @@ def doctor(
     from tmac_py.devices.select import open_device
     from tmac_py.diagnosis.doctor import STDIN, examine
     from tmac_py.diagnosis.target import Target
-    from tmac_py.witness.fluency import check_tiling
+    from tmac_py.witness.perplexity import check_tiling
 
     if not files and sys.stdin.isatty():
         raise InputError("There is nothing to look at", "Give files, or pipe a log in")

@@ -19,11 +19,11 @@ def _refuse(choices: dict[str, Any], names: tuple[str, ...], reason: str) -> Non
 
 
 def _quality(model: str, text: Path, choices: dict[str, Any], as_json: bool) -> None:
+    from tmac_py.convert.options import PackOptions
     from tmac_py.evaluation.evaluate import evaluate
     from tmac_py.formats.kcfg import Kcfg
     from tmac_py.model.argument import identify
     from tmac_py.model.rounding import with_usual_rounding
-    from tmac_py.packing.options import PackOptions
     from tmac_py.reference import Tables
 
     table_bits = 8 if choices["table_bits"] is None else choices["table_bits"]

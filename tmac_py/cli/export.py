@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from tmac_py.cli import options
-from tmac_py.packing.options import PackOptions
+from tmac_py.convert.options import PackOptions
 
 
 @click.command()
@@ -39,7 +39,7 @@ def export(
     from tmac_py.model.argument import files_of, identify
     from tmac_py.model.resolve import runnable_model
     from tmac_py.model.rounding import with_usual_rounding
-    from tmac_py.witness.fluency import check_tiling
+    from tmac_py.witness.perplexity import check_tiling
 
     files.check_writable(output)
     files.check_apart([output], [*files_of(identify(model)), kcfg_path(kcfg)])

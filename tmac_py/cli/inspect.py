@@ -15,7 +15,7 @@ def inspect(file: str, device: str, kcfg: Path | None, as_json: bool) -> None:
 
     For a GGUF, it also says whose kernels each matrix runs on, on the device.
     """
-    from tmac_py.workflows.summary import summarise
+    from tmac_py.workflows.inspect import summarise
 
     summary = summarise(file, kcfg, device)
     if as_json:

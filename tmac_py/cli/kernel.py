@@ -21,6 +21,6 @@ from tmac_py.values.isa import ISAS
 @click.option("--table-bits", type=click.Choice([8, 16]), default=8)
 def kernel(language: str, **choices: Any) -> None:
     """Print a generated kernel as TVM IR, LLVM IR or assembly."""
-    from tmac_py.workflows.listing import kernel_source
+    from tmac_py.workflows.kernel_listing import kernel_source
 
     click.echo(kernel_source(language, **choices))

@@ -16,7 +16,7 @@ def library(
     target: str, output: Path, kcfgs: tuple[Path, ...], patch: bool, llama_src: Path | None, as_json: bool
 ) -> None:
     """Write the kernels as a static library for an app, with a CMake package and examples."""
-    from tmac_py.embedding.library import write_library
+    from tmac_py.integration.library import write_library
 
     files = write_library(target, output, kcfgs, patch, llama_src)
     if as_json:

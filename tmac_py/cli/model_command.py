@@ -98,7 +98,7 @@ def model_options(
         @functools.wraps(command)
         def bundled(first: str | None, flagged: str | None, rest: tuple[str, ...], **values: Any) -> Any:
             model, passed_on = _model_and_rest(first, flagged, rest)
-            from tmac_py.llama.flags import Flags
+            from tmac_py.llama_run.flags import Flags
             from tmac_py.workflows.setup import Choices, own_flags
 
             values |= own_flags(

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import click
 
-from tmac_py.packing.options import PackOptions
+from tmac_py.convert.options import PackOptions
 
 MAX_TOKENS = 1 << 20
 

@@ -15,8 +15,8 @@ def plugin(command: tuple[str, ...], kcfg: Path | None, output: Path | None, as_
     import os
 
     from tmac_py.base.files import check_apart, check_writable, copy_file
-    from tmac_py.embedding.plugin import build_plugin, find_program, run_with_plugin
     from tmac_py.formats.kcfg import KCFG_VARIABLE, Kcfg, kcfg_path
+    from tmac_py.integration.plugin import build_plugin, find_program, run_with_plugin
 
     program = find_program(command[0]) if command else None
     if output:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from tmac_py.cli import options
-from tmac_py.packing.options import PackOptions
+from tmac_py.convert.options import PackOptions
 
 
 def _print_choice(subject: str, found: dict[str, Any]) -> None:

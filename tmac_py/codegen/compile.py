@@ -8,14 +8,14 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from tmac_py.base.system import MACOS
-from tmac_py.codegen.attention.mix import emit_mix
-from tmac_py.codegen.attention.rows import emit_widen
+from tmac_py.codegen.attention.cache_rows import emit_widen
 from tmac_py.codegen.attention.score import emit_prepare, emit_score
 from tmac_py.codegen.attention.softmax import emit_cap, emit_weigh
 from tmac_py.codegen.attention.tiles import emit_tile_stage
+from tmac_py.codegen.attention.weighted_sum import emit_mix
 from tmac_py.codegen.delta_rule import emit_delta_rule
+from tmac_py.codegen.elementwise import emit_activation
 from tmac_py.codegen.families import FAMILIES
-from tmac_py.codegen.functions import emit_activation
 from tmac_py.codegen.in_place import emit_in_place
 from tmac_py.codegen.panels.fold import FoldEmitter
 from tmac_py.codegen.panels.microkernel import VectorMicrokernel

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tmac_py.base.resources import TUNING, read_toml
+from tmac_py.codegen.default_table import stated
 from tmac_py.codegen.families import FAMILIES
-from tmac_py.codegen.stated import stated
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.schedule import PHASES, Schedule
@@ -31,7 +31,7 @@ def kind_of(format: KernelFormat, layout: CodeLayout) -> int:
     if layout is CodeLayout.BYTES:
         kinds = [format.bits == 2, format.group_cols == _NARROW_GROUP, format.value_bits <= 4, format.bits == 8, True]
         return kinds.index(True)
-    return format.bits - 3 + format.factors.has_super_blocks if layout is CodeLayout.STACKED else format.bits - 1
+    return format.bits - 3 + format.scale_format.has_super_blocks if layout is CodeLayout.STACKED else format.bits - 1
 
 
 def _by_model(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayout) -> dict[str, tuple[Schedule, ...]]:

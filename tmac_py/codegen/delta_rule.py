@@ -12,8 +12,8 @@ Both dots are taken with the old row, so that it is read twice and written once.
 from operator import add
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.floats import lane_sums
 from tmac_py.codegen.ir import Expr, Memory, Register, StackArray
+from tmac_py.codegen.reductions import lane_sums
 from tmac_py.values.float_kernels import DELTA_ROWS
 from tmac_py.values.isa import Isa
 

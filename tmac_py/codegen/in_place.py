@@ -4,8 +4,8 @@ The rows come from distant places and are prefetched, which ggml's loop over a s
 """
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.floats import lane_sums
 from tmac_py.codegen.ir import Memory, Register
+from tmac_py.codegen.reductions import lane_sums
 from tmac_py.values.in_place import BLOCK_COLS, InPlaceKernel
 from tmac_py.values.isa import Isa
 

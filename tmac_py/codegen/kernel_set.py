@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, product
 from typing import Self
 
+from tmac_py.codegen.default_table import attention_kernels, default_attention, in_place_kernel, tile_kernels
 from tmac_py.codegen.defaults import defaults_by_designs, layouts_of
 from tmac_py.codegen.families import FAMILIES, checked_kernel
-from tmac_py.codegen.panels.choices import checked_microkernel, default_microkernels, least_tokens
-from tmac_py.codegen.stated import attention_kernels, default_attention, in_place_kernel, tile_kernels
+from tmac_py.codegen.panels.microkernel_choice import checked_microkernel, default_microkernels, least_tokens
 from tmac_py.codegen.symbols import Generated
 from tmac_py.values.attention import AttentionSchedule
 from tmac_py.values.float_kernels import Activation, Recurrence

@@ -1,4 +1,4 @@
-"""Codes in bit planes, which tables and dots read. kernels/runtime/families/planes.c writes them.
+"""Codes in bit planes, which tables and dots read. kernels/runtime/layouts/planes.c writes them.
 
 A group's codes are chunks. Each is `chunk_cols` columns of the tile's rows, as the vectors that `code_vectors` lists.
 Where rows have levels of their own, no planes are paired: each is stored as an odd last one is.

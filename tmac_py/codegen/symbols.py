@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from tmac_py.codegen.panels.choices import own_microkernels
+from tmac_py.codegen.panels.microkernel_choice import own_microkernels
 from tmac_py.values.attention import AttentionKernel, TileKernel
 from tmac_py.values.float_kernels import Activation, Recurrence
 from tmac_py.values.in_place import InPlaceKernel

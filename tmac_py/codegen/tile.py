@@ -1,4 +1,4 @@
-"""A tile of weights, whatever the order of its codes. kernels/runtime/families/tile.c writes it.
+"""A tile of weights, whatever the order of its codes. kernels/runtime/layouts/tile.c writes it.
 
 tile = for each group: its codes, a scale for each row, and perhaps an offset for each;
        then a float32 unit for each row, or, where groups have no factors, its only scale and its only offset;
@@ -13,8 +13,8 @@ then multipliers of those.
 from dataclasses import dataclass
 
 from tmac_py.codegen.family import Size, WeightFormat
-from tmac_py.values.factors import SUPER_BLOCK_COLS, Scales
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.scale_format import SUPER_BLOCK_COLS, Scales
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,17 +36,17 @@ class Tile:
 
     @property
     def group_bytes(self) -> int:
-        factors = self.format.factors
-        factor_bits = {Scales.FLOAT16: 16, Scales.NIBBLE_MULTIPLE: 4}.get(factors.scales, 8)
-        return self.code_bytes + self.rows * factors.per_group * factor_bits // 8
+        scale_format = self.format.scale_format
+        qparam_bits = {Scales.FLOAT16: 16, Scales.NIBBLE_MULTIPLE: 4}.get(scale_format.scales, 8)
+        return self.code_bytes + self.rows * scale_format.per_group * qparam_bits // 8
 
     @property
     def super_groups(self) -> int:
-        return SUPER_BLOCK_COLS // self.format.group_cols if self.format.factors.has_super_blocks else 1
+        return SUPER_BLOCK_COLS // self.format.group_cols if self.format.scale_format.has_super_blocks else 1
 
     @property
     def header_bytes(self) -> int:
-        return 2 * self.rows * self.format.factors.per_group if self.format.factors.has_super_blocks else 0
+        return 2 * self.rows * self.format.scale_format.per_group if self.format.scale_format.has_super_blocks else 0
 
     @property
     def mean_group_bytes(self) -> int:
@@ -55,7 +55,7 @@ class Tile:
     @property
     def float_bytes(self) -> int:
         """Those after the last group, where the levels begin."""
-        return 4 * self.rows * (1 if self.format.factors.per_group else 2)
+        return 4 * self.rows * (1 if self.format.scale_format.per_group else 2)
 
     @property
     def level_bytes(self) -> int:

@@ -13,7 +13,7 @@ from typing import IO
 
 from tmac_py.base.errors import Fault
 from tmac_py.base.system import LINUX
-from tmac_py.devices import vitals
+from tmac_py.devices import throttling
 from tmac_py.devices.process import Listener, Outcome
 from tmac_py.values.cpu import Cpu, format_cpus
 from tmac_py.values.isa import Isa, best_isa
@@ -81,8 +81,8 @@ class Device(ABC):
     def shell(self, script: str, timeout: float = 120) -> tuple[int, str]:
         """The status and the output."""
 
-    def vitals(self) -> vitals.Vitals:
-        return vitals.parse_vitals(self.shell(vitals.SCRIPT)[1])
+    def vitals(self) -> throttling.Throttling:
+        return throttling.parse_throttling(self.shell(throttling.SCRIPT)[1])
 
     def _wake_cores(self) -> Sequence[int]:
         """Those that can be had."""

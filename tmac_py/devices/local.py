@@ -15,15 +15,15 @@ from tmac_py.base.digests import digest
 from tmac_py.base.errors import InputError
 from tmac_py.base.manifest import fill_folder
 from tmac_py.base.system import MACOS, allowed_cpus, host_system
-from tmac_py.devices import survey
+from tmac_py.compiler.host import host_sysctl
+from tmac_py.compiler.programs import helper_program
+from tmac_py.devices import description_script
 from tmac_py.devices.base import Command, Description, Device
+from tmac_py.devices.environment import LLAMA_OPTIONS
 from tmac_py.devices.process import NO_LIMIT, OUTPUT_LIMIT, Listener, Outcome, run_process
-from tmac_py.devices.variables import LLAMA_OPTIONS
 from tmac_py.formats.cpuinfo import parse_cpu
 from tmac_py.formats.kcfg import KCFG_VARIABLE
 from tmac_py.formats.sysctl import parse_apple_cpu
-from tmac_py.native.host import host_sysctl
-from tmac_py.native.programs import helper_program
 
 # The bits of AT_HWCAP and, from 64 on, of AT_HWCAP2, under /proc/cpuinfo's names.
 _CAPABILITIES = {0: "fp", 1: "asimd", 9: "fphp", 10: "asimdhp", 20: "asimddp", 22: "sve", 23: "asimdfhm"}
@@ -69,7 +69,7 @@ class Host(Device):
     def describe(self) -> Description:
         if host_system() == MACOS:
             return _describe_mac()
-        found, allowed = survey.parse_survey(self.shell(survey.SCRIPT)[1]), allowed_cpus()
+        found, allowed = description_script.parse_survey(self.shell(description_script.SCRIPT)[1]), allowed_cpus()
         clusters = [replace(x, cpus=tuple(cpu for cpu in x.cpus if cpu in allowed)) for x in found.cpu.clusters]
         usable = tuple(cluster for cluster in clusters if cluster.cpus) or found.cpu.clusters
         return replace(found, cpu=replace(found.cpu, clusters=usable))

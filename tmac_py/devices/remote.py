@@ -19,14 +19,14 @@ from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_file
 from tmac_py.base.errors import Fault, TmacError
 from tmac_py.base.manifest import MANIFEST, next_manifest
-from tmac_py.base.privacy import is_public
+from tmac_py.base.permissions import is_public
 from tmac_py.base.progress import note, working
-from tmac_py.devices import survey
+from tmac_py.compiler.programs import helper_program
+from tmac_py.devices import description_script
 from tmac_py.devices.base import Command, Description, Device
-from tmac_py.devices.frames import Frames
+from tmac_py.devices.environment import for_another_machine
+from tmac_py.devices.launcher_output import Frames
 from tmac_py.devices.process import NO_LIMIT, OUTPUT_LIMIT, Listener, Outcome, Output, Stop, run_process
-from tmac_py.devices.variables import for_another_machine
-from tmac_py.native.programs import helper_program
 from tmac_py.values.cpu import format_cpus, parse_cpus
 
 TRANSFER_SECONDS = 3 * 3600
@@ -76,7 +76,7 @@ class RemoteDevice(Device):
         return int(found[2]), found[1]
 
     def describe(self) -> Description:
-        return survey.parse_survey(self.shell(survey.SCRIPT)[1])
+        return description_script.parse_survey(self.shell(description_script.SCRIPT)[1])
 
     @cached_property
     def _hash(self) -> str:

@@ -21,8 +21,8 @@ from tmac_py.diagnosis.logs import Log, read_log
 from tmac_py.diagnosis.model import check_weights
 from tmac_py.diagnosis.pte import MAGIC, read_pte
 from tmac_py.diagnosis.target import Target
+from tmac_py.formats.gguf_kind import companion_kind, convertible_name, convertible_type, generates_text, read_model
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.kinds import companion_kind, convertible_name, convertible_type, generates_text, read_model
 from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, open_gguf
 from tmac_py.formats.split import read_whole
 from tmac_py.values.layout import Layout

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tmac_py.diagnosis.command import CommandLine
-from tmac_py.diagnosis.families import family_of_vocabulary
 from tmac_py.diagnosis.findings import Finding, finding
+from tmac_py.diagnosis.model_families import family_of_vocabulary
 from tmac_py.diagnosis.pte import Program
 
 _DEFAULT_EVAL_MODE, _DEFAULT_DECODER, _DEFAULT_KV_BITS = "1", "llama2", 8

@@ -7,9 +7,9 @@ from pathlib import Path
 from tmac_py.base.files import read_text
 from tmac_py.diagnosis.command import CommandLine
 from tmac_py.diagnosis.executable import check_htp_libraries, holds
-from tmac_py.diagnosis.families import family_of_name, family_of_vocabulary, markers_in
 from tmac_py.diagnosis.findings import Finding, finding
 from tmac_py.diagnosis.genie_config import BINARIES, TOKENIZER, Config
+from tmac_py.diagnosis.model_families import family_of_name, family_of_vocabulary, markers_in
 from tmac_py.diagnosis.target import SOCS, Target
 
 _MIN_HTP, _MIN_ANDROID = 73, 15

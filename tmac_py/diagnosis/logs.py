@@ -12,7 +12,7 @@ from tmac_py.base.resources import read_toml
 from tmac_py.base.text import capitalised
 from tmac_py.devices.process import Outcome
 from tmac_py.diagnosis.findings import Cause, Finding
-from tmac_py.diagnosis.scan import REPEATS, Hit, Scanner
+from tmac_py.diagnosis.log_scan import REPEATS, Hit, Scanner
 
 _RULES, _QNN = (read_toml(Path(__file__).with_name(f"{name}.toml")) for name in ("rules", "qnn"))
 _STAGES = ("error", "death", "message", "symptom", "unknown")

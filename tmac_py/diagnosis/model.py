@@ -11,12 +11,12 @@ import numpy as np
 from tmac_py.base.digests import digest_code, remembered
 from tmac_py.base.errors import InputError, TruncatedModelError
 from tmac_py.base.holes import Extent, check_no_holes
-from tmac_py.diagnosis.fluency import check_fluent
 from tmac_py.diagnosis.int_n import check_int_n_weights
+from tmac_py.diagnosis.perplexity import check_fluent
 from tmac_py.formats.container import REPACK, TensorInfo
-from tmac_py.formats.kinds import convertible_bytes, convertible_type
+from tmac_py.formats.ggml_types import BLOCKS, is_finite
+from tmac_py.formats.gguf_kind import convertible_bytes, convertible_type
 from tmac_py.formats.model_file import WITNESS_KEY, ModelFile
-from tmac_py.formats.stock import BLOCKS, is_finite
 from tmac_py.intn.tensor import read_map
 
 _BYTES_AT_ONCE = 1 << 24

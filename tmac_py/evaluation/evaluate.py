@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.number_checks import check_count
 from tmac_py.base.progress import bar
 from tmac_py.base.tabular import Record, Tabular
-from tmac_py.evaluation import passes
-from tmac_py.evaluation.subjects import Model, Subject, base_of, is_float, open_subject, reader_for
+from tmac_py.evaluation import predictions
+from tmac_py.evaluation.scored_models import Model, Subject, base_of, is_float, open_subject, reader_for
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.nn.blocks import LOGITS_AT_ONCE
-from tmac_py.nn.skeleton import dequantized_linear
+from tmac_py.nn.meta_model import dequantized_linear
 from tmac_py.nn.tokens import text_windows
 from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
 from tmac_py.reference import Tables
@@ -72,7 +72,7 @@ class Evaluation(Tabular):
 
 
 def score(
-    models: dict[str, passes.Predictions], windows: Tensor
+    models: dict[str, predictions.Predictions], windows: Tensor
 ) -> tuple[dict[str, float], dict[tuple[str, str], Divergence]]:
     """Each model's perplexity, and its divergence from each one before it."""
     targets = (part for window in windows for part in window[1:].split(LOGITS_AT_ONCE))
@@ -94,34 +94,34 @@ def score(
     return {name: math.exp(min(loss / count, 700)) for name, loss in losses.items()}, divergences
 
 
-def plain_predictions(subject: Subject, windows: Tensor) -> passes.Predictions:
+def plain_predictions(subject: Subject, windows: Tensor) -> predictions.Predictions:
     """Of anything but a quantized checkpoint."""
     if isinstance(subject, nn.Module):
-        return passes.module_predictions(subject, windows)
+        return predictions.module_predictions(subject, windows)
     if isinstance(subject, ModelFile):
-        return passes.file_predictions(subject, windows)
-    return passes.float_predictions(subject, windows)
+        return predictions.file_predictions(subject, windows)
+    return predictions.float_predictions(subject, windows)
 
 
 def _check_tables(subject: Subject, tables: Tables) -> None:
     if isinstance(subject, ModelFile) and subject.layouts:
-        if not passes.is_generated(tables):
+        if not predictions.is_generated(tables):
             raise InputError("This GGUF runs in llama.cpp, which has no such tables", "Give its checkpoint")
     elif tables != Tables() and (isinstance(subject, ModelFile | nn.Module) or is_float(subject)):
         raise InputError("The model is scored as it is, which uses no tables", "Give --bits, or a quantized checkpoint")
 
 
-def _runs(subject: Subject, windows: Tensor, tables: Tables) -> tuple[dict[str, passes.Predictions], str]:
+def _runs(subject: Subject, windows: Tensor, tables: Tables) -> tuple[dict[str, predictions.Predictions], str]:
     """The last is the model as it runs, and the text says on what."""
-    on_tables = f"the {'generated kernels' if passes.is_generated(tables) else 'reference'} with {tables}"
+    on_tables = f"the {'generated kernels' if predictions.is_generated(tables) else 'reference'} with {tables}"
     if isinstance(subject, ModelFile):
         ran_on = f"{on_tables}, in llama.cpp" if subject.layouts else "llama.cpp's own kernels"
-        return {"scored": passes.file_predictions(subject, windows, tables.bits)}, ran_on
+        return {"scored": predictions.file_predictions(subject, windows, tables.bits)}, ran_on
     if isinstance(subject, nn.Module) or is_float(subject):
         return {"scored": plain_predictions(subject, windows)}, "torch"
     # The kernels go first, as they are what may refuse the tables.
-    tabled = passes.block_predictions(subject, windows, passes.table_layers(tables), "Running on tables")
-    exact = passes.block_predictions(subject, windows, dequantized_linear, "Running dequantized")
+    tabled = predictions.block_predictions(subject, windows, predictions.table_layers(tables), "Running on tables")
+    exact = predictions.block_predictions(subject, windows, dequantized_linear, "Running dequantized")
     return {"dequantized": exact, "scored": tabled}, on_tables
 
 

@@ -11,9 +11,9 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.evaluation.fisher import estimated_kl
 from tmac_py.nn.blocks import Blocks
-from tmac_py.nn.source import float_checkpoint
-from tmac_py.quantizers.budget import cheapest_harm
+from tmac_py.nn.open_checkpoint import float_checkpoint
 from tmac_py.quantizers.calibration import shuffled_windows
+from tmac_py.quantizers.knapsack import cheapest_cost
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe, Training
 from tmac_py.quantizers.widths import Shapes, Width, group_size_for, model_layers
@@ -65,7 +65,7 @@ class Sensitivity(Tabular):
         costs, budget = _budget(self.shapes, self.group_size, self.other_bytes, average_bits, size_mib)
         first = int(sum(row[1] for row in costs) <= budget)
         harms = np.array([[self.kl[name][bits] for bits in BITS] for name in self.shapes])
-        chosen = cheapest_harm(np.array(costs)[:, first:], harms[:, first:], budget)
+        chosen = cheapest_cost(np.array(costs)[:, first:], harms[:, first:], budget)
         return Plan({name: BITS[first + x] for name, x in zip(self.shapes, chosen, strict=True)}, self.group_size)
 
 

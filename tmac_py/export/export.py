@@ -14,9 +14,9 @@ from tmac_py.export.fitting import STOCK_TYPES, Fit, fit
 from tmac_py.formats.block_weight import BlockType
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor
 from tmac_py.formats.dequantized import write_stock
+from tmac_py.formats.ggml_types import TYPE_IDS
 from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile
 from tmac_py.formats.rotation import is_rotated
-from tmac_py.formats.stock import TYPE_IDS
 from tmac_py.intn.tensor import dequantize, read_map, unpack_layout
 from tmac_py.values.layout import Layout
 from tmac_py.values.weights import Array, QuantizedWeight

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tmac_py.formats import blocks
-from tmac_py.formats.stock import BLOCKS, TYPE_IDS
-from tmac_py.values.factors import IQ4_LEVELS
+from tmac_py.formats.ggml_types import BLOCKS, TYPE_IDS
+from tmac_py.values.scale_format import IQ4_LEVELS
 from tmac_py.values.weights import Array
 
 

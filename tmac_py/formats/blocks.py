@@ -56,13 +56,13 @@ def q4_0(levels: Array, d: Array) -> Array:
     return _join(d, _fields(levels, 4, 16))
 
 
-def _six_bit_factors(d: Array, scales: Array, d_min: Array, mins: Array) -> Array:
+def _six_bit_scales(d: Array, scales: Array, d_min: Array, mins: Array) -> Array:
     firsts = [x[:, :4] | x[:, 4:] >> 4 << 6 for x in (scales, mins)]
     return _join(d, d_min, *firsts, scales[:, 4:] & 15 | (mins[:, 4:] & 15) << 4)
 
 
 def q4_k(levels: Array, *factors: Array) -> Array:
-    return _join(_six_bit_factors(*factors), _fields(levels, 4, 32))
+    return _join(_six_bit_scales(*factors), _fields(levels, 4, 32))
 
 
 def iq4_xs(levels: Array, d: Array, scales: Array) -> Array:
@@ -79,7 +79,7 @@ def q5_0(levels: Array, d: Array) -> Array:
 
 
 def q5_k(levels: Array, *factors: Array) -> Array:
-    return _join(_six_bit_factors(*factors), _fields(levels >> 4, 1, 32), _fields(levels, 4, 32))
+    return _join(_six_bit_scales(*factors), _fields(levels >> 4, 1, 32), _fields(levels, 4, 32))
 
 
 def q6_k(levels: Array, d: Array, scales: Array) -> Array:

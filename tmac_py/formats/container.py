@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tmac_py.base.errors import InputError, TruncatedModelError
 from tmac_py.base.files import check_downloaded, first_bytes, replacing
 from tmac_py.base.progress import bar
-from tmac_py.formats.stock import stock_bytes
+from tmac_py.formats.ggml_types import stock_bytes
 from tmac_py.values.weights import Array
 
 Metadata = dict[str, GGUFValue]

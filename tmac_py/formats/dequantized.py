@@ -6,8 +6,8 @@ from pathlib import Path
 from gguf import GGMLQuantizationType, quantize
 
 from tmac_py.formats.container import PendingTensor, TensorInfo, stock_tensor, write_model
+from tmac_py.formats.ggml_types import BY_TMAC, file_type_metadata
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.formats.stock import BY_TMAC, file_type_metadata
 from tmac_py.intn.tensor import dequantize
 
 

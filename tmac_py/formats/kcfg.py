@@ -13,8 +13,8 @@ from tmac_py.base.errors import InputError, KcfgError
 from tmac_py.base.files import copy_file, read_text, write_text
 from tmac_py.base.progress import note
 from tmac_py.formats.kcfg_keys import correction
-from tmac_py.values.factors import Levels
 from tmac_py.values.layout import Layout
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import GGML, OURS, OWNER_KEY
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from tmac_py.base.errors import KcfgError, MissingKernelError
 from tmac_py.formats.kcfg import CORE_PREFIX, VERSION, Kcfg, Sections
 from tmac_py.values.attention import ATTENTION_KEY, AttentionSchedule
+from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.cpu import format_cpus, parse_cpus
-from tmac_py.values.factors import Levels
 from tmac_py.values.isa import ISAS
 from tmac_py.values.panels import NO_PANELS, PANELS_KEY, Microkernel, Panels, panels_text
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES
 from tmac_py.values.tuning import OWNER_KEY, UNTUNED, CoreTuning, Owners, TunedSchedule, Tuning
 
 _SCHEDULE_KEY = re.compile(
@@ -22,10 +22,10 @@ _RETUNE = "Run `tmac tune` again"
 
 
 def _tuned_schedule(key: str, value: str, where: str) -> TunedSchedule:
-    if not (match := _SCHEDULE_KEY.fullmatch(key)) or (match[8] and match[8].upper() not in STOCK_SOURCES):
+    if not (match := _SCHEDULE_KEY.fullmatch(key)) or (match[8] and match[8].upper() not in GGML_TYPES):
         raise KcfgError(f"{key} in {where} does not name a phase and a shape", _RETUNE)
     if match[8]:
-        stock = STOCK_SOURCES[match[8].upper()].spec(int(match[2]), int(match[3]))
+        stock = GGML_TYPES[match[8].upper()].spec(int(match[2]), int(match[3]))
         return TunedSchedule(match[1], stock, Schedule.parse(value))
     rows, cols, bits, group_size, zeros, levels = map(int, match.groups("0")[1:7])
     spec = WeightSpec(rows=rows, cols=cols, bits=bits, group_size=group_size, zeros=bool(zeros), levels=Levels(levels))

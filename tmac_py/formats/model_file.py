@@ -22,12 +22,12 @@ from tmac_py.formats.container import (
     TensorInfo,
     write_model,
 )
+from tmac_py.formats.ggml_types import BLOCKS, SOURCE_OF_TYPE, TYPE_NAMES, stock_bytes
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.rotation import is_rotated
 from tmac_py.formats.split import read_whole
-from tmac_py.formats.stock import BLOCKS, SOURCE_OF_TYPE, TYPE_NAMES, stock_bytes
-from tmac_py.values.factors import Levels, Scales
 from tmac_py.values.layout import LayerShape, Layout
+from tmac_py.values.scale_format import Levels, Scales
 from tmac_py.values.specs import WeightSpec
 
 FORMAT_VERSION, VERSION_WITH_EXPERTS, VERSION_WITH_LEVELS = 1, 2, 3  # a file has the lowest that can describe it
@@ -199,7 +199,7 @@ class ModelFile:
         return stock_bytes(info.shape, info.type_id)
 
     def _held_bytes(self, info: TensorInfo) -> int:
-        if not (spec := self.matrices.get(info.name)) or spec.factors.scales is not Scales.FLOAT16:
+        if not (spec := self.matrices.get(info.name)) or spec.scale_format.scales is not Scales.FLOAT16:
             return self.nbytes(info)
         return info.experts * (spec.code_bytes + 2 * spec.float_count)
 

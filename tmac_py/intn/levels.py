@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tmac_py.base.errors import InputError
-from tmac_py.values.factors import Levels
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array, QuantizedWeight
 

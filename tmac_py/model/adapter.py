@@ -13,7 +13,7 @@ from tmac_py.base.digests import digest, digest_code, digest_file
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import check_downloaded, read_json
 from tmac_py.base.text import printable
-from tmac_py.llama.source import converter_digest, llama_source
+from tmac_py.llama_build.source import converter_digest, llama_source
 from tmac_py.model.argument import CheckpointFiles, identify
 from tmac_py.model.hub import HubId, download_config
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.resources import MODELS, read_toml
+from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES
 
 
 def presets() -> dict[str, dict[str, Any]]:
@@ -24,7 +24,7 @@ class Preset:
         if self.stock_type and (bits or group_size):
             raise InputError(f"{self.stock_type} has bits and groups of its own", "Leave out --bits and --group-size")
         if name := self.stock_type or (not (bits or group_size) and facts.get("type")):
-            if cols % (source := STOCK_SOURCES[name]).block_cols:
+            if cols % (source := GGML_TYPES[name]).block_cols:
                 raise InputError(f"{name}'s blocks do not fit the {cols} columns of {self.name}", "Give another type")
             return source.spec(rows, cols)
         width, size = bits or facts["bits"], group_size or facts["group_size"]

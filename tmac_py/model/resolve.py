@@ -10,28 +10,28 @@ from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_file
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import check_apart
-from tmac_py.base.privacy import keep_as_private
+from tmac_py.base.permissions import keep_as_private
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.from_checkpoint import add_metadata, tiled
+from tmac_py.convert.from_gguf import convert_gguf, needs_conversion
+from tmac_py.convert.layers import int_n_layers
+from tmac_py.convert.options import PackOptions
 from tmac_py.diagnosis.model import check_weights, judge_weights
+from tmac_py.formats.gguf_kind import read_model
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.kinds import read_model
 from tmac_py.formats.model_file import ModelFile, open_gguf, open_model
-from tmac_py.llama.source import converter_digest
+from tmac_py.llama_build.source import converter_digest
 from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of, identify
 from tmac_py.model.presets import Preset
-from tmac_py.packing.from_gguf import convert_gguf, needs_conversion
-from tmac_py.packing.layers import int_n_layers
-from tmac_py.packing.options import PackOptions
-from tmac_py.packing.pack import add_metadata, tiled
+from tmac_py.packing.checkpoint import pack_checkpoint
+from tmac_py.values.block_types import GGML_TYPES, StockSpec
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import LayerShape, Layout, smallest_bm
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import STOCK_SOURCES, StockSpec
-from tmac_py.witness.fluency import check_rounding, check_tiling
-from tmac_py.witness.packing import pack_checkpoint
+from tmac_py.witness.perplexity import check_rounding, check_tiling
 
-_PACKING_CODE = ("tmac_py.packing.pack", "tmac_py.packing.converter_process", "tmac_py.witness.making")
+_PACKING_CODE = ("tmac_py.convert.from_checkpoint", "tmac_py.convert.converter_process", "tmac_py.witness.recording")
 _PACKING_LIBRARIES = ("gguf", "numba", "numpy", "sentencepiece", "tokenizers", "transformers")
 
 
@@ -162,7 +162,7 @@ def model_shapes(found: GgufFile | CheckpointFiles | Preset, kcfg: Kcfg | None, 
         if not model.specs:
             raise InputError(
                 f"No matrix of {model.path} has a type that the kernels read",
-                f"Use a file of {', '.join(sorted(STOCK_SOURCES))}, or a float one with --bits",
+                f"Use a file of {', '.join(sorted(GGML_TYPES))}, or a float one with --bits",
             )
         return _shapes_of(model)
     if isinstance(found, Preset):

@@ -5,16 +5,16 @@ from functools import partial
 
 from tmac_py.base.digests import digest_code, remembered
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.from_gguf import float_readers
+from tmac_py.convert.layers import float_layers
+from tmac_py.convert.matrices import matrices_of
+from tmac_py.convert.options import PackOptions
+from tmac_py.formats.gguf_kind import read_model
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.formats.kinds import read_model
 from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of
 from tmac_py.model.presets import Preset
-from tmac_py.packing.from_gguf import float_readers
-from tmac_py.packing.layers import float_layers
-from tmac_py.packing.matrices import matrices_of
-from tmac_py.packing.options import PackOptions
-from tmac_py.values.stock import StockSpec
+from tmac_py.values.block_types import StockSpec
 
 _BITS = 4
 
@@ -25,7 +25,7 @@ def _is_for_int_n(kcfg: Kcfg) -> bool:
 
 
 def _rounding_for(found: GgufFile | CheckpointFiles) -> str:
-    from tmac_py.packing.nearest import was_quantized  # with numba, which is slow to import
+    from tmac_py.convert.nearest import was_quantized  # with numba, which is slow to import
 
     if isinstance(found, GgufFile):
         readers = float_readers(read_model(found.path))

@@ -14,8 +14,8 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blas import with_fixed_linears
-from tmac_py.nn.carrying import Call, Carrier
-from tmac_py.nn.skeleton import MakeLinear, Skeleton, dequantized_linear
+from tmac_py.nn.meta_model import MakeLinear, MetaModel, dequantized_linear
+from tmac_py.nn.side_inputs import Call, SideInputs
 
 LOGITS_AT_ONCE = 128  # tokens
 _TOKENS_AT_ONCE = 1024
@@ -49,7 +49,7 @@ class Blocks:
         make_linear: MakeLinear = dequantized_linear,
     ) -> None:
         self.checkpoint, self.device = checkpoint, torch.device(device)
-        self._skeleton = skeleton = Skeleton(checkpoint, make_linear)
+        self._skeleton = skeleton = MetaModel(checkpoint, make_linear)
         self._model, self._empty_blocks = skeleton.model, list(skeleton.blocks)
         self._calls: list[Call] = []
         self._returns_tuples: bool | None = None
@@ -64,7 +64,7 @@ class Blocks:
                 f"{checkpoint.architecture} computes between its blocks, so it cannot be run one block at a time",
                 "Round it with `tmac pack --bits`, and score that file",
             )
-        self._carrier = Carrier(calls, others)
+        self._carrier = SideInputs(calls, others)
         self.width, self.head_name = self._carrier.width, skeleton.stored_module(skeleton.head_name)
         self.embedding_name = skeleton.stored_module(skeleton.embedding_name)
         self.is_tied: bool = self._model.config.tie_word_embeddings

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from tmac_py.base.errors import InputError
+from tmac_py.bindings.matmul import padded_int_n
+from tmac_py.bindings.repacked import forget
 from tmac_py.intn.tensor import rows_before_padding
-from tmac_py.native.matmul import padded_int_n
-from tmac_py.native.repacked import forget
 from tmac_py.nn import operator
 from tmac_py.values.kernel import checked_table_bits
 from tmac_py.values.weights import QuantizedWeight

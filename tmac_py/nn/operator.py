@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tmac_py.base.errors import InputError
+from tmac_py.bindings.c_api import MAX_THREADS, Matrix
+from tmac_py.bindings.repacked import known_matrix, repack
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.intn.tensor import dequantize
-from tmac_py.native.library import MAX_THREADS, Matrix
-from tmac_py.native.repacked import known_matrix, repack
-from tmac_py.values.factors import Levels
 from tmac_py.values.layout import Layout
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.specs import WeightSpec
 
 _VERSION, _VERSION_WITH_LEVELS = 1, 2  # a layer has the lowest that can describe it

@@ -10,11 +10,11 @@ import transformers
 from tmac_py.base.errors import InputError
 from tmac_py.diagnosis.model import judge_weights
 from tmac_py.model.hub import HubId
+from tmac_py.nn.gguf_checkpoint import Packed
 from tmac_py.nn.linear import Linear, refuse_to_save
-from tmac_py.nn.packed import Packed
-from tmac_py.nn.skeleton import filled_model
-from tmac_py.nn.source import open_checkpoint
-from tmac_py.witness.fluency import check_tiling
+from tmac_py.nn.meta_model import filled_model
+from tmac_py.nn.open_checkpoint import open_checkpoint
+from tmac_py.witness.perplexity import check_tiling
 
 
 def _at_revision(model: str | Path, revision: str | None) -> str | Path:

@@ -11,10 +11,10 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_pieces
 from tmac_py.base.text import printable
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.architectures import vocabulary_size
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.llama.build import host_program
-from tmac_py.nn.packed import Packed
-from tmac_py.packing.architectures import vocabulary_size
+from tmac_py.llama_build.programs import host_program
+from tmac_py.nn.gguf_checkpoint import Packed
 
 MAX_TEXT_MIB = 64
 _CHARACTERS_AT_ONCE = 4 << 20  # a tokenizer needs over 100 bytes of memory for each

@@ -1,1 +1,1 @@
-"""From a checkpoint to an INT_N GGUF."""
+"""Packs a checkpoint or a GGUF into the file that users get, and checks the result."""

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tmac_py.nn.rotation import behind
-from tmac_py.quantizers.descent import Descent
 from tmac_py.quantizers.grid import Grid, grouped, searched_grid
 from tmac_py.quantizers.layers import Block, BlockLayer
+from tmac_py.quantizers.optimizer import Optimizer
 from tmac_py.quantizers.processes import Processes
 from tmac_py.quantizers.recipe import Recipe, Training
 from tmac_py.values.weights import QuantizedWeight
@@ -89,7 +89,7 @@ def train_block(
     epochs = (torch.randperm(batches, generator=generator).tolist() for _ in range(recipe.training.block_epochs))
     order = [batch for epoch in epochs for batch in epoch]
     rates = (rate for layer in trained.values() for rate in layer.rates(recipe.training))
-    descent = Descent(rates, len(order), _MOMENTUM, recipe.batch, processes)
+    descent = Optimizer(rates, len(order), _MOMENTUM, recipe.batch, processes)
 
     def loss(window: int) -> Tensor:
         return relative_error(block.call(inputs[window, None])[..., : targets.shape[-1]], targets[window, None])

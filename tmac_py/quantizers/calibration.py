@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.architectures import vocabulary_size
 from tmac_py.nn.tokens import text_windows, token_id, tokens_of
-from tmac_py.packing.architectures import vocabulary_size
 from tmac_py.quantizers.recipe import MAX_WINDOWS, Recipe
 from tmac_py.quantizers.sampling import sampled_windows
 from tmac_py.quantizers.workspace import Workspace

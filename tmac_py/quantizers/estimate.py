@@ -9,10 +9,10 @@ import torch
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.matrices import stack_of
 from tmac_py.nn.blas import product
 from tmac_py.nn.blocks import physical_memory
-from tmac_py.packing.matrices import stack_of
-from tmac_py.quantizers import harm
+from tmac_py.quantizers import type_costs
 from tmac_py.quantizers.calibration import own_windows
 from tmac_py.quantizers.recipe import Recipe, Training, usual_settings
 from tmac_py.quantizers.widths import ModelLayers
@@ -58,7 +58,7 @@ def _multiplications(load: Workload, recipe: Recipe) -> float:
     windows, training = min(recipe.windows, len(is_own)), recipe.training
     passes = windows * (_PASSES[method] + 3 * training.block_epochs * (method == "efficientqat"))
     whole_passes = _TRAINING * recipe.end_to_end_steps * recipe.batch
-    alone = _SAMPLING * int(is_own.sum()) + _MEASURING * min(harm.WINDOWS, windows) * load.is_for_gguf
+    alone = _SAMPLING * int(is_own.sum()) + _MEASURING * min(type_costs.WINDOWS, windows) * load.is_for_gguf
     shared = (passes * in_blocks + whole_passes * (in_blocks + head)) / load.processes
     rounded = sum(sizes.values()) + head * load.is_for_gguf
     return float(_FORWARD * recipe.context * (shared + alone * (in_blocks + head)) + _ROUNDING[method] * rounded)

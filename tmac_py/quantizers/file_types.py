@@ -9,10 +9,10 @@ import numpy as np
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import note
+from tmac_py.convert.matrices import stack_of
 from tmac_py.formats.block_weight import BLOCK_TYPES, BlockType
-from tmac_py.formats.stock import TYPE_IDS, stock_bytes
-from tmac_py.packing.matrices import stack_of
-from tmac_py.quantizers.budget import cheapest_harm
+from tmac_py.formats.ggml_types import TYPE_IDS, stock_bytes
+from tmac_py.quantizers.knapsack import cheapest_cost
 from tmac_py.quantizers.recipe import FILE_TYPES
 from tmac_py.quantizers.widths import matches
 
@@ -136,5 +136,5 @@ def best_within(options: Options, harms: Mapping[str, Mapping[str, float]], budg
     rows = {unit: kinds + kinds[-1:] * (len(_KINDS) - len(kinds)) for unit, kinds in undecided.items()}
     costs = np.array([[unit.stored_bytes(kind) for kind in kinds] for unit, kinds in rows.items()])
     sums = np.array([[sum(harms[x][kind.name] for x in unit.layers) for kind in kinds] for unit, kinds in rows.items()])
-    chosen = cheapest_harm(costs, sums, budget - _least_bytes(decided))
+    chosen = cheapest_cost(costs, sums, budget - _least_bytes(decided))
     return decided | {unit: [kinds[number]] for (unit, kinds), number in zip(rows.items(), chosen, strict=True)}

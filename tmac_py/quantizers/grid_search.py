@@ -16,9 +16,9 @@ from tmac_py.base.jit import callable_from_jit, jit
 from tmac_py.formats.block_weight import BlockType
 from tmac_py.quantizers.gptq import Curvature
 from tmac_py.quantizers.grid import SMALLEST_SCALE, grouped, storable
-from tmac_py.quantizers.lanes import LANES, try_even_grids, try_iq4_grids
+from tmac_py.quantizers.simd_rounding import LANES, try_even_grids, try_iq4_grids
 from tmac_py.quantizers.widths import Target
-from tmac_py.values.factors import IQ4_LEVELS
+from tmac_py.values.scale_format import IQ4_LEVELS
 from tmac_py.values.weights import Array
 
 _WIDE_GROUP = 256  # the time for each weight grows with the group, so wider ones get fewer rounds

@@ -11,9 +11,9 @@ from tmac_py.base.errors import RuinedError
 from tmac_py.base.progress import working
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.compiler.host import host_isa
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.llama.logits import window_logits
-from tmac_py.native.host import host_isa
+from tmac_py.llama_run.logits import window_logits
 from tmac_py.nn.blocks import Blocks
 from tmac_py.quantizers.calibration import Text
 from tmac_py.values.tuning import ALL_ON_GGML

@@ -11,13 +11,13 @@ from torch import Tensor
 from tmac_py.formats.block_weight import BlockType
 from tmac_py.nn.blocks import Blocks, batches, watching
 from tmac_py.nn.rotation import Reorderer, Rotator, rotator_for
-from tmac_py.quantizers import aiming
+from tmac_py.quantizers import asymmetric_calibration
 from tmac_py.quantizers.block_training import train_block
+from tmac_py.quantizers.custom_method import Layer, checked_weight
 from tmac_py.quantizers.gptq import curvatures, gptq, hessians
 from tmac_py.quantizers.grid import round_to_span
 from tmac_py.quantizers.importance import Importance, importance_of, measure_importance
 from tmac_py.quantizers.layers import Block, Weight
-from tmac_py.quantizers.own_method import Layer, checked_weight
 from tmac_py.quantizers.recipe import Recipe
 from tmac_py.quantizers.two_sided import QUICK_ROUNDS, ROUNDS
 from tmac_py.quantizers.widths import Target
@@ -147,17 +147,17 @@ class _InTurn(Method):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._exact: aiming.Inputs = {}
+        self._exact: asymmetric_calibration.Inputs = {}
         self._output: Tensor | None = None
 
     def meet(self, block: Block) -> None:
-        self._stages, self._output = aiming.stages_of(block, self.hidden[:1]), None
+        self._stages, self._output = asymmetric_calibration.stages_of(block, self.hidden[:1]), None
 
     def _importance(self, block: Block, name: str) -> Importance:
         return Importance(torch.ones_like(self.hidden[..., 0]), [])
 
     def quantize(self, block: Block) -> Mapping[str, Weight]:
-        rounding = aiming.BlockRounding(
+        rounding = asymmetric_calibration.BlockRounding(
             block, self._exact, partial(self._importance, block), self.rounds, self.processes
         )
         weights, self._output = rounding.run(self._stages, self.hidden)
@@ -183,8 +183,12 @@ class _Distill(_InTurn):
         self._exact_hidden = self.blocks.head_inputs(self._exact_hidden)
 
     def meet(self, block: Block) -> None:
-        self._stages, self._output, self._exact = aiming.stages_of(block, self._exact_hidden[:1]), None, {}
-        self._exact, self._exact_hidden = aiming.float_pass(block, self._stages, self._exact_hidden)
+        self._stages, self._output, self._exact = (
+            asymmetric_calibration.stages_of(block, self._exact_hidden[:1]),
+            None,
+            {},
+        )
+        self._exact, self._exact_hidden = asymmetric_calibration.float_pass(block, self._stages, self._exact_hidden)
 
     def _importance(self, block: Block, name: str) -> Importance:
         if block.index == len(self.blocks):

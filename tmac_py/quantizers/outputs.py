@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
+from tmac_py.base.number_checks import check_count
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.writer import write_checkpoint
 from tmac_py.formats.block_weight import BLOCK_TYPES, BlockType, BlockWeight
 from tmac_py.formats.container import Accept
-from tmac_py.formats.stock import TYPE_NAMES
+from tmac_py.formats.ggml_types import TYPE_NAMES
 from tmac_py.nn.blocks import Blocks
-from tmac_py.quantizers import file_types, harm
+from tmac_py.quantizers import file_types, type_costs
+from tmac_py.quantizers.gguf_output import StockFile
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe
-from tmac_py.quantizers.stock_file import StockFile
 from tmac_py.quantizers.two_sided import QUICK_ROUNDS, curvature_by_groups, round_two_sided
 from tmac_py.quantizers.widths import ModelLayers, Target, Width, group_size_for, layer_widths
 from tmac_py.quantizers.workspace import Factors, Workspace
@@ -108,7 +108,7 @@ class GgufOutput(Output):
         """The embedding is rounded first, so that the blocks can make up for it."""
         options, embedding = self._options, blocks.embedding_name
         undecided = {layer: kinds for unit, kinds in options.items() if kinds[1:] for layer in unit.layers}
-        harms, hessian = harm.measure_harms(blocks, windows[: harm.WINDOWS], undecided, recipe.seed)
+        harms, hessian = type_costs.measure_costs(blocks, windows[: type_costs.WINDOWS], undecided, recipe.seed)
         for name in harms.keys() - {embedding, blocks.head_name} if recipe.method == "distill" else ():
             harms[name] = {kind: _LEFT_BY_DISTILL * value for kind, value in harms[name].items()}
         options = file_types.best_within(options, harms, self._budget)

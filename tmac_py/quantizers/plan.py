@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from tmac_py.base import files
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
+from tmac_py.base.number_checks import check_count
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.values.specs import check_group_size
 

@@ -15,22 +15,22 @@ from tmac_py.base.digests import digest
 from tmac_py.base.errors import InputError
 from tmac_py.model.argument import CheckpointFiles, identify
 from tmac_py.nn.blocks import Blocks
-from tmac_py.nn.source import float_checkpoint, float_model, recorded_name
+from tmac_py.nn.open_checkpoint import float_checkpoint, float_model, recorded_name
+from tmac_py.quantizers.blockwise import quantize_blocks
 from tmac_py.quantizers.calibration import given_text, with_own_text
+from tmac_py.quantizers.custom_method import OwnMethod
 from tmac_py.quantizers.estimate import Workload, announce
 from tmac_py.quantizers.file_types import size_in_bytes, type_named
+from tmac_py.quantizers.gguf_output import stock_file_of
 from tmac_py.quantizers.held_out import HeldOut, checked_score
 from tmac_py.quantizers.methods import Job
 from tmac_py.quantizers.outputs import CheckpointOutput, GgufOutput, Output, chosen_widths
-from tmac_py.quantizers.own_method import OwnMethod
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.processes import ALONE, Processes, joined, own_gpu
 from tmac_py.quantizers.recipe import Recipe, Training, usual_settings
 from tmac_py.quantizers.result import Quantization, result_at
-from tmac_py.quantizers.rotating import chosen_rotation
+from tmac_py.quantizers.rotation import chosen_rotation
 from tmac_py.quantizers.scale_training import train_scales
-from tmac_py.quantizers.stock_file import stock_file_of
-from tmac_py.quantizers.walk import quantize_blocks
 from tmac_py.quantizers.widths import model_layers, on_grid
 from tmac_py.quantizers.workspace import Factors, Workspace, check_output
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
+from tmac_py.base.number_checks import check_count
 
 METHODS = ("rtn", "gptq", "efficientqat", "distill")
 GRIDS = ("whole", "fractional", "symmetric", "ternary")

@@ -8,8 +8,8 @@ from pathlib import Path
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.base.text import printable
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.formats.ggml_types import SOURCE_OF_TYPE
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.formats.stock import SOURCE_OF_TYPE
 from tmac_py.quantizers.held_out import HeldOut
 
 

@@ -8,11 +8,11 @@ from torch import Tensor
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.llama.prompt import render_prompt
+from tmac_py.llama_run.prompt import render_prompt
 from tmac_py.nn.blas import with_fixed_linears
 from tmac_py.nn.blocks import physical_memory
-from tmac_py.nn.packed import Packed
-from tmac_py.nn.skeleton import dequantized_linear, filled_model
+from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.meta_model import dequantized_linear, filled_model
 from tmac_py.nn.tokens import check_context, token_id, tokens_of
 from tmac_py.witness.probes import QUESTION, chat_of
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.writer import write_checkpoint
-from tmac_py.nn.source import float_checkpoint, recorded_name
-from tmac_py.quantizers.own_method import checked_weight
+from tmac_py.nn.open_checkpoint import float_checkpoint, recorded_name
+from tmac_py.quantizers.custom_method import checked_weight
 from tmac_py.quantizers.widths import model_layers
 from tmac_py.quantizers.workspace import Workspace, check_output
 from tmac_py.values.weights import QuantizedWeight

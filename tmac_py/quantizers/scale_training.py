@@ -16,12 +16,12 @@ from tmac_py.base.progress import bar
 from tmac_py.formats.block_weight import BlockWeight
 from tmac_py.nn.blas import FixedLinear, product
 from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.meta_model import tensor_of
 from tmac_py.nn.rotation import behind
-from tmac_py.nn.skeleton import tensor_of
-from tmac_py.quantizers.descent import Descent
 from tmac_py.quantizers.grid import grouped, storable
 from tmac_py.quantizers.losses import Distillation, NextToken
 from tmac_py.quantizers.methods import Job
+from tmac_py.quantizers.optimizer import Optimizer
 from tmac_py.quantizers.widths import Target, Width
 from tmac_py.quantizers.workspace import Factors, Workspace
 from tmac_py.values.weights import Array, QuantizedWeight
@@ -177,7 +177,7 @@ def _trained(layers: dict[str, _ScaledLinear]) -> Iterator[tuple[str, str, Tenso
                 yield f"{name}/{part}", f"{name}/{part}.", parameter
 
 
-def _save(work: Workspace, step: int, layers: dict[str, _ScaledLinear], descent: Descent) -> None:
+def _save(work: Workspace, step: int, layers: dict[str, _ScaledLinear], descent: Optimizer) -> None:
     state = {"step": torch.tensor(step)}
     for key, prefix, parameter in _trained(layers):
         state |= {key: parameter} | {prefix + part: value for part, value in descent.adam.state[parameter].items()}
@@ -185,7 +185,7 @@ def _save(work: Workspace, step: int, layers: dict[str, _ScaledLinear], descent:
 
 
 @torch.no_grad()
-def _restore(work: Workspace, layers: dict[str, _ScaledLinear], descent: Descent) -> int:
+def _restore(work: Workspace, layers: dict[str, _ScaledLinear], descent: Optimizer) -> int:
     state = work.load(_STATE)
     for key, prefix, parameter in _trained(layers):
         parameter.copy_(tensor_of(state[key]))
@@ -201,7 +201,7 @@ def train_scales(job: Job, windows: Tensor) -> dict[str, Factors]:
     shares = (_DISTILLED_GROUP_SHARE, _DISTILLED_ROW_SHARE) if recipe.method == "distill" else (1, 0)
     group_rate, row_rate = (share * recipe.training.end_to_end_rate for share in shares)
     rates = (rate for layer in student.layers.values() for rate in layer.rates(group_rate, row_rate))
-    descent = Descent(rates, steps, _MOMENTUM, recipe.batch, work.processes)
+    descent = Optimizer(rates, steps, _MOMENTUM, recipe.batch, work.processes)
     first = _restore(work, student.layers, descent) if work.has(_STATE) else 0
     order = work.processes.share(torch.arange(steps * recipe.batch) % len(windows))
     loss_of = (Distillation if recipe.method == "distill" else NextToken)(job.blocks, student.head, windows, order)

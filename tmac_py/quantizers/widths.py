@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
+from tmac_py.base.number_checks import check_count
 from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.architectures import OUTPUT
+from tmac_py.convert.layers import is_worth_quantizing
+from tmac_py.convert.matrices import NARROWEST
+from tmac_py.convert.nearest import fitting_group_size
 from tmac_py.formats.block_weight import BlockType
-from tmac_py.nn.skeleton import Skeleton, linear_shape
-from tmac_py.packing.architectures import OUTPUT
-from tmac_py.packing.layers import is_worth_quantizing
-from tmac_py.packing.matrices import NARROWEST
-from tmac_py.packing.nearest import fitting_group_size
+from tmac_py.nn.meta_model import MetaModel, linear_shape
 from tmac_py.values.specs import check_group_size
 
 Shapes = Mapping[str, tuple[int, int]]
@@ -78,7 +78,7 @@ class ModelLayers:
 
 
 def model_layers(checkpoint: Checkpoint, with_experts: bool = False) -> ModelLayers:
-    if (skeleton := Skeleton(checkpoint)).stacks and not with_experts:
+    if (skeleton := MetaModel(checkpoint)).stacks and not with_experts:
         raise InputError("This takes a model without experts", "For experts, use `tmac quantize -o OUT.gguf --size`")
     linears = {name: shape for name, x in skeleton.model.named_modules() if (shape := linear_shape(x))}
     stored = {name: skeleton.stored_module(name) for name in linears}

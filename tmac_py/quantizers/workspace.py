@@ -16,10 +16,10 @@ from safetensors.numpy import load_file
 
 from tmac_py.base import files
 from tmac_py.base.errors import InputError, RuinedError
-from tmac_py.checkpoints import words
+from tmac_py.checkpoints import bit_packing
 from tmac_py.checkpoints.writer import save_tensors
 from tmac_py.formats.block_weight import BLOCK_TYPES, BlockWeight
-from tmac_py.formats.stock import TYPE_NAMES
+from tmac_py.formats.ggml_types import TYPE_NAMES
 from tmac_py.quantizers.layers import Weight
 from tmac_py.quantizers.processes import ALONE, Processes
 from tmac_py.values.weights import Array, QuantizedWeight
@@ -111,13 +111,13 @@ class Workspace:
         arrays = {"scales": weight.scales, "zero_points": weight.zero_points, "bits": np.array(weight.bits)}
         arrays |= {} if weight.g_idx is None else {"g_idx": weight.g_idx}
         arrays |= {} if weight.levels is None else {"levels": weight.levels}
-        self.save(name, {"words": words.pack_rows(weight.codes, weight.bits), **arrays})
+        self.save(name, {"words": bit_packing.pack_rows(weight.codes, weight.bits), **arrays})
 
     def weight(self, name: str, factors: Factors | None = None) -> Weight:
         if "kind" in (saved := self.load(name)):
             kind = BLOCK_TYPES[TYPE_NAMES[int(saved.pop("kind"))]]
             return BlockWeight(kind, **saved | dict(zip(("scales", "minimums"), factors or (), strict=False)))
-        codes = words.unpack_rows(saved["words"], bits := int(saved["bits"]))
+        codes = bit_packing.unpack_rows(saved["words"], bits := int(saved["bits"]))
         scales, zero_points = factors or (saved["scales"], saved["zero_points"])
         return QuantizedWeight(codes, scales, zero_points, bits, g_idx=saved.get("g_idx"), levels=saved.get("levels"))
 

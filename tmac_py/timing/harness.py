@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tmac_py.devices.base import Command, Description, Device
-from tmac_py.devices.tuning import holding_tuning
+from tmac_py.devices.kcfg_transfer import holding_tuning
 from tmac_py.diagnosis.logs import diagnose
+from tmac_py.values.block_types import source_number
 from tmac_py.values.cpu import id_of_midr
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import source_number
 from tmac_py.values.tuning import UNTUNED, Tuning
 
 _CRASHES = (132, 133, 135, 136, 139)  # SIGILL, SIGTRAP, SIGBUS, SIGFPE and SIGSEGV on Linux

@@ -11,7 +11,7 @@ from typing import IO, Any
 from filelock import lock_descriptor
 
 from tmac_py.base.errors import InputError
-from tmac_py.devices.vitals import Vitals
+from tmac_py.devices.throttling import Throttling
 from tmac_py.timing.harness import Trial
 from tmac_py.tuner.timer import Batch
 
@@ -22,7 +22,7 @@ def _entry(record: dict[str, Any]) -> tuple[str, str, Batch | None]:
     if record.get("finished"):
         return str(record["run"]), "", None
     trials = {text: Trial(str(x["status"]), list(map(int, x["nanoseconds"]))) for text, x in record["trials"].items()}
-    vitals = Vitals(**record["vitals"]) if record.get("vitals") else None
+    vitals = Throttling(**record["vitals"]) if record.get("vitals") else None
     return (
         str(record["run"]),
         str(record["step"]),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tmac_py.codegen.panels.choices import all_microkernels
+from tmac_py.codegen.panels.microkernel_choice import all_microkernels
 from tmac_py.devices.base import Description
 from tmac_py.timing.harness import PLANNED, Effort, contender
 from tmac_py.tuner.search import Measure, gain

@@ -13,17 +13,17 @@ from tmac_py import __version__
 from tmac_py.base.digests import digest
 from tmac_py.base.errors import Fault
 from tmac_py.base.progress import bar, note
+from tmac_py.codegen.default_table import default_attention
 from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.codegen.panels.choices import least_tokens
-from tmac_py.codegen.stated import default_attention
+from tmac_py.codegen.panels.microkernel_choice import least_tokens
+from tmac_py.compiler.programs import kernels_program, program_digest
 from tmac_py.devices.base import Device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import kcfg_of
-from tmac_py.llama.placement import place
+from tmac_py.llama_run.core_placement import place
 from tmac_py.model.resolve import Shapes
-from tmac_py.native.programs import kernels_program, program_digest
 from tmac_py.timing.harness import PLANNED, Effort, contender
 from tmac_py.tuner.attention import AttentionResult, choose_attention
 from tmac_py.tuner.log import TrialLog, open_log

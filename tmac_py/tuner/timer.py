@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tmac_py.base.progress import note
 from tmac_py.devices.base import Device
-from tmac_py.devices.vitals import Vitals
+from tmac_py.devices.throttling import Throttling
 from tmac_py.timing.harness import Effort, Rounds, Trial, Workload, first_cpu, run_rounds
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import UNTUNED, Tuning
@@ -25,7 +25,7 @@ class Batch:
     trials: dict[str, Trial]
     is_emulated: bool = False
     was_throttled: bool = False
-    vitals: Vitals | None = None
+    vitals: Throttling | None = None
     """Just after the timing."""
 
 

@@ -9,7 +9,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_text
 from tmac_py.base.resources import TUNING, read_toml
 from tmac_py.base.tabular import Record, Tabular
-from tmac_py.devices.vitals import Vitals
+from tmac_py.devices.throttling import Throttling
 from tmac_py.tuner.log import entries
 from tmac_py.tuner.timer import Batch
 
@@ -56,7 +56,7 @@ def _rows(step: str, batch: Batch) -> list[Record]:
             "median_us": trial.median / 1000 if math.isfinite(trial.median) else None,
             "emulated": batch.is_emulated,
             "throttled": batch.was_throttled,
-            **asdict(batch.vitals or Vitals()),
+            **asdict(batch.vitals or Throttling()),
         }
         for text, trial in batch.trials.items()
     ]

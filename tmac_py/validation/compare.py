@@ -14,7 +14,7 @@ from tmac_py.devices.local import Host
 from tmac_py.diagnosis.logs import diagnose
 from tmac_py.formats.dequantized import write_dequantized
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.llama.build import host_program
+from tmac_py.llama_build.programs import host_program
 
 NEAR_TIE = 1.0
 """In logits. The int8 tables move a sensitive 2-bit model's logits by a few tenths."""

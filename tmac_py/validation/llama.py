@@ -6,38 +6,38 @@ from dataclasses import replace
 from tmac_py.base.errors import Fault, KcfgError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.codegen.kernel_set import kernels_for
+from tmac_py.convert.options import PackOptions
 from tmac_py.devices.local import Host
 from tmac_py.diagnosis.backend import check_backend
 from tmac_py.diagnosis.elf import libraries_of
 from tmac_py.diagnosis.int_n import check_kcfg
 from tmac_py.diagnosis.logs import diagnose, log_of
-from tmac_py.diagnosis.repeats import find_repeat
+from tmac_py.diagnosis.repetition import find_repeat
 from tmac_py.diagnosis.target import Target
+from tmac_py.formats.gguf_kind import read_model
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.formats.kinds import read_model
 from tmac_py.formats.model_file import ModelFile, open_gguf, why_t_mac_would_misread
-from tmac_py.llama.build import build_program
-from tmac_py.llama.evidence import confirm_kernels, is_own_build, own_warnings, reported_cores
-from tmac_py.llama.llama_cli import LlamaCli, run_cli
-from tmac_py.llama.placement import Placement, is_tuned_for, place, preferred
-from tmac_py.llama.preference import preferred_matrices
-from tmac_py.llama.prompt import render_prompt
-from tmac_py.llama.request import Request
+from tmac_py.llama_build.programs import build_program
+from tmac_py.llama_run.core_placement import Placement, is_tuned_for, place, preferred
+from tmac_py.llama_run.kernel_choice import preferred_matrices
+from tmac_py.llama_run.llama_cli import LlamaCli, run_cli
+from tmac_py.llama_run.prompt import render_prompt
+from tmac_py.llama_run.request import Request
+from tmac_py.llama_run.run_record import confirm_kernels, is_own_build, own_warnings, reported_cores
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import check_answers, loadable_model
 from tmac_py.model.rounding import with_usual_rounding
-from tmac_py.packing.options import PackOptions
+from tmac_py.packing.checkpoint import witness_for
 from tmac_py.validation.checks import Checks
 from tmac_py.validation.compare import compare
 from tmac_py.validation.report import NOT_CHECKED
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
-from tmac_py.witness.hearing import hear
-from tmac_py.witness.packing import witness_for
 from tmac_py.witness.record import Witness
-from tmac_py.witness.stock import check_stock_file
+from tmac_py.witness.replay import replay
+from tmac_py.witness.stock_gguf import check_stock_file
 from tmac_py.witness.verdict import judge
 
 _OF_THE_PROMPT = ("gibberish", "hang")  # a verbose log repeats the prompt and the text, which `output` judges
@@ -183,7 +183,7 @@ class Llama(Checks):
             return f"{NOT_CHECKED}: the file has no witness, so a fault of its conversion would pass{advice}"
         # For the user's own program only the file is in question, and this spares a build for the device.
         device = Host() if self.settings.program else self.target
-        answers = hear(device, model, witness, checkout)
+        answers = replay(device, model, witness, checkout)
         self.report.log += f"$ {answers.run.command}\n{answers.run.outcome.log}\n{answers.run.outcome.ending}\n"
         verdict = judge(model, witness, answers)
         self.report.warnings += verdict.warnings

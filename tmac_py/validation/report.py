@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from tmac_py.base.manifest import fill_folder
 from tmac_py.base.text import printable
-from tmac_py.devices.vitals import Vitals
+from tmac_py.devices.throttling import Throttling
 
 VERSION = 1
 NOT_CHECKED = "NOT CHECKED"
@@ -45,7 +45,7 @@ class Report:
     prompt_tokens_per_second: float | None = None
     cores: str | None = None
     """As in "4 threads pinned to cores 4-7"."""
-    vitals: Vitals | None = None
+    vitals: Throttling | None = None
     """Just after the run."""
     log: str = field(default="", repr=False)
 

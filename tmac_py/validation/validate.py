@@ -8,14 +8,14 @@ from pathlib import Path
 from tmac_py.base import cache, files
 from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.manifest import check_replaceable
-from tmac_py.base.privacy import narrow_mode
+from tmac_py.base.permissions import narrow_mode
+from tmac_py.devices.environment import warn_of_unused_variables
 from tmac_py.devices.select import check_device_name
-from tmac_py.devices.variables import warn_of_unused_variables
 from tmac_py.diagnosis.target import Target
+from tmac_py.formats.gguf_kind import check_generates
 from tmac_py.formats.kcfg import kcfg_path
-from tmac_py.formats.kinds import check_generates
 from tmac_py.formats.split import read_whole
-from tmac_py.llama.prompt import check_prompt
+from tmac_py.llama_run.prompt import check_prompt
 from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of, identify
 from tmac_py.validation.llama import Llama
 from tmac_py.validation.report import CHECKS, REPORT_FILES, Check, Report

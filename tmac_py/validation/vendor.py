@@ -22,9 +22,9 @@ from tmac_py.diagnosis.command import CommandLine
 from tmac_py.diagnosis.elf import libraries_of
 from tmac_py.diagnosis.executable import check_htp_libraries
 from tmac_py.diagnosis.executorch import check_pte
-from tmac_py.diagnosis.families import family_of_vocabulary, markers_in
 from tmac_py.diagnosis.genie_config import BINARIES, EXTENSIONS, TOKENIZER, Config, dig
 from tmac_py.diagnosis.logs import diagnose, log_of
+from tmac_py.diagnosis.model_families import family_of_vocabulary, markers_in
 from tmac_py.diagnosis.pte import read_pte
 from tmac_py.diagnosis.target import Target
 from tmac_py.validation.checks import Checks

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import product
 
 from tmac_py.base.errors import InputError, MissingKernelError
-from tmac_py.values.factors import PER_ROW, SCALES_ALONE, SYMMETRIC, WITH_ZEROS, Factors, Offsets
+from tmac_py.values.block_types import GGML_TYPES, GRID_TYPES, GgmlType, StockSpec
+from tmac_py.values.scale_format import PER_ROW, SCALES_ALONE, SYMMETRIC, WITH_ZEROS, Offsets, ScaleFormat
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.specs import WeightSpec
-from tmac_py.values.stock import GRID_SOURCES, STOCK_SOURCES, StockSource, StockSpec
 from tmac_py.values.variants import CodeLayout, Family
 
 GROUP_COLS = (128, 64, 32)
@@ -23,7 +23,7 @@ class KernelFormat:
     bits: int
     group_cols: int
     """A longer group repeats its scale."""
-    factors: Factors
+    scale_format: ScaleFormat
     levels: tuple[int, ...] = ()
     """An int8 for each 4-bit code. Without them the levels are evenly spaced."""
     own_levels: bool = False
@@ -50,11 +50,11 @@ class KernelFormat:
             return False
         if self.own_levels != bool(spec.levels and spec.bits > 1):
             return False
-        return spec.groups == 1 if self.factors == PER_ROW else self.factors == spec.factors
+        return spec.groups == 1 if self.scale_format == PER_ROW else self.scale_format == spec.scale_format
 
     @staticmethod
-    def of_source(source: StockSource) -> "KernelFormat":
-        return KernelFormat(source.bits, source.group_size, source.factors, source.levels)
+    def of_source(source: GgmlType) -> "KernelFormat":
+        return KernelFormat(source.bits, source.group_size, source.scale_format, source.levels)
 
     @staticmethod
     def of(spec: WeightSpec) -> "KernelFormat":
@@ -70,7 +70,7 @@ class KernelFormat:
 
     def __str__(self) -> str:
         levels = f"_l{zlib.crc32(repr(self.levels).encode()):08x}" if self.levels else "_own" * self.own_levels
-        return f"b{self.bits}_g{self.group_cols}_{self.factors}{levels}"
+        return f"b{self.bits}_g{self.group_cols}_{self.scale_format}{levels}"
 
 
 INT_N_FORMATS = (
@@ -81,15 +81,15 @@ INT_N_FORMATS = (
 LEVEL_FORMATS = (
     KernelFormat(2, 128, PER_ROW, own_levels=True),
     *(
-        KernelFormat(bits, group_cols, factors, own_levels=True)
-        for bits, group_cols, factors in product((2, 3, 4), GROUP_COLS, (SCALES_ALONE, WITH_ZEROS))
+        KernelFormat(bits, group_cols, scale_format, own_levels=True)
+        for bits, group_cols, scale_format in product((2, 3, 4), GROUP_COLS, (SCALES_ALONE, WITH_ZEROS))
         if bits == 2 or group_cols < 128  # it would save wider codes a few percent, and lengthen every build
     ),
 )
 """Likewise, for INT_N with levels."""
-STOCK_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, STOCK_SOURCES.values())))
+STOCK_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, GGML_TYPES.values())))
 ALL_FORMATS = tuple(dict.fromkeys(INT_N_FORMATS + LEVEL_FORMATS + STOCK_FORMATS))
-GRID_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, GRID_SOURCES.values())))
+GRID_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, GRID_TYPES.values())))
 """They have a fold, and no other kernel."""
 
 
@@ -129,7 +129,7 @@ class Kernel:
     @property
     def preparation(self) -> Preparation:
         value_bits = 0 if self.schedule.layout is CodeLayout.PLANES else self.format.value_bits
-        for_minimums = self.schedule.layout is CodeLayout.BYTES and self.format.factors.offsets is Offsets.MINIMUM
+        for_minimums = self.schedule.layout is CodeLayout.BYTES and self.format.scale_format.offsets is Offsets.MINIMUM
         family, format = self.schedule.family, self.format
         return Preparation(family, format.group_cols, self.table_bits, value_bits, for_minimums, format.own_levels)
 

@@ -6,9 +6,9 @@ from enum import StrEnum
 from typing import Final, Literal, Self, TypeAlias
 
 from tmac_py.base.errors import MissingKernelError
-from tmac_py.values.factors import Scales
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.kernel import KernelFormat
+from tmac_py.values.scale_format import Scales
 from tmac_py.values.variants import CodeLayout
 
 PANEL_ROWS, PANEL_COLS = 64, 256
@@ -80,9 +80,9 @@ class Runs(StrEnum):
     @staticmethod
     def of(format: KernelFormat) -> "Runs":
         """ggml rounds activations in blocks of 256 for the types with super-blocks, and of 32 for the others."""
-        if not format.factors.has_super_blocks:
+        if not format.scale_format.has_super_blocks:
             return Runs.HALVES
-        return Runs.WITH_MINIMUMS if format.factors.scales is Scales.NIBBLE_MULTIPLE else Runs.WHOLE
+        return Runs.WITH_MINIMUMS if format.scale_format.scales is Scales.NIBBLE_MULTIPLE else Runs.WHOLE
 
     @property
     def cols(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tmac_py.base.errors import InputError
-from tmac_py.values.factors import SCALES_ALONE, SYMMETRIC, WITH_ZEROS, Factors, Levels
+from tmac_py.values.scale_format import SCALES_ALONE, SYMMETRIC, WITH_ZEROS, Levels, ScaleFormat
 
 MAX_DIMENSION = 1 << 20
 
@@ -46,7 +46,7 @@ class WeightSpec:
         return self.cols // self.group_cols
 
     @property
-    def factors(self) -> Factors:
+    def scale_format(self) -> ScaleFormat:
         if self.levels and self.bits == 1:  # any two levels are evenly spaced about some offset
             return WITH_ZEROS
         return WITH_ZEROS if self.zeros else SCALES_ALONE if self.levels else SYMMETRIC

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tmac_py.base.errors import InputError
-from tmac_py.values.factors import Levels
+from tmac_py.values.scale_format import Levels
 from tmac_py.values.specs import WeightSpec
 
 Array: TypeAlias = NDArray[Any]

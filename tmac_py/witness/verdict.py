@@ -8,12 +8,12 @@ import numpy as np
 
 from tmac_py.base.errors import Fault, InputError
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.llama.evidence import confirm_kernels
-from tmac_py.llama.prompt import render_prompt, without_bos
-from tmac_py.witness.culprits import culprits
-from tmac_py.witness.hearing import Answers
+from tmac_py.llama_run.prompt import render_prompt, without_bos
+from tmac_py.llama_run.run_record import confirm_kernels
 from tmac_py.witness.probes import CHAT
 from tmac_py.witness.record import Prediction, Probe, Witness
+from tmac_py.witness.replay import Answers
+from tmac_py.witness.weight_diff import explain_difference
 
 KL_BOUND = 1e-4
 _MEAN_BOUND_WITH_EXPERTS = 1e-2  # one token that a near-tie sends to another expert must not fail a model
@@ -95,7 +95,7 @@ def _judge_logits(model: ModelFile, witness: Witness, measures: list[tuple[str, 
     if not over:
         return
     cause = f"The logits are not the checkpoint's ({over[0]})"
-    if difference := culprits(model, witness):
+    if difference := explain_difference(model, witness):
         raise Fault(difference.kind, f"{cause}: {difference.words}", _REPACK)
     raise Fault(
         "wrong-logits",

@@ -7,17 +7,17 @@ from tmac_py.base import files
 from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.manifest import check_replaceable, fill_folder
 from tmac_py.base.progress import note
-from tmac_py.bench.conditions import conditions_for
+from tmac_py.bench.benchmark import bench_shapes
 from tmac_py.bench.served import bench_served
-from tmac_py.bench.session import bench_shapes
+from tmac_py.bench.settings import conditions_for
+from tmac_py.convert.options import PackOptions
 from tmac_py.devices.select import open_device
+from tmac_py.formats.gguf_kind import check_generates
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.kinds import check_generates
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.model.argument import files_of, identify
 from tmac_py.model.resolve import runnable_model
 from tmac_py.model.rounding import with_usual_rounding
-from tmac_py.packing.options import PackOptions
 from tmac_py.validation.report import REPORT_FILES as VALIDATION_FILES
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate

@@ -11,16 +11,16 @@ from torch import Tensor
 from tmac_py.base.errors import InputError
 from tmac_py.base.text import printable
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.evaluation.subjects import base_of, check_related
+from tmac_py.convert.architectures import vocabulary_size
+from tmac_py.convert.options import PackOptions
+from tmac_py.evaluation.scored_models import base_of, check_related
+from tmac_py.formats.ggml_types import QUANTIZED_BY
+from tmac_py.formats.gguf_kind import check_generates, read_model
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.kinds import check_generates, read_model
 from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, describes_itself, open_gguf
-from tmac_py.formats.stock import QUANTIZED_BY
-from tmac_py.llama.stock_quantizer import float16_file
+from tmac_py.llama_run.llama_quantize import float16_file
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import loadable_model
-from tmac_py.packing.architectures import vocabulary_size
-from tmac_py.packing.options import PackOptions
 
 Source: TypeAlias = Checkpoint | ModelFile
 """A model as it was given. Of a GGUF, only the header has been read."""

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_text
-from tmac_py.bench.conditions import conditions_for
+from tmac_py.base.number_checks import check_count
+from tmac_py.bench.settings import conditions_for
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.devices.variables import warn_of_unused_variables
-from tmac_py.evaluation.one_reference import windows_held
+from tmac_py.devices.environment import warn_of_unused_variables
+from tmac_py.evaluation.shared_reference import windows_held
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_gguf
-from tmac_py.llama.stock_quantizer import float16_file, importance_matrix, quantized_file
+from tmac_py.llama_run.llama_quantize import float16_file, importance_matrix, quantized_file
 from tmac_py.nn.tokens import MAX_TEXT_MIB, text_windows
 from tmac_py.quantizers.recipe import MAX_WINDOWS
 from tmac_py.workflows import candidates

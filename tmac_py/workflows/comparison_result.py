@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.tabular import Record, Tabular
-from tmac_py.evaluation.frontier import frontier_plot
+from tmac_py.evaluation.frontier_plot import frontier_plot
 
 _SPEEDS = {"tokens_per_second": "Decoding", "prompt_tokens_per_second": "Prefill"}
 _COLUMNS = {

@@ -9,24 +9,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tmac_py.base.checks import check_count
 from tmac_py.base.errors import Fault, InputError
+from tmac_py.base.number_checks import check_count
 from tmac_py.base.tabular import Record
 from tmac_py.base.text import printable
-from tmac_py.bench.conditions import Conditions
+from tmac_py.bench.settings import Conditions
 from tmac_py.bench.whole_model import USUAL_ROUNDS, push_model, token_rates
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
+from tmac_py.compiler.host import host_isa
 from tmac_py.devices.memory import memory_warning
-from tmac_py.evaluation.one_reference import score_against, windows_held
-from tmac_py.evaluation.passes import float_predictions, tuned_predictions
+from tmac_py.evaluation.predictions import float_predictions, tuned_predictions
+from tmac_py.evaluation.shared_reference import score_against, windows_held
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile
-from tmac_py.llama.fallback import without_unknown_schedules
-from tmac_py.llama.flags import Flags
-from tmac_py.llama.footprint import Footprint, cache_mib, weight_bytes
-from tmac_py.llama.preference import preferred_matrices
-from tmac_py.native.host import host_isa
+from tmac_py.llama_run.flags import Flags
+from tmac_py.llama_run.kcfg_fallback import without_unknown_schedules
+from tmac_py.llama_run.kernel_choice import preferred_matrices
+from tmac_py.llama_run.memory_footprint import Footprint, cache_mib, weight_bytes
 from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.workflows import candidates

@@ -14,8 +14,8 @@ from tmac_py.devices.local import Host
 from tmac_py.formats.kcfg import KCFG_VARIABLE, kcfg_path
 from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.formats.split import files_beside
-from tmac_py.llama.flags import SERVER_ENVIRONMENT, Word
-from tmac_py.llama.placement import is_tuned_for
+from tmac_py.llama_run.core_placement import is_tuned_for
+from tmac_py.llama_run.flags import SERVER_ENVIRONMENT, Word
 from tmac_py.model.argument import identify
 from tmac_py.workflows.setup import Choices, set_up
 

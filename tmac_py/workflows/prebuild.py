@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tmac_py.base import cache
+from tmac_py.bindings.c_api import kernels_file, runtime_file
 from tmac_py.codegen.kernel_set import untuned_kernels
-from tmac_py.embedding.library import archive_file
-from tmac_py.embedding.plugin import build_plugin
-from tmac_py.llama import k_types
-from tmac_py.llama.build import MULTICALL, build_program
-from tmac_py.native.library import kernels_file, runtime_file
-from tmac_py.native.programs import helper_program
+from tmac_py.compiler.programs import helper_program
+from tmac_py.integration.library import archive_file
+from tmac_py.integration.plugin import build_plugin
+from tmac_py.llama_build import k_quants
+from tmac_py.llama_build.programs import MULTICALL, build_program
 from tmac_py.values.isa import ISAS, Isa, isas_of
 
 _ANDROID = "aarch64"
@@ -26,7 +26,7 @@ def _built_files(arch: str, isas: Sequence[Isa]) -> Iterator[Path]:
         yield from (helper_program(name, own) for name in ("launch", "cores"))
         yield archive_file(isas_of(own))
     yield helper_program("probe", _ANDROID)
-    yield from (build_plugin(arch=arch), runtime_file(isas_of(arch)[-1]), k_types.library_file(isas_of(arch)[-1]))
+    yield from (build_plugin(arch=arch), runtime_file(isas_of(arch)[-1]), k_quants.library_file(isas_of(arch)[-1]))
     for isa in isas:
         yield build_program(MULTICALL, untuned_kernels(isa))
         if isa.arch == arch:

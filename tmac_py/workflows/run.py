@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from tmac_py.base.errors import InputError
 from tmac_py.diagnosis.logs import diagnose
-from tmac_py.formats.kinds import check_generates
-from tmac_py.llama.evidence import confirm_kernels, own_lines
-from tmac_py.llama.generate import PROGRAM, generate
-from tmac_py.llama.llama_cli import LlamaCli, run_cli
-from tmac_py.llama.placement import Placement
-from tmac_py.llama.prompt import check_prompt, render_prompt
-from tmac_py.llama.request import Generation, Request
+from tmac_py.formats.gguf_kind import check_generates
+from tmac_py.llama_run.core_placement import Placement
+from tmac_py.llama_run.generate import PROGRAM, generate
+from tmac_py.llama_run.llama_cli import LlamaCli, run_cli
+from tmac_py.llama_run.prompt import check_prompt, render_prompt
+from tmac_py.llama_run.request import Generation, Request
+from tmac_py.llama_run.run_record import confirm_kernels, own_lines
 from tmac_py.workflows.setup import Choices, Setup, set_up
 
 _NO_LIMIT = 7 * 86400

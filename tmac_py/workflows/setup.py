@@ -7,28 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
+from tmac_py.convert.options import PackOptions
 from tmac_py.devices.base import Device
+from tmac_py.devices.environment import warn_of_unused_variables
 from tmac_py.devices.memory import memory_warning
 from tmac_py.devices.select import open_device
-from tmac_py.devices.variables import warn_of_unused_variables
 from tmac_py.diagnosis.model import judge_weights
 from tmac_py.formats.container import is_gguf, read_container
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
 from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, describes_itself, open_gguf
 from tmac_py.formats.split import files_beside
-from tmac_py.llama.access import KEY_FILE_VARIABLE
-from tmac_py.llama.build import build_program
-from tmac_py.llama.fallback import fitting_tilings, without_unknown_schedules
-from tmac_py.llama.flags import Flags, Word
-from tmac_py.llama.placement import preferred
-from tmac_py.llama.preference import preferred_matrices
+from tmac_py.llama_build.programs import build_program
+from tmac_py.llama_run.core_placement import preferred
+from tmac_py.llama_run.flags import Flags, Word
+from tmac_py.llama_run.kcfg_fallback import fitting_tilings, without_unknown_schedules
+from tmac_py.llama_run.kernel_choice import preferred_matrices
+from tmac_py.llama_run.server_access import KEY_FILE_VARIABLE
 from tmac_py.model import ollama
 from tmac_py.model.adapter import as_gguf
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import runnable_model
 from tmac_py.model.rounding import with_usual_rounding
-from tmac_py.packing.options import PackOptions
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
 

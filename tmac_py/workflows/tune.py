@@ -11,8 +11,9 @@ from typing import Any
 from tmac_py.base import files
 from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.progress import note
-from tmac_py.bench.conditions import Conditions
-from tmac_py.bench.contest import speedups_over_ggml
+from tmac_py.bench.ggml_speedup import speedups_over_ggml
+from tmac_py.bench.settings import Conditions
+from tmac_py.convert.options import PackOptions
 from tmac_py.devices.base import Device
 from tmac_py.devices.local import Host
 from tmac_py.devices.select import open_device
@@ -20,7 +21,6 @@ from tmac_py.formats.kcfg import Kcfg, kcfg_path
 from tmac_py.model.argument import files_of, identify_shapes
 from tmac_py.model.resolve import Shapes, model_shapes
 from tmac_py.model.rounding import with_usual_rounding
-from tmac_py.packing.options import PackOptions
 from tmac_py.tuner.session import DeviceResult, log_path, tune
 from tmac_py.values.panels import panels_text
 from tmac_py.values.specs import WeightSpec

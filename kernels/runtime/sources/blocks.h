@@ -1,4 +1,4 @@
-/* ggml's block types. Each is a row of tmac_py/values/stock.py and a reader, of which stock.c makes a source. */
+/* ggml's block types. Each is a row of tmac_py/values/block_types.py and a reader, of which stock.c makes a source. */
 #pragma once
 
 #include <string.h>

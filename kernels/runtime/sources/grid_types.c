@@ -1,5 +1,5 @@
 /* The types that store an index into a grid of four or eight weights. A block has 256 columns, and but for IQ1_M begins
- * with a float16 d. tmac_py/native/grids.py writes the tables.
+ * with a float16 d. tmac_py/compiler/grids.py writes the tables.
  *
  * An *octet* is eight columns. As codes it is one word: four in the bytes' low nibbles, and four in the high ones. */
 #include "blocks.h"

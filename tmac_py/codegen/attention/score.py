@@ -6,12 +6,12 @@ from operator import add
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import RoundedBlock
-from tmac_py.codegen.attention.rows import Q8_0_CODES, STRIP_COLS, Rows, multiplies_halves
+from tmac_py.codegen.attention.cache_rows import Q8_0_CODES, STRIP_COLS, Rows, multiplies_halves
 from tmac_py.codegen.attention.softmax import SCORE_BYTES
 from tmac_py.codegen.byte_dots.layout import value_bias
 from tmac_py.codegen.byte_dots.primitives import BytePrimitives, byte_primitives, in_batches
-from tmac_py.codegen.floats import lane_sums
 from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.reductions import lane_sums
 from tmac_py.values.attention import AttentionKernel, CacheType
 from tmac_py.values.isa import Isa
 

@@ -4,7 +4,7 @@ import math
 from operator import add
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.functions import exp, tanh
+from tmac_py.codegen.elementwise import exp, tanh
 from tmac_py.codegen.ir import Memory
 from tmac_py.values.attention import BLOCK_POSITIONS, POSITION_MULTIPLE
 

@@ -3,7 +3,7 @@
 from itertools import product
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.functions import exp
+from tmac_py.codegen.elementwise import exp
 from tmac_py.codegen.ir import Expr, Memory, Register
 from tmac_py.values.attention import TileKernel, TileStage
 from tmac_py.values.isa import Isa

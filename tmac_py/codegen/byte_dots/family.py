@@ -5,9 +5,9 @@ from itertools import product
 
 from tmac_py.codegen.byte_dots.layout import InputLayout, Pack, byte_tile, is_stacked, value_bias
 from tmac_py.codegen.family import MAX_NMSE, TILES_IN_FLIGHT, InputFormat, KernelFamily, Size, WeightFormat
-from tmac_py.values.factors import Offsets
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, KernelFormat, Preparation
+from tmac_py.values.scale_format import Offsets
 from tmac_py.values.schedule import PHASES, Schedule
 from tmac_py.values.variants import Family
 
@@ -22,7 +22,7 @@ class ByteFamily(KernelFamily):
         """Evenly spaced levels about an offset of 0 are no whole numbers."""
         if format.own_levels:
             return format.bits > 2
-        return format.bits >= 2 and bool(format.levels) == (format.factors.offsets is Offsets.ZERO)
+        return format.bits >= 2 and bool(format.levels) == (format.scale_format.offsets is Offsets.ZERO)
 
     def takes_batch(self, schedule: Schedule) -> bool:
         return schedule.tokens > 1

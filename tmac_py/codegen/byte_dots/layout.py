@@ -2,7 +2,7 @@
 
 A *code vector* has a lane for each row of one part of a tile, and in each lane a byte for each of four columns. A
 group's code vectors come quad after quad, and part after part within a quad. A *pack* stores a few of them in fewer
-vectors, byte by byte. kernels/runtime/families/bytes.c is given its fields, and so knows no width.
+vectors, byte by byte. kernels/runtime/layouts/bytes.c is given its fields, and so knows no width.
 """
 
 import math

@@ -26,12 +26,12 @@ from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, family_primitives, i
 from tmac_py.codegen.byte_dots.sums import ByAccumulator, Run, Weights, add_run_in_a_loop, add_run_unrolled
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 from tmac_py.codegen.family import BATCH_TOKENS, FINE_STEPS
-from tmac_py.codegen.frame import Frame
 from tmac_py.codegen.ir import Expr, Register, StackArray
+from tmac_py.codegen.loop_nest import LoopNest
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 
-_Factors = Callable[[ir.Index], list[ByAccumulator]]
+_QParams = Callable[[ir.Index], list[ByAccumulator]]
 """Of each group of a span: nothing, its scales, or its scales and its centres."""
 
 
@@ -40,7 +40,7 @@ def _add_products(totals: list[Register], a: ByAccumulator, b: ByAccumulator) ->
         total.set(ir.fma(pair[0], pair[1], total.get()))
 
 
-class _ByteProduct(Frame):
+class _ByteProduct(LoopNest):
     """A `record` is the offset of the prepared activations of one token, or of two."""
 
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
@@ -91,8 +91,8 @@ class _ByteProduct(Frame):
 
         return of_turn
 
-    def factors_of(self, start: Expr, group: ir.Index) -> list[ByAccumulator]:
-        found = self.group_factors(start + group * self.tile.group_bytes, self._centre_code)
+    def qparams_of(self, start: Expr, group: ir.Index) -> list[ByAccumulator]:
+        found = self.group_qparams(start + group * self.tile.group_bytes, self._centre_code)
         return [self.ops.spread(by_place.values()) for by_place in found]
 
     def _sums(
@@ -153,7 +153,7 @@ class _ByteProduct(Frame):
     def add_span(
         self,
         weights_of: Callable[[Expr, ir.Index], Weights],
-        factors_of: _Factors,
+        qparams_of: _QParams,
         records: Sequence[ir.Index],
         span: Expr,
         totals: list[list[Register]],
@@ -170,11 +170,11 @@ class _ByteProduct(Frame):
         with ir.repeat(self.rolled(layout.blocks)) as block, self._runs() as runs:
             for run in runs:
                 sums = self._run_sums(weights_of(block, run), records, span, block, run)
-                factors = factors_of(run) if shares_blocks else []
+                factors = qparams_of(run) if shares_blocks else []
                 for record, own, found in zip(records, inner, sums, strict=True):
                     _add_products(own, found, factors[0] if shares_blocks else self._steps(record, span, block))
                 add_centres(factors, run)
-        factors = [] if shares_blocks else factors_of(0)
+        factors = [] if shares_blocks else qparams_of(0)
         scales = factors[0] if factors else [ir.constant(1, self.ops.floats)] * len(self.accumulators)
         for record, own, found in zip(records, totals, inner, strict=True):
             _add_products(own, [x.get() for x in found], self._steps(record, span, 0) if shares_blocks else scales)
@@ -219,7 +219,7 @@ class TokenProduct(_ByteProduct):
 
             return of_turn
 
-        self.add_span(weights_of, functools.partial(self.factors_of, start), [0], group, [self.totals])
+        self.add_span(weights_of, functools.partial(self.qparams_of, start), [0], group, [self.totals])
 
     def write_records(self, write: Callable[[ir.Index, ByAccumulator, Sequence[ir.Index]], None]) -> None:
         write(0, [total.get() for total in self.totals], [0])
@@ -255,7 +255,7 @@ class BatchProduct(_ByteProduct):
                 for turn, vectors in enumerate(map(self.unpacking(start, block, run), range(self.run_turns))):
                     for i, vector in enumerate(vectors):
                         self.unpacked[index_of(block, run, turn, i)] = vector
-        factors = [self.factors_of(start, own) for own in range(self.layout.runs)]
+        factors = [self.qparams_of(start, own) for own in range(self.layout.runs)]
         with ir.repeat(self.token_tiles) as token_tile:
             numbers = [ir.let(token_tile * self.in_flight + more) for more in range(self.in_flight)]
             totals = [[Register(self.totals[x * self.per_tile + i]) for i in self.accumulators] for x in numbers]

@@ -17,14 +17,14 @@ from tmac_py.codegen.dots.layout import CODE_BIAS, PairLayout
 from tmac_py.codegen.dots.primitives import ACCUMULATORS, DOT_PRIMITIVES
 from tmac_py.codegen.dots.transpose import codes_of_planes
 from tmac_py.codegen.family import BATCH_TOKENS
-from tmac_py.codegen.frame import Frame, RowVectors
 from tmac_py.codegen.ir import Expr, Register, StackArray
+from tmac_py.codegen.loop_nest import LoopNest, RowVectors
 from tmac_py.codegen.planes import HALVES, PlaneGeometry, code_vectors
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 
 
-class DotProduct(Frame):
+class DotProduct(LoopNest):
     """A `pair` numbers two tokens of the batch, and a `record` is the offset of their prepared activations."""
 
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
@@ -114,7 +114,7 @@ class DotProduct(Frame):
         """What the midpoint takes off, and an offset of -scale / 2 where the group stores none."""
         midpoint = (2**self.format.bits - 1) / 2 - self.code_bias
         firsts = [x * -midpoint for x in self._by_token(record + self.layout.rounded_sum(group))]
-        if self.format.factors.implies_half_a_step:
+        if self.format.scale_format.implies_half_a_step:
             x_sums = self._by_token(record + self.layout.sum(group))
             firsts = [first + x_sum * -0.5 for first, x_sum in zip(firsts, x_sums, strict=True)]
         return list(map(Register, firsts))
@@ -122,7 +122,7 @@ class DotProduct(Frame):
     def add_group(self, start: Expr, group: Expr) -> None:
         self.prefetch(start, self.tile.group_bytes)
         self._unpack(start)
-        factors = list(map(self._by_row, self.group_factors(start)))
+        factors = list(map(self._by_row, self.group_qparams(start)))
         with ir.repeat(self.token_tiles) as token_tile:
             pairs = [ir.let(token_tile * self.tile_pairs + pair) for pair in range(self.tile_pairs)]
             records = [ir.let(2 * pair * self.token_stride) for pair in pairs]
@@ -139,13 +139,13 @@ class DotProduct(Frame):
                 for i, group_total in enumerate(of_pair):
                     total = self.totals[pair * len(ACCUMULATORS) + i]
                     total = ir.fma(group_total.get(), factors[0][i], total) if factors else total + group_total.get()
-                    if self.format.factors.has_offsets:
+                    if self.format.scale_format.has_offsets:
                         total = ir.fma(factors[1][i], x_sums[i], total)
                     self.totals[pair * len(ACCUMULATORS) + i] = total
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
-        units = self._by_row(self.row_factors(tail, 0, "float32"))
-        offsets = [] if self.format.factors.per_group else self._by_row(self.row_factors(tail, 1, "float32"))
+        units = self._by_row(self.row_qparams(tail, 0, "float32"))
+        offsets = [] if self.format.scale_format.per_group else self._by_row(self.row_qparams(tail, 1, "float32"))
         places = [place for i in ACCUMULATORS for place in self.ops.places(i)]
         with ir.repeat((self.token_count + 1) // 2) as pair:
             record = ir.let(2 * pair * self.token_stride)

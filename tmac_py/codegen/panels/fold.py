@@ -15,13 +15,13 @@ from tmac_py.codegen.activations import magnitude_bits, rounded_product
 from tmac_py.codegen.byte_dots.layout import value_bias
 from tmac_py.codegen.byte_dots.primitives import byte_primitives
 from tmac_py.codegen.families import stored_format
-from tmac_py.codegen.frame import widened_scales
 from tmac_py.codegen.ir import Expr, Memory, Register, StackArray
+from tmac_py.codegen.loop_nest import widened_scales
 from tmac_py.codegen.panels.codes import code_reader
 from tmac_py.codegen.panels.layout import STEPS_BYTES, UNROLLED_COLS
-from tmac_py.values.factors import Offsets, Scales
 from tmac_py.values.isa import Isa
 from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, Runs
+from tmac_py.values.scale_format import Offsets, Scales
 
 _SMALLEST_STEP = 2.0**-118  # keeps 256 / step finite
 
@@ -38,7 +38,7 @@ class FoldEmitter:
             ir.int_argument, ("tiles", "tile_bytes", "tail", "cols")
         )
         self.weights, self.panel = map(Memory.at, pointers)
-        self.fold, self.format, self.factors = fold, fold.format, fold.format.factors
+        self.fold, self.format, self.scale_format = fold, fold.format, fold.format.scale_format
         self.stored, self.ops = (
             stored_format(isa, fold.format, fold.layout),
             byte_primitives(isa.byte_dot)(isa, value_bias(isa, 8)),
@@ -58,8 +58,8 @@ class FoldEmitter:
     def _halves(self, start: Expr, index: int) -> Expr:
         return ir.let(ir.cast(self._of_rows(start, index, "float16"), self.floats))
 
-    def _stored_factors(self, tile: Expr, start: Expr) -> list[Expr]:
-        kind, indices = self.factors.scales, range(self.factors.per_group)
+    def _stored_qparams(self, tile: Expr, start: Expr) -> list[Expr]:
+        kind, indices = self.scale_format.scales, range(self.scale_format.per_group)
         if kind is Scales.ROW:
             return [self._of_rows(tile + self.tail, index, "float32") for index in (0, 1)]
         if kind is Scales.FLOAT16:
@@ -73,24 +73,24 @@ class FoldEmitter:
         return [ir.cast(ir.cast(x, self.ints), self.floats) * self._halves(tile, i) for i, x in enumerate(small)]
 
     def _scale_and_centre(self, tile: Expr, start: Expr) -> tuple[Expr, Expr]:
-        scale, *offsets = map(ir.let, self._stored_factors(tile, start + self.stored.code_bytes))
+        scale, *offsets = map(ir.let, self._stored_qparams(tile, start + self.stored.code_bytes))
         offset = offsets[0] if offsets else self._number(0)
-        if self.factors.offsets is Offsets.MINIMUM:
+        if self.scale_format.offsets is Offsets.MINIMUM:
             return scale, ir.let(ir.fma(scale, self._number(self.middle), -offset))
-        if not self.format.is_even or self.factors.implies_half_a_step:
+        if not self.format.is_even or self.scale_format.implies_half_a_step:
             return scale, offset
         return scale, ir.let(ir.fma(scale, self._number(0.5), offset))
 
     def _step(self, tile: Expr, peak: Expr, top_scale: Expr) -> Expr:
         if self.runs is Runs.WITH_MINIMUMS:
             return self._halves(tile, 0)
-        if self.factors.has_super_blocks and self.format.bits == 3:  # Q3_K's products run from -124 to 128
+        if self.scale_format.has_super_blocks and self.format.bits == 3:  # Q3_K's products run from -124 to 128
             return -self._halves(tile, 0)
         least = ir.let(peak * self._number(1 / 127))
-        if self.factors.scales is not Scales.E8M0 and self.format.bits > 2 and self.format.group_cols < 64:
+        if self.scale_format.scales is not Scales.E8M0 and self.format.bits > 2 and self.format.group_cols < 64:
             return least
         # Half steps stay whole if a scale is an even number of steps, and powers of two if it is eight.
-        multiple = self._number(8 if self.factors.scales is Scales.E8M0 else 2)
+        multiple = self._number(8 if self.scale_format.scales is Scales.E8M0 else 2)
         steps = ir.let(ir.intrinsic(self.floats, "floor", top_scale / (least * multiple)) * multiple)
         return ir.select((steps >= multiple) & (least >= self._number(_SMALLEST_STEP)), top_scale / steps, least)
 
@@ -197,7 +197,7 @@ class FoldEmitter:
         with ir.repeat(self.tiles) as index:
             tile, first_row = ir.let(index * self.tile_bytes), ir.let(index * self.rows)
             self._values = self._unsigned_values(tile)
-            unit = self._of_rows(tile + self.tail, 0, "float32") if self.factors.per_group else self._number(1)
+            unit = self._of_rows(tile + self.tail, 0, "float32") if self.scale_format.per_group else self._number(1)
             with ir.repeat(1 if self.runs.cols == PANEL_COLS else (self.cols - 1) // self.runs.cols + 1) as run:
                 self._fold_run(tile, first_row, run, unit)
             if self.runs is Runs.WITH_MINIMUMS:

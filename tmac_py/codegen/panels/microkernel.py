@@ -11,8 +11,8 @@ from itertools import product
 from tmac_py.codegen import ir
 from tmac_py.codegen.byte_dots.layout import value_bias
 from tmac_py.codegen.byte_dots.primitives import byte_primitives, in_batches
-from tmac_py.codegen.frame import CACHE_LINE
 from tmac_py.codegen.ir import Expr, Memory, Register
+from tmac_py.codegen.loop_nest import CACHE_LINE
 from tmac_py.codegen.panels.layout import PEAK_SHIFT, STEPS_BYTES, UNROLLED_COLS, Record
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
@@ -24,7 +24,7 @@ def _repeated(is_a_loop: bool, count: Expr) -> AbstractContextManager[Expr]:
     return ir.repeat(count) if is_a_loop else nullcontext(ir.int64(0))
 
 
-class MicrokernelFrame(ABC):
+class MicrokernelLoopNest(ABC):
     """A `tmac_microkernel_fn`, and its walk over the runs."""
 
     def __init__(self, what: PanelProduct) -> None:
@@ -50,7 +50,7 @@ class MicrokernelFrame(ABC):
         return at, turn & ir.int64(self.record.runs.cols * PANEL_ROWS - 1)  # a thread out of memory rounds nothing
 
 
-class VectorMicrokernel(MicrokernelFrame):
+class VectorMicrokernel(MicrokernelLoopNest):
     """A *strip* is the rows whose sums are in registers together."""
 
     def __init__(self, isa: Isa, what: PanelProduct) -> None:

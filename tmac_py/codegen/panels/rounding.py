@@ -10,9 +10,9 @@ from operator import add
 from tmac_py.codegen import ir
 from tmac_py.codegen.activations import magnitude_bits, rounded_product
 from tmac_py.codegen.byte_dots.primitives import byte_primitives
-from tmac_py.codegen.floats import lane_sums
 from tmac_py.codegen.ir import Expr, Memory, Register
 from tmac_py.codegen.panels.layout import MINIMUM_COLS, PEAK_SHIFT, Record
+from tmac_py.codegen.reductions import lane_sums
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Rounding, Runs
 

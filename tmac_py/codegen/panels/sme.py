@@ -9,7 +9,7 @@ from itertools import product
 from tmac_py.codegen import ir
 from tmac_py.codegen.ir import Expr, Memory
 from tmac_py.codegen.panels.layout import PEAK_SHIFT, STEPS_BYTES
-from tmac_py.codegen.panels.microkernel import MicrokernelFrame
+from tmac_py.codegen.panels.microkernel import MicrokernelLoopNest
 from tmac_py.values.panels import PANEL_ROWS, Runs
 
 _BYTES, _INTS, _FLOATS = "int8xvscalex16", "int32xvscalex4", "float32xvscalex4"
@@ -30,7 +30,7 @@ def _load(memory: Memory, offset: Expr, dtype: str, predicate: Expr) -> Expr:
     return ir.effect(dtype, "aarch64.sve.ld1", predicate, memory.address(offset))
 
 
-class MatrixMicrokernel(MicrokernelFrame):
+class MatrixMicrokernel(MicrokernelLoopNest):
     def emit(self) -> None:
         """kernels/runtime/panels/streaming.h turns the unit on."""
         with ir.in_streaming_mode():

@@ -1,4 +1,4 @@
-"""Where stacked codes and their rounded activations lie. kernels/runtime/families/stacked.c writes the codes.
+"""Where stacked codes and their rounded activations lie. kernels/runtime/layouts/stacked.c writes the codes.
 
 A tile is as in tile.py. Each group's codes come a block of 32 columns at a time. A
 *stack* is a vector with a lane for each row of half a tile, and a byte for each of four columns:

@@ -5,14 +5,14 @@ from itertools import product
 from tmac_py.codegen import ir
 from tmac_py.codegen.ir import Expr, Register
 from tmac_py.codegen.planes import HALVES
-from tmac_py.codegen.stacked.frame import BYTES, FLOATS, INTS, StackedFrame
+from tmac_py.codegen.stacked.loop_nest import BYTES, FLOATS, INTS, StackedLoopNest
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 
 _Place = tuple[int, int, int]  # token, tile, half
 
 
-class SdotProduct(StackedFrame):
+class SdotProduct(StackedLoopNest):
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
         super().__init__(isa, kernel, prepared_tokens=1)
         self.tokens = range(self.schedule.tokens)
@@ -54,7 +54,7 @@ class SdotProduct(StackedFrame):
 
     def add_group(self, start: Expr, group: Expr) -> None:
         group_totals = self.totals  # where nothing scales a group
-        if self.format.factors.per_group:  # adding to -0.0 changes nothing, so LLVM drops that
+        if self.format.scale_format.per_group:  # adding to -0.0 changes nothing, so LLVM drops that
             group_totals = {place: Register(ir.constant(-0.0, FLOATS)) for place in self.places}
         with ir.repeat(self.rolled(self.layout.blocks)) as block:
             self._add_block(ir.let(start + block * self.block_bytes), group, block, group_totals)

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from itertools import product
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.frame import RowVectors
 from tmac_py.codegen.ir import Expr, StackArray
+from tmac_py.codegen.loop_nest import RowVectors
 from tmac_py.codegen.planes import HALVES
-from tmac_py.codegen.stacked.frame import BYTES, FLOATS, INTS, StackedFrame
 from tmac_py.codegen.stacked.layout import TOKENS_IN_REGISTERS
+from tmac_py.codegen.stacked.loop_nest import BYTES, FLOATS, INTS, StackedLoopNest
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel
 
@@ -32,7 +32,7 @@ def _two_rows(stacks: list[Expr], row: int) -> Expr:
     return ir.let(ir.pick(stacks, [4 * lane + col for lane in (row, 4 + row, row + 1, 5 + row) for col in range(4)]))
 
 
-class SmmlaProduct(StackedFrame):
+class SmmlaProduct(StackedLoopNest):
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
         super().__init__(isa, kernel, prepared_tokens=2)
         self.totals = StackArray(self.schedule.tokens // 2 * len(_PARTS), FLOATS)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
+from tmac_py.codegen.default_table import edge_schedule
 from tmac_py.codegen.family import (
     MAX_NMSE,
     TILES_IN_FLIGHT,
@@ -13,7 +14,6 @@ from tmac_py.codegen.family import (
     WeightFormat,
 )
 from tmac_py.codegen.planes import PlaneGeometry, fits_planes
-from tmac_py.codegen.stated import edge_schedule
 from tmac_py.codegen.tables.layout import TableLayout, block_cols
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, KernelFormat, Preparation

@@ -17,8 +17,8 @@ from operator import add
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.family import FINE_STEPS
-from tmac_py.codegen.frame import CACHE_LINE, Frame
 from tmac_py.codegen.ir import Expr, Register
+from tmac_py.codegen.loop_nest import CACHE_LINE, LoopNest
 from tmac_py.codegen.planes import HALVES, PlaneGeometry, PlaneValues, code_vectors
 from tmac_py.codegen.tables.layout import TableLayout
 from tmac_py.codegen.tables.primitives import TABLE_PRIMITIVES, TablePrimitives
@@ -50,7 +50,7 @@ class _BlockSums:
         return self._ops.as_floats(functools.reduce(add, terms))
 
 
-class TableProduct(Frame):
+class TableProduct(LoopNest):
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
         self.geometry = PlaneGeometry.of(isa)
         super().__init__(isa, kernel, self.geometry.tile(kernel.format))
@@ -72,9 +72,9 @@ class TableProduct(Frame):
         return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.geometry.lanes)
 
     def _group_totals(self, group: Expr) -> dict[_Place, Register]:
-        if not self.format.factors.per_group:  # nothing scales a group, so it adds to the row's own total
+        if not self.format.scale_format.per_group:  # nothing scales a group, so it adds to the row's own total
             return self.totals
-        if not self.format.factors.implies_half_a_step:  # adding to -0.0 changes nothing, so LLVM drops that
+        if not self.format.scale_format.implies_half_a_step:  # adding to -0.0 changes nothing, so LLVM drops that
             return {place: Register(ir.constant(-0.0, self.ops.floats)) for place in self.places}
         # The offset is -scale / 2.
         half_sums = [ir.let(self._of_token(token, self.layout.sum(group)) * -0.5) for token in self.tokens]
@@ -94,10 +94,10 @@ class TableProduct(Frame):
         code_bytes = self.tile.code_bytes
         if self.tile.group_bytes > CACHE_LINE:
             self.prefetch(start + code_bytes, self.tile.group_bytes - code_bytes)
-        factors = self.group_factors(start)
+        factors = self.group_qparams(start)
         for (tile, half, token), total in self.totals.items() if factors else ():
             total.set(ir.fma(group_totals[tile, half, token].get(), factors[0][tile, half], total.get()))
-            if self.format.factors.has_offsets:
+            if self.format.scale_format.has_offsets:
                 total.set(ir.fma(factors[1][tile, half], self._of_token(token, self.layout.sum(group)), total.get()))
 
     def _add_block(self, start: Expr, group: Expr, block: ir.Index, group_totals: dict[_Place, Register]) -> None:
@@ -156,8 +156,8 @@ class TableProduct(Frame):
             )
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
-        units = self.row_factors(tail, 0, "float32")
-        offsets = self.row_factors(tail, 1, "float32") if not self.format.factors.per_group else {}
+        units = self.row_qparams(tail, 0, "float32")
+        offsets = self.row_qparams(tail, 1, "float32") if not self.format.scale_format.per_group else {}
         for (tile, half, token), total in self.totals.items():
             y = total.get() * units[tile, half]
             if offsets:

@@ -19,8 +19,8 @@ from operator import add
 
 from tmac_py.codegen import ir
 from tmac_py.codegen.family import FINE_STEPS
-from tmac_py.codegen.frame import CACHE_LINE, Frame
 from tmac_py.codegen.ir import Expr, Register, StackArray
+from tmac_py.codegen.loop_nest import CACHE_LINE, LoopNest
 from tmac_py.codegen.planes import HALVES, PlaneGeometry
 from tmac_py.codegen.tables.layout import TableLayout, adds_in_bytes
 from tmac_py.codegen.tables.primitives import TABLE_PRIMITIVES, TablePrimitives
@@ -64,7 +64,7 @@ _Sums = dict[tuple[int, int, int], _PlaneSums]
 """By token, byte of the entries, and plane."""
 
 
-class RowLevelProduct(Frame):
+class RowLevelProduct(LoopNest):
     """One tile's sums fill the registers, so the tiles in flight take turns, a group at a time."""
 
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
@@ -98,7 +98,7 @@ class RowLevelProduct(Frame):
             sums = self._sums(own, group)
             if self.tile.group_bytes > CACHE_LINE:
                 self.prefetch(own + code_bytes, self.tile.group_bytes - code_bytes)
-            factors = self.group_factors(own)
+            factors = self.group_qparams(own)
             for token, half in product(self.tokens, HALVES):
                 step = self._of_token(token, self.layout.half_step(group, 0))
                 if factors:
@@ -155,14 +155,14 @@ class RowLevelProduct(Frame):
             coarse, fine = map(signed_sum, words)
             return ir.let(ir.fma(fine, ir.constant(1 / FINE_STEPS, floats), coarse) * ir.constant(share, floats))
 
-        of_offsets = ir.constant(1, floats) if self.format.factors.has_offsets else worth((1, 1, 1, 1), 1 / 4)
+        of_offsets = ir.constant(1, floats) if self.format.scale_format.has_offsets else worth((1, 1, 1, 1), 1 / 4)
         return [*(worth(signs, 1 / 2) for signs in _SIGNS), of_offsets]
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
         with ir.repeat(self._in_flight) as tile:
             own = ir.let(tail + tile * self.tile_stride)
-            units = self.row_factors(own, 0, "float32")
-            offsets = {} if self.format.factors.per_group else self.row_factors(own, 1, "float32")
+            units = self.row_qparams(own, 0, "float32")
+            offsets = {} if self.format.scale_format.per_group else self.row_qparams(own, 1, "float32")
             for half in HALVES:
                 worths = self._worths(own, half)
                 for token in self.tokens:

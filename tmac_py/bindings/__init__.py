@@ -1,0 +1,1 @@
+"""Calls the compiled kernels from Python, through kernels/include/tmac.h."""

@@ -1,0 +1,1 @@
+"""Compiles the generated kernels and the C runtime into objects, libraries and programs."""

@@ -1,0 +1,1 @@
+"""Converts a checkpoint or a float GGUF to the metadata and the tensors of a packed GGUF."""

@@ -1,1 +1,0 @@
-"""Fetching, patching, building and running llama.cpp."""

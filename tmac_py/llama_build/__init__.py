@@ -1,0 +1,1 @@
+"""Fetches llama.cpp, applies the overlay to it and compiles it."""

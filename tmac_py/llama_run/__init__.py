@@ -1,0 +1,1 @@
+"""Runs llama.cpp's programs on a device."""

@@ -1,1 +1,0 @@
-"""Compiling the kernels and their C glue, and calling them from Python."""

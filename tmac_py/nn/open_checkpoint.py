@@ -1,0 +1,81 @@
+"""Turns a MODEL argument into a checkpoint."""
+
+from pathlib import Path
+
+from transformers.pytorch_utils import Conv1D
+
+from tmac_py.base.errors import InputError
+from tmac_py.base.number_checks import check_count
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.checkpoints.layer_format import LayerInfo
+from tmac_py.convert.from_gguf import float_readers
+from tmac_py.convert.layers import int_n_layers
+from tmac_py.convert.matrices import matrices_of
+from tmac_py.convert.options import PackOptions
+from tmac_py.formats.gguf_kind import read_model
+from tmac_py.model.argument import GgufFile, identify
+from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.meta_model import MetaModel
+from tmac_py.values.specs import check_group_size
+from tmac_py.values.weights import QuantizedWeight
+
+
+class Rounded(Checkpoint):
+    """A float checkpoint that reads as `tmac pack --bits` would round it."""
+
+    def __init__(self, path: Path, options: PackOptions) -> None:
+        super().__init__(path)
+        self.path, skeleton = path, MetaModel(self)
+        turned = [name for name, module in skeleton.model.named_modules() if isinstance(module, Conv1D)]
+        matrices = matrices_of(self, {f"{skeleton.stored_module(name)}.weight" for name in turned})
+        self._layers = int_n_layers(self, options, matrices)
+        self._modules = dict.fromkeys(self._layers)
+
+    def __getitem__(self, name: str) -> QuantizedWeight:
+        return self._layers[name].load()
+
+    def info(self, name: str) -> LayerInfo:
+        return self._layers[name].info
+
+
+def open_checkpoint(model: str | Path, bits: int | None = None, group_size: int | None = None) -> Checkpoint:
+    if bits is not None:
+        check_count("bits", bits, 1, 4)
+    if group_size is not None:
+        check_group_size(group_size)
+    if isinstance(found := identify(model), GgufFile):
+        if bits or group_size:
+            raise InputError(f"{model} is already packed", "Leave out --bits and --group-size")
+        return Packed(found.path)
+    checkpoint, options = Checkpoint(found.path), PackOptions(bits=bits, group_size=group_size)
+    if bits and not checkpoint:
+        return Rounded(found.path, options)
+    if checkpoint or group_size:
+        int_n_layers(checkpoint, options)  # for its checks, before any long work
+    return checkpoint
+
+
+def float_checkpoint(model: str | Path) -> Checkpoint:
+    if isinstance(found := identify(model), GgufFile):
+        architecture = read_model(found.path).get("general.architecture")
+        raise InputError(
+            f"{model} is a GGUF of a {architecture} model, and this takes a float checkpoint of transformers'",
+            "Give the hub id or the folder of the model that it came from; `tmac pack --bits` rounds a float GGUF",
+        )
+    if checkpoint := open_checkpoint(model):
+        raise InputError(f"{model} is already quantized", "Give the float model")
+    return checkpoint
+
+
+def float_model(model: str | Path) -> Checkpoint:
+    """A checkpoint or a GGUF."""
+    if not isinstance(found := identify(model), GgufFile):
+        return float_checkpoint(model)
+    if not float_readers(read_model(found.path)):
+        raise InputError(f"{model} is already quantized", "Give the float model, or its F16 or BF16 GGUF")
+    return Packed(found.path, is_float=True)
+
+
+def recorded_name(model: str | Path) -> str:
+    """One that finds the model from any folder."""
+    return str(path.resolve() if (path := Path(model).expanduser()).exists() else model)

@@ -1,0 +1,132 @@
+"""Packing that proves its result, and a witness for a file that was packed without one."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tmac_py.base.errors import Fault, InputError
+from tmac_py.base.progress import note
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.from_checkpoint import Conversion, converted
+from tmac_py.convert.matrices import matrices_of
+from tmac_py.convert.options import PackOptions
+from tmac_py.devices.local import Host
+from tmac_py.diagnosis.perplexity import check_fluent
+from tmac_py.formats.container import TensorInfo
+from tmac_py.formats.ggml_types import QUANTIZED_BY
+from tmac_py.formats.kcfg import Kcfg
+from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, open_gguf, write_int_n
+from tmac_py.intn.tensor import unpack_weight
+from tmac_py.values.weights import Array
+from tmac_py.witness.record import Witness
+
+_SKIP = "--no-check packs it all the same, unchecked"
+
+
+def _rows_of(model: ModelFile, info: TensorInfo, numbers: Sequence[int]) -> Array:
+    blocks = np.memmap(info.file, np.uint8, "r", info.offset, model.nbytes(info)).reshape(info.shape[0], -1)
+    return np.asarray(blocks.take(list(numbers), axis=0, mode="clip"))
+
+
+def _witness(checkpoint: Checkpoint, conversion: Conversion, model: ModelFile | None = None) -> Witness:
+    """For the file `model`, or else for the one that the conversion is about to write."""
+    from tmac_py.witness.recording import FileContents, make_witness  # with torch, which takes seconds to import
+
+    metadata = model.container.metadata if model else conversion.metadata
+    types = {x.name: x.type_id for x in (model.container.tensors if model else conversion.tensors)}
+    readers = {x.name: partial(_rows_of, model, x) for x in model.container.tensors} if model else {}
+    placed = [(name, part.matrix) for name, place in conversion.placements.items() for part in place.parts]
+    in_int_n = [matrix.key for name, matrix in placed if name in conversion.layouts]
+    in_blocks = {
+        matrix.key: (conversion.block_types[name], conversion.placements[name].columns)
+        for name, matrix in placed
+        if name in conversion.block_types
+    }
+    others = types.keys() - conversion.layouts.keys() - conversion.block_types.keys()
+    intended = FileContents(
+        context=metadata[f"{metadata['general.architecture'].value}.context_length"].value,
+        has_experts=any("_exps." in name for name in types),
+        rounded={} if checkpoint else {key: conversion.layers[key].load for key in in_int_n},
+        in_blocks=in_blocks,
+        stock_types={matrix.tensor: types[name] for name, matrix in placed if name in others},
+        in_the_file={matrix.tensor: readers[name] for name, matrix in placed if name in others and name in readers},
+        transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},
+    )
+    witness = make_witness(checkpoint, intended)
+    # A fingerprint survives only a change in the order of rows.
+    whole = {place.parts[0].matrix.key for place in conversion.placements.values() if place.is_one_matrix}
+    return replace(witness, fingerprints={key: x for key, x in witness.fingerprints.items() if key in whole})
+
+
+def accept_file(witness: Witness, name: str, checkout: Path | None, may_be_ruined: bool, path: Path) -> None:
+    from tmac_py.witness.replay import replay
+    from tmac_py.witness.verdict import judge
+
+    model = open_gguf(path)
+    if not may_be_ruined:
+        check_fluent(model, name, witness.loss)
+    try:
+        verdict = judge(model, witness, replay(Host(), model, witness, checkout))
+    except Fault as fault:
+        cause = (
+            f"{name} did not convert faithfully, so nothing was written. {fault.cause.replace(str(path), 'the file')}"
+        )
+        is_of_the_machine = fault.kind in ("out-of-memory", "cpu-features", "timeout")
+        fix = fault.fix if is_of_the_machine else "Report it with the model's config files, and use another release"
+        raise Fault(fault.kind, cause, f"{fix}; {_SKIP}") from None
+    note(f"Checked {name}: {verdict.words}")
+    for warning in verdict.warnings:
+        warnings.warn(f"{warning}.", stacklevel=2)
+
+
+def pack_checkpoint(
+    checkpoint: Checkpoint,
+    output: Path,
+    name: str,
+    options: PackOptions,
+    kcfg: Kcfg | None,
+    checkout: Path | None,
+    *,
+    may_be_ruined: bool = False,
+) -> None:
+    with converted(checkpoint, name, options, kcfg, checkout) as conversion:
+        metadata, accept = conversion.metadata, None
+        if not options.no_check:
+            witness = _witness(checkpoint, conversion)
+            metadata, accept = (
+                metadata | witness.as_metadata(),
+                partial(accept_file, witness, name, checkout, may_be_ruined),
+            )
+        write_int_n(output, metadata, conversion.tensors, conversion.layouts, accept, checkpoint.weight_files)
+
+
+def _rounding_of(model: ModelFile, source: Checkpoint) -> PackOptions:
+    """The options that made this file from floats. Whole zero points come from BitDistiller's rounding, or from weights
+    that lay on a grid already."""
+    from tmac_py.convert.nearest import lies_on_grid
+
+    info = next(info for info in model.container.tensors if info.name in model.layouts)
+    weight = unpack_weight(next(model.read_matrices(info)), model.layouts[info.name])
+    is_whole = abs(weight.zero_points - weight.zero_points.round()).max() < 0.02
+    samples = (x.floats(source, slice(4)) for x in matrices_of(source).values() if x.shape[1] % weight.group_size == 0)
+    is_theirs = is_whole and not any(lies_on_grid(x, weight.bits, weight.group_size) and x.any() for x in samples)
+    return PackOptions(bits=weight.bits, group_size=weight.group_size, rounding="bitdistiller" if is_theirs else None)
+
+
+def witness_for(model: ModelFile, source: Checkpoint, checkout: Path | None = None) -> Witness:
+    if model.layouts:
+        options = PackOptions() if source else _rounding_of(model, source)
+    elif not source and WITNESS_KEY in model.container.metadata and model.container.get(QUANTIZED_BY) != "tmac":
+        options = PackOptions(bits=min(spec.bits for spec in model.specs), rounding="stock")
+    else:
+        raise InputError(
+            f"{model.path} has no INT_N tensors, so no checkpoint gives its weights exactly", "Leave out --source"
+        )
+    if "output.weight" not in model.layouts and any(x.name == "output.weight" for x in model.container.tensors):
+        options = replace(options, output_type="f16")  # whatever its type, a quantized one has not become INT_N
+    with converted(source, model.path.stem, options, None, checkout) as conversion:
+        return _witness(source, conversion, model)

@@ -1,0 +1,170 @@
+"""The GGUF of a float model: which layers each of its tensors is made of, and writing it once those are rounded."""
+
+import functools
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tmac_py.checkpoints.checkpoint import Checkpoint
+from tmac_py.convert.architectures import check_complete
+from tmac_py.convert.assembly import stock_pieces
+from tmac_py.convert.converter import Part, Placement
+from tmac_py.convert.embedding_types import EMBEDDING_TENSORS
+from tmac_py.convert.from_checkpoint import converted_around
+from tmac_py.convert.matrices import Matrix, key_of
+from tmac_py.formats.block_weight import BlockType, BlockWeight
+from tmac_py.formats.container import Accept, Metadata, PendingTensor, stock_tensor, write_container, write_model
+from tmac_py.formats.ggml_types import BY_TMAC, TYPE_IDS, file_type_metadata, stock_bytes
+from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.packing.checkpoint import accept_file
+from tmac_py.quantizers.file_types import Unit
+from tmac_py.quantizers.widths import ModelLayers
+from tmac_py.values.weights import Array
+from tmac_py.witness import probes
+from tmac_py.witness.record import Witness
+from tmac_py.witness.recording import FileContents, make_witness
+
+_ENTRY_BYTES = 64  # at most, of a tensor's entry in the header beside its name, and then again of its padding
+_PREDICTION_BYTES = 48 << 10  # at most, of a witness beside its probes
+
+Load = Callable[[str], BlockWeight]
+
+
+class StockFile:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        layers: ModelLayers,
+        metadata: Metadata,
+        small: list[PendingTensor],
+        placements: dict[str, Placement],
+    ) -> None:
+        self._checkpoint, self._small, self._placements = checkpoint, small, placements
+        self._metadata = metadata | BY_TMAC
+        heights = {part.matrix.key: part.matrix.shape[0] for place in placements.values() for part in place.parts}
+        self._homes: dict[str, tuple[str, slice]] = {}
+        """For each of the checkpoint's matrices, its layer and its rows there."""
+        for layer, keys in layers.matrices.items():
+            ends = np.cumsum([heights.get(key, 0) for key in keys]).tolist()
+            for key, end in zip(keys, ends, strict=True) if heights.keys() >= set(keys) else ():
+                self._homes[key] = layer, slice(end - heights[key], end)
+        self.units = self._units()
+
+    def _layers_of(self, place: Placement) -> list[str]:
+        homes = [self._homes.get(part.matrix.key) for part in place.parts]
+        return list(dict.fromkeys(home[0] for home in homes if home)) if all(homes) else []
+
+    def _units(self) -> list[Unit]:
+        units: list[Unit] = []
+        for name, place in self._placements.items():
+            if (
+                place.is_float32
+                or place.shape[-1] % 32
+                or not ((layers := self._layers_of(place)) or name in EMBEDDING_TENSORS)
+            ):
+                continue
+            joined = [unit for unit in units if not set(layers).isdisjoint(unit.layers)]
+            tensors = (*(x for unit in joined for x in unit.tensors), name)
+            layers = list(dict.fromkeys([*(x for unit in joined for x in unit.layers), *layers]))
+            weights = sum(unit.weights for unit in joined) + math.prod(place.shape)
+            units = [unit for unit in units if unit not in joined]
+            units.append(Unit(tensors, tuple(layers), place.shape[-1], weights, name in EMBEDDING_TENSORS))
+        return units
+
+    @property
+    def column_orders(self) -> dict[str, Array]:
+        """A block holds the columns that are neighbours in the file."""
+        places = (place for place in self._placements.values() if place.columns is not None)
+        return {layer: np.asarray(place.columns) for place in places for layer in self._layers_of(place)}
+
+    def _float_type(self, name: str) -> int:
+        return TYPE_IDS["F32" if self._placements[name].is_float32 else "F16"]
+
+    def other_bytes(self) -> int:
+        """At most, of all but the units."""
+        with tempfile.NamedTemporaryFile() as header:
+            write_container(Path(header.name), self._metadata, [], "Measuring the header")
+            total = Path(header.name).stat().st_size
+        if not isinstance(self._checkpoint, Packed):
+            tokenizer = self._checkpoint.tokenizer
+            asked = probes.probes_of(tokenizer, len(tokenizer), probes.chat_of(tokenizer))
+            total += _PREDICTION_BYTES + 2 * len(ascii(asked))
+        names = [*self._placements, *(tensor.name for tensor in self._small)]
+        floats = self._placements.keys() - {name for unit in self.units for name in unit.tensors}
+        total += sum(stock_bytes(self._placements[name].shape, self._float_type(name)) for name in floats)
+        return total + sum(tensor.nbytes for tensor in self._small) + sum(len(x) + 2 * _ENTRY_BYTES for x in names)
+
+    def _pieces(self, place: Placement, load: Load) -> Iterator[Array]:
+        for part in place.parts:
+            layer, rows = self._homes[part.matrix.key]
+            yield load(layer).encode()[rows][part.rows]
+
+    def _witness(self, types: Mapping[str, int], learnt: set[str], load: Load) -> Witness:
+        """Of the rounded weights in transformers, which knows neither their bytes nor their places in the file."""
+
+        def matrix(key: str, columns: Array | None) -> Array:
+            layer, rows = self._homes[key]
+            values = load(layer).dequantize()[rows]
+            return values if columns is None else values[:, np.argsort(columns)]
+
+        placed = [(name, x.columns, part.matrix) for name, x in self._placements.items() for part in x.parts]
+        intended = FileContents(
+            context=self._metadata[f"{self._metadata['general.architecture'].value}.context_length"].value,
+            has_experts=any("_exps." in name for name in types),
+            learnt={x.key: partial(matrix, x.key, columns) for name, columns, x in placed if name in learnt},
+            stock_types={x.tensor: types[name] for name, _, x in placed if name not in learnt},
+            transposed={x.tensor for _, _, x in placed if x.is_transposed},
+        )
+        return replace(make_witness(self._checkpoint, intended), fingerprints={})
+
+    def write(self, output: Path, kinds: Mapping[Unit, BlockType], load: Load, check: Accept | None) -> None:
+        """With a `check`, a checkpoint's file is also held against transformers, and carries that witness."""
+        types = {name: self._float_type(name) for name in self._placements}
+        types |= {name: kind.type_id for unit, kind in kinds.items() for name in unit.tensors}
+        learnt = {name for unit in kinds if unit.layers for name in unit.tensors}
+        load, tensors = functools.lru_cache(1)(load), list(self._small)
+        for name, place in self._placements.items():
+            floats = partial(stock_pieces, self._checkpoint, place, types[name])
+            pieces = partial(self._pieces, place, load) if name in learnt else floats
+            tensors.append(stock_tensor(name, place.shape, types[name], pieces))
+        witness = self._witness(types, learnt, load) if check and not isinstance(self._checkpoint, Packed) else None
+        metadata = self._metadata | file_type_metadata(types[name] for name in sorted(learnt))
+        metadata |= witness.as_metadata() if witness else {}
+
+        def accept(path: Path) -> None:
+            if check:
+                check(path)
+            if witness:
+                accept_file(witness, output.name, None, True, path)
+
+        write_model(output, metadata, tensors, "Writing", accept, self._checkpoint.weight_files)
+
+
+def _of_gguf(model: Packed, layers: ModelLayers) -> StockFile:
+    small, placements, container = [], {}, model.file.container
+    stored_as = {info.name: name for name, info in model.store.infos.items()}
+    for info in container.tensors:
+        if key_of(name := stored_as.get(info.name, "")) not in layers.matrices:
+            small.append(model.file.unchanged(info))
+            continue
+        rows, cols = info.shape
+        part = Part(Matrix(name, None, (rows, cols)), np.argsort(np.arange(rows)[model.store.row_order(name)]))
+        placements[info.name] = Placement(info.shape, [part], None, False)
+    metadata = {key: value for key, value in container.metadata.items() if not key.startswith("tmac.")}
+    return StockFile(model, layers, metadata, small, placements)
+
+
+@contextmanager
+def stock_file_of(checkpoint: Checkpoint, layers: ModelLayers, name: str) -> Iterator[StockFile]:
+    if isinstance(checkpoint, Packed):
+        yield _of_gguf(checkpoint, layers)
+        return
+    check_complete(checkpoint)
+    with converted_around(checkpoint, name, None) as (found, metadata, small):
+        yield StockFile(checkpoint, layers, metadata, small, found.placements)

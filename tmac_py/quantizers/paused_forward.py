@@ -1,0 +1,49 @@
+"""Takes every batch of windows through a block together, halting before a layer until that has been rounded.
+
+Each batch runs in a coroutine of its own, so nothing is computed twice, and no architecture need be known.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from greenlet import getcurrent, greenlet
+from torch import Tensor, nn
+
+from tmac_py.nn.blocks import batches
+from tmac_py.quantizers.layers import Block
+
+Arguments = dict[nn.Module, tuple[Any, ...]]
+
+
+class PausedForward:
+    def __init__(self, block: Block, hidden: Tensor) -> None:
+        self._passes = {greenlet(partial(block.call, part)): Arguments() for part in batches(hidden)}
+        self._halt: nn.Module | None = None
+
+    def _see(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
+        if (current := getcurrent()) in self._passes and current.parent is not None:
+            self._passes[current][module] = arguments
+            if module is self._halt:
+                current.parent.switch()
+
+    @contextmanager
+    def watching(self, modules: Collection[nn.Module]) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for module in dict.fromkeys(modules):
+                hooks.enter_context(module.register_forward_pre_hook(self._see))
+            yield
+
+    def up_to(self, module: nn.Module) -> Iterator[Arguments]:
+        """For each batch, what the watched modules have been given, this one last."""
+        self._halt = module
+        for coroutine, seen in self._passes.items():
+            coroutine.switch()
+            yield seen
+            del seen[module]
+
+    def outputs(self) -> Tensor:
+        self._halt = None
+        return torch.cat([coroutine.switch() for coroutine in self._passes])
