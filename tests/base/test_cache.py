@@ -15,8 +15,9 @@ from tmac_py.base import cache, digests, files, pruning
 from tmac_py.base.digests import digest_file
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_model
-from tmac_py.model import resolve
-from tmac_py.model.resolve import runnable_model
+from tmac_py.model.argument import identify
+from tmac_py.packing import runnable
+from tmac_py.packing.runnable import runnable_model
 from tmac_py.validation.compare import reference_model
 
 DAY = 86400
@@ -60,7 +61,7 @@ def test_a_second_write_through_a_mapping_changes_the_digest(own_cache, tmp_path
 
 def test_touching_or_moving_a_model_remakes_nothing_and_changing_it_does(tiny, tiny_checkpoint, tmp_path):
     def packed(folder):
-        return runnable_model(str(folder), None, PackOptions()).path
+        return runnable_model(identify(folder), None, PackOptions()).path
 
     copy = shutil.copytree(tiny_checkpoint, tmp_path / tiny_checkpoint.name, copy_function=shutil.copyfile)
     (copy / "notes.gguf").touch()
@@ -80,9 +81,9 @@ def test_the_packed_models_key_covers_every_module_that_packing_runs(tiny_checkp
 import sys
 from pathlib import Path
 from tmac_py.convert.from_checkpoint import Checkpoint, PackOptions, converted, write_int_n
-from tmac_py.witness.recording import FileContents, make_witness
-make_witness(checkpoint := Checkpoint(Path(sys.argv[1])), FileContents(context=8))
-with converted(checkpoint, "name", PackOptions(), None, None) as parts:
+from tmac_py.witness.from_conversion import witness_of_conversion
+with converted(checkpoint := Checkpoint(Path(sys.argv[1])), "name", PackOptions(), None, None) as parts:
+    witness_of_conversion(checkpoint, parts)
     write_int_n(Path(sys.argv[2]), parts.metadata, parts.tensors, parts.layouts)
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("tmac_py.")), sep="\\n")
 """
@@ -90,7 +91,7 @@ print(*(module.__file__ for name, module in sys.modules.items() if name.startswi
     loaded = set(
         map(Path, subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout.splitlines())
     )
-    keyed = set(digests.code_behind(*resolve._PACKING_CODE))
+    keyed = set(digests.code_behind(*runnable._PACKING_CODE))
     assert {path for path in loaded if path.name != "__init__.py"} <= keyed
     assert {"columns.py", "weights.py", "nearest.py"} <= {path.name for path in keyed}
     assert not any(path.parent.name in ("cli", "tuner", "codegen") for path in keyed)

@@ -106,10 +106,10 @@ def test_json_as_people_save_it(tmp_path, content):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (TEXT.replace("4,", "4, // why"), "it has a comment at line 2"),
-        (TEXT.replace('2"', '2",'), "a comma after the last item"),
-        (TEXT.replace('"', "'"), "the wrong kind of quotes"),
-        (TEXT[:-2], "is cut short"),
+        (TEXT.replace("4,", "4, // why"), "in line 2, before '// why'"),
+        (TEXT.replace('2"', '2",'), "in line 5, before '}'.*commas after a last item"),
+        (TEXT.replace('"', "'"), "double quotes in line 2, before \"'bits"),
+        (TEXT[:-2], "in line 4, at its end"),
         (TEXT.replace("4,", '4, "sym": true,'), "gives sym a second, different value"),
         ("[" * 100000, "nested too deeply"),
     ],

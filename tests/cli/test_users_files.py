@@ -9,7 +9,8 @@ from tests.support import tmac, tmac_error
 from tests.support.stock import as_float16, quantized
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.model.resolve import runnable_model
+from tmac_py.model.argument import identify
+from tmac_py.packing.runnable import runnable_model
 from tmac_py.validation.compare import reference_model
 
 OTHER_DEVICE = "[tmac]\nversion = 1\n[tmac.core.41-d0b-4]\nisa = neon-dotprod\ndecode.m128_k128_q4_0 = dot.r8.t1.u1\n"
@@ -73,7 +74,10 @@ def test_copies_of_a_private_model_are_private(tiny_checkpoint, trained, tmp_pat
     tmac("deploy", packed, "--folder", tmp_path / "deployed")
     tmac("quantize", floats, "--method", "rtn", "--bits", 4, "-o", tmp_path / "quantized")
     copies = [packed, exported, tmp_path / "deployed/packed.gguf", tmp_path / "quantized/model.safetensors"]
-    copies += [runnable_model(str(checkpoint), None, PackOptions()).path, reference_model(open_gguf(packed)).parent]
+    copies += [
+        runnable_model(identify(checkpoint), None, PackOptions()).path,
+        reference_model(open_gguf(packed)).parent,
+    ]
     assert [path for path in copies if path.stat().st_mode & 0o077] == []
     assert (tmp_path / "deployed/llama-cli").stat().st_mode & 0o005 == 0o005
 

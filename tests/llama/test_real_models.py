@@ -15,7 +15,7 @@ from tmac_py.devices.local import Host
 from tmac_py.formats.dequantized import write_dequantized
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import open_model
-from tmac_py.model.resolve import runnable_model
+from tmac_py.packing.runnable import runnable_model
 
 MAX_KL = 0.005
 

@@ -15,7 +15,8 @@ from tmac_py import TmacError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.llama_run.llama_quantize import float16_file
-from tmac_py.model.adapter import as_gguf
+from tmac_py.model.argument import identify
+from tmac_py.packing.adapter import as_gguf
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def adapted(base, folder, **settings):
 @pytest.mark.parametrize("settings", [{}, {"use_rslora": True}, {"rank_pattern": {"q_proj": 16}}], ids=str)
 def test_llama_cpp_predicts_what_peft_does(base, settings, tmp_path):
     model = adapted(base, tmp_path, **settings)
-    flags = ["--lora", as_gguf(tmp_path, str(base[2]), None)]
+    flags = ["--lora", as_gguf(tmp_path, identify(base[2]), None)]
     tokens, found, _ = predictions(Host(), base[2], ENGLISH, window=32, flags=flags)
 
     def kl():
@@ -54,7 +55,7 @@ def test_run_takes_the_folder_or_a_file_in_it(base, tmp_path):
     config = json.loads((path := tmp_path / "adapter_config.json").read_text())
     path.write_text(json.dumps(config | {"base_model_name_or_path": "/content/gone"}))
     assert "Set base_model_name_or_path" in tmac_error(*usual, "--lora", tmp_path)
-    assert as_gguf(tmp_path, str(base[0]), None).is_file()  # a checkpoint has its own config
+    assert as_gguf(tmp_path, identify(base[0]), None).is_file()  # a checkpoint has its own config
 
 
 @pytest.mark.parametrize(
@@ -63,4 +64,4 @@ def test_run_takes_the_folder_or_a_file_in_it(base, tmp_path):
 def test_what_llama_cpp_would_misapply_is_refused(base, settings, tmp_path):
     adapted(base, tmp_path, **settings)
     with pytest.raises(TmacError, match=f"whose {next(iter(settings))} is .*merge_and_unload"):
-        as_gguf(tmp_path, str(base[2]), None)
+        as_gguf(tmp_path, identify(base[2]), None)

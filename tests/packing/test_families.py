@@ -20,8 +20,8 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.local import Host
 from tmac_py.export.export import export
 from tmac_py.formats.model_file import open_gguf, open_model
-from tmac_py.packing.checkpoint import witness_for
 from tmac_py.witness import recording
+from tmac_py.witness.from_conversion import witness_for
 from tmac_py.witness.record import Witness
 from tmac_py.witness.replay import replay
 from tmac_py.witness.stock_gguf import check_stock_file

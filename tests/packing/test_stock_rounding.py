@@ -19,7 +19,7 @@ from tmac_py.formats.dequantized import write_stock
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.llama_build.k_quants import link_library
 from tmac_py.model.argument import identify
-from tmac_py.model.resolve import model_shapes
+from tmac_py.packing.shapes import model_shapes
 from tmac_py.witness import recording
 
 STOCK = ("--rounding", "stock")

@@ -13,7 +13,8 @@ from tests.support.weights import save_checkpoint
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf, open_model
 from tmac_py.llama_build.programs import host_program
-from tmac_py.model.resolve import pack_model
+from tmac_py.model.argument import identify
+from tmac_py.packing.pack import pack_model
 
 
 def pack(folder, **options):
@@ -21,7 +22,7 @@ def pack(folder, **options):
     output = folder.with_name(f"{folder.name}.gguf")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        pack_model(str(folder), output, None, PackOptions(**options), None)
+        pack_model(identify(folder), output, None, PackOptions(**options), None)
     return open_gguf(output), "\n".join(str(warning.message) for warning in caught)
 
 

@@ -15,7 +15,7 @@ from tmac_py.codegen.panels.microkernel_choice import all_microkernels, default_
 from tmac_py.devices.local import Qemu
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.model.resolve import Shapes
+from tmac_py.packing.shapes import Shapes
 from tmac_py.research import read_trials
 from tmac_py.timing.harness import Trial
 from tmac_py.tuner.panels import choose_panels

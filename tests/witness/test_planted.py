@@ -20,8 +20,9 @@ from tmac_py.convert import nearest
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import WITNESS_KEY as KEY
 from tmac_py.formats.model_file import open_model
-from tmac_py.model.resolve import runnable_model
-from tmac_py.packing import checkpoint
+from tmac_py.model.argument import identify
+from tmac_py.packing import pack as packing
+from tmac_py.packing.runnable import runnable_model
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate
 from tmac_py.witness.record import Witness
@@ -56,7 +57,7 @@ def test_in_the_file(tiny, phone, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_in_the_packers_reader(tiny_checkpoint, phone, tmp_path, monkeypatch, kind):
-    load, accept, refused = Gptq.load, checkpoint.accept_file, tmp_path / "refused.gguf"
+    load, accept, refused = Gptq.load, packing.accept_file, tmp_path / "refused.gguf"
 
     def misread(self, module):
         weight = load(self, module)
@@ -65,7 +66,7 @@ def test_in_the_packers_reader(tiny_checkpoint, phone, tmp_path, monkeypatch, ki
         return QuantizedWeight(weight.codes, weight.scales.astype("f4") * factor, weight.zero_points + shift, 2)
 
     monkeypatch.setattr(Gptq, "load", misread)
-    monkeypatch.setattr(checkpoint, "accept_file", lambda *given: shutil.copy(given[-1], refused) and accept(*given))
+    monkeypatch.setattr(packing, "accept_file", lambda *given: shutil.copy(given[-1], refused) and accept(*given))
     with pytest.raises(TmacError, match=WEIGHTS[kind][2]):
         pack(folder := changed(tiny_checkpoint, tmp_path / "in"))
     assert not (tmp_path / "in.gguf").exists()
@@ -161,6 +162,6 @@ def test_the_source_of_a_file_whose_ends_an_earlier_release_rounded(tmp_path):
 
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_the_real_4_bit_model(hub_model, tmp_path, kind):
-    (ending, change, words), model = WEIGHTS[kind], runnable_model(hub_model, None, PackOptions(bits=4)).path
+    (ending, change, words), model = WEIGHTS[kind], runnable_model(identify(hub_model), None, PackOptions(bits=4)).path
     fault = fault_of(damaged(model, tmp_path / "model.gguf", ending, **change), tmp_path)
     assert fault.kind == kind and re.search(words, fault.cause), fault

@@ -1,6 +1,5 @@
 """Keys for the cache: of values, of files by their contents, and of all the code behind a module."""
 
-import ast
 import functools
 import hashlib
 import os
@@ -9,6 +8,8 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from importlib.metadata import version
 from pathlib import Path
+
+import grimp
 
 from tmac_py.base import cache
 from tmac_py.base.files import sha256
@@ -72,36 +73,17 @@ def digest_contents(paths: Iterable[Path]) -> str:
     return digest(*sorted((path.name, digest_file(path)) for path in paths if path.is_file()))
 
 
-def _file_of(module: str) -> Path | None:
-    path = _PACKAGE.parent.joinpath(*module.split("."))
-    return next((file for file in (path.with_suffix(".py"), path / "__init__.py") if file.is_file()), None)
-
-
 @functools.cache
-def _imports(module: str) -> frozenset[str]:
-    """Of tmac's own modules, those inside functions too. The top package only passes names on, and is left out."""
-    file = _file_of(module)
-    assert file, module
-    statements = re.findall(
-        r"^ *((?:from|import) tmac_py\b[^(\n]*(?:\([^)]*\))?)", file.read_text("utf-8"), re.MULTILINE
-    )
-    named = set()
-    for node in ast.parse("\n".join(statements)).body:
-        if isinstance(node, ast.ImportFrom):
-            named |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
-        elif isinstance(node, ast.Import):
-            named |= {alias.name for alias in node.names}
-    return frozenset(name for name in named if name != "tmac_py" and _file_of(name))
+def _import_graph() -> grimp.ImportGraph:
+    return grimp.build_graph(_PACKAGE.name, exclude_type_checking_imports=True, cache_dir=None)
 
 
 def code_behind(*modules: str) -> list[Path]:
-    """Their files, and those of all that they import, however indirectly."""
-    found: set[str] = set()
-    waiting = set(modules)
-    while waiting:
-        found |= waiting
-        waiting = {name for module in waiting for name in _imports(module)} - found
-    return sorted(filter(None, map(_file_of, found)))
+    """Their files, and those of all of tmac's modules that they import, however indirectly."""
+    names = set(modules).union(*map(_import_graph().find_upstream_modules, modules))
+    names.discard(_PACKAGE.name)  # it holds the version, and a new version alone must rebuild nothing
+    paths = (_PACKAGE.parent.joinpath(*name.split(".")) for name in names)
+    return sorted(path / "__init__.py" if path.is_dir() else path.with_suffix(".py") for path in paths)
 
 
 @functools.cache

@@ -19,11 +19,6 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.permissions import allowed_mode, group_of_new_files, keep_as_private
 
 _PARTIAL = f".*.{'[0-9a-f]' * 8}.partial"
-_NOT_JSON = {
-    **dict.fromkeys("/#", "it has a comment"),
-    **dict.fromkeys("'\u201c\u201d", "it has the wrong kind of quotes"),
-    "": "it is cut short",
-}
 
 
 def check_writable(path: Path) -> None:
@@ -105,16 +100,22 @@ def write_if_changed(path: Path, content: bytes, mode: int = 0o644) -> None:
     temporary.replace(path)
 
 
+def decoded(stream: io.BufferedReader, characters: int, newline: str | None = None) -> Iterator[str]:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark. A piece has about this many characters, and runs on
+    to the end of its line if that is no further away."""
+    text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors="replace", newline=newline)
+    while piece := text.read(characters) + text.readline(characters):
+        yield piece
+
+
 def read_pieces(path: Path, max_mib: int, characters: int) -> Iterator[str]:
-    """Accepts UTF-8, UTF-16 and UTF-32, with or without a byte order mark, and any line ends. A piece has about this
-    many characters, and runs on to the end of its line if that is no further away."""
     too_large = InputError(f"{path} is over {max_mib} MiB, too large for this kind of file", "Check the path")
     try:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > max_mib << 20:
                 raise too_large
-            text, count = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace"), 0
-            while piece := text.read(characters) + text.readline(characters):
+            count = 0
+            for piece in decoded(file, characters):
                 if (count := count + len(piece)) > max_mib << 20:  # a pipe has no size
                     raise too_large
                 if "\0" in piece:
@@ -141,11 +142,10 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        found = text[error.pos : error.pos + 1]
-        is_comma = found in ("}", "]") and text[: error.pos].rstrip().endswith(",")
-        reason = _NOT_JSON.get(found, "it has a comma after the last item" if is_comma else error.msg)
+        found = f"before {rest[:20]!r}" if (rest := text[error.pos :].partition("\n")[0]) else "at its end"
         raise InputError(
-            f"{path} is not valid JSON: {reason} at line {error.lineno}", "Correct it, or download it again"
+            f"{path} is not valid JSON: {error.msg.removesuffix(' at')} in line {error.lineno}, {found}",
+            "Correct it, or download it again. JSON has no comments, single quotes or commas after a last item",
         ) from None
     except InputError:
         raise

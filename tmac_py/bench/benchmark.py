@@ -18,7 +18,8 @@ from tmac_py.convert.options import PackOptions
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
 from tmac_py.model.presets import Preset
-from tmac_py.model.resolve import loadable_model, model_shapes
+from tmac_py.packing.runnable import loadable_model
+from tmac_py.packing.shapes import model_shapes
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.schedule import Schedule

@@ -19,7 +19,7 @@ from tmac_py.bindings.matmul import padded_int_n
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.model.argument import identify
-from tmac_py.model.resolve import model_shapes
+from tmac_py.packing.shapes import model_shapes
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.weights import QuantizedWeight
 

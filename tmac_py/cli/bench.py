@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tmac_py.bench.results import Row
     from tmac_py.bench.settings import Conditions
     from tmac_py.formats.kcfg import Kcfg
+    from tmac_py.model.argument import Model
 
 _TYPES = sorted(name.lower() for name in GGML_TYPES)
 _BASELINES = click.Choice([*_TYPES, "torch_int4"], case_sensitive=False)
@@ -46,7 +47,7 @@ def _how_measured(conditions: "Conditions", is_emulated: bool) -> str:
 
 def _bench_served(
     conditions: "Conditions",
-    model: str,
+    model: "Model",
     tilings: "Kcfg | None",
     packing: PackOptions,
     minutes: float,
@@ -54,7 +55,7 @@ def _bench_served(
     as_json: bool,
 ) -> None:
     from tmac_py.bench.served import bench_served
-    from tmac_py.model.resolve import runnable_model
+    from tmac_py.packing.runnable import runnable_model
 
     found = bench_served(conditions, runnable_model(model, tilings, packing), tilings, minutes, peer)
     if as_json:
@@ -157,26 +158,25 @@ def bench(
     from tmac_py.bench.synthetic import mixed_model
     from tmac_py.devices.environment import warn_of_unused_variables
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
-    from tmac_py.model.argument import GgufFile, files_of, identify_shapes
+    from tmac_py.model.argument import GgufFile, identify_shapes
     from tmac_py.model.presets import Preset
-    from tmac_py.model.resolve import loadable_model
-    from tmac_py.model.rounding import with_usual_rounding
+    from tmac_py.packing.rounding import with_usual_rounding
+    from tmac_py.packing.runnable import loadable_model
     from tmac_py.values.schedule import Schedule
 
     if (minutes or peer_server) and not served:
         raise InputError("--minutes and --llama-server are for the server", "Add --served, or leave them out")
+    found = identify_shapes(model)
     if served:
         of_others = (tokens, baselines, stock_type, mix, whole_model, kernels_only, depth, peer_program, schedule, plot)
         if any(of_others):
             fix = "Give it only --device, --threads, --rounds, --minutes, --llama-server and the model's own options"
             raise InputError("--served has its own work and its own peer", fix)
-        if isinstance(identify_shapes(model), Preset):
-            raise InputError(f"{model} is a preset, which cannot answer", "Give --served a GGUF or a checkpoint")
         if peer_server and not peer_server.is_file():
             raise InputError(f"{peer_server} is no file", "Give a llama-server that runs on the device")
     if plot:
         files.check_writable(plot)
-        files.check_apart([plot], [*files_of(identify_shapes(model)), kcfg_path(kcfg)])
+        files.check_apart([plot], [*found.files, kcfg_path(kcfg)])
         if plot.suffix.lower() not in _PLOTS:
             raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
     if peer_program and not (whole_model and peer_program.is_file()):
@@ -194,24 +194,27 @@ def bench(
     tilings = Kcfg.chosen(kcfg)
     conditions = replace(conditions_for(device, tilings, table_bits, threads, rounds), schedule=loop, depth=depth)
     if mix:
-        if not isinstance(preset := identify_shapes(model), Preset) or stock_type or packing != PackOptions():
+        if not isinstance(found, Preset) or stock_type or packing != PackOptions():
             raise InputError("--mix chooses all the types of a preset", "Give it a preset, and no other type or width")
-        model = str(mixed_model(preset, mix.upper()).path)
-    packing = with_usual_rounding(found := identify_shapes(model), tilings, packing)
+        found = GgufFile.at(mixed_model(found, mix.upper()).path)
+    if stock_type:
+        if not isinstance(found, Preset):
+            raise InputError(f"{model} has types of its own", "Leave out --type, which is for presets")
+        found = replace(found, stock_type=stock_type.upper())
+    packing = with_usual_rounding(found, tilings, packing)
     if served:
-        _bench_served(conditions, model, tilings, packing, minutes, peer_server, as_json)
+        if isinstance(found, Preset):
+            raise InputError(f"{model} is a preset, which cannot answer", "Give --served a GGUF or a checkpoint")
+        _bench_served(conditions, found, tilings, packing, minutes, peer_server, as_json)
         return
     is_of_kernels = (
         kernels_only or isinstance(found, Preset) or loop or "torch_int4" in baselines or conditions.is_emulated
     )
-    counts, kind = list(dict.fromkeys(tokens)), stock_type and stock_type.upper()
-    whole, shapes = [], []
+    counts, whole, shapes = list(dict.fromkeys(tokens)), [], []
     if whole_model or not is_of_kernels:
-        whole = bench_whole_model(
-            conditions, model, tilings, packing, counts or [1, 256], baselines, kind, peer_program
-        )
+        whole = bench_whole_model(conditions, found, tilings, packing, counts or [1, 256], baselines, peer_program)
     if not whole_model:
-        shapes = bench_shapes(conditions, model, tilings, packing, counts or [1], baselines, kind)
+        shapes = bench_shapes(conditions, found, tilings, packing, counts or [1], baselines)
     rows = whole + shapes
     if as_json:
         options.print_json(list(map(asdict, rows)))
@@ -219,8 +222,8 @@ def bench(
         _print_rows(whole)
         for tokens_of_batch, profile in {row.tokens: row.profile_us for row in whole if row.profile_us}.items():
             _print_profile(tokens_of_batch, profile)
-        if shapes and (whole or isinstance(found, GgufFile)):
-            click.echo("\n" * bool(whole) + share_of_bytes(loadable_model(model, tilings, packing)))
+        if shapes and not isinstance(found, Preset) and (whole or isinstance(found, GgufFile)):
+            click.echo("\n" * bool(whole) + share_of_bytes(loadable_model(found, tilings, packing)))
         _print_rows(shapes)
         click.echo(_how_measured(conditions, rows[0].emulated))
         click.echo("; ".join(filter(None, [f"Cores {rows[-1].cpus}", str(rows[-1].vitals)])))

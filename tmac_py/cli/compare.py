@@ -9,14 +9,13 @@ from tmac_py.cli import options
 _PLOTS = (".png", ".svg", ".pdf")
 
 
-def _check_plot(plot: Path, models: list[str], others: list[Path | None]) -> None:
+def _check_plot(plot: Path, inputs: list[Path | None]) -> None:
     from tmac_py.base.files import check_apart, check_writable
-    from tmac_py.model.argument import files_of, identify
 
     check_writable(plot)
     if plot.suffix.lower() not in _PLOTS:
         raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
-    check_apart([plot], [*others, *(path for model in models for path in files_of(identify(model)))])
+    check_apart([plot], inputs)
 
 
 @click.command()
@@ -56,14 +55,17 @@ def compare(files: tuple[str, ...], base: str | None, plot: Path | None, as_json
     """
     from tmac_py.base.files import replacing
     from tmac_py.formats.kcfg import kcfg_path
+    from tmac_py.model.argument import identify
 
+    models, reference = list(map(identify, files)), identify(base) if base else None
     if plot:
-        _check_plot(plot, [*files, *filter(None, [base])], [choices["text"], kcfg_path(choices["kcfg"])])
+        inputs = [path for model in (*models, reference) if model for path in model.files]
+        _check_plot(plot, [*inputs, choices["text"], kcfg_path(choices["kcfg"])])
 
     from tmac_py.workflows.comparison import compare_files
     from tmac_py.workflows.comparison_run import Settings
 
-    found = compare_files(files, base, Settings(**choices))
+    found = compare_files(models, reference, Settings(**choices))
     if as_json:
         options.print_json(found.as_json())
     else:

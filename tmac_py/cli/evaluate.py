@@ -23,7 +23,7 @@ def _quality(model: str, text: Path, choices: dict[str, Any], as_json: bool) -> 
     from tmac_py.evaluation.evaluate import evaluate
     from tmac_py.formats.kcfg import Kcfg
     from tmac_py.model.argument import identify
-    from tmac_py.model.rounding import with_usual_rounding
+    from tmac_py.packing.rounding import with_usual_rounding
     from tmac_py.reference import Tables
 
     table_bits = 8 if choices["table_bits"] is None else choices["table_bits"]
@@ -41,11 +41,11 @@ def _quality(model: str, text: Path, choices: dict[str, Any], as_json: bool) -> 
 
 def _layers(model: str, text: Path, output: Path | None, choices: dict[str, Any], as_json: bool) -> None:
     from tmac_py.base import files
-    from tmac_py.model.argument import files_of, identify
+    from tmac_py.model.argument import identify
 
     if output:
         files.check_writable(output)
-        files.check_apart([output], [*files_of(identify(model)), text])
+        files.check_apart([output], [*identify(model).files, text])
 
     from tmac_py.evaluation.sensitivity import USUAL_WINDOWS, Study
 

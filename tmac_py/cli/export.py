@@ -36,15 +36,16 @@ def export(
     from tmac_py.base import files
     from tmac_py.export.export import export as write
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
-    from tmac_py.model.argument import files_of, identify
-    from tmac_py.model.resolve import runnable_model
-    from tmac_py.model.rounding import with_usual_rounding
+    from tmac_py.model.argument import identify
+    from tmac_py.packing.rounding import with_usual_rounding
+    from tmac_py.packing.runnable import runnable_model
     from tmac_py.witness.perplexity import check_tiling
 
     files.check_writable(output)
-    files.check_apart([output], [*files_of(identify(model)), kcfg_path(kcfg)])
-    packing = with_usual_rounding(identify(model), tilings := Kcfg.chosen(kcfg), packing)
-    packed, errors = runnable_model(model, tilings, packing), dict[str, list[float]]()
+    found = identify(model)
+    files.check_apart([output], [*found.files, kcfg_path(kcfg)])
+    packing = with_usual_rounding(found, tilings := Kcfg.chosen(kcfg), packing)
+    packed, errors = runnable_model(found, tilings, packing), dict[str, list[float]]()
     if not packing.no_check:
         check_tiling(packed)
     if packing.is_stock:  # so it is in those types already
@@ -57,12 +58,12 @@ def export(
         errors.setdefault(name, []).append(nmse)
     size = output.stat().st_size
     if as_json:
-        types = [{"type": name, "tensors": len(found), "max_nmse": max(found)} for name, found in errors.items()]
+        types = [{"type": name, "tensors": len(nmses), "max_nmse": max(nmses)} for name, nmses in errors.items()]
         options.print_json({"model": str(output), "bytes": size, "types": types})
         return
     rows = [
-        [name, len(found), "weights to float16" if name == "F16" else "scales only", f"{max(found):.1e}"]
-        for name, found in errors.items()
+        [name, len(nmses), "weights to float16" if name == "F16" else "scales only", f"{max(nmses):.1e}"]
+        for name, nmses in errors.items()
     ]
     options.print_table(["type", "tensors", "rounding left", "largest NMSE"], rows)
     click.echo(f"Wrote {output} ({size / 2**20:.1f} MiB)")

@@ -97,10 +97,14 @@ def model_options(
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(command)
         def bundled(first: str | None, flagged: str | None, rest: tuple[str, ...], **values: Any) -> Any:
-            model, passed_on = _model_and_rest(first, flagged, rest)
+            argument, passed_on = _model_and_rest(first, flagged, rest)
+            from tmac_py.devices.select import check_device_name
             from tmac_py.llama_run.flags import Flags
+            from tmac_py.model.argument import identify
             from tmac_py.workflows.setup import Choices, own_flags
 
+            check_device_name(values["device"])  # before a download
+            model = identify(argument)
             values |= own_flags(
                 model, values["adapters"], values["system_prompt"], values.get("raw", False), values["llama_src"]
             )

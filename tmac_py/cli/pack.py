@@ -31,17 +31,17 @@ def pack(
     from tmac_py.base import files
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
     from tmac_py.formats.model_file import open_gguf, why_t_mac_would_misread
-    from tmac_py.model.argument import CheckpointFiles, files_of, identify
-    from tmac_py.model.resolve import pack_model
+    from tmac_py.model.argument import CheckpointFiles, identify
+    from tmac_py.packing.pack import pack_model
 
     kcfg_output = output.with_name(f"{output.name.removesuffix('.gguf')}.kcfg.ini") if output.name else output
     for path in (output, kcfg_output):
         files.check_writable(path)
     # A GGUF may be packed onto itself, which only adds to it, and a kcfg keeps its tilings.
-    inputs = files_of(found := identify(model))
-    files.check_apart([output], [kcfg_path(kcfg), *(inputs if isinstance(found, CheckpointFiles) else ())])
-    files.check_apart([kcfg_output], inputs)
-    pack_model(model, output, Kcfg.chosen(kcfg), packing, llama_src)
+    found = identify(model)
+    files.check_apart([output], [kcfg_path(kcfg), *(found.files if isinstance(found, CheckpointFiles) else ())])
+    files.check_apart([kcfg_output], found.files)
+    pack_model(found, output, Kcfg.chosen(kcfg), packing, llama_src)
     packed = open_gguf(output)
     if packed.layouts:
         Kcfg.of_layouts(packed.layouts.values()).write_unless_covered(kcfg_output)

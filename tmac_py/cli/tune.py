@@ -87,11 +87,11 @@ def tune(
 
     MODEL may also be a preset, and defaults to llama-2-7b-2bit. An interrupted run resumes from its trial log.
     """
+    from tmac_py.model.argument import identify_shapes
     from tmac_py.workflows.tune import summary_of, tune_devices
 
-    results, failures = tune_devices(
-        model, devices, output, budget, PackOptions(bits=bits, group_size=group_size, rounding=rounding), kcfg
-    )
+    packing = PackOptions(bits=bits, group_size=group_size, rounding=rounding)
+    results, failures = tune_devices(identify_shapes(model), devices, output, budget, packing, kcfg)
     summaries = list(map(summary_of, results))
     if as_json:
         options.print_json(summaries)

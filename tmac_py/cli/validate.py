@@ -65,16 +65,11 @@ from tmac_py.validation.settings import Settings
 def validate(as_json: bool, junit: Path | None, **settings: Any) -> int:
     """Run a model on a device, and hold it against the reference and against its checkpoint."""
     from tmac_py.base import files
-    from tmac_py.validation.validate import inputs_of
     from tmac_py.validation.validate import validate as run_checks
 
-    chosen = Settings(**settings)
     if junit:
         files.check_writable(junit)
-        files.check_apart([junit], inputs_of(chosen))
-    report = run_checks(chosen)
-    if junit:
-        files.write_text(junit, report.as_junit())
+    report = run_checks(Settings(**settings), junit)
     if as_json:
         options.print_json(report.as_json())
     else:

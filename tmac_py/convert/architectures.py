@@ -11,6 +11,8 @@ from tmac_py.checkpoints import bitnet
 from tmac_py.checkpoints.checkpoint import Checkpoint
 
 EMBEDDING, OUTPUT = "model.embed_tokens", "lm_head"
+BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}
+"""transformers' names, and 1bitLLM's, which are those that llama.cpp's converter knows."""
 _NORMS = ("input_layernorm", "post_attention_layernorm")
 _SEPARATE = (*(f"self_attn.{x}_proj" for x in "qkvo"), *(f"mlp.{x}_proj" for x in ("gate", "up", "down")))
 _FUSED = ("self_attn.qkv_proj", "self_attn.o_proj", "mlp.gate_up_proj", "mlp.down_proj")

@@ -18,6 +18,7 @@ from tmac_py.base.errors import InputError, ToolError
 from tmac_py.base.files import read_text
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.convert.architectures import (
+    BITNET_NORMS,
     architecture_of,
     embedding_module,
     has_own_output,
@@ -29,8 +30,6 @@ from tmac_py.convert.matrices import Matrix, float_tensors, matrices_of
 from tmac_py.convert.tensor_checks import check_finite
 from tmac_py.formats.container import Container, read_container
 from tmac_py.values.weights import Array
-
-_BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # the converter knows 1bitLLM's
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +72,7 @@ def _small_tensors(checkpoint: Checkpoint, matrices: dict[str, Matrix], lost: Co
         check_finite(checkpoint, name)
     tensors = {name: checkpoint.store.read(name).astype(np.float32) for name in names}
     tensors |= {name: checkpoint[x].dequantize() for name in lost if (x := name.removesuffix(".weight")) in checkpoint}
-    for theirs, known in _BITNET_NORMS.items():
+    for theirs, known in BITNET_NORMS.items():
         tensors = {name.replace(theirs, known): values for name, values in tensors.items()}
     # Quantizers add all-zero biases to layers that have none; only Qwen2's graph expects any.
     expected = r"[qkv]_proj\.bias$" if architecture_of(checkpoint).startswith("Qwen2") else "^$"

@@ -120,7 +120,7 @@ def converted(
             return PendingTensor(
                 name, place.shape, type_id(layout), nbytes, partial(int_n_pieces, place, layers, layout)
             )
-        kind = (blocks | ends).get(name, TYPE_IDS["F32" if place.is_float32 else "F16"])
+        kind = (blocks | embeddings).get(name, TYPE_IDS["F32" if place.is_float32 else "F16"])
         return stock_tensor(name, place.shape, kind, partial(stock_pieces, checkpoint, place, kind))
 
     with converted_around(checkpoint, model_name, checkout) as (found, metadata, tensors):
@@ -128,7 +128,7 @@ def converted(
             layers = int_n_layers(checkpoint, options, found.matrices)
         blocks = _block_types(found.placements, layers, options)
         layouts = {} if blocks else _layouts(found.placements, layers, kcfg)
-        ends = embedding_types(options, {name: place.shape for name, place in found.placements.items()})
+        embeddings = embedding_types(options, {name: place.shape for name, place in found.placements.items()})
         tensors += [pending(name, place) for name, place in found.placements.items()]
         metadata |= _rotation_metadata(checkpoint.rotation, found.placements)
         metadata |= file_type_metadata(blocks.values()) if blocks else {}

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, dequantize
+from gguf import GGUFValue, GGUFValueType
 
-from tmac_py.base.errors import InputError, TruncatedModelError
+from tmac_py.base.errors import InputError
 from tmac_py.convert.embedding_types import embedding_types
 from tmac_py.convert.options import PackOptions
 from tmac_py.convert.stock_types import ROWS_AT_ONCE, as_stock_type, block_types
-from tmac_py.formats.container import REPACK, Accept, Container, Metadata, PendingTensor, TensorInfo, stock_tensor
-from tmac_py.formats.ggml_types import TYPE_IDS, file_type_metadata, stock_bytes
+from tmac_py.formats.container import Accept, Container, Metadata, PendingTensor, TensorInfo, stock_tensor
+from tmac_py.formats.ggml_types import TYPE_IDS, file_type_metadata
 from tmac_py.formats.gguf_kind import I2_S, PQ2_0_BYTES, PQ2_0_COLS, convertible_type
 from tmac_py.formats.model_file import ACTIVATION_KEY, ModelFile, type_id, write_int_n
 from tmac_py.intn.tensor import pack_weight
@@ -53,28 +53,14 @@ def needs_conversion(container: Container, options: PackOptions) -> bool:
     return convertible_type(container) is not None or bool(options.bits and _float_matrices(container))
 
 
-def _read(container: Container, info: TensorInfo, nbytes: int, start: int) -> Array:
-    if len(data := container.read(info, nbytes, start)) < nbytes:
-        raise TruncatedModelError(f"{info.file} is truncated: it ends inside {info.name}", REPACK)
-    return data
-
-
-def _floats(container: Container, info: TensorInfo, rows: slice) -> Array:
-    """Rows count on through a stack of experts."""
-    start, stop, _ = rows.indices(math.prod(info.shape[:-1]))
-    row_bytes = stock_bytes(info.shape[-1:], info.type_id)
-    data = _read(container, info, (stop - start) * row_bytes, start * row_bytes)
-    return np.asarray(dequantize(data.reshape(-1, row_bytes), GGMLQuantizationType(info.type_id)))
-
-
 def float_readers(container: Container) -> list[tuple[int, Callable[[slice], Array]]]:
     """The width of each matrix that --bits would round, and a reader of its rows."""
-    return [(info.shape[-1], partial(_floats, container, info)) for info in _float_matrices(container)]
+    return [(info.shape[-1], partial(container.read_floats, info)) for info in _float_matrices(container)]
 
 
 def _i2_s(container: Container, info: TensorInfo, _: int) -> QuantizedWeight:
     """W = scale * (c - 1). Of each 128 weights, the one at 32j + p is at bit 6 - 2j of byte p. The scale follows."""
-    data = _read(container, info, math.prod(info.shape) // 4 + 4, 0)
+    data = container.read(info, math.prod(info.shape) // 4 + 4, 0)
     codes = data[:-4].reshape(-1, 1, 32) >> np.array([[6], [4], [2], [0]], np.uint8) & 3
     scales = np.full((info.shape[0], 1), -data[-4:].view("<f4")[0])
     return QuantizedWeight(3 - codes.reshape(info.shape), scales, None, 2)
@@ -83,7 +69,7 @@ def _i2_s(container: Container, info: TensorInfo, _: int) -> QuantizedWeight:
 def _pq2_0_blocks(container: Container, info: TensorInfo, first_row: int, rows: int) -> Array:
     """W = d * (c - 1). A block is a float16 d, and then four codes to a byte, as in Q2_0."""
     row_bytes = info.shape[-1] // PQ2_0_COLS * PQ2_0_BYTES
-    return _read(container, info, rows * row_bytes, first_row * row_bytes).reshape(rows, -1, PQ2_0_BYTES)
+    return container.read(info, rows * row_bytes, first_row * row_bytes).reshape(rows, -1, PQ2_0_BYTES)
 
 
 def _pq2_0(container: Container, info: TensorInfo, expert: int) -> QuantizedWeight:
@@ -120,7 +106,7 @@ def _rounded_sources(container: Container, bits: int, options: PackOptions) -> d
 
     def load(info: TensorInfo, expert: int) -> QuantizedWeight:
         rows = slice(expert * info.shape[-2], (expert + 1) * info.shape[-2])
-        return rounding_of(options.rounding)(_floats(container, info, rows), bits, size)
+        return rounding_of(options.rounding)(container.read_floats(info, rows), bits, size)
 
     return {
         x.name: _Source(
@@ -150,9 +136,9 @@ def convert_gguf(container: Container, output: Path, options: PackOptions, accep
     else:
         sources = _rounded_sources(container, bits, options)
     layouts = {name: Layout.default(source.spec) for name, source in sources.items()}
-    ends = embedding_types(options, {info.name: info.shape for info in container.tensors})
+    embeddings = embedding_types(options, {info.name: info.shape for info in container.tensors})
     if foreign is not None and not (options.embedding_type or options.output_type):
-        ends = {}  # without loss
+        embeddings = {}  # without loss
 
     def pending(info: TensorInfo) -> PendingTensor:
         if layout := layouts.get(info.name):
@@ -160,12 +146,11 @@ def convert_gguf(container: Container, output: Path, options: PackOptions, accep
             return PendingTensor(info.name, info.shape, type_id(layout), info.experts * layout.nbytes, lambda: matrices)
         if info.type_id == foreign:
             return stock_tensor(info.name, info.shape, _Q2_0, partial(_as_q2_0, container, info))
-        if (kind := (blocks | ends).get(info.name)) is not None and info.type_id in (_F32, _F16, _BF16):
+        if (kind := (blocks | embeddings).get(info.name)) is not None and info.type_id in (_F32, _F16, _BF16):
             spans = (slice(at, at + ROWS_AT_ONCE) for at in range(0, math.prod(info.shape[:-1]), ROWS_AT_ONCE))
-            pieces = (as_stock_type(_floats(container, info, span), kind, info.name) for span in spans)
+            pieces = (as_stock_type(container.read_floats(info, span), kind, info.name) for span in spans)
             return stock_tensor(info.name, info.shape, kind, lambda: pieces)
-        unchanged = ModelFile(container, {}).unchanged(info)
-        return replace(unchanged, pieces=lambda: [_read(container, info, unchanged.nbytes, 0)])
+        return ModelFile(container, {}).unchanged(info)
 
     metadata = _metadata(container) | (file_type_metadata(blocks.values()) if blocks else {})
     write_int_n(output, metadata, list(map(pending, container.tensors)), layouts, accept, container.files)

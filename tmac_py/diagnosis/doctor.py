@@ -1,6 +1,6 @@
 """Sorts the files that `tmac doctor` is given by their contents, and checks each in the light of the others."""
 
-import json
+import io
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ from tmac_py.diagnosis.executorch import check_pte
 from tmac_py.diagnosis.findings import Finding, finding
 from tmac_py.diagnosis.genie_config import EXTENSIONS, Config
 from tmac_py.diagnosis.int_n import check_kcfg
+from tmac_py.diagnosis.log_scan import log_text
 from tmac_py.diagnosis.logs import Log, read_log
 from tmac_py.diagnosis.model import check_weights
 from tmac_py.diagnosis.pte import MAGIC, read_pte
@@ -50,11 +51,10 @@ def _kind(path: Path) -> str:
     start = first_bytes(path, 4096)
     if kind := {b"GGUF": "gguf", b"\x7fELF": "program"}.get(start[:4], "pte" if start[4:8] == MAGIC else None):
         return kind
-    start = start.lstrip(b"\0") or start
-    text = start.decode(json.detect_encoding(start), errors="replace")
     if kind := _BY_SUFFIX.get(path.suffix.lower()):
         return kind
-    if text.count("\0") > len(text) // 20:
+    text = "".join(log_text(io.BytesIO(start)))
+    if set(start) == {0} or text.count("\0") > len(text) // 20:
         raise InputError(f"{path} is no log, GGUF, ELF program, .pte or config", "Give one of those; unpack an archive")
     is_kcfg, is_config = re.match(r"\s*\[(qgemm_lut_|tmac\])", text), re.match(r'\s*\{\s*"(dialog|devices)"', text)
     return "kcfg" if is_kcfg else "config" if is_config else "log"

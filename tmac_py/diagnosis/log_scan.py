@@ -1,20 +1,20 @@
 """Reads a log of any size once, in pieces, and keeps only the first lines that match each pattern."""
 
-import codecs
-import json
+import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, cast
 
 import re2
 
+from tmac_py.base.files import decoded
 from tmac_py.diagnosis.repetition import find_repeat
 
 REPEATS = "{REPEATS}"
 """Stands for a pattern that no regular expression of RE2's can be."""
 
-_PIECE_BYTES = 4 << 20
+_PIECE_CHARACTERS = 4 << 20
 _EVIDENCE_BYTES = 4096
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_END = re.compile(rb"\r{1,3}\n|\r")  # adb doubles the CR
@@ -30,15 +30,17 @@ class Hit:
     """Those that took part in the match."""
 
 
+def log_text(log: IO[bytes]) -> Iterator[str]:
+    """In pieces of whole lines."""
+    stream: io.BufferedReader = io.BufferedReader(cast(io.RawIOBase, log))
+    while (start := stream.peek(1)).startswith(b"\0"):  # as from a serial console, or in a log that was cut in place
+        stream.read(len(start) - len(start.lstrip(b"\0")))
+    return decoded(stream, _PIECE_CHARACTERS, newline="\n")
+
+
 def _pieces(log: IO[bytes]) -> Iterator[bytes]:
     """Whole lines of UTF-8, without colour codes or no-break spaces, and ended by line feeds."""
-    data, rest = log.read(_PIECE_BYTES).lstrip(b"\0"), b""  # a serial console, or a log cut in place, starts with zeros
-    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(errors="replace")
-    while data or rest:
-        text = rest + decoder.decode(data).encode()
-        last_end = max(text.rfind(b"\n"), text.rstrip(b"\r").rfind(b"\r"))  # a closing CR may be half of a CRLF
-        end = (last_end + 1 if data else 0) or len(text)
-        text, rest, data = text[:end], text[end:], log.read(_PIECE_BYTES)
+    for text in map(str.encode, log_text(log)):
         text = _LINE_END.sub(b"\n", text) if b"\r" in text else text
         text = text if text.isascii() else _WIDE_SPACE.sub(b" ", text)
         yield _COLOUR.sub(b"", text) if b"\x1b" in text else text

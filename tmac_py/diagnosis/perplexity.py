@@ -2,11 +2,9 @@
 
 import math
 
-import gguf
 import numpy as np
 
 from tmac_py.base.errors import Inference
-from tmac_py.formats.ggml_types import stock_bytes
 from tmac_py.formats.model_file import ModelFile
 
 LEAST_VOCABULARY = 4096
@@ -20,9 +18,8 @@ def _is_untrained(model: ModelFile) -> bool:
     info = next((x for x in model.container.tensors if x.role == "token_embd" and x.name not in model.layouts), None)
     if info is None:
         return False
-    blocks = model.container.read(info, stock_bytes((LEAST_VOCABULARY, info.shape[-1]), info.type_id))
     try:
-        rows = gguf.dequantize(blocks.reshape(LEAST_VOCABULARY, -1), gguf.GGMLQuantizationType(info.type_id))
+        rows = model.container.read_floats(info, slice(LEAST_VOCABULARY))
     except (NotImplementedError, ValueError):  # gguf does not read the type
         return False
     return bool(np.square(rows.sum(axis=0)).sum() < _LEAST_ALIGNMENT * np.square(rows).sum())

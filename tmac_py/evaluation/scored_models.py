@@ -14,9 +14,9 @@ from tmac_py.convert.options import PackOptions
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.model.argument import GgufFile, identify
-from tmac_py.model.resolve import loadable_model
 from tmac_py.nn.gguf_checkpoint import Packed, is_readable
-from tmac_py.nn.open_checkpoint import Rounded, float_checkpoint, open_checkpoint
+from tmac_py.nn.open_checkpoint import Rounded, checkpoint_of, float_checkpoint, open_checkpoint
+from tmac_py.packing.runnable import loadable_model
 
 Model: TypeAlias = str | Path | nn.Module
 Subject: TypeAlias = Checkpoint | ModelFile | nn.Module
@@ -33,9 +33,9 @@ def open_subject(
             raise InputError("A model in memory is scored as it is", "Leave out bits and group_size")
         return model
     options = PackOptions(bits=bits, group_size=group_size, rounding=rounding)
-    if not (isinstance(identify(model), GgufFile) or rounding not in (None, "search")):
-        return open_checkpoint(model, bits, group_size)
-    file = loadable_model(str(model), Kcfg.chosen(None), options)
+    if not isinstance(found := identify(model), GgufFile) and rounding in (None, "search"):
+        return checkpoint_of(found, bits, group_size)
+    file = loadable_model(found, Kcfg.chosen(None), options)
     if is_readable(file):
         try:
             return Packed(file.path)  # in torch, the error of the kernels can be told apart
@@ -76,7 +76,7 @@ def _recorded_base(checkpoint: Checkpoint) -> Checkpoint | None:
     meta, reason = (checkpoint.settings or {}).get("meta"), "The model does not name its float model"
     if isinstance(meta, dict) and isinstance(name := meta.get("base_model"), str):
         try:
-            return float_checkpoint(name)
+            return float_checkpoint(identify(name))
         except InputError as error:
             reason = f"Its float model cannot be used: {error.cause}"
     note(f"{printable(reason)}. Give --base to see the error of quantization too.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, GGUFWriter
+from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType, GGUFWriter, dequantize
 from numpy.typing import NDArray
 
 from tmac_py.base.errors import InputError, TruncatedModelError
@@ -70,7 +70,16 @@ class Container:
         return self.metadata[key].value if key in self.metadata else default
 
     def read(self, info: TensorInfo, nbytes: int, start: int = 0) -> NDArray[np.uint8]:
-        return np.fromfile(info.file, np.uint8, nbytes, offset=info.offset + start)
+        if len(data := np.fromfile(info.file, np.uint8, nbytes, offset=info.offset + start)) < nbytes:
+            raise TruncatedModelError(f"{info.file} is truncated: it ends inside {info.name}", REPACK)
+        return data
+
+    def read_floats(self, info: TensorInfo, rows: slice) -> Array:
+        """Of a stock type. Rows count on through a stack of experts."""
+        start, stop, _ = rows.indices(math.prod(info.shape[:-1]))
+        row_bytes = stock_bytes(info.shape[-1:], info.type_id)
+        blocks = self.read(info, (stop - start) * row_bytes, start * row_bytes).reshape(-1, row_bytes)
+        return np.asarray(dequantize(blocks, GGMLQuantizationType(info.type_id)))
 
 
 class _Cursor:

@@ -129,7 +129,7 @@ class ModelFile:
 
     @cached_property
     def multiplied(self) -> list[TensorInfo]:
-        """Its matrices of every type. kernels/ggml/report.cpp has the same rule."""
+        """Its matrices of every type. kernels/overlay/report.cpp has the same rule."""
         return [x for x in self._read_whole if len(x.shape) >= 2 and x.shape[-1] >= 32 and ".bias" not in x.name]
 
     @cached_property
@@ -287,14 +287,17 @@ def _layouts(container: Container, kcfg: Kcfg | None) -> dict[str, Layout]:
     return {x.name: kcfg.layout_for(x.shape[0], x.shape[1], _BITS_OF_TYPE[x.type_id]) for x in tensors}
 
 
-def open_gguf(path: Path, kcfg: Kcfg | None = None) -> ModelFile:
+def model_in(container: Container, kcfg: Kcfg | None) -> ModelFile:
     """Checks that the file is whole, and that the kcfg's tilings, if any, are those of its INT_N tensors."""
-    container = read_whole(path)
     model = ModelFile(container, _layouts(container, kcfg))
     check_extents(model, kcfg if model.layouts else None)
     if kcfg:
         kcfg.check_fits(layout.spec for layout in model.layouts.values())
     return model
+
+
+def open_gguf(path: Path, kcfg: Kcfg | None = None) -> ModelFile:
+    return model_in(read_whole(path), kcfg)
 
 
 def open_model(path: Path, kcfg: Kcfg | None = None) -> ModelFile:

@@ -1,1 +1,1 @@
-"""What a MODEL argument means, and the file or the shapes that it leads to."""
+"""What a MODEL argument names: a GGUF, a checkpoint or a preset, on disk, on the hub or in Ollama's store."""

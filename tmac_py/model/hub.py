@@ -98,7 +98,10 @@ def _download(hub_id: HubId) -> Path:
 
 
 def _cached_snapshots(hub_id: HubId) -> list[Path]:
-    """That of the revision. After it, if none was named, come earlier ones that are no other branch's or tag's."""
+    """That of the revision. After it, if none was named, come earlier ones that are no other branch's or tag's.
+
+    The client's scan_cache_dir would leave out the whole repository after an interrupted download of a newer commit.
+    """
     from huggingface_hub import constants
 
     cached = Path(constants.HF_HUB_CACHE).expanduser() / f"models--{hub_id.repository.replace('/', '--')}"

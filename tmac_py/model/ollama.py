@@ -26,6 +26,8 @@ class OllamaModel:
     adapters: list[Path]
     system_prompt: str | None
     has_template: bool
+    """Ollama's own."""
+    has_gguf_template: bool
 
 
 def _manifests() -> dict[str, Path]:
@@ -86,14 +88,15 @@ def find_in_ollama(argument: str) -> OllamaModel:
     )
     if len(weights) != 1:
         raise InputError(f"{name} is not one GGUF: it may be a cloud model, or for MLX", "Give another of its tags")
-    _check_dialect(read_container(weights[0]), name)
+    _check_dialect(container := read_container(weights[0]), name)
     system_prompt = read_text(system[0], 16) if system else None
-    return OllamaModel(name.removesuffix(":latest"), weights[0], adapters, system_prompt, bool(template))
+    templates = bool(template), bool(container.get("tokenizer.chat_template"))
+    return OllamaModel(name.removesuffix(":latest"), weights[0], adapters, system_prompt, *templates)
 
 
 def usable_system_prompt(model: OllamaModel) -> str | None:
     """Ollama's templates are Go's, which llama.cpp cannot render. So only the GGUF's own can hold a system prompt."""
-    if read_container(model.weights).get("tokenizer.chat_template"):
+    if model.has_gguf_template:
         return model.system_prompt
     if model.has_template or model.system_prompt:
         cause = f"The GGUF of {model.name} has no chat template, and tmac cannot use Ollama's, nor its system prompt"

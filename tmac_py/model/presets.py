@@ -1,6 +1,7 @@
 """The shapes of well-known models, for when only shapes matter."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tmac_py.base.errors import InputError
@@ -18,6 +19,10 @@ class Preset:
     name: str
     stock_type: str | None = None
     """In place of its own kind of weights."""
+
+    @property
+    def files(self) -> list[Path]:
+        return []
 
     def spec(self, rows: int, cols: int, bits: int | None = None, group_size: int | None = None) -> WeightSpec:
         facts = presets()[self.name]

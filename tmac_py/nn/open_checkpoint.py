@@ -1,4 +1,4 @@
-"""Turns a MODEL argument into a checkpoint."""
+"""Opens a model as a checkpoint that transformers can run, even if it is a GGUF."""
 
 from pathlib import Path
 
@@ -12,8 +12,7 @@ from tmac_py.convert.from_gguf import float_readers
 from tmac_py.convert.layers import int_n_layers
 from tmac_py.convert.matrices import matrices_of
 from tmac_py.convert.options import PackOptions
-from tmac_py.formats.gguf_kind import read_model
-from tmac_py.model.argument import GgufFile, identify
+from tmac_py.model.argument import GgufFile, Model, identify
 from tmac_py.nn.gguf_checkpoint import Packed
 from tmac_py.nn.meta_model import MetaModel
 from tmac_py.values.specs import check_group_size
@@ -39,41 +38,45 @@ class Rounded(Checkpoint):
 
 
 def open_checkpoint(model: str | Path, bits: int | None = None, group_size: int | None = None) -> Checkpoint:
+    return checkpoint_of(identify(model), bits, group_size)
+
+
+def checkpoint_of(model: Model, bits: int | None = None, group_size: int | None = None) -> Checkpoint:
     if bits is not None:
         check_count("bits", bits, 1, 4)
     if group_size is not None:
         check_group_size(group_size)
-    if isinstance(found := identify(model), GgufFile):
+    if isinstance(model, GgufFile):
         if bits or group_size:
-            raise InputError(f"{model} is already packed", "Leave out --bits and --group-size")
-        return Packed(found.path)
-    checkpoint, options = Checkpoint(found.path), PackOptions(bits=bits, group_size=group_size)
+            raise InputError(f"{model.argument} is already packed", "Leave out --bits and --group-size")
+        return Packed(model.path)
+    checkpoint, options = model.checkpoint, PackOptions(bits=bits, group_size=group_size)
     if bits and not checkpoint:
-        return Rounded(found.path, options)
+        return Rounded(model.path, options)
     if checkpoint or group_size:
         int_n_layers(checkpoint, options)  # for its checks, before any long work
     return checkpoint
 
 
-def float_checkpoint(model: str | Path) -> Checkpoint:
-    if isinstance(found := identify(model), GgufFile):
-        architecture = read_model(found.path).get("general.architecture")
+def float_checkpoint(model: Model) -> Checkpoint:
+    if isinstance(model, GgufFile):
+        architecture = model.container.get("general.architecture")
         raise InputError(
-            f"{model} is a GGUF of a {architecture} model, and this takes a float checkpoint of transformers'",
+            f"{model.argument} is a GGUF of a {architecture} model, and this takes a float checkpoint of transformers'",
             "Give the hub id or the folder of the model that it came from; `tmac pack --bits` rounds a float GGUF",
         )
-    if checkpoint := open_checkpoint(model):
-        raise InputError(f"{model} is already quantized", "Give the float model")
+    if checkpoint := checkpoint_of(model):
+        raise InputError(f"{model.argument} is already quantized", "Give the float model")
     return checkpoint
 
 
-def float_model(model: str | Path) -> Checkpoint:
+def float_model(model: Model) -> Checkpoint:
     """A checkpoint or a GGUF."""
-    if not isinstance(found := identify(model), GgufFile):
+    if not isinstance(model, GgufFile):
         return float_checkpoint(model)
-    if not float_readers(read_model(found.path)):
-        raise InputError(f"{model} is already quantized", "Give the float model, or its F16 or BF16 GGUF")
-    return Packed(found.path, is_float=True)
+    if not float_readers(model.container):
+        raise InputError(f"{model.argument} is already quantized", "Give the float model, or its F16 or BF16 GGUF")
+    return Packed(model.path, is_float=True)
 
 
 def recorded_name(model: str | Path) -> str:

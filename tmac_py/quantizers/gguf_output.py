@@ -22,7 +22,7 @@ from tmac_py.formats.block_weight import BlockType, BlockWeight
 from tmac_py.formats.container import Accept, Metadata, PendingTensor, stock_tensor, write_container, write_model
 from tmac_py.formats.ggml_types import BY_TMAC, TYPE_IDS, file_type_metadata, stock_bytes
 from tmac_py.nn.gguf_checkpoint import Packed
-from tmac_py.packing.checkpoint import accept_file
+from tmac_py.packing.pack import accept_file
 from tmac_py.quantizers.file_types import Unit
 from tmac_py.quantizers.widths import ModelLayers
 from tmac_py.values.weights import Array

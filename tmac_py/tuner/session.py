@@ -23,7 +23,7 @@ from tmac_py.devices.base import Device
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.llama_run.core_placement import place
-from tmac_py.model.resolve import Shapes
+from tmac_py.packing.shapes import Shapes
 from tmac_py.timing.harness import PLANNED, Effort, contender
 from tmac_py.tuner.attention import AttentionResult, choose_attention
 from tmac_py.tuner.log import TrialLog, open_log

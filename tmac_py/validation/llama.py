@@ -26,15 +26,15 @@ from tmac_py.llama_run.prompt import render_prompt
 from tmac_py.llama_run.request import Request
 from tmac_py.llama_run.run_record import confirm_kernels, is_own_build, own_warnings, reported_cores
 from tmac_py.model.argument import GgufFile, identify
-from tmac_py.model.resolve import check_answers, loadable_model
-from tmac_py.model.rounding import with_usual_rounding
-from tmac_py.packing.checkpoint import witness_for
+from tmac_py.packing.rounding import with_usual_rounding
+from tmac_py.packing.runnable import check_answers, loadable_model
 from tmac_py.validation.checks import Checks
 from tmac_py.validation.compare import compare
 from tmac_py.validation.report import NOT_CHECKED
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
+from tmac_py.witness.from_conversion import witness_for
 from tmac_py.witness.record import Witness
 from tmac_py.witness.replay import replay
 from tmac_py.witness.stock_gguf import check_stock_file

@@ -14,26 +14,20 @@ from tmac_py.devices.select import check_device_name
 from tmac_py.diagnosis.target import Target
 from tmac_py.formats.gguf_kind import check_generates
 from tmac_py.formats.kcfg import kcfg_path
-from tmac_py.formats.split import read_whole
 from tmac_py.llama_run.prompt import check_prompt
-from tmac_py.model.argument import CheckpointFiles, GgufFile, files_of, identify
+from tmac_py.model.argument import CheckpointFiles, GgufFile, identify
 from tmac_py.validation.llama import Llama
 from tmac_py.validation.report import CHECKS, REPORT_FILES, Check, Report
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.vendor import ExecuTorch, Genie
 
-_RUNNERS: dict[str, type[Llama | Genie | ExecuTorch]] = {"llama": Llama, "genie": Genie, "executorch": ExecuTorch}
+_VENDORS: dict[str, type[Genie | ExecuTorch]] = {"genie": Genie, "executorch": ExecuTorch}
+_RUNNERS = ("llama", *_VENDORS)
 
 
-def inputs_of(settings: Settings) -> list[Path | None]:
-    model = files_of(identify(settings.model)) if settings.runner == "llama" else [Path(settings.model)]
-    source = files_of(identify(settings.source)) if settings.source else []
-    return [*model, *source, settings.program, kcfg_path(settings.kcfg)]
-
-
-def _check_generates(path: Path) -> None:
+def _check_generates(model: GgufFile) -> None:
     try:
-        container = read_whole(path)
+        container = model.container
     except InputError:  # which the `model` check reports
         return
     check_generates(container)
@@ -50,15 +44,18 @@ def _check_usage(settings: Settings) -> None:
             f"tmac has no {settings.runner} runner or model of its own",
             "Give your Genie dialog config or .pte as MODEL, and genie-t2t-run or qnn_llama_runner as --program",
         )
-    if settings.source and not (settings.runner == "llama" and isinstance(identify(settings.source), CheckpointFiles)):
-        raise InputError("--source takes the checkpoint that a GGUF was packed from", "Give its folder or its hub id")
-    files.check_apart([settings.output / name for name in REPORT_FILES] if settings.output else [], inputs_of(settings))
     if settings.program and not settings.program.is_file():
         raise InputError(f"{settings.program} is not a file", "Give the path of the program on this machine")
     if settings.soc:
         Target.of_soc(settings.soc)
-    if settings.runner == "llama" and isinstance(found := identify(settings.model), GgufFile):
-        _check_generates(found.path)
+
+
+def _source(settings: Settings) -> CheckpointFiles | None:
+    if not settings.source:
+        return None
+    if settings.runner == "llama" and isinstance(source := identify(settings.source), CheckpointFiles):
+        return source
+    raise InputError("--source takes the checkpoint that a GGUF was packed from", "Give its folder or its hub id")
 
 
 def _report_folder(wanted: Path | None) -> Path:
@@ -73,11 +70,17 @@ def _report_folder(wanted: Path | None) -> Path:
     return wanted
 
 
-def validate(settings: Settings) -> Report:
+def validate(settings: Settings, junit: Path | None = None) -> Report:
     _check_usage(settings)
+    source, model = _source(settings), identify(settings.model) if settings.runner == "llama" else None
+    outputs = [settings.output / name for name in REPORT_FILES] if settings.output else []
+    inputs = [*(model.files if model else [Path(settings.model)]), *(source.files if source else [])]
+    files.check_apart([*outputs, junit], [*inputs, settings.program, kcfg_path(settings.kcfg)])
+    if isinstance(model, GgufFile):
+        _check_generates(model)
     warn_of_unused_variables()
     report = Report(model=settings.model, device=settings.device, folder=_report_folder(settings.output))
-    validation = _RUNNERS[settings.runner](settings, report)
+    validation = Llama(settings, report, model, source) if model else _VENDORS[settings.runner](settings, report)
     for name in CHECKS:
         started = time.monotonic()
         try:
@@ -89,4 +92,6 @@ def validate(settings: Settings) -> Report:
             break
         report.checks.append(Check(name=name, seconds=time.monotonic() - started, detail=detail))
     report.save()
+    if junit:
+        files.write_text(junit, report.as_junit())
     return report

@@ -6,13 +6,11 @@ from itertools import pairwise
 from pathlib import Path
 
 from tmac_py.base.digests import digest_code, remembered
-from tmac_py.devices.local import Host
 from tmac_py.diagnosis.perplexity import LEAST_VOCABULARY, check_fluent
 from tmac_py.formats.gguf_kind import generates_text
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.witness.probes import PASSAGE
-from tmac_py.witness.record import Prediction, Probe, Witness
-from tmac_py.witness.replay import NO_QUESTIONS, Answers, replay
+from tmac_py.witness.record import Prediction
+from tmac_py.witness.replay import NO_QUESTIONS, passage_tokens, replay_on_host
 
 _PASSAGE_TOKENS = 64
 
@@ -21,17 +19,10 @@ def _can_be_probed(model: ModelFile) -> bool:
     return len(model.container.get("tokenizer.ggml.tokens", [])) >= LEAST_VOCABULARY and generates_text(model.container)
 
 
-def _answers(model: ModelFile, questions: Witness, checkout: Path | None) -> Answers:
-    answers = replay(Host(), model, questions, checkout)
-    answers.run.checked_text("llama.cpp")
-    return answers
-
-
 def _loss(model: ModelFile, checkout: Path | None) -> float:
-    (tokens,) = _answers(model, replace(NO_QUESTIONS, probes=[Probe("", PASSAGE, [], False)]), checkout).tokens
-    passage = tokens[: min(_PASSAGE_TOKENS, model.setting("context_length"))]
+    passage = passage_tokens(model, _PASSAGE_TOKENS, checkout)
     wanted = [Prediction(at, [following], []) for at, (_, following) in enumerate(pairwise(passage))]
-    answers = _answers(model, replace(NO_QUESTIONS, passage=passage, predictions=wanted), checkout)
+    answers = replay_on_host(model, replace(NO_QUESTIONS, passage=passage, predictions=wanted), checkout)
     return -statistics.mean(found for (found,) in answers.log_probabilities)
 
 
@@ -45,4 +36,4 @@ def check_rounding(model: ModelFile, name: object, checkout: Path | None) -> Non
 def check_tiling(model: ModelFile) -> None:
     """tmac's programs probe a file of T-MAC's as they load it. This is for the commands that run none."""
     if model.unrecorded_tilings and _can_be_probed(model):
-        _answers(model, NO_QUESTIONS, None)
+        replay_on_host(model, NO_QUESTIONS, None)

@@ -16,7 +16,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import Progress, bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.hf_model import model_without_weights
-from tmac_py.convert.architectures import embedding_module, vocabulary_size
+from tmac_py.convert.architectures import BITNET_NORMS, embedding_module, vocabulary_size
 from tmac_py.convert.matrices import key_of
 from tmac_py.convert.stock_types import ROWS_AT_ONCE, as_stock_type
 from tmac_py.convert.tensor_checks import check_sound
@@ -31,7 +31,6 @@ _KEPT_WEIGHTS = 1 << 18  # a parameter this small is loaded for good, as some ar
 _FLOAT16_ERROR = 2**-12  # relative, and typical
 RowReader = Callable[[Sequence[int]], Array]
 """Gives the blocks of these rows."""
-_BITNET_NORMS = {"attn_sub_norm": "inner_attn_ln", "ffn_sub_norm": "ffn_layernorm"}  # as 1bitLLM names them
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,34 +103,34 @@ def _without_advice() -> Iterator[None]:
 class _Weights:
     """A checkpoint's tensors as the file is meant to hold them, by the names that they had as floats."""
 
-    def __init__(self, checkpoint: Checkpoint, intended: FileContents) -> None:
-        self.checkpoint, self.intended, self.fingerprints = checkpoint, intended, dict[str, list[float]]()
-        self._rounded_keys = {*intended.rounded, *intended.in_blocks, *intended.learnt}
+    def __init__(self, checkpoint: Checkpoint, contents: FileContents) -> None:
+        self.checkpoint, self.contents, self.fingerprints = checkpoint, contents, dict[str, list[float]]()
+        self._rounded_keys = {*contents.rounded, *contents.in_blocks, *contents.learnt}
         floats = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
         self.names = {name: name for name in [*floats, *(f"{module}.weight" for module in checkpoint)]}
-        for usual, theirs in _BITNET_NORMS.items():
+        for usual, theirs in BITNET_NORMS.items():
             self.names = {name.replace(theirs, usual): stored for name, stored in self.names.items()}
 
     def _rounded(self, key: str, floats: Array, is_transposed: bool) -> Array:
         matrix = floats.T if is_transposed else floats
-        if key in self.intended.rounded:
-            matrix = rounded_matrix(key, matrix, self.intended.rounded[key]())
-        elif key in self.intended.learnt:
-            matrix = self.intended.learnt[key]()
+        if key in self.contents.rounded:
+            matrix = rounded_matrix(key, matrix, self.contents.rounded[key]())
+        elif key in self.contents.learnt:
+            matrix = self.contents.learnt[key]()
         else:
-            matrix = _in_blocks(key, matrix, *self.intended.in_blocks[key])
+            matrix = _in_blocks(key, matrix, *self.contents.in_blocks[key])
         self.fingerprints[key] = fingerprint(matrix)
         return matrix.T if is_transposed else matrix
 
     def _values(self, name: str, rows: list[int] | None) -> Array:
-        checkpoint, module, is_transposed = self.checkpoint, key_of(name), name in self.intended.transposed
+        checkpoint, module, is_transposed = self.checkpoint, key_of(name), name in self.contents.transposed
         if name.endswith(".weight") and module in checkpoint:
             matrix = stored_matrix(checkpoint, module, (info := checkpoint.info(module)).rows, info.cols)
             self.fingerprints[module] = fingerprint(matrix)
             matrix = unrotated(checkpoint, module, matrix)
             return matrix.T if is_transposed else matrix[rows or slice(None)]
-        if rows and module in self.intended.learnt:
-            return self.intended.learnt[module]()[rows]
+        if rows and module in self.contents.learnt:
+            return self.contents.learnt[module]()[rows]
         if rows:
             return np.concatenate([checkpoint.store.read(name, slice(x, x + 1)) for x in rows]).astype(np.float32)
         values = checkpoint.store.read(name).astype(np.float32)
@@ -143,15 +142,15 @@ class _Weights:
 
     def read(self, name: str, rows: list[int] | None = None) -> torch.Tensor:
         stored = self.names[name]
-        type_id, read = self.intended.stock_types.get(stored), self.intended.in_the_file.get(stored)
+        type_id, read = self.contents.stock_types.get(stored), self.contents.in_the_file.get(stored)
         return torch.from_numpy(_as_stock_type(name, self._values(stored, rows), type_id, read, rows))
 
 
 class _LazyModel:
     """Each large module gets its weights just before it runs, and gives them up after."""
 
-    def __init__(self, checkpoint: Checkpoint, intended: FileContents) -> None:
-        self.checkpoint, self.weights = checkpoint, _Weights(checkpoint, intended)
+    def __init__(self, checkpoint: Checkpoint, contents: FileContents) -> None:
+        self.checkpoint, self.weights = checkpoint, _Weights(checkpoint, contents)
         settings = {key: value for key, value in checkpoint.config.items() if not key.startswith("quantization")}
         settings |= {"vocab_size": vocabulary_size(checkpoint), "tie_word_embeddings": False, "pad_token_id": None}
         if checkpoint.architecture == "BitnetForCausalLM":  # Microsoft's class computes the same, given the activation
@@ -241,13 +240,13 @@ def _stated_ids(checkpoint: Checkpoint, key: str, rows: int) -> list[int]:
     return [x for x in ids if isinstance(x, int) and 0 <= x < rows]
 
 
-def make_witness(checkpoint: Checkpoint, intended: FileContents) -> Witness:
-    lazy, tokenizer = _LazyModel(checkpoint, intended), checkpoint.tokenizer
+def make_witness(checkpoint: Checkpoint, contents: FileContents) -> Witness:
+    lazy, tokenizer = _LazyModel(checkpoint, contents), checkpoint.tokenizer
     rows, chat = lazy.model.config.vocab_size, probes.chat_of(tokenizer)
     # Some models are chaotic without a BOS, even if their tokenizer adds none.
     first = probes.leading_tokens(tokenizer) or _stated_ids(checkpoint, "bos_token_id", rows)[:1]
     tokens = [x for x in tokenizer.encode(probes.PASSAGE, add_special_tokens=False) if x < rows]
-    passage = (first + tokens)[: min(_PASSAGE_TOKENS, intended.context)]
+    passage = (first + tokens)[: min(_PASSAGE_TOKENS, contents.context)]
     found, disturbed = lazy.log_probabilities(passage)
     best = found.topk(min(_TOKENS_PREDICTED, rows))
     noise = (found.exp() * (found - disturbed).square() / 2).sum(-1)
@@ -263,6 +262,6 @@ def make_witness(checkpoint: Checkpoint, intended: FileContents) -> Witness:
         ],
         loss=round(-float(found[range(len(passage) - 1), passage[1:]].mean()), 3),
         noise=float(f"{noise.mean():.2g}"),
-        median_noise=float(f"{noise.median():.2g}") if intended.has_experts else None,
+        median_noise=float(f"{noise.median():.2g}") if contents.has_experts else None,
         fingerprints={name: [float(f"{x:.6g}") for x in values] for name, values in lazy.weights.fingerprints.items()},
     )

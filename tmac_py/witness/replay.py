@@ -1,12 +1,13 @@
-"""Puts a witness's questions to llama.cpp on a device, through tmac-witness."""
+"""Replays a witness's texts and tokens in llama.cpp on a device, through the program tmac-witness."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tmac_py.base.progress import working
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Device
+from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama_build.programs import build_program
 from tmac_py.llama_run.core_placement import Placement
@@ -14,13 +15,13 @@ from tmac_py.llama_run.prompt import without_bos
 from tmac_py.llama_run.request import Generation, Request, run_request
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import UNTUNED, Tuning
-from tmac_py.witness.probes import CHAT
-from tmac_py.witness.record import Witness
+from tmac_py.witness.probes import CHAT, PASSAGE
+from tmac_py.witness.record import Probe, Witness
 
 PROGRAM = "tmac-witness"
 # 16-bit tables are all but exact, so the bound can be tight enough to show one wrong layer.
 _EXACT = UNTUNED.with_table_bits(16)
-_DECODED_SINGLY = 8  # the passage's last tokens, so that the decode kernels are heard too
+_DECODED_SINGLY = 8  # the passage's last tokens, so that the decode kernels run too
 _SECONDS = 3 * 3600
 NO_QUESTIONS = Witness(
     probes=[], question="", chat=None, end_tokens=[], passage=[0], predictions=[], loss=0, noise=0, fingerprints={}
@@ -78,3 +79,16 @@ def replay(
     with working(f"Running the witness on {device.name}"):
         command, outcome = run_request(device, request, _questions(model, witness), lambda x: [*arguments, x], {})
     return Answers(Generation(command, outcome, outcome.text if outcome.status == 0 else None, None, None))
+
+
+def replay_on_host(model: ModelFile, questions: Witness, checkout: Path | None, tuning: Tuning = _EXACT) -> Answers:
+    answers = replay(Host(), model, questions, checkout, tuning)
+    answers.run.checked_text("llama.cpp" if tuning is _EXACT else "The reference, on this machine,")
+    return answers
+
+
+def passage_tokens(model: ModelFile, count: int, checkout: Path | None, tuning: Tuning = _EXACT) -> list[int]:
+    """The start of the English passage, by the file's own tokenizer."""
+    questions = replace(NO_QUESTIONS, probes=[Probe("", PASSAGE, [], False)])
+    (tokens,) = replay_on_host(model, questions, checkout, tuning).tokens
+    return tokens[: min(count, model.setting("context_length"))]

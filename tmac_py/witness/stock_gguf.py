@@ -6,13 +6,11 @@ from pathlib import Path
 
 from tmac_py.base.errors import Fault
 from tmac_py.devices.base import Device
-from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama_run.run_record import confirm_kernels
 from tmac_py.values.tuning import ALL_ON_GGML
-from tmac_py.witness.probes import PASSAGE
-from tmac_py.witness.record import Prediction, Probe, Witness
-from tmac_py.witness.replay import NO_QUESTIONS, Answers, replay
+from tmac_py.witness.record import Prediction
+from tmac_py.witness.replay import NO_QUESTIONS, passage_tokens, replay, replay_on_host
 from tmac_py.witness.verdict import divergences
 
 KL_BOUND = 1e-3
@@ -20,19 +18,12 @@ KL_BOUND = 1e-3
 _PASSAGE_TOKENS, _TOKENS_PREDICTED = 40, 32
 
 
-def _on_ggml(model: ModelFile, questions: Witness, checkout: Path | None) -> Answers:
-    answers = replay(Host(), model, questions, checkout, ALL_ON_GGML)
-    answers.run.checked_text("The reference, on this machine,")
-    return answers
-
-
 def check_stock_file(device: Device, model: ModelFile, checkout: Path | None) -> str:
     """Every matrix that the kernels can read runs on them, with 16-bit tables. Returns the evidence in words."""
-    (tokens,) = _on_ggml(model, replace(NO_QUESTIONS, probes=[Probe("", PASSAGE, [], False)]), checkout).tokens
-    questions = replace(NO_QUESTIONS, passage=tokens[: min(_PASSAGE_TOKENS, model.setting("context_length"))])
+    questions = replace(NO_QUESTIONS, passage=passage_tokens(model, _PASSAGE_TOKENS, checkout, ALL_ON_GGML))
     positions = range(1, len(questions.passage), 2)
     open_questions = [Prediction(position, [-_TOKENS_PREDICTED], []) for position in positions]
-    expected = _on_ggml(model, replace(questions, predictions=open_questions), checkout)
+    expected = replay_on_host(model, replace(questions, predictions=open_questions), checkout, ALL_ON_GGML)
     predictions = list(map(Prediction, positions, expected.likeliest, expected.log_probabilities))
 
     answers = replay(device, model, replace(questions, predictions=predictions), checkout)

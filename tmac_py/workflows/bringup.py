@@ -15,9 +15,9 @@ from tmac_py.devices.select import open_device
 from tmac_py.formats.gguf_kind import check_generates
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.model.argument import files_of, identify
-from tmac_py.model.resolve import runnable_model
-from tmac_py.model.rounding import with_usual_rounding
+from tmac_py.model.argument import GgufFile, identify
+from tmac_py.packing.rounding import with_usual_rounding
+from tmac_py.packing.runnable import runnable_model
 from tmac_py.validation.report import REPORT_FILES as VALIDATION_FILES
 from tmac_py.validation.settings import Settings
 from tmac_py.validation.validate import validate
@@ -35,16 +35,18 @@ class BroughtUp:
     failure: TmacError | None
 
 
-def _measure(report: FieldReport, model: Path, kcfg: Path, budget: float, tilings: Path | None) -> None:
+def _measure(report: FieldReport, model: GgufFile, kcfg: Path, budget: float, tilings: Path | None) -> None:
     device, plain = report.device.name, PackOptions()
     note(f"Step 2 of 4: tuning on {device}")
-    results, failures = tune_devices(str(model), [device], kcfg, budget, plain, tilings)
+    results, failures = tune_devices(model, [device], kcfg, budget, plain, tilings)
     if failures:
         raise failures[0]
     report.tuning = summary_of(results[0])
 
     note(f"Step 3 of 4: validating on {device}")
-    report.validation = validate(Settings(model=str(model), device=device, kcfg=kcfg, output=kcfg.parent / _VALIDATION))
+    report.validation = validate(
+        Settings(model=model.argument, device=device, kcfg=kcfg, output=kcfg.parent / _VALIDATION)
+    )
     note(str(report.validation))
     if fault := report.validation.fault:
         error = TmacError(str(fault.cause), str(fault.fix))
@@ -55,36 +57,36 @@ def _measure(report: FieldReport, model: Path, kcfg: Path, budget: float, tiling
     tuned = Kcfg.read(kcfg)
     for threads in dict.fromkeys([len(results[0].cpus) or None, 1]):
         conditions = conditions_for(device, tuned, None, threads, None)
-        report.rows += bench_shapes(conditions, str(model), tuned, plain, _TOKEN_COUNTS, ())
+        report.rows += bench_shapes(conditions, model, tuned, plain, _TOKEN_COUNTS, ())
     conditions = conditions_for(device, tuned, None, None, rounds=1)
-    report.served = bench_served(conditions, open_gguf(model, tuned), tuned, is_emulated=report.is_emulated)
+    report.served = bench_served(conditions, open_gguf(model.path, tuned), tuned, is_emulated=report.is_emulated)
 
 
 def bring_up(
-    model: str, device: str, folder: Path, budget: float, packing: PackOptions, kcfg: Path | None
+    argument: str, device: str, folder: Path, budget: float, packing: PackOptions, kcfg: Path | None
 ) -> BroughtUp:
     """The report is written whatever fails on the device. A GGUF that runs as it is stays where it is."""
-    target, found = open_device(device), identify(model)
+    target, model = open_device(device), identify(argument)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder", "Give a folder for the model, the kcfg and the report")
     path, tuned = folder / "model.gguf", folder / "kcfg.ini"
-    files.check_apart([tuned], files_of(found))  # but not from --kcfg: retuning keeps its tilings
-    files.check_apart([folder / name for name in REPORT_FILES], [*files_of(found), kcfg])
+    files.check_apart([tuned], model.files)  # but not from --kcfg: retuning keeps its tilings
+    files.check_apart([folder / name for name in REPORT_FILES], [*model.files, kcfg])
     check_replaceable(folder, REPORT_FILES)
     check_replaceable(folder / _VALIDATION, VALIDATION_FILES)
     note(f"Step 1 of 4: preparing the model for {target.description.model} ({target.description.isa.name} kernels)")
     tilings = Kcfg.read(kcfg) if kcfg else None
-    packed = runnable_model(model, tilings, with_usual_rounding(found, tilings, packing))
+    packed = runnable_model(model, tilings, with_usual_rounding(model, tilings, packing))
     check_generates(packed.container)
     folder.mkdir(parents=True, exist_ok=True)
-    if packed.path in files_of(found):
+    if packed.path in model.files:
         path = packed.path
     else:
-        files.check_apart([path], files_of(found))
+        files.check_apart([path], model.files)
         fill_folder(folder, {path.name: packed.path})
     report, failure = FieldReport(target, packed), None
     try:
-        _measure(report, path, tuned, budget, kcfg)
+        _measure(report, GgufFile.at(path), tuned, budget, kcfg)
     except TmacError as error:
         failure, report.fault = error, error.kind or "unknown"
     report.save(folder)

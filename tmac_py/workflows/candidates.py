@@ -15,12 +15,12 @@ from tmac_py.convert.architectures import vocabulary_size
 from tmac_py.convert.options import PackOptions
 from tmac_py.evaluation.scored_models import base_of, check_related
 from tmac_py.formats.ggml_types import QUANTIZED_BY
-from tmac_py.formats.gguf_kind import check_generates, read_model
+from tmac_py.formats.gguf_kind import check_generates
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, describes_itself, open_gguf
+from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, open_gguf
 from tmac_py.llama_run.llama_quantize import float16_file
-from tmac_py.model.argument import GgufFile, identify
-from tmac_py.model.resolve import loadable_model
+from tmac_py.model.argument import GgufFile, Model
+from tmac_py.packing.runnable import loadable_model
 
 Source: TypeAlias = Checkpoint | ModelFile
 """A model as it was given. Of a GGUF, only the header has been read."""
@@ -42,23 +42,21 @@ class Reference:
         return isinstance(self.model, ModelFile) and self.model.path.samefile(file.path)
 
 
-def _parts(model: str | Path) -> tuple[str, ...]:
+def _parts(argument: str) -> tuple[str, ...]:
     """A link to a file keeps its own name, as in the hub's cache only the link has one."""
-    if (path := Path(model).expanduser()).is_file():
+    if (path := Path(argument).expanduser()).is_file():
         return (*path.parent.resolve().parts, path.name)
-    return path.resolve().parts if path.is_dir() else (str(model),)
+    return path.resolve().parts if path.is_dir() else (argument,)
 
 
-def labelled(models: Sequence[str | Path]) -> dict[str, str | Path]:
+def labelled(models: Sequence[Model]) -> dict[str, Model]:
     """By their names, with as many folders as tell them apart. A hub id is its own label."""
-    found: dict[Path, str | Path] = {}
+    parts: dict[Model, tuple[str, ...]] = {}
     for model in models:
-        path = identify(model).path
-        if any(map(path.samefile, found)):
-            warnings.warn(f"{printable(str(model))} is given twice, and has one row.", stacklevel=2)
+        if any(model.path.samefile(earlier.path) for earlier in parts):
+            warnings.warn(f"{printable(model.argument)} is given twice, and has one row.", stacklevel=2)
         else:
-            found[path] = model
-    parts = {model: _parts(model) for model in found.values()}
+            parts[model] = _parts(model.argument)
 
     def label(own: tuple[str, ...]) -> str:
         endings = (own[-count:] for count in range(1, len(own)))
@@ -68,11 +66,11 @@ def labelled(models: Sequence[str | Path]) -> dict[str, str | Path]:
     return {label(own): model for model, own in parts.items()}
 
 
-def open_source(model: str | Path) -> Source:
-    if not isinstance(found := identify(model), GgufFile):
-        return Checkpoint(found.path)
-    check_generates(container := read_model(found.path))
-    return ModelFile(container, {})
+def open_source(model: Model) -> Source:
+    if not isinstance(model, GgufFile):
+        return model.checkpoint
+    check_generates(model.container)
+    return ModelFile(model.container, {})
 
 
 def is_float(source: Source) -> bool:
@@ -85,12 +83,11 @@ def token_count(source: Source) -> int:
     return vocabulary_size(source) if isinstance(source, Checkpoint) else source.vocabulary_size
 
 
-def file_of(model: str | Path, source: Source, kcfg: Kcfg | None) -> ModelFile:
+def file_of(model: Model, kcfg: Kcfg | None) -> ModelFile:
     """The GGUF that would ship. As in `tmac run`, a kcfg's tilings count only for a file that lacks its own."""
-    if isinstance(source, Checkpoint) and is_float(source):
-        return open_gguf(float16_file(source))
-    needs_tilings = isinstance(source, ModelFile) and not describes_itself(source.container)
-    return loadable_model(str(model), kcfg if needs_tilings else None, PackOptions())
+    if not isinstance(model, GgufFile) and is_float(model.checkpoint):
+        return open_gguf(float16_file(model.checkpoint))
+    return loadable_model(model, kcfg if model.needs_tilings else None, PackOptions())
 
 
 def size_mib(file: ModelFile) -> float:

@@ -15,6 +15,7 @@ from tmac_py.evaluation.shared_reference import windows_held
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile, open_gguf
 from tmac_py.llama_run.llama_quantize import float16_file, importance_matrix, quantized_file
+from tmac_py.model.argument import Model, identify
 from tmac_py.nn.tokens import MAX_TEXT_MIB, text_windows
 from tmac_py.quantizers.recipe import MAX_WINDOWS
 from tmac_py.workflows import candidates
@@ -29,13 +30,13 @@ MoreFiles = Callable[[Source], dict[str, ModelFile]]
 
 
 def _reference(
-    base: str | Path | None, sources: Mapping[str, Source], file_of: Callable[[str], ModelFile], kcfg: Kcfg | None
+    base: Model | None, sources: Mapping[str, Source], file_of: Callable[[str], ModelFile], kcfg: Kcfg | None
 ) -> Reference:
     if base is not None:
         source, (name,) = candidates.open_source(base), candidates.labelled([base])
         candidates.check_sizes(sources, source, name)
         is_for_torch = isinstance(source, Checkpoint) and candidates.is_float(source)
-        return Reference(source if is_for_torch else candidates.file_of(base, source, kcfg), name)
+        return Reference(source if is_for_torch else candidates.file_of(base, kcfg), name)
     if (recorded := candidates.recorded_base(sources)) is not None:
         candidates.check_sizes(sources, recorded, name := "the float model")
         return Reference(recorded, name, f" that `tmac quantize` recorded, {recorded.folder}")
@@ -48,8 +49,8 @@ def _reference(
 
 
 def _compare(
-    models: Mapping[str, str | Path],
-    base: str | Path | None,
+    models: Mapping[str, Model],
+    base: Model | None,
     settings: Settings,
     makers: Mapping[str, str],
     more_files: MoreFiles | None = None,
@@ -62,7 +63,7 @@ def _compare(
 
     @cache
     def file_of(label: str) -> ModelFile:
-        return candidates.file_of(models[label], sources[label], kcfg)
+        return candidates.file_of(models[label], kcfg)
 
     for label in (label for label, source in sources.items() if isinstance(source, ModelFile)):
         file_of(label)  # which finds a truncated one
@@ -74,7 +75,7 @@ def _compare(
     return measure({label: file_of(label) for label in models} | made, makers, reference, windows, settings, conditions)
 
 
-def compare_files(files: Sequence[str | Path], base: str | Path | None, settings: Settings) -> Comparison:
+def compare_files(files: Sequence[Model], base: Model | None, settings: Settings) -> Comparison:
     """Each file's own metadata says who made it."""
     return _compare(candidates.labelled(files), base, settings, {})
 
@@ -139,4 +140,5 @@ def compare(
         sample = read_text(Path(calibration).expanduser(), MAX_TEXT_MIB)
         more_files = partial(_stock_files, kinds, sample, calibration_windows, context)
     makers = dict.fromkeys(models, candidates.TMAC) | dict.fromkeys(kinds, candidates.LLAMA_QUANTIZE)
-    return _compare(models, base, settings, makers, more_files)
+    identified = {label: identify(model) for label, model in models.items()}
+    return _compare(identified, identify(base), settings, makers, more_files)

@@ -16,7 +16,6 @@ from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.formats.split import files_beside
 from tmac_py.llama_run.core_placement import is_tuned_for
 from tmac_py.llama_run.flags import SERVER_ENVIRONMENT, Word
-from tmac_py.model.argument import identify
 from tmac_py.workflows.setup import Choices, set_up
 
 SCRIPT, _KCFG = "run.sh", "kcfg.ini"
@@ -59,10 +58,10 @@ def _names(files: Sequence[Path], model: Path, model_name: str) -> dict[Path, st
 
 
 def deploy(choices: Choices, folder: str | None) -> Deployment:
-    setup, found, flags = set_up(choices, serves=True), identify(choices.model), choices.flags
+    setup, flags = set_up(choices, serves=True), choices.flags
     device, model = setup.device, setup.model
     # llama-bench would split a name at its commas.
-    name = re.sub(r"[^\w.+-]+", "-", found.name)
+    name = re.sub(r"[^\w.+-]+", "-", choices.model.name)
     usual_folder = device.deployment_folder(f"tmac-{name}")
     folder = folder or usual_folder
     setup.check_memory(flags.context_for(model))

@@ -146,7 +146,7 @@ def summarise(name: str, kcfg: Path | None, device: str = "host") -> Summary:
                 "hub": presets()[name].get("hub"),
                 "shapes": list(map(_spec_row, preset.specs())),
             }
-        case CheckpointFiles(path):
-            return _of_checkpoint(Checkpoint(path))
+        case CheckpointFiles() as files:
+            return _of_checkpoint(files.checkpoint)
         case GgufFile(path):
             return _of_gguf(path, Kcfg.chosen(kcfg), device) if is_gguf(path) else _of_kcfg(Kcfg.read(path))

@@ -13,10 +13,10 @@ from tmac_py.devices.environment import warn_of_unused_variables
 from tmac_py.devices.memory import memory_warning
 from tmac_py.devices.select import open_device
 from tmac_py.diagnosis.model import judge_weights
-from tmac_py.formats.container import is_gguf, read_container
+from tmac_py.formats.container import is_gguf
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, describes_itself, open_gguf
+from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile, open_gguf
 from tmac_py.formats.split import files_beside
 from tmac_py.llama_build.programs import build_program
 from tmac_py.llama_run.core_placement import preferred
@@ -25,17 +25,17 @@ from tmac_py.llama_run.kcfg_fallback import fitting_tilings, without_unknown_sch
 from tmac_py.llama_run.kernel_choice import preferred_matrices
 from tmac_py.llama_run.server_access import KEY_FILE_VARIABLE
 from tmac_py.model import ollama
-from tmac_py.model.adapter import as_gguf
-from tmac_py.model.argument import GgufFile, identify
-from tmac_py.model.resolve import runnable_model
-from tmac_py.model.rounding import with_usual_rounding
+from tmac_py.model.argument import GgufFile, Model
+from tmac_py.packing.adapter import as_gguf
+from tmac_py.packing.rounding import with_usual_rounding
+from tmac_py.packing.runnable import runnable_model
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Choices:
-    model: str
+    model: Model
     device: str
     flags: Flags
     packing: PackOptions
@@ -66,12 +66,11 @@ class Setup:
 
 
 def own_flags(
-    model: str, adapters: Sequence[Path], system_prompt: str | None, raw: bool, checkout: Path | None
+    model: Model, adapters: Sequence[Path], system_prompt: str | None, raw: bool, checkout: Path | None
 ) -> dict[str, Any]:
     """The adapters as GGUFs, and the system prompt. A model of Ollama's may bring both."""
     adapters = [as_gguf(path, model, checkout) for path in adapters]
-    if model.startswith(ollama.PREFIX) and not Path(model).exists():
-        stored = ollama.find_in_ollama(model)
+    if isinstance(model, GgufFile) and (stored := model.in_ollama):
         adapters = stored.adapters + adapters
         if system_prompt is None and not raw:
             system_prompt = ollama.usable_system_prompt(stored)
@@ -82,11 +81,10 @@ def set_up(choices: Choices, serves: bool = False) -> Setup:
     warn_of_unused_variables([KEY_FILE_VARIABLE] * serves)
     device, kcfg = open_device(choices.device), Kcfg.chosen(choices.kcfg)
     kcfg = kcfg and without_unknown_schedules(kcfg)
-    tuning, found = tuning_of(kcfg, choices.table_bits), identify(choices.model)
+    tuning = tuning_of(kcfg, choices.table_bits)
     preferred(device.description.cpu, tuning)  # a malformed choice of cores shows now, and not after the packing
-    needs_tilings = isinstance(found, GgufFile) and not describes_itself(read_container(found.path))
-    packing = with_usual_rounding(found, kcfg, choices.packing)
-    model = runnable_model(choices.model, kcfg if needs_tilings else None, packing, choices.llama_src)
+    packing = with_usual_rounding(choices.model, kcfg, choices.packing)
+    model = runnable_model(choices.model, kcfg if choices.model.needs_tilings else None, packing, choices.llama_src)
     drafts = [open_gguf(word) for word in choices.flags.passed_words if isinstance(word, Path) and is_gguf(word)]
     for file in () if packing.no_check else (*drafts, *map(open_gguf, choices.flags.adapters)):
         judge_weights(file)

@@ -18,24 +18,25 @@ from tmac_py.devices.base import Device
 from tmac_py.devices.local import Host
 from tmac_py.devices.select import open_device
 from tmac_py.formats.kcfg import Kcfg, kcfg_path
-from tmac_py.model.argument import files_of, identify_shapes
-from tmac_py.model.resolve import Shapes, model_shapes
-from tmac_py.model.rounding import with_usual_rounding
+from tmac_py.model.argument import Model
+from tmac_py.model.presets import Preset
+from tmac_py.packing.rounding import with_usual_rounding
+from tmac_py.packing.shapes import Shapes, model_shapes
 from tmac_py.tuner.session import DeviceResult, log_path, tune
 from tmac_py.values.panels import panels_text
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.tuning import Tuning
 
-_CONTEST_ROUNDS = 5
+_ROUNDS_BESIDE_GGML = 5
 
 
-def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -> Shapes:
-    found, stated = identify_shapes(model), kcfg_path(kcfg)
+def _shapes(model: Model | Preset, kcfg: Path | None, output: Path, packing: PackOptions) -> Shapes:
+    stated = kcfg_path(kcfg)
     if kcfg is None and stated and stated.resolve() == output.resolve():
         stated = None  # the variable may name the file that this run is to make
 
     def shapes_with(tilings: Kcfg | None) -> Shapes:
-        return model_shapes(found, tilings, with_usual_rounding(found, tilings, packing))
+        return model_shapes(model, tilings, with_usual_rounding(model, tilings, packing))
 
     if stated is None and output.exists():
         with suppress(InputError):  # retuning keeps the tiling that files were already packed with
@@ -43,10 +44,10 @@ def _shapes(model: str, kcfg: Path | None, output: Path, packing: PackOptions) -
     return shapes_with(Kcfg.read(stated) if stated else None)
 
 
-def _contest(
+def _speedups_over_ggml(
     device: Device, cpus: Sequence[int], tuning: Tuning, specs: Sequence[WeightSpec]
 ) -> dict[WeightSpec, float]:
-    return speedups_over_ggml(Conditions(device=device, cpus=cpus, tuning=tuning, rounds=_CONTEST_ROUNDS), specs)
+    return speedups_over_ggml(Conditions(device=device, cpus=cpus, tuning=tuning, rounds=_ROUNDS_BESIDE_GGML), specs)
 
 
 def _outputs(names: Sequence[str], output: Path) -> list[Path]:
@@ -81,7 +82,7 @@ def summary_of(found: DeviceResult) -> dict[str, Any]:
     ]
     head = {"device": found.device.name, "kcfg": str(found.output), "emulated": found.is_emulated}
     cores = {"cpus": sorted(found.cpus), "granted_cpus": sorted(found.device.granted_cpus)}
-    contests = [{"shape": str(spec), "speedup": ratio} for spec, ratio in found.over_ggml.items()]
+    over_ggml = [{"shape": str(spec), "speedup": ratio} for spec, ratio in found.over_ggml.items()]
     chosen = found.panels.panels
     panels = {
         "choice": chosen and panels_text(chosen),
@@ -92,28 +93,27 @@ def summary_of(found: DeviceResult) -> dict[str, Any]:
         {"core": core, "choice": own.schedule and str(own.schedule), "speedup": own.speedup, "rejected": own.rejected}
         for core, own in found.attention.items()
     ]
-    others = {"panels": panels, "attention": attention, "over_ggml": contests}
+    others = {"panels": panels, "attention": attention, "over_ggml": over_ggml}
     return head | {"complete": found.is_complete, **cores, "results": rows, **others}
 
 
 def tune_devices(
-    model: str, names: Sequence[str], output: Path, budget: float, packing: PackOptions, kcfg: Path | None
+    model: Model | Preset, names: Sequence[str], output: Path, budget: float, packing: PackOptions, kcfg: Path | None
 ) -> tuple[list[DeviceResult], list[TmacError]]:
     """One device's failure does not stop the others."""
     files.check_writable(output)
     shapes = _shapes(model, kcfg, output, packing)
     devices = list({device.name: device for device in map(open_device, names)}.values())
     outputs, logs = _outputs([device.name for device in devices], output), _logs(devices, output)
-    inputs = files_of(identify_shapes(model))
-    files.check_apart(outputs, inputs)  # but not from --kcfg: retuning keeps its tilings
-    files.check_apart(logs, [*inputs, kcfg])
+    files.check_apart(outputs, model.files)  # but not from --kcfg: retuning keeps its tilings
+    files.check_apart(logs, [*model.files, kcfg])
     if sum(isinstance(device, Host) for device in devices) > 1:
         raise InputError("host and qemu devices share this machine's cores", "Tune them one after the other")
 
     stop, results, failures = Event(), [], []
     with ThreadPoolExecutor(len(devices)) as pool:
         jobs = [
-            pool.submit(tune, device, shapes, path, log, budget, stop, _contest)
+            pool.submit(tune, device, shapes, path, log, budget, stop, _speedups_over_ggml)
             for device, path, log in zip(devices, outputs, logs, strict=True)
         ]
         try:

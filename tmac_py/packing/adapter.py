@@ -14,7 +14,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.files import check_downloaded, read_json
 from tmac_py.base.text import printable
 from tmac_py.llama_build.source import converter_digest, llama_source
-from tmac_py.model.argument import CheckpointFiles, identify
+from tmac_py.model.argument import CheckpointFiles, Model
 from tmac_py.model.hub import HubId, download_config
 
 _CONFIG, _WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
@@ -43,10 +43,10 @@ def _plain_config(folder: Path) -> dict[str, Any]:
     return config | {"lora_alpha": config["lora_alpha"] * (math.sqrt(config["r"]) if config.get("use_rslora") else 1)}
 
 
-def _base_config(folder: Path, stated: object, model: str) -> dict[str, Any]:
+def _base_config(folder: Path, stated: object, model: Model) -> dict[str, Any]:
     """The converter orders the adapter's rows as it does those of this architecture."""
-    if isinstance(found := identify(model), CheckpointFiles):
-        path = (found.path if found.path.is_dir() else found.path.parent) / "config.json"
+    if isinstance(model, CheckpointFiles):
+        path = model.folder / "config.json"
     elif not (path := Path(str(stated), "config.json").expanduser()).is_file():
         if not ((hub_id := HubId.parse(str(stated))) and (fetched := download_config(hub_id))):
             raise InputError(
@@ -57,7 +57,7 @@ def _base_config(folder: Path, stated: object, model: str) -> dict[str, Any]:
     return {key: value for key, value in read_json(path).items() if key != "quantization_config"}
 
 
-def as_gguf(adapter: Path, model: str, checkout: Path | None) -> Path:
+def as_gguf(adapter: Path, model: Model, checkout: Path | None) -> Path:
     """`adapter` itself, unless it is PEFT's folder or a file in one."""
     folder = adapter.parent if adapter.name in (_CONFIG, *_WEIGHTS) else adapter
     if not (folder / _CONFIG).is_file():

@@ -1,6 +1,5 @@
-"""Packing that proves its result, and a witness for a file that was packed without one."""
+"""The witness for a checkpoint's conversion: for the file about to be written, or for one packed without a witness."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,23 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from tmac_py.base.errors import Fault, InputError
-from tmac_py.base.progress import note
+from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.convert.from_checkpoint import Conversion, converted
 from tmac_py.convert.matrices import matrices_of
 from tmac_py.convert.options import PackOptions
-from tmac_py.devices.local import Host
-from tmac_py.diagnosis.perplexity import check_fluent
 from tmac_py.formats.container import TensorInfo
 from tmac_py.formats.ggml_types import QUANTIZED_BY
-from tmac_py.formats.kcfg import Kcfg
-from tmac_py.formats.model_file import WITNESS_KEY, ModelFile, open_gguf, write_int_n
+from tmac_py.formats.model_file import WITNESS_KEY, ModelFile
 from tmac_py.intn.tensor import unpack_weight
 from tmac_py.values.weights import Array
 from tmac_py.witness.record import Witness
-
-_SKIP = "--no-check packs it all the same, unchecked"
 
 
 def _rows_of(model: ModelFile, info: TensorInfo, numbers: Sequence[int]) -> Array:
@@ -32,7 +25,7 @@ def _rows_of(model: ModelFile, info: TensorInfo, numbers: Sequence[int]) -> Arra
     return np.asarray(blocks.take(list(numbers), axis=0, mode="clip"))
 
 
-def _witness(checkpoint: Checkpoint, conversion: Conversion, model: ModelFile | None = None) -> Witness:
+def witness_of_conversion(checkpoint: Checkpoint, conversion: Conversion, model: ModelFile | None = None) -> Witness:
     """For the file `model`, or else for the one that the conversion is about to write."""
     from tmac_py.witness.recording import FileContents, make_witness  # with torch, which takes seconds to import
 
@@ -62,48 +55,6 @@ def _witness(checkpoint: Checkpoint, conversion: Conversion, model: ModelFile | 
     return replace(witness, fingerprints={key: x for key, x in witness.fingerprints.items() if key in whole})
 
 
-def accept_file(witness: Witness, name: str, checkout: Path | None, may_be_ruined: bool, path: Path) -> None:
-    from tmac_py.witness.replay import replay
-    from tmac_py.witness.verdict import judge
-
-    model = open_gguf(path)
-    if not may_be_ruined:
-        check_fluent(model, name, witness.loss)
-    try:
-        verdict = judge(model, witness, replay(Host(), model, witness, checkout))
-    except Fault as fault:
-        cause = (
-            f"{name} did not convert faithfully, so nothing was written. {fault.cause.replace(str(path), 'the file')}"
-        )
-        is_of_the_machine = fault.kind in ("out-of-memory", "cpu-features", "timeout")
-        fix = fault.fix if is_of_the_machine else "Report it with the model's config files, and use another release"
-        raise Fault(fault.kind, cause, f"{fix}; {_SKIP}") from None
-    note(f"Checked {name}: {verdict.words}")
-    for warning in verdict.warnings:
-        warnings.warn(f"{warning}.", stacklevel=2)
-
-
-def pack_checkpoint(
-    checkpoint: Checkpoint,
-    output: Path,
-    name: str,
-    options: PackOptions,
-    kcfg: Kcfg | None,
-    checkout: Path | None,
-    *,
-    may_be_ruined: bool = False,
-) -> None:
-    with converted(checkpoint, name, options, kcfg, checkout) as conversion:
-        metadata, accept = conversion.metadata, None
-        if not options.no_check:
-            witness = _witness(checkpoint, conversion)
-            metadata, accept = (
-                metadata | witness.as_metadata(),
-                partial(accept_file, witness, name, checkout, may_be_ruined),
-            )
-        write_int_n(output, metadata, conversion.tensors, conversion.layouts, accept, checkpoint.weight_files)
-
-
 def _rounding_of(model: ModelFile, source: Checkpoint) -> PackOptions:
     """The options that made this file from floats. Whole zero points come from BitDistiller's rounding, or from weights
     that lay on a grid already."""
@@ -129,4 +80,4 @@ def witness_for(model: ModelFile, source: Checkpoint, checkout: Path | None = No
     if "output.weight" not in model.layouts and any(x.name == "output.weight" for x in model.container.tensors):
         options = replace(options, output_type="f16")  # whatever its type, a quantized one has not become INT_N
     with converted(source, model.path.stem, options, None, checkout) as conversion:
-        return _witness(source, conversion, model)
+        return witness_of_conversion(source, conversion, model)
