@@ -10,7 +10,7 @@ from tests.support import HUB_MODEL, fork_server, require, shared, tmac, unavail
 from tests.support.machine import Machine
 from tests.support.models import tiny_model, trained_model
 from tests.support.real_adbd import RealAdbd
-from tests.support.servers import AdbServer, Sshd
+from tests.support.servers import OTHER_PHONES, AdbServer, Sshd
 from tests.support.stock import quantized, real_float16
 from tmac_py import TmacError
 from tmac_py.base import cache
@@ -26,7 +26,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-for name in ("TMAC_KCFG_FILE", "ANDROID_SERIAL", "ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS"):
+for name in ("TMAC_KCFG_FILE", *OTHER_PHONES):
     os.environ.pop(name, None)
 os.environ["TMAC_CACHE_DIR"] = str(cache.root())  # pytester moves HOME, and everything would be built again
 if "PYTEST_XDIST_WORKER" in os.environ:  # with the other workers on the cores, torch's spinning threads would crawl

@@ -12,6 +12,9 @@ from pathlib import Path
 from tests.support import require
 from tests.support.adbd import Adbd
 
+OTHER_PHONES = ("ANDROID_SERIAL", "ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS")
+"""Variables that would send adb to a server or a phone of the user's."""
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:

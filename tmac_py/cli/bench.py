@@ -79,7 +79,8 @@ def _bench_served(
     "baselines",
     type=_BASELINES,
     multiple=True,
-    help="Repeat it for several. The default is a stock tensor's own type, or else suits the bits.",
+    help="The ggml type to compare with, or torch_int4. May be repeated. The default is the tensor's own type, "
+    "or one of its width.",
 )
 @click.option(
     "--type",
@@ -101,7 +102,13 @@ def _bench_served(
     metavar="N",
     help="With --served, also chat for so long, and compare the last minute with the first.",
 )
-@click.option("--llama-server", "peer_server", type=options.FILE, metavar="FILE", help="With --served, the peer.")
+@click.option(
+    "--llama-server",
+    "peer_server",
+    type=options.FILE,
+    metavar="FILE",
+    help="With --served, compare with this llama-server.",
+)
 @click.option("--kernels-only", is_flag=True, help="Only time the kernels on each shape, as for a preset.")
 @click.option(
     "--depth",
@@ -114,10 +121,10 @@ def _bench_served(
     "peer_program",
     type=options.FILE,
     metavar="FILE",
-    help="With --whole-model, the peer runs in this program.",
+    help="With --whole-model, compare with this llama-bench.",
 )
 @click.option("--schedule", help="Time this one loop, such as dot.r32.t1.u4.p512, in place of each core's own.")
-@click.option("--rounds", type=click.IntRange(1, 1000), help="How often each side takes its turn.")
+@click.option("--rounds", type=click.IntRange(1, 1000), help="How many times each side is timed.")
 @click.option("--plot", type=options.FILE, metavar="FILE", help="Also draw a roofline, as .png, .svg or .pdf.")
 @options.pack_options
 @options.kcfg

@@ -17,7 +17,7 @@ from tmac_py.convert.options import PackOptions
     default="bringup",
     show_default=True,
     metavar="DIR",
-    help="For model.gguf, kcfg.ini and the report.",
+    help="The folder for model.gguf, kcfg.ini and the report.",
 )
 @options.budget
 @options.pack_options

@@ -15,7 +15,7 @@ _to_stdout, _to_stderr = (partial(click.echo, nl=False, err=err) for err in (Fal
 @click.command(cls=ModelCommand)
 @model_options()
 def chat(choices: "Choices") -> None:
-    """Converse with a model, here or on a device. /exit, Ctrl-D or Ctrl-C ends it."""
+    """Chat with a model, here or on a device. /exit, Ctrl-D or Ctrl-C ends it."""
     from tmac_py.workflows import chat_and_serve
 
     chat_and_serve.chat(choices, _to_stdout, _to_stderr)
@@ -23,7 +23,11 @@ def chat(choices: "Choices") -> None:
 
 @click.command(cls=ModelCommand)
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="Of this machine; 0 is any free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8080,
+    show_default=True,
+    help="The port on this machine; 0 is any free one.",
 )
 @model_options(serves=True)
 def serve(choices: "Choices", port: int) -> None:

@@ -34,9 +34,9 @@ def _check_plot(plot: Path, inputs: list[Path | None]) -> None:
     "--ctx-size",
     type=click.IntRange(0, options.MAX_TOKENS),
     metavar="TOKENS",
-    help="The context that memory is given for; 0 is the model's whole. The default is 4096.",
+    help="Compute the memory for this context; 0 is the model's maximum. The default is 4096.",
 )
-@click.option("--windows", type=int, default=32, show_default=True, help="Score at most this many of the text.")
+@click.option("--windows", type=int, default=32, show_default=True, help="Score at most this many windows.")
 @options.context
 @click.option(
     "--rounds",

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=ModelCommand)
-@click.option("--folder", metavar="DIR", help="On the device. The default is tmac-NAME, after the model.")
+@click.option("--folder", metavar="DIR", help="The folder on the device. The default is tmac-NAME, after the model.")
 @model_options(serves=True)
 @options.as_json
 def deploy(choices: "Choices", folder: str | None, as_json: bool) -> None:

@@ -69,17 +69,30 @@ def _layers(model: str, text: Path, output: Path | None, choices: dict[str, Any]
 @options.bits
 @options.rounding
 @click.option("--group-size", type=int, help="With --bits or --sensitivity. The default is the largest that fits.")
-@click.option("--windows", type=int, help="At most this many. The default is 32, and 16 for --sensitivity.")
+@click.option(
+    "--windows", type=int, help="Score at most this many windows. The default is 32, and 16 for --sensitivity."
+)
 @options.context
 @click.option("--table-bits", type=int, help="8, the default, and 16 run on the kernels; others on the reference.")
 @click.option("--block-cols", type=int, help="The activations that share a table step. Runs on the reference.")
 @click.option("--fast-aggregation", is_flag=True, help="Average the entries as T-MAC can. Runs on the reference.")
 @click.option("--round-outliers", is_flag=True, help="Round huge activations like the rest. Runs on the reference.")
 @click.option("--sensitivity", is_flag=True, help="Instead, show what each layer of a float model costs at each width.")
-@click.option("--method", type=click.Choice(["rtn", "gptq"], case_sensitive=False), help="For it; gptq by default.")
-@click.option("--plan", type=options.FILE, metavar="OUT.json", help="From it, write mixed widths for `tmac quantize`.")
-@click.option("--average-bits", type=options.Amount(1, 4), help="The plan's limit, over all quantized weights.")
-@click.option("--size", type=options.Amount(0, 1 << 24), metavar="MIB", help="Or its limit for the whole checkpoint.")
+@click.option(
+    "--method",
+    type=click.Choice(["rtn", "gptq"], case_sensitive=False),
+    help="With --sensitivity, the quantizer. The default is gptq.",
+)
+@click.option(
+    "--plan",
+    type=options.FILE,
+    metavar="OUT.json",
+    help="Write a bit width for each layer, for `tmac quantize --plan`.",
+)
+@click.option("--average-bits", type=options.Amount(1, 4), help="The plan's limit on the mean bit width.")
+@click.option(
+    "--size", type=options.Amount(0, 1 << 24), metavar="MIB", help="The plan's limit on the checkpoint's weight files."
+)
 @options.as_json
 def evaluate(model: str, text: Path, sensitivity: bool, plan: Path | None, as_json: bool, **choices: Any) -> None:
     """Measure a checkpoint's or any GGUF's perplexity, and its KL divergence from the float model."""

@@ -63,7 +63,8 @@ def model_options(
             "context",
             type=click.IntRange(0, options.MAX_TOKENS),
             metavar="TOKENS",
-            help="Of each conversation; 0 is the model's whole. The default is 4096, and for `run` what it needs.",
+            help="The context of each conversation; 0 is the model's maximum. The default is 4096, "
+            "or what `run` needs.",
         ),
         click.option(
             "--temperature",
@@ -73,7 +74,7 @@ def model_options(
             default=temperature,
             help=f"0 is greedy. The default is {usual}.",
         ),
-        click.option("-s", "--seed", type=click.IntRange(-1, 2**32 - 1), metavar="N", help="For sampling."),
+        click.option("-s", "--seed", type=click.IntRange(-1, 2**32 - 1), metavar="N", help="The seed for sampling."),
         click.option(
             "--speculation/--no-speculation",
             "speculates",
@@ -81,14 +82,21 @@ def model_options(
             show_default=True,
             help="Draft tokens from the context, and check them in one batch. It changes only the speed.",
         ),
-        click.option("-sys", "--system-prompt", "--system", "system_prompt", metavar="TEXT", help="Opens the chat."),
+        click.option(
+            "-sys",
+            "--system-prompt",
+            "--system",
+            "system_prompt",
+            metavar="TEXT",
+            help="The system prompt. `serve` adds it to each request that has none.",
+        ),
         click.option(
             "--lora",
             "adapters",
             type=options.FILE,
             multiple=True,
             metavar="PATH",
-            help="An adapter: PEFT's folder, or a GGUF.",
+            help="A LoRA adapter: PEFT's folder, or a GGUF. May be repeated.",
         ),
         *(options.pack_options, options.device, options.kcfg, options.table_bits, options.threads, options.llama_src),
         *(_OF_THE_SERVER if serves else ()),

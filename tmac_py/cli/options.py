@@ -32,12 +32,14 @@ DEVICE_HELP = "host, android[:SERIAL], ssh:HOST or qemu:CPU."
 device = click.option("--device", default="host", show_default=True, metavar="DEVICE", help=DEVICE_HELP)
 bits = click.option("--bits", type=click.IntRange(1, 4), help="Quantize a float checkpoint or GGUF to this many bits.")
 group_size = click.option(
-    "--group-size", type=click.Choice([32, 64, 128]), help="With --bits. The default is the largest that fits."
+    "--group-size",
+    type=click.Choice([32, 64, 128]),
+    help="With --bits, the columns that share a scale. The default is the largest that fits.",
 )
 rounding = click.option(
     "--rounding",
     type=click.Choice(["search", "stock", "bitdistiller"], case_sensitive=False),
-    help="With --bits. search makes INT_N. stock makes llama.cpp's own types, which lose less, and is the default for "
+    help="With --bits: search makes INT_N; stock makes llama.cpp's own types, which lose less, and is the default for "
     "a plain --bits 4, except in `pack`. A BitDistiller model needs its own.",
 )
 _STORAGE = click.Choice(["f16", "q8_0", "q6_k", "q5_0", "q4_0"], case_sensitive=False)
@@ -51,18 +53,27 @@ _PACKING = (
     click.option(
         "--embedding-type", type=_STORAGE, help="Store the embedding like this. The default is q6_k, or else q8_0."
     ),
-    click.option("--no-check", is_flag=True, help="Do not check the model, or hold it against its checkpoint."),
+    click.option(
+        "--no-check", is_flag=True, help="Skip the checks of the weights, and the comparison with the checkpoint."
+    ),
 )
-kcfg = click.option("--kcfg", type=FILE, metavar="FILE", help="The model's kcfg. The default is $TMAC_KCFG_FILE.")
+kcfg = click.option(
+    "--kcfg", type=FILE, metavar="FILE", help="The tuning file that `tmac tune` wrote. The default is $TMAC_KCFG_FILE."
+)
 table_bits = click.option(
-    "--table-bits", type=click.Choice([8, 16]), help="16 is slower and all but exact. Overrides the kcfg's choice."
+    "--table-bits",
+    type=click.Choice([8, 16]),
+    help="The precision of activations in the kernels. 16 is slower and almost exact. The default is the kcfg's, or 8.",
 )
-context = click.option("--context", type=int, default=512, show_default=True, help="The tokens in a window.")
-llama_src = click.option(
-    "--llama-src", type=FILE, metavar="DIR", help="Your own llama.cpp checkout; it is not changed."
-)
+context = click.option("--context", type=int, default=512, show_default=True, help="The tokens in each window of text.")
+llama_src = click.option("--llama-src", type=FILE, metavar="DIR", help="Build from a copy of this llama.cpp checkout.")
 raw = click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
-threads = click.option("-t", "--threads", type=click.IntRange(1, 256), help="Overrides the kcfg's choice.")
+threads = click.option(
+    "-t",
+    "--threads",
+    type=click.IntRange(1, 256),
+    help="The number of threads. The default is the kcfg's, or one for each big core.",
+)
 expect_backend = click.option(
     "--expect-backend", metavar="NAME", help="Fail unless this ran the model: npu, gpu, cpu, tmac or a backend's name."
 )
@@ -73,7 +84,7 @@ budget = click.option(
     default=240.0,
     show_default=True,
     metavar="SECONDS",
-    help="No search but the first starts after this time. Building and pushing do not count.",
+    help="Start no new search after this time. Building and pushing do not count.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -22,9 +22,9 @@ def pack(
     llama_src: Path | None,
     as_json: bool,
 ) -> None:
-    """Convert a checkpoint to an INT_N GGUF.
+    """Convert a checkpoint to a GGUF in INT_N, the format that keeps its 1- to 4-bit weights exactly.
 
-    The result is run in llama.cpp and held against the checkpoint in transformers. OUT.kcfg.ini, which
+    tmac runs the new file in llama.cpp, and writes nothing if it disagrees with the checkpoint. OUT.kcfg.ini, which
     T-MAC's own llama-cli needs, is written beside it. Given a GGUF of T-MAC's and its --kcfg, it writes a copy that
     no longer needs the kcfg. With --rounding stock, the result is a stock GGUF, and has no kcfg.
     """

@@ -31,9 +31,15 @@ def _override(text: str) -> tuple[str, str]:
 @click.option(
     "--method", type=click.Choice(METHODS, case_sensitive=False), help="The default is distill, with whole zero points."
 )
-@click.option("--size", metavar="SIZE", help="Of a GGUF, as in 600MiB. Each tensor gets the type that serves it best.")
-@click.option("--type", "file_type", metavar="TYPE", help=f"Of a GGUF's layers: {', '.join(FILE_TYPES)}.")
-@click.option("--bits", type=click.IntRange(1, 4), help="Of a checkpoint, for every layer that no override names.")
+@click.option(
+    "--size",
+    metavar="SIZE",
+    help="The GGUF's largest size, as in 600MiB, 600MB or 1.5GiB. tmac chooses each tensor's type.",
+)
+@click.option("--type", "file_type", metavar="TYPE", help=f"One type for a GGUF's layers: {', '.join(FILE_TYPES)}.")
+@click.option(
+    "--bits", type=click.IntRange(1, 4), help="A checkpoint's bit width, for every layer that no override names."
+)
 @click.option("--group-size", type=int, help="A multiple of 32. The default is the largest up to 128 that fits.")
 @click.option("--plan", type=options.FILE, metavar="FILE", help="Each layer's bits, from `tmac eval --plan`.")
 @click.option(
@@ -50,16 +56,21 @@ def _override(text: str) -> tuple[str, str]:
     help="Whole zero points (GPTQ's, the default), fractional ones (--method distill's), or none, for `tmac export`.",
 )
 @click.option("--rotate", is_flag=True, help="Rotate each layer's input, which spreads its outliers.")
-@click.option("--calibration", type=options.FILE, metavar="TEXT", help="Without it, the model samples its own text.")
+@click.option(
+    "--calibration",
+    type=options.FILE,
+    metavar="TEXT",
+    help="A file of plain text. Without one, the model samples its own text.",
+)
 @click.option(
     "--own-text",
     type=options.Amount(0, 1),
     metavar="SHARE",
-    help="Sampled beside that text. The default is 0.25.",
+    help="The share of the windows that the model samples itself. The default is 0.25.",
 )
-@click.option("--windows", type=int, help="Of calibration text. The default is 32, and 128 for efficientqat.")
+@click.option("--windows", type=int, help="Windows of calibration text. The default is 32, and 128 for efficientqat.")
 @options.context
-@click.option("--seed", type=int, default=0)
+@click.option("--seed", type=int, default=0, help="Chooses the windows, and seeds the sampling.")
 @click.option("--block-epochs", type=int, default=_USUAL.block_epochs, help="efficientqat: passes for each block.")
 @click.option(
     "--end-to-end-steps",

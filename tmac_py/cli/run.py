@@ -12,7 +12,13 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=ModelCommand)
-@click.option("-p", "--prompt", required=True, metavar="TEXT", help="Goes into the model's chat template, if any.")
+@click.option(
+    "-p",
+    "--prompt",
+    required=True,
+    metavar="TEXT",
+    help="The user's message. It goes into the model's chat template, if there is one.",
+)
 @click.option(
     "-n",
     "--tokens",

@@ -59,7 +59,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     type=options.FILE,
     default="kcfg.ini",
     show_default=True,
-    help="With several devices, each one's name is added.",
+    help="The kcfg to write. With several devices, each one's name is added.",
 )
 @options.budget
 @options.bits
@@ -83,7 +83,7 @@ def tune(
     kcfg: Path | None,
     as_json: bool,
 ) -> None:
-    """Find the fastest schedules for each core type, and write a kcfg.
+    """Find the fastest kernels for each type of core, and write them to a kcfg, the tuning file.
 
     MODEL may also be a preset, and defaults to llama-2-7b-2bit. An interrupted run resumes from its trial log.
     """

@@ -11,7 +11,11 @@ from tmac_py.validation.settings import Settings
 @click.argument("model")
 @options.device
 @options.kcfg
-@click.option("--source", metavar="CHECKPOINT", help="Hold the model against this; for a file that has no witness.")
+@click.option(
+    "--source",
+    metavar="CHECKPOINT",
+    help="Compare with this checkpoint, if `tmac pack` stored no results of it in the file.",
+)
 @click.option(
     "--runner",
     type=click.Choice(["llama", "genie", "executorch"], case_sensitive=False),
@@ -27,13 +31,22 @@ from tmac_py.validation.settings import Settings
     help="Your own llama-cli, or other runner.",
 )
 @click.option(
-    "--lib-dir", "lib_dirs", type=options.FILE, multiple=True, metavar="DIR", help="Also look here for its libraries."
+    "--lib-dir",
+    "lib_dirs",
+    type=options.FILE,
+    multiple=True,
+    metavar="DIR",
+    help="Also look here for that program's shared libraries.",
 )
 @click.option("--llama-arg", "--arg", "arguments", multiple=True, metavar="ARG", help="Pass this on to the program.")
 @options.expect_backend
 @options.soc
 @click.option(
-    "-p", "--prompt", default=Settings.prompt, metavar="TEXT", help="Goes into the model's chat template, if any."
+    "-p",
+    "--prompt",
+    default=Settings.prompt,
+    metavar="TEXT",
+    help="The user's message. It goes into the model's chat template, if there is one.",
 )
 @options.raw
 @click.option(
@@ -50,7 +63,7 @@ from tmac_py.validation.settings import Settings
     default=Settings.timeout,
     show_default=True,
     metavar="SECONDS",
-    help="For the program.",
+    help="The time limit for the program.",
 )
 @options.bits
 @options.group_size
@@ -58,12 +71,16 @@ from tmac_py.validation.settings import Settings
 @options.threads
 @options.llama_src
 @click.option(
-    "-o", "--output", type=options.FILE, metavar="DIR", help="For the log and the reports. The default is in the cache."
+    "-o",
+    "--output",
+    type=options.FILE,
+    metavar="DIR",
+    help="The folder for the log and the reports. The default is in the cache.",
 )
 @click.option("--junit", type=options.FILE, metavar="FILE", help="Also write the JUnit report here.")
 @options.as_json
 def validate(as_json: bool, junit: Path | None, **settings: Any) -> int:
-    """Run a model on a device, and hold it against the reference and against its checkpoint."""
+    """Run a model on a device, and check its text and its logits."""
     from tmac_py.base import files
     from tmac_py.validation.validate import validate as run_checks
 
