@@ -14,9 +14,10 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from stock_types import CORES, GGML_WAYS, MODELLED_ROWS, build, cycles, traces
+from stock_types import CORES, GGML_WAYS, MODELLED_ROWS, build, traces
 from tabulate import tabulate
 
+from tmac_py.codegen.cycle_model import mca_cycles
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.family import BATCH_TOKENS
 from tmac_py.codegen.kernel_set import kernels_for
@@ -56,7 +57,8 @@ def cost_by_tokens(model, traced, products):
     if products[0] not in traced:
         return tokens * np.inf
     terms = np.array([[1, rows, count, rows * count] for *_, rows, _, count in products])
-    fixed, of_row, of_token, of_both = np.linalg.solve(terms, [cycles(model, traced[x]) for x in products])
+    cycles = [mca_cycles(traced[x], "aarch64", model) for x in products]
+    fixed, of_row, of_token, of_both = np.linalg.solve(terms, cycles)
     total = fixed + of_row * MODELLED_ROWS + (of_token + of_both * MODELLED_ROWS) * tokens
     return total / (MODELLED_ROWS * COLS * tokens / 64)
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from tmac_py.bench.peer_builds import GGML_LIBRARIES, ggml_libraries
+from tmac_py.codegen.cycle_model import mca_cycles
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.compiler import objects, programs, toolchain
@@ -93,19 +94,6 @@ def traces(cpu, program, products):
     return found
 
 
-def cycles(model, instructions):
-    command = [
-        "llvm-mca-19",
-        "-mtriple=aarch64",
-        f"-mcpu={model}",
-        "-iterations=1",
-        "-all-views=0",
-        "-summary-view",
-    ]
-    report = subprocess.run(command, input="\n".join(instructions), capture_output=True, text=True, check=True)
-    return int(re.search(r"Total Cycles:\s+(\d+)", report.stdout)[1])
-
-
 def two_sizes(model, name, way, tokens):
     """The arguments of traced_product.c. A way is "plain", "repacked", or the number of one of our specs."""
     (cpu, core), (rows, cols) = CORES[model], WORK[tokens]
@@ -120,7 +108,7 @@ def cost(model, name, traced, way, tokens):
     (rows, cols), products = WORK[tokens], two_sizes(model, name, way, tokens)
     if products[0] not in traced:
         return float("inf")
-    fewer, more = (cycles(model, traced[product]) for product in products)
+    fewer, more = (mca_cycles(traced[product], "aarch64", model) for product in products)
     return (fewer + (more - fewer) * (MODELLED_ROWS / rows - 1)) / (MODELLED_ROWS * cols * tokens / 64)
 
 

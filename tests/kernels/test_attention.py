@@ -17,12 +17,6 @@ from tmac_py.compiler import objects, toolchain
 from tmac_py.devices.base import Command
 from tmac_py.values.attention import AttentionSchedule, CacheType, Stage
 
-pytestmark = pytest.mark.parametrize(
-    "isa_and_device",
-    ["avx2", "avx-vnni", "avx512", "avx512-novbmi", "neon", "neon-dotprod", "neon-i8mm"],
-    indirect=True,
-)
-
 
 def graph_objects(isa, folder):
     return objects.kernel_objects([kernels_for(isa, ()).with_attention(AttentionSchedule.all())], folder)

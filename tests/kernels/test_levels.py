@@ -23,7 +23,7 @@ ROWS, COLS = 168, 384
 
 
 def weights():
-    """Between them they have every width, every group size and every kind of factors."""
+    """Between them they have every width, every group size and every scale format."""
     rng = np.random.default_rng(0)
     return {
         "nf4": as_nf4(rng.standard_normal((ROWS, COLS))),

@@ -60,11 +60,13 @@ def test_bytes_decode_in_vectors_and_in_registers(name, kind):
     assert spill_share(assembly, kernel.schedule) <= max_spill_share(isa, kernel.schedule)
 
 
-@pytest.mark.parametrize("runs", Runs)
+@pytest.mark.parametrize("k_blocking", Runs)
 @pytest.mark.parametrize("name", ISAS)
-def test_microkernels_keep_their_sums_in_registers(name, runs):
+def test_microkernels_keep_their_sums_in_registers(name, k_blocking):
     for kernel in default_microkernels(ISAS[name]).values():
-        assert not spill_share(compile_function(ISAS[name], PanelProduct(kernel, runs)).inspect_source("s")), kernel
+        assert not spill_share(compile_function(ISAS[name], PanelProduct(kernel, k_blocking)).inspect_source("s")), (
+            kernel
+        )
 
 
 def test_the_guard_sees_a_kernel_that_spills():

@@ -32,7 +32,7 @@ from tmac_py.values.tuning import UNTUNED, CoreTuning, TunedSchedule, Tuning
 from tmac_py.values.variants import CodeLayout
 
 FORMATS = {name: KernelFormat.of_source(source) for name, source in SOURCES.items()}
-ONE_OF_EACH_WAY = ("Q4_K", "Q2_K", "Q8_0")
+ONE_OF_EACH_K_BLOCKING = ("Q4_K", "Q2_K", "Q8_0")
 SME = Microkernel.parse("smopa.r64.t64")
 MAX_NMSE = 2e-4
 
@@ -100,8 +100,8 @@ def assert_alike_and_right(isa, device, microkernels, name):
     assert outcome.status == 0 and len(results) == len(microkernels), outcome
     np.testing.assert_array_equal(results, np.broadcast_to(results[0], results.shape))
     weights = weights_of(name, blocks)
-    ends = (weights_of(name, with_codes(name, blocks, [byte] * ROWS)) for byte in (0, 0xFF, 0x80, 0x77))
-    reach = np.max([np.abs(own).max(axis=1) for own in ends], axis=0)
+    extremes = (weights_of(name, with_codes(name, blocks, [byte] * ROWS)) for byte in (0, 0xFF, 0x80, 0x77))
+    reach = np.max([np.abs(own).max(axis=1) for own in extremes], axis=0)
     assert (np.abs(results[0] - x @ weights.T)[:4] <= np.outer(np.abs(x[:4]).sum(axis=1), reach) / 127).all()
     assert reference.nmse(results[0, 4:], x[4:] @ weights.T) <= MAX_NMSE
 
@@ -115,7 +115,7 @@ def test_every_microkernel_gives_the_same_bits_and_none_saturates(isa_and_device
 
 @pytest.mark.conda
 @pytest.mark.parametrize("vector_bytes", [16, 64, 256])
-@pytest.mark.parametrize("name", ONE_OF_EACH_WAY)
+@pytest.mark.parametrize("name", ONE_OF_EACH_K_BLOCKING)
 def test_the_matrix_unit_gives_those_bits_too_at_any_vector_length(qemu_with_sme2, name, vector_bytes):
     """Like a real one, this CPU has no NEON in streaming mode."""
     device = Qemu(f"max,sme_fa64=off,sme-default-vector-length={vector_bytes}")
@@ -195,7 +195,7 @@ def test_scattered_groups(isa_and_device):
     )
 
 
-@pytest.mark.parametrize("name", [*ONE_OF_EACH_WAY, "IQ2_S"])
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_K_BLOCKING, "IQ2_S"])
 def test_extreme_inputs(isa_and_device, name):
     rng, blocks, cols = np.random.default_rng(0), random_blocks(name), np.arange(COLS)
     ordinary, weights = rng.standard_normal(COLS), weights_of(name, blocks).astype("f8")

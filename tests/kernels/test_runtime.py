@@ -66,17 +66,17 @@ def test_avx512_is_passed_over_on_a_cpu_without_it():
     assert "tmac: avx2 kernels" in outcome.text and outcome.status == 0
 
 
-def test_a_wrong_edge_kernel_is_refused(isa_and_device, tmp_path):
-    """The defaults take two tiles, so that on ARM no sample of 32 * n rows leaves the edge kernel any work."""
+def test_a_wrong_remainder_kernel_is_refused(isa_and_device, tmp_path):
+    """The defaults take two tiles, so on ARM no sample of 32 * n rows leaves the remainder kernel any work."""
     isa, device = isa_and_device
-    edge = edge_schedule(isa)
+    remainder = edge_schedule(isa)
     two_tiles = [
-        checked_kernel(isa, FORMAT, replace(edge, rows=2 * edge_schedule(isa).rows, tokens=t, unroll=1))
+        checked_kernel(isa, FORMAT, replace(remainder, rows=2 * edge_schedule(isa).rows, tokens=t, unroll=1))
         for t in (1, 2, 2, 2)
     ]
-    kernels, wrong = KernelSet(isa, (Default((), tuple(two_tiles), 0),)), checked_kernel(isa, FORMAT, edge)
+    kernels, wrong = KernelSet(isa, (Default((), tuple(two_tiles), 0),)), checked_kernel(isa, FORMAT, remainder)
     fault = diagnose(multiply(device, planted_program(tmp_path, kernels, wrong, ""))[0], "It")
-    assert fault.kind == "wrong-kernel" and f"schedule {edge.code_name} misses" in fault.cause
+    assert fault.kind == "wrong-kernel" and f"schedule {remainder.code_name} misses" in fault.cause
 
 
 def test_cores_whose_defaults_are_of_different_families_still_share_one(phone):

@@ -87,7 +87,7 @@ STORED = {  # as 0.2.0's tuner could write them
 }
 
 
-def test_stored_tunings_apply_on_their_instruction_set_and_on_its_heirs(isa_and_device):
+def test_stored_tunings_apply_on_their_instruction_set_and_on_those_that_extend_it(isa_and_device):
     (isa, device), x = isa_and_device, np.random.default_rng(1).standard_normal((9, COLS))
     tuned_for = isa.lineage[-1]
     for name, text in STORED[tuned_for.name].items():
@@ -103,7 +103,7 @@ def test_stored_tunings_apply_on_their_instruction_set_and_on_its_heirs(isa_and_
 
 @pytest.mark.parametrize("isa", ISAS.values(), ids=list(ISAS))
 def test_in_memory_a_type_is_hardly_larger_than_in_the_file(isa):
-    """On rows of 512 columns, where their units weigh most."""
+    """On rows of 512 columns, where the row scales weigh most."""
     for source in (x for x in GGML_TYPES.values() if not x.name.startswith("TQ")):
         format = FORMATS[source.name]
         held = FAMILIES[default_schedule(isa, format, "decode").family].weight_format(isa, format)
@@ -123,7 +123,7 @@ def test_the_table_agrees_with_ggml_and_with_the_c_header():
 
 
 @pytest.mark.parametrize("name", [name for name in GGML_TYPES if name != "NVFP4"])  # whose NaN is 0 to ggml
-def test_a_factor_that_is_not_finite_is_refused(name):
+def test_a_scale_that_is_not_finite_is_refused(name):
     for at in SCALES_AT.get(name, (0,)):
         blocks = random_blocks(name)
         blocks[-1, at : at + 2] = 0xFF if name == "MXFP4" else np.array([np.inf], "<f2").view(np.uint8)

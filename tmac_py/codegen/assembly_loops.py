@@ -22,7 +22,7 @@ class _Loop:
     first: int
     last: int
 
-    def holds(self, other: "_Loop") -> bool:
+    def contains(self, other: "_Loop") -> bool:
         return self != other and self.first <= other.first and other.last <= self.last
 
 
@@ -48,10 +48,18 @@ def _loops_over_tokens(schedule: Schedule) -> bool:
     return schedule.layout is CodeLayout.BYTES and schedule.tokens > 1
 
 
+def traced_work(kernel: Kernel, tokens: int) -> int:
+    """The multiply-adds of the instructions that `group_trace` gives."""
+    schedule, cols = kernel.schedule, kernel.format.group_cols
+    covers_batch = schedule.family is Family.DOTS or _loops_over_tokens(schedule)
+    cols = max(cols, BLOCK_COLS) if schedule.layout is CodeLayout.BYTES else cols
+    return (tokens if covers_batch else schedule.tokens) * schedule.rows * cols
+
+
 def spill_share(assembly: str, schedule: Schedule | None = None) -> float:
-    """Of the instructions in the innermost loops that multiply, those that store a vector to the stack."""
+    """The share of the instructions in the innermost multiplying loops that store a vector to the stack."""
     instructions, loops = _parse(assembly)
-    bodies = [instructions[x.first : x.last + 1] for x in loops if not any(map(x.holds, loops))]
+    bodies = [instructions[x.first : x.last + 1] for x in loops if not any(map(x.contains, loops))]
     hot = [line for body in bodies if any(map(_MULTIPLIES.match, body)) for line in body]
     # Only a loop over tokens has a reason to store: it walks an array of totals.
     spill = _STORE_IN_FRAME if schedule and (_loops_over_pairs(schedule) or _loops_over_tokens(schedule)) else _STORE
@@ -59,7 +67,7 @@ def spill_share(assembly: str, schedule: Schedule | None = None) -> float:
 
 
 def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> list[str]:
-    """The instructions of one turn over groups, with inner loops written out. A kernel for batches gets `tokens`."""
+    """One iteration of the loop over groups, with its inner loops unrolled. A kernel for batches gets `tokens`."""
     instructions, loops = _parse(assembly)
     format, schedule = kernel.format, kernel.schedule
 
@@ -67,16 +75,16 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
         return any(map(_MULTIPLIES.match, instructions[loop.first : loop.last]))
 
     def inside(outer: _Loop) -> list[_Loop]:
-        nested = [loop for loop in loops if outer.holds(loop)]
-        return sorted((x for x in nested if not any(y.holds(x) for y in nested)), key=lambda loop: loop.first)
+        nested = [loop for loop in loops if outer.contains(loop)]
+        return sorted((x for x in nested if not any(y.contains(x) for y in nested)), key=lambda loop: loop.first)
 
-    def turns(loop: _Loop, depth: int) -> int:
+    def trip_count(loop: _Loop, depth: int) -> int:
         if schedule.family is Family.TABLES:
             cols = block_cols(format.group_cols, format.own_levels)
             in_block = cols // PlaneGeometry.of(isa).chunk_cols // schedule.unroll
             return in_block if in_block > 1 else format.group_cols // cols
         if schedule.layout is CodeLayout.BYTES:
-            is_over_tokens = _loops_over_tokens(schedule) and depth == 0 and loop == inside(found)[-1]
+            is_over_tokens = _loops_over_tokens(schedule) and depth == 0 and loop == inside(group_loop)[-1]
             return tokens // schedule.tokens if is_over_tokens else max(2, format.group_cols // BLOCK_COLS)
         if _loops_over_pairs(schedule) and not inside(loop):
             return schedule.tokens // 2
@@ -94,12 +102,12 @@ def group_trace(assembly: str, isa: Isa, kernel: Kernel, tokens: int = 64) -> li
     def expand(outer: _Loop, depth: int) -> list[str]:
         trace, at = [], outer.first
         for loop in inside(outer):
-            trace += instructions[at : loop.first] + expand(loop, depth + 1) * turns(loop, depth)
+            trace += instructions[at : loop.first] + expand(loop, depth + 1) * trip_count(loop, depth)
             at = loop.last + 1
         return trace + instructions[at : outer.last + 1]
 
-    # Round the groups are the passes, and perhaps the tiles of tokens and the super-blocks.
-    found = _Loop(-1, len(instructions))
+    # The loop over groups lies within those over passes, and perhaps over tiles of tokens and super-blocks.
+    group_loop = _Loop(-1, len(instructions))
     for _ in range(2 + (schedule.family is Family.STACKED_PAIRS) + format.scale_format.has_super_blocks):
-        (found,) = filter(multiplies, inside(found))
-    return expand(found, 0)
+        (group_loop,) = filter(multiplies, inside(group_loop))
+    return expand(group_loop, 0)

@@ -10,9 +10,9 @@ from tvm.script.ir_builder import tirx as T
 from tmac_py.base.system import MACOS
 from tmac_py.codegen.attention.cache_rows import emit_widen
 from tmac_py.codegen.attention.score import emit_prepare, emit_score
-from tmac_py.codegen.attention.softmax import emit_cap, emit_weigh
+from tmac_py.codegen.attention.softmax import emit_cap, emit_softmax
 from tmac_py.codegen.attention.tiles import emit_tile_stage
-from tmac_py.codegen.attention.weighted_sum import emit_mix
+from tmac_py.codegen.attention.weighted_sum import emit_weighted_sum
 from tmac_py.codegen.delta_rule import emit_delta_rule
 from tmac_py.codegen.elementwise import emit_activation
 from tmac_py.codegen.families import FAMILIES
@@ -29,10 +29,15 @@ from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Kernel, Preparation
 from tmac_py.values.panels import Fold, Microkernel, PanelProduct, Rounding
-from tmac_py.values.variants import ByteVariant, StackedVariant, TableVariant
+from tmac_py.values.variants import TableVariant, Variant
 
 _C_CALLING_CONVENTION = 1
-_OF_A_CACHE = {Stage.PREPARE: emit_prepare, Stage.SCORE: emit_score, Stage.MIX: emit_mix, Stage.WIDEN: emit_widen}
+_CACHE_STAGES = {
+    Stage.PREPARE: emit_prepare,
+    Stage.SCORE: emit_score,
+    Stage.MIX: emit_weighted_sum,
+    Stage.WIDEN: emit_widen,
+}
 
 
 def tvm_function(isa: Isa, what: Generated) -> Any:
@@ -58,24 +63,24 @@ def tvm_function(isa: Isa, what: Generated) -> Any:
         elif isinstance(what, TileKernel):
             emit_tile_stage(isa.at_full_width, what)
         elif what.cache:
-            _OF_A_CACHE[what.stage](isa.at_full_width, what)
+            _CACHE_STAGES[what.stage](isa.at_full_width, what)
         else:
-            (emit_cap if what.stage is Stage.CAP else emit_weigh)()
+            (emit_cap if what.stage is Stage.CAP else emit_softmax)()
     return builder.get()
+
+
+def _inner_loop(what: Generated) -> Variant | Microkernel | None:
+    if isinstance(what, Kernel):
+        return what.schedule.variant
+    return what.microkernel if isinstance(what, PanelProduct) else None
 
 
 def compile_function(isa: Isa, what: Generated) -> Any:
     """A TVM module: `write_to_file` gives the object, and `inspect_source("s")` the assembly."""
     isa = home_isa(isa, what)
-    variant = (
-        what.schedule.variant
-        if isinstance(what, Kernel)
-        else what.microkernel
-        if isinstance(what, PanelProduct)
-        else None
-    )
+    variant = _inner_loop(what)
     features = [*isa.extensions, *(["reserve-x18"] if isa.arch == "aarch64" else [])]  # Android keeps it for itself
-    if isinstance(variant, TableVariant | StackedVariant | ByteVariant | Microkernel) and variant.is_unpaired:
+    if variant and variant.is_unpaired:
         features.append("slow-paired-128")
     if isinstance(variant, Microkernel) and variant.needs:
         features.append(variant.needs)
@@ -84,8 +89,8 @@ def compile_function(isa: Isa, what: Generated) -> Any:
     if features:
         options["mattr"] = [f"+{feature}" for feature in features]
     target, passes = tvm.target.Target(options), tirx.transform
-    # FlattenBuffer splits each load into bytes, which LLVM takes five times as long to compile. But it joins them again
-    # just before their use, and without that order the tables spill, and stall in-order cores.
+    # FlattenBuffer splits each load into bytes, which LLVM takes five times as long to compile. But LLVM rejoins the
+    # bytes just before their use. Without that order the `tables` kernels spill, and stall in-order cores.
     splitting = [passes.FlattenBuffer()] if isinstance(variant, TableVariant) else []
     lower = tvm.ir.transform.Sequential([passes.BindTarget(target), *splitting, passes.LowerIntrin()])
     return tvm.get_global_func("target.build.llvm")(

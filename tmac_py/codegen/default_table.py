@@ -1,4 +1,4 @@
-"""What tuning/default-schedules.toml states for an instruction set, with all that it inherits."""
+"""Reads an instruction set's section of tuning/default-schedules.toml, with what it inherits from its bases."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
@@ -14,23 +14,24 @@ from tmac_py.values.schedule import Schedule
 _NARROW_TILE = 16  # queries, for a short prompt
 
 
-def stated(isa: Isa) -> Mapping[str, Any]:
+def default_settings(isa: Isa) -> Mapping[str, Any]:
     sections = read_toml(TUNING / "default-schedules.toml")
     return ChainMap(*(sections.get(own.name, {}) for own in isa.lineage))
 
 
 def edge_schedule(isa: Isa, table_bits: int = 8) -> Schedule:
-    """Of tables: one tile and one token. With 16 bits, that is how they decode."""
-    own = stated(isa)
-    return Schedule.parse(f"{own['wide'][0] if table_bits == 16 else own['edge']}.p{own['prefetch']}")
+    """The `tables` family's remainder kernel, of one tile and one token. With 16-bit tables it also decodes."""
+    settings = default_settings(isa)
+    name = settings["wide"][0] if table_bits == 16 else settings["remainder"]
+    return Schedule.parse(f"{name}.p{settings['prefetch']}")
 
 
 def default_attention(isa: Isa) -> AttentionSchedule:
-    return AttentionSchedule.parse(stated(isa)["attention"])
+    return AttentionSchedule.parse(default_settings(isa)["attention"])
 
 
 def attention_kernels(schedules: Iterable[AttentionSchedule]) -> list[AttentionKernel]:
-    """But for those of tiles."""
+    """All that these schedules need. `tile_kernels` gives the kernels for prefill."""
     chosen = product(schedules, (Stage.SCORE, Stage.MIX), CacheType)
     return [
         *(kernel for schedule, stage, cache in chosen for kernel in schedule.kernels(stage, cache)),
@@ -42,9 +43,9 @@ def attention_kernels(schedules: Iterable[AttentionSchedule]) -> list[AttentionK
 
 def tile_kernels(isa: Isa) -> dict[str, list[TileKernel]]:
     narrow = {"queries": _NARROW_TILE, "vectors": 4 * _NARROW_TILE // isa.at_full_width.vector_bytes}
-    sizes = {"wide_tiles": stated(isa)["attention_tiles"], "narrow_tiles": narrow}
+    sizes = {"wide_tiles": default_settings(isa)["attention_tiles"], "narrow_tiles": narrow}
     return {name: [TileKernel(stage, **size) for stage in TileStage] for name, size in sizes.items()}
 
 
 def in_place_kernel(isa: Isa) -> InPlaceKernel:
-    return InPlaceKernel(**stated(isa)["in_place"])
+    return InPlaceKernel(**default_settings(isa)["in_place"])

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tmac_py.base.resources import TUNING, read_toml
-from tmac_py.codegen.default_table import stated
+from tmac_py.codegen.default_table import default_settings
 from tmac_py.codegen.families import FAMILIES
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import KernelFormat
@@ -17,17 +17,18 @@ _Choice = TypeVar("_Choice")
 
 
 def layouts_of(isa: Isa, format: KernelFormat, table_bits: int = 8) -> list[CodeLayout]:
-    """Those that some kernel reads, the usual one first."""
+    """The layouts in which some kernel reads this format, the default first."""
     families = {variant.family for variant in isa.variants if FAMILIES[variant.family].reads(format)}
     layouts = [layout for layout in CodeLayout if any(family.layout is layout for family in families)]
     if table_bits == 16:
         return [CodeLayout.PLANES if Family.TABLES in families else CodeLayout.BYTES]
-    usual = stated(isa)["narrow_layouts" if format.group_cols == _NARROW_GROUP else "layouts"].get(str(format.bits))
+    by_bits = default_settings(isa)["narrow_layouts" if format.group_cols == _NARROW_GROUP else "layouts"]
+    usual = by_bits.get(str(format.bits))
     return sorted(layouts, key=lambda layout: layout != usual)
 
 
-def kind_of(format: KernelFormat, layout: CodeLayout) -> int:
-    """Its place in that layout's lists of defaults."""
+def _list_index(format: KernelFormat, layout: CodeLayout) -> int:
+    """The index of this format in the layout's lists of default schedules."""
     if layout is CodeLayout.BYTES:
         kinds = [format.bits == 2, format.group_cols == _NARROW_GROUP, format.value_bits <= 4, format.bits == 8, True]
         return kinds.index(True)
@@ -35,22 +36,25 @@ def kind_of(format: KernelFormat, layout: CodeLayout) -> int:
 
 
 def _by_model(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayout) -> dict[str, tuple[Schedule, ...]]:
-    """The schedule of each phase."""
-    own, modelled = stated(isa), read_toml(TUNING / "modelled-schedules.toml")
-    models = next((modelled[x.name] for x in isa.lineage if x.name in modelled), {ANY_CORE: own})
+    """For each `model` of cores.toml, the schedule of each phase."""
+    settings, modelled = default_settings(isa), read_toml(TUNING / "modelled-schedules.toml")
+    models = next((modelled[x.name] for x in isa.lineage if x.name in modelled), {ANY_CORE: settings})
     if format.has_row_levels:
-        names = {ANY_CORE: own["row_levels"]}
+        names = {ANY_CORE: settings["row_levels"]}
     elif table_bits == 16:
-        names = {ANY_CORE: own["wide" if layout is CodeLayout.PLANES else "wide_bytes"]}
-    elif format.own_levels and "own_levels" in own:
-        names = {ANY_CORE: own["own_levels"]}
+        names = {ANY_CORE: settings["wide" if layout is CodeLayout.PLANES else "wide_bytes"]}
+    elif format.own_levels and "own_levels" in settings:
+        names = {ANY_CORE: settings["own_levels"]}
     elif format.group_cols == _NARROW_GROUP and layout is CodeLayout.PLANES:
-        names = {ANY_CORE: own["narrow"]}
+        names = {ANY_CORE: settings["narrow"]}
     else:
-        kind = kind_of(format, layout)
-        names = {model: [lists[layout][phase][kind] for phase in PHASES] for model, lists in models.items()}
-    prefetch = own.get("byte_prefetch", own["prefetch"]) if layout is CodeLayout.BYTES else own["prefetch"]
-    prefetch = own.get("level_prefetch", prefetch) if format.own_levels else prefetch
+        index = _list_index(format, layout)
+        names = {model: [lists[layout][phase][index] for phase in PHASES] for model, lists in models.items()}
+    prefetch = settings["prefetch"]
+    if layout is CodeLayout.BYTES:
+        prefetch = settings.get("byte_prefetch", prefetch)
+    if format.own_levels:
+        prefetch = settings.get("level_prefetch", prefetch)
     return {model: tuple(Schedule.parse(f"{x}.p{prefetch}") for x in both) for model, both in names.items()}
 
 
@@ -77,11 +81,11 @@ def by_designs(models: dict[str, _Choice]) -> dict[tuple[str, ...], _Choice]:
 
 
 def _for_few_tokens(isa: Isa, bits: int, decode: Schedule, prefill: Schedule) -> tuple[Schedule, Schedule]:
-    """For up to eight tokens, and for a pair of them. Both give the bits of decoding."""
-    if prefill.layout is CodeLayout.BYTES:  # these take any number, so the one that pads the least serves
+    """The schedules for up to eight tokens and for two. Both are bit-identical to decoding."""
+    if prefill.layout is CodeLayout.BYTES:  # these kernels take any batch, so use the one that pads least
         return (replace(prefill, tokens=2),) * 2
     if prefill.family is not decode.family:
-        of_tables = Schedule.parse(f"{stated(isa)['narrow'][1]}.p0")
+        of_tables = Schedule.parse(f"{default_settings(isa)['narrow'][1]}.p0")
         if bits > 2 and isa.vector_bytes < 64:  # the sums of four tokens would spill
             of_tables = replace(of_tables, tokens=2)
         prefill = of_tables if prefill.layout is CodeLayout.PLANES else replace(decode, rows=prefill.rows, tokens=4)

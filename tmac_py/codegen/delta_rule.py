@@ -6,7 +6,7 @@ for row:
     after[row] = kept + delta * k
     out[row] = scale * after[row] @ q
 
-Both dots are taken with the old row, so that it is read twice and written once.
+Both dot products use the old row, so that the state is read twice and written once.
 """
 
 from operator import add
@@ -31,27 +31,27 @@ def emit_delta_rule(isa: Isa) -> None:
     lanes = isa.vector_bytes // 4
     floats, parts = f"float32x{lanes}", ir.let(size // lanes)
 
-    def starts_of(band: Expr) -> list[Expr]:
-        return [ir.let(4 * size * (band * _AT_ONCE + row)) for row in range(_AT_ONCE)]
+    def starts_of(row_tile: Expr) -> list[Expr]:
+        return [ir.let(4 * size * (row_tile * _AT_ONCE + row)) for row in range(_AT_ONCE)]
 
     overlap, deltas = Register(ir.constant(0, floats)), StackArray(DELTA_ROWS, "float32")
     with ir.repeat(parts) as part:
         overlap.set(ir.fma(k.load(4 * lanes * part, floats), q.load(4 * lanes * part, floats), overlap.get()))
-    k_dot_q = ir.splat(ir.fold(ir.let(overlap.get()), add), _AT_ONCE)
-    with ir.repeat(DELTA_ROWS // _AT_ONCE) as band:
-        starts = starts_of(band)
+    k_dot_q = ir.splat(ir.reduce_lanes(ir.let(overlap.get()), add), _AT_ONCE)
+    with ir.repeat(DELTA_ROWS // _AT_ONCE) as row_tile:
+        starts = starts_of(row_tile)
         dots = [[Register(ir.constant(0, floats)) for _ in starts] for _ in (k, q)]
         with ir.repeat(parts) as part:
             old = [before.load(start + 4 * lanes * part, floats) for start in starts]
             for vector, totals in zip((k, q), dots, strict=True):
-                factors = vector.load(4 * lanes * part, floats)
+                operand = vector.load(4 * lanes * part, floats)
                 for total, own in zip(totals, old, strict=True):
-                    total.set(ir.fma(own, factors, total.get()))
+                    total.set(ir.fma(own, operand, total.get()))
         sums = lane_sums([ir.let(total.get()) for totals in dots for total in totals])
-        with_k, with_q = (ir.pick(sums, range(x, x + _AT_ONCE)) * ir.splat(decay, _AT_ONCE) for x in (0, _AT_ONCE))
-        delta = ir.let((v.load(4 * _AT_ONCE * band, f"float32x{_AT_ONCE}") - with_k) * ir.splat(beta, _AT_ONCE))
-        out.store(4 * _AT_ONCE * band, ir.fma(delta, k_dot_q, with_q) * ir.splat(scale, _AT_ONCE))
-        deltas.store_vector(band * _AT_ONCE, delta)
+        with_k, with_q = (ir.shuffle(sums, range(x, x + _AT_ONCE)) * ir.splat(decay, _AT_ONCE) for x in (0, _AT_ONCE))
+        delta = ir.let((v.load(4 * _AT_ONCE * row_tile, f"float32x{_AT_ONCE}") - with_k) * ir.splat(beta, _AT_ONCE))
+        out.store(4 * _AT_ONCE * row_tile, ir.fma(delta, k_dot_q, with_q) * ir.splat(scale, _AT_ONCE))
+        deltas.store_vector(row_tile * _AT_ONCE, delta)
     with ir.repeat(parts) as part:
         keys = k.load(4 * lanes * part, floats)
         for row in range(DELTA_ROWS):

@@ -1,4 +1,4 @@
-"""Functions of single numbers, for every lane of a vector. NaN stays NaN."""
+"""Elementwise functions of vectors. NaN stays NaN."""
 
 import math
 
@@ -31,18 +31,18 @@ def exp(x: Expr) -> Expr:
     return ir.let(ir.select(is_negligible, number(0), series * power))
 
 
-def _falling(x: Expr) -> tuple[Expr, Expr]:
+def _one_and_decay(x: Expr) -> tuple[Expr, Expr]:
     """1, and exp(-abs(x))."""
     return ir.constant(1, ir.dtype_of(x)), exp(-ir.intrinsic(ir.dtype_of(x), "fabs", x))
 
 
 def tanh(x: Expr) -> Expr:
-    one, e = _falling((x := ir.let(x)) + x)
+    one, e = _one_and_decay((x := ir.let(x)) + x)
     return ir.intrinsic(ir.dtype_of(x), "copysign", (one - e) / (one + e), x)
 
 
 def sigmoid(x: Expr) -> Expr:
-    one, e = _falling(x := ir.let(x))
+    one, e = _one_and_decay(x := ir.let(x))
     return ir.select(x < ir.constant(0, ir.dtype_of(x)), e, one) / (one + e)
 
 

@@ -1,4 +1,4 @@
-"""The families of kernels, and the questions that span them."""
+"""The table of kernel families, and the queries that go over all of them."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ FAMILIES: dict[Family, KernelFamily] = {
 
 
 def stored_format(isa: Isa, format: KernelFormat, layout: CodeLayout) -> WeightFormat:
-    """All families of a layout agree on it."""
+    """How weights of this format are stored in this layout. All families that read the layout agree."""
     return next(FAMILIES[x] for x in Family if x.layout is layout).weight_format(isa, format)
 
 

@@ -1,4 +1,4 @@
-"""What a family of kernels answers for. The tuner, the compiler and the runtime's registry all ask it."""
+"""The interface of a family of kernels, which the tuner, the compiler and the runtime's registry use."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,9 +11,9 @@ from tmac_py.values.schedule import Schedule
 
 TOKENS_PER_TILE = (1, 2, 4, 8)
 TILES_IN_FLIGHT = (1, 2, 4)
-BATCH_TOKENS = 64  # TMAC_BATCH_TOKENS, which the registry holds it to
-FINE_STEPS = 254  # to a step, in the second byte of a 16-bit input: half a step either way then fits an int8
-MAX_NMSE = {8: 2e-4, 16: 1e-6}  # by the bits of the inputs; the second is under what the first bytes alone would give
+BATCH_TOKENS = 64  # at least C's TMAC_BATCH_TOKENS, as the registry asserts
+FINE_STEPS = 254  # the second byte of a 16-bit input counts 254ths of a step, so half a step either way fits an int8
+MAX_NMSE = {8: 2e-4, 16: 1e-6}  # by the inputs' bits; a 16-bit kernel that ignores its second bytes must fail
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +25,13 @@ class Size:
 
     @classmethod
     def of(cls, bytes_for: Callable[[int], int]) -> Self:
-        """Groups may come in pairs."""
+        """`bytes_for` gives the size for a number of groups. It is asked for two, as groups may come in pairs."""
         return cls(bytes_for(0), (bytes_for(2) - bytes_for(0)) // 2)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WeightFormat:
-    """C's `tmac_weight_format`, less what a KernelFormat and a family's layout say."""
+    """C's `tmac_weight_format`, without the fields that come from the KernelFormat and the layout."""
 
     tile_rows: int
     lanes: int
@@ -50,7 +50,7 @@ class WeightFormat:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InputFormat:
-    """C's `tmac_preparation`, less its function."""
+    """C's `tmac_preparation`, without its function."""
 
     tokens: int
     token_multiple: int
@@ -64,18 +64,19 @@ class KernelFamily(ABC):
     has_16_bit_inputs = False
 
     @abstractmethod
-    def reads(self, format: KernelFormat) -> bool: ...
+    def reads(self, format: KernelFormat) -> bool:
+        """Whether this family can multiply weights of this format."""
 
     @abstractmethod
     def has(self, isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:
-        """For a format that it reads, and a schedule whose variant is one of this family's on this instruction set."""
+        """Whether it can generate this schedule. The caller has checked `reads`, and that `isa` has the variant."""
 
     @abstractmethod
     def takes_batch(self, schedule: Schedule) -> bool:
         """Whether one call of the product takes any number of tokens, and not just the schedule's."""
 
-    def edge(self, isa: Isa, kernel: Kernel) -> Schedule:
-        """Finishes the tiles that a kernel of several leaves over, from the same prepared activations."""
+    def remainder_schedule(self, isa: Isa, kernel: Kernel) -> Schedule:
+        """The kernel for the tiles that a kernel of several tiles leaves over. Both read the same activations."""
         return replace(kernel.schedule, rows=self.weight_format(isa, kernel.format).tile_rows, tokens=1)
 
     @abstractmethod
@@ -90,7 +91,7 @@ class KernelFamily(ABC):
 
     @abstractmethod
     def min_tokens(self, schedule: Schedule) -> int:
-        """Fewer go to the decode kernel."""
+        """The smallest batch for this schedule. Smaller ones go to another kernel."""
 
     @abstractmethod
     def emit_preparation(self, isa: Isa, preparation: Preparation) -> None: ...

@@ -1,4 +1,4 @@
-"""One token of floats times some rows of F16.
+"""A GEMV of F16 rows as they lie in the file, with float32 activations.
 
 The rows come from distant places and are prefetched, which ggml's loop over a single row cannot do.
 """
@@ -22,10 +22,10 @@ def emit_in_place(isa: Isa, kernel: InPlaceKernel) -> None:
             start = ir.let(row * row_stride + block * 2 * BLOCK_COLS)
             rows.prefetch(start + kernel.prefetch)
             weights = ir.let(ir.cast(rows.load(start, f"float16x{BLOCK_COLS}"), f"float32x{BLOCK_COLS}"))
-            # The block is summed by itself, so that the chain from one turn to the next is a single addition.
+            # The block is summed by itself, so that the chain from one iteration to the next is a single addition.
             dots = ir.constant(-0.0, f"float32x{lanes}")
             for first in range(0, BLOCK_COLS, lanes):
                 own = range(first, first + lanes)
-                dots = ir.fma(ir.pick([weights], own), ir.pick([inputs], own), dots)
+                dots = ir.fma(ir.shuffle([weights], own), ir.shuffle([inputs], own), dots)
             total.set(total.get() + dots)
-    y.store(0, ir.pick(lane_sums([ir.let(total.get()) for total in totals]), range(kernel.rows)))
+    y.store(0, ir.shuffle(lane_sums([ir.let(total.get()) for total in totals]), range(kernel.rows)))

@@ -19,7 +19,7 @@ def int64(value: Index) -> Expr:
     return tirx.IntImm("int64", value) if isinstance(value, int) else value
 
 
-def parts(dtype: str) -> tuple[str, int, int]:
+def parse_dtype(dtype: str) -> tuple[str, int, int]:
     """The element type, its bytes and the lane count."""
     match = re.fullmatch(r"([a-z]+(\d+))(?:x(\d+))?", dtype)
     assert match, dtype
@@ -31,10 +31,11 @@ def dtype_of(value: Expr) -> str:
 
 
 def lanes_of(value: Expr) -> int:
-    return parts(dtype_of(value))[2]
+    return parse_dtype(dtype_of(value))[2]
 
 
 def let(value: Expr) -> Expr:
+    """Computes the value here, once. Without this, TVM repeats an expression at each use."""
     return T.bind(value)
 
 
@@ -43,17 +44,18 @@ def splat(value: Expr, lanes: int) -> Expr:
 
 
 def constant(value: float, dtype: str) -> Expr:
-    element, _, lanes = parts(dtype)
+    element, _, lanes = parse_dtype(dtype)
     return splat(tirx.const(value, element), lanes)
 
 
 def pattern(values: Sequence[float], dtype: str) -> Expr:
     """A vector constant that repeats `values`."""
-    element, _, lanes = parts(dtype)
+    element, _, lanes = parse_dtype(dtype)
     return tirx.Shuffle([tirx.const(values[lane % len(values)], element) for lane in range(lanes)], list(range(lanes)))
 
 
 def view(value: Expr, dtype: str) -> Expr:
+    """The same bits as another type."""
     return tirx.reinterpret(dtype, value)
 
 
@@ -61,7 +63,8 @@ def cast(value: Expr, dtype: str) -> Expr:
     return tirx.Cast(dtype, value)
 
 
-def pick(vectors: Sequence[Expr], lanes: Sequence[int]) -> Expr:
+def shuffle(vectors: Sequence[Expr], lanes: Sequence[int]) -> Expr:
+    """A vector of these lanes, which are numbered through all of `vectors`."""
     # TVM wants at least as many lanes in as out, even where lanes repeat.
     copies = -(-len(lanes) // sum(map(lanes_of, vectors)))
     return tirx.Shuffle(list(vectors) * copies, list(lanes))
@@ -106,23 +109,23 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     return tirx.Select(condition, then, otherwise)
 
 
-def fold(vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+def reduce_lanes(vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """Reduces a vector to a scalar by halves."""
     while (half := lanes_of(vector) // 2) >= 1:
-        vector = let(combine(pick([vector], range(half)), pick([vector], range(half, 2 * half))))
+        vector = let(combine(shuffle([vector], range(half)), shuffle([vector], range(half, 2 * half))))
     return vector
 
 
 @contextmanager
 def repeat(count: Index) -> Iterator[Expr]:
-    """A loop that runs at least once, and so needs no test before its first turn."""
+    """A loop that runs at least once, and so needs no test before its first iteration."""
     with T.serial(int64(0), int64(count) if isinstance(count, int) else maximum(count, int64(1))) as index:
         yield index
 
 
 @contextmanager
 def loop(count: Expr) -> Iterator[Expr]:
-    """One that may not run at all."""
+    """A loop that may not run at all."""
     with T.serial(int64(0), count) as index:
         yield index
 
@@ -151,7 +154,7 @@ class Memory:
 
     @staticmethod
     def _span(offset: Index, dtype: str) -> tuple[Expr, str]:
-        _, size, lanes = parts(dtype)
+        _, size, lanes = parse_dtype(dtype)
         if size * lanes == 1:
             return int64(offset), "uint8"
         return tirx.Ramp(int64(offset), int64(1), size * lanes), f"uint8x{size * lanes}"

@@ -27,7 +27,7 @@ class Default:
     designs: tuple[str, ...]
     """Cores' ids without their variants. Empty for all other cores, which comes last."""
     kernels: tuple[Kernel, ...]
-    """For each of C's roles."""
+    """For each of C's roles: decode, prefill, a few tokens and a pair."""
     prefetch: int
 
 
@@ -40,14 +40,14 @@ class KernelSet:
     other_attention: frozenset[AttentionSchedule] = frozenset()
     grids: frozenset[KernelFormat] = frozenset()
     serves_ggml: bool = False
-    """If so it has attention, the product in place and the kernels for floats, which only llama.cpp calls."""
+    """If set, it also has the kernels that only llama.cpp calls: attention, the F16 GEMV and those for floats."""
 
     def edge_of(self, kernel: Kernel) -> Kernel:
-        """It finishes the tiles that `kernel` leaves over, from the same prepared activations."""
+        """The remainder kernel, which finishes the tiles that `kernel` leaves over."""
         family = FAMILIES[kernel.schedule.family]
         if kernel.schedule.rows == family.weight_format(self.isa, kernel.format).tile_rows:
             return kernel
-        return replace(kernel, schedule=family.edge(self.isa, kernel))
+        return replace(kernel, schedule=family.remainder_schedule(self.isa, kernel))
 
     @functools.cached_property
     def kernels(self) -> list[Kernel]:
@@ -56,7 +56,7 @@ class KernelSet:
 
     @functools.cached_property
     def layouts(self) -> list[tuple[KernelFormat, CodeLayout]]:
-        """That weights may be in. The runtime takes the first that can hold a tensor."""
+        """The formats and layouts that weights may be in. The runtime takes the first that can hold a tensor."""
 
         def rank(own: tuple[KernelFormat, CodeLayout]) -> tuple[int, bool, CodeLayout]:
             return ALL_FORMATS.index(own[0]), own[1] is not layouts_of(self.isa, own[0])[0], own[1]
@@ -70,8 +70,8 @@ class KernelSet:
 
     @functools.cached_property
     def folds(self) -> list[Fold]:
-        """16-bit tables are asked for because they are exact, so they have none. Nor has a format that never goes to
-        panels, unless a microkernel is named, which may be to time it."""
+        """Panels round the weights, so 16-bit tables have no folds. Nor has a format that never goes to panels, unless
+        the set names a microkernel, as the tuner's does."""
         rounded = {(x.format, x.schedule.layout) for x in self.kernels if x.table_bits == 8}
         layouts = [own for own in self.layouts if own in rounded or own[0] in self.grids]
         layouts = [own for own in layouts if self.other_microkernels or least_tokens(self.isa, *own)]
@@ -81,7 +81,7 @@ class KernelSet:
 
     @property
     def attention(self) -> list[AttentionSchedule]:
-        """The default first."""
+        """The schedules of attention, the default first."""
         return list(dict.fromkeys([default_attention(self.isa), *sorted(self.other_attention)]))
 
     @property
@@ -90,7 +90,7 @@ class KernelSet:
 
     @functools.cached_property
     def functions(self) -> list[Generated]:
-        """All that is generated for it."""
+        """Every function that is generated for this set."""
         found: list[Generated] = [what for kernel in self.kernels for what in (kernel.preparation, kernel)]
         found += self.folds
         for kernel, runs in product(self.microkernels, self.runs):
@@ -101,12 +101,12 @@ class KernelSet:
         return list(dict.fromkeys(found))
 
     def covers(self, other: Self) -> bool:
-        """Whether a program with these can do all that one with the others can."""
+        """Whether a program with this set can do all that one with `other` can."""
         parts = ("defaults", "kernels", "microkernels", "attention", "functions")
         return all(set(getattr(other, part)) <= set(getattr(self, part)) for part in parts)
 
     def with_kernels(self, kernels: Iterable[Kernel]) -> Self:
-        """And with the defaults of their layouts, for the cores and the phase that they leave untuned."""
+        """Also adds the defaults of the kernels' layouts, for the cores and the phase that are left untuned."""
         others = self.others.union(kernels)
         held = sorted({(kernel.format, kernel.table_bits, kernel.schedule.layout) for kernel in others})
         more = (default for own in held for default in _defaults(self.isa, *own))
@@ -130,13 +130,13 @@ def _defaults(isa: Isa, format: KernelFormat, table_bits: int, layout: CodeLayou
 
 
 def _linked_layouts(isa: Isa, format: KernelFormat, table_bits: int) -> list[CodeLayout]:
-    """Bytes read nearly every format. To keep builds short, they are left out until they are usual or tuned."""
+    """The bytes layout holds nearly every format. To keep builds short, it is linked only as a default or if tuned."""
     usual, *others = layouts_of(isa, format, table_bits)
     return [usual, *(layout for layout in others if layout is not CodeLayout.BYTES)]
 
 
 def tuned_kernels(isa: Isa, tuning: Tuning) -> set[Kernel]:
-    """Checks that they exist. The tuner times 8-bit tables, so its schedules do not apply to others."""
+    """Raises if a kernel does not exist. The tuner times 8-bit tables, so its schedules do not apply at 16 bits."""
     tuned = tuning.schedules_for(isa) if tuning.table_bits == 8 else []
     return {checked_kernel(isa, KernelFormat.of(x.spec), x.schedule) for x in tuned}
 

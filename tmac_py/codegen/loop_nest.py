@@ -14,7 +14,7 @@ from tmac_py.values.scale_format import SUPER_BLOCK_COLS, Offsets, Scales
 CACHE_LINE = 64
 
 RowVectors = dict[tuple[int, int], Expr]
-"""A number for each row, by tile in flight and part."""
+"""A number for each row, by the tile in flight and the part of that tile."""
 
 
 def widened_scales(kind: Scales, stored: Expr) -> Expr:
@@ -25,7 +25,7 @@ def widened_scales(kind: Scales, stored: Expr) -> Expr:
 
 
 class LoopNest(ABC):
-    """A `tmac_product_fn`. In each pass it walks the groups of all its tiles in flight, and then writes their rows."""
+    """A `tmac_product_fn`. A *pass* walks along all the groups of the tiles in flight, and then writes their rows."""
 
     def __init__(self, isa: Isa, kernel: Kernel, tile: Tile, groups_at_once: int = 1) -> None:
         pointers = [Memory.argument(name) for name in ("weights", "inputs", "y")]
@@ -49,43 +49,45 @@ class LoopNest(ABC):
             if self.format.scale_format.has_super_blocks:
                 self._add_super_blocks(start)
             else:
-                with ir.repeat(self.groups // self._groups_at_once) as turn:
-                    self.add_group(ir.let(start + turn * (self._groups_at_once * self.tile.group_bytes)), turn)
+                with ir.repeat(self.groups // self._groups_at_once) as iteration:
+                    self.add_group(
+                        ir.let(start + iteration * (self._groups_at_once * self.tile.group_bytes)), iteration
+                    )
             tail = ir.let(start + self.groups * self.tile.mean_group_bytes)
             self.end_pass(tail, ir.let(row_pass * self.tile.rows))
 
     def _add_super_blocks(self, start: Expr) -> None:
         tile, at_once = self.tile, self._groups_at_once
         with ir.repeat(self.groups // tile.super_groups) as super_block:
-            first_turn = ir.let(super_block * (tile.super_groups // at_once))
-            header = ir.let(start + first_turn * (at_once * tile.mean_group_bytes))
+            first_iteration = ir.let(super_block * (tile.super_groups // at_once))
+            header = ir.let(start + first_iteration * (at_once * tile.mean_group_bytes))
             self.prefetch(header, tile.header_bytes)
             self._super_qparams = [
                 self.row_qparams(header, i, "float16") for i in range(self.format.scale_format.per_group)
             ]
             if self.isa.simd == "neon":
-                self._keep_rounder_terms()
+                self._store_rounder_terms()
             with ir.repeat(SUPER_BLOCK_COLS // at_once // self._group_cols) as within:
                 group_start = ir.let(header + tile.header_bytes + within * (at_once * tile.group_bytes))
-                self.add_group(group_start, ir.let(first_turn + within))
+                self.add_group(group_start, ir.let(first_iteration + within))
 
-    def _keep_rounder_terms(self) -> None:
-        """NEON gets a multiple as rounder * d - (rounder - multiplier) * d, which is quicker than converting it.
+    def _store_rounder_terms(self) -> None:
+        """NEON computes multiplier * d as ROUNDER * d - (ROUNDER - multiplier) * d, which saves a conversion.
 
-        Its `fmls` overwrites the first term, and a copy would take a vector pipe. So that is loaded anew each time, and
-        d is too where registers are short.
+        `fmls` overwrites the first term, and a copy would take a vector pipe. So that term is loaded from the stack
+        each time, and so is d where registers are short.
         """
-        units = [unit for by_place in self._super_qparams for unit in by_place.values()]
-        self._kept = StackArray(2 * len(units), floats := f"float32x{self.tile.lanes}")
-        for index, unit in enumerate(units):
-            self._kept[2 * index], self._kept[2 * index + 1] = unit, unit * ir.constant(ir.ROUNDER, floats)
+        super_scales = [d for by_place in self._super_qparams for d in by_place.values()]
+        self._rounder_terms = StackArray(2 * len(super_scales), floats := f"float32x{self.tile.lanes}")
+        for index, d in enumerate(super_scales):
+            self._rounder_terms[2 * index], self._rounder_terms[2 * index + 1] = d, d * ir.constant(ir.ROUNDER, floats)
 
     @abstractmethod
     def begin_pass(self) -> None: ...
 
     @abstractmethod
     def add_group(self, start: Expr, group: Expr) -> None:
-        """Or several at once, and then `group` counts those."""
+        """Adds a group to the totals. If it takes several groups at once, `group` counts those sets."""
 
     @abstractmethod
     def end_pass(self, tail: Expr, first_row: Expr) -> None: ...
@@ -94,15 +96,19 @@ class LoopNest(ABC):
         """LLVM would unroll a constant trip count by itself, so a rolled loop takes its count from an argument."""
         return 1 if count == 1 else self._group_cols // (self.format.group_cols // count)
 
+    def token_float(self, token: int, offset: ir.Index) -> Expr:
+        """A float of a token's prepared activations, repeated for each row of a part."""
+        return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.tile.lanes)
+
     def _row_values(self, start: Expr, index: int, element: str) -> list[Expr]:
-        """Of each tile in flight, the `index`th array of one number a row."""
-        size, dtype = ir.parts(element)[1] * self.tile.rows, f"{element}x{self.tile.rows}"
+        """Loads the `index`th array of one number a row, for each tile in flight."""
+        size, dtype = ir.parse_dtype(element)[1] * self.tile.rows, f"{element}x{self.tile.rows}"
         return [self.weights.load(start + tile * self.tile_stride + index * size, dtype) for tile in self.tiles]
 
     def _in_parts(self, by_tile: Iterable[Expr]) -> RowVectors:
         lanes = self.tile.lanes
         return {
-            (tile, part): ir.let(ir.pick([floats], range(part * lanes, (part + 1) * lanes)))
+            (tile, part): ir.let(ir.shuffle([floats], range(part * lanes, (part + 1) * lanes)))
             for tile, floats in enumerate(map(ir.let, by_tile))
             for part in range(self.tile.parts)
         }
@@ -111,17 +117,20 @@ class LoopNest(ABC):
         return self._in_parts(ir.cast(x, f"float32x{self.tile.rows}") for x in self._row_values(start, index, element))
 
     def _multiples(self, small: list[Expr], index: int, start: Expr) -> RowVectors:
-        """Bytes, for each tile, times the `index`th float16 of their super-block. The products are exact."""
-        floats, ints, units = f"float32x{self.tile.rows}", f"int32x{self.tile.rows}", self._super_qparams[index]
+        """Multiplies each tile's bytes by the `index`th float16 of their super-block. The products are exact."""
+        floats, ints, super_scales = f"float32x{self.tile.rows}", f"int32x{self.tile.rows}", self._super_qparams[index]
         if self.isa.simd != "neon":
             wholes = self._in_parts(ir.cast(ir.cast(x, ints), floats) for x in small)
-            return {place: ir.let(wholes[place] * units[place]) for place in units}
+            return {place: ir.let(wholes[place] * super_scales[place]) for place in super_scales}
         rounder = ir.view(ir.constant(ir.ROUNDER, floats), ints)
         lowered = self._in_parts(ir.view(rounder - ir.cast(x, ints), floats) for x in small)
-        found, first = {}, ir.let((start >> 62) + 2 * index * len(units))  # LLVM cannot tell that the first term is 0
-        for i, place in enumerate(units):
-            unit = self._kept[first + 2 * i] if self.tile.parts > 2 else units[place]
-            found[place] = ir.let(ir.fma(-lowered[place], unit, self._kept[first + 2 * i + 1]))
+        found, first = (
+            {},
+            ir.let((start >> 62) + 2 * index * len(super_scales)),
+        )  # LLVM cannot tell that the first term is 0
+        for i, place in enumerate(super_scales):
+            d = self._rounder_terms[first + 2 * i] if self.tile.parts > 2 else super_scales[place]
+            found[place] = ir.let(ir.fma(-lowered[place], d, self._rounder_terms[first + 2 * i + 1]))
         return found
 
     def _stored_qparams(self, start: Expr) -> list[RowVectors]:
@@ -139,29 +148,29 @@ class LoopNest(ABC):
             return [self._multiples(lows, 0, start), self._multiples(highs, 1, start)]
         return [self._in_parts(widened_scales(scale_format.scales, x) for x in by_tile)]
 
-    def _plus_steps(self, values: RowVectors, steps: float, scales: RowVectors) -> RowVectors:
-        count = ir.constant(steps, f"float32x{self.tile.lanes}")
-        return {place: ir.let(ir.fma(scales[place], count, values[place])) for place in values} if steps else values
+    def _plus_scales(self, values: RowVectors, multiple: float, scales: RowVectors) -> RowVectors:
+        count = ir.constant(multiple, f"float32x{self.tile.lanes}")
+        return {place: ir.let(ir.fma(scales[place], count, values[place])) for place in values} if multiple else values
 
     def group_qparams(self, group_start: Expr, code: int | None = None) -> list[RowVectors]:
-        """The scales, and the offsets if they are stored: the weights at the midpoint, or those of `code`."""
+        """The scales, and the offsets if any are stored. An offset is the weight of `code`, or else of the midpoint."""
         found, midpoint = self._stored_qparams(group_start + self.tile.code_bytes), (2**self.format.bits - 1) / 2
         if not self.format.scale_format.has_offsets:
             return found
         (scales, offsets), wanted = found, midpoint if code is None else code
         if self.format.scale_format.offsets is Offsets.MINIMUM:
-            return [scales, self._plus_steps({place: -x for place, x in offsets.items()}, wanted, scales)]
-        return [scales, self._plus_steps(offsets, wanted - midpoint, scales)]
+            return [scales, self._plus_scales({place: -x for place, x in offsets.items()}, wanted, scales)]
+        return [scales, self._plus_scales(offsets, wanted - midpoint, scales)]
 
-    def units_and_centres(self, tail: Expr) -> list[RowVectors]:
-        """A row has a centre of its own only where its groups have no scale_format."""
-        units = self.row_qparams(tail, 0, "float32")
+    def row_scales_and_centres(self, tail: Expr) -> list[RowVectors]:
+        """Only a row whose groups store no scales has a centre of its own."""
+        scales = self.row_qparams(tail, 0, "float32")
         if self.format.scale_format.per_group:
-            return [units]
-        return [units, self._plus_steps(self.row_qparams(tail, 1, "float32"), 0.5, units)]
+            return [scales]
+        return [scales, self._plus_scales(self.row_qparams(tail, 1, "float32"), 0.5, scales)]
 
     def prefetch(self, start: Expr, size: int, part: int = 0, parts: int = 1) -> None:
-        """One part of the cache lines of `size` bytes in each tile. A burst would wait for miss buffers."""
+        """Prefetches one of `parts` shares of `size` bytes in each tile. All at once would wait for miss buffers."""
         lines = list(product(range(0, size, CACHE_LINE), self.tiles))
         for line, tile in lines[len(lines) * part // parts : len(lines) * (part + 1) // parts]:
             self.weights.prefetch(start + self._prefetch_bytes + tile * self.tile_stride + line)

@@ -1,4 +1,4 @@
-"""Codes in bit planes, which tables and dots read. kernels/runtime/layouts/planes.c writes them.
+"""The bit-plane layout, which `tables` and `dots` read. kernels/runtime/layouts/planes.c writes them.
 
 A group's codes are chunks. Each is `chunk_cols` columns of the tile's rows, as the vectors that `code_vectors` lists.
 Where rows have levels of their own, no planes are paired: each is stored as an odd last one is.
@@ -15,7 +15,7 @@ MAX_BITS = 4
 HALVES = (0, 1)  # a tile is two vectors of rows
 
 PlaneValues = tuple[int, int]
-"""What the first and the second half of a row's lane are worth: 2**plane, or 0 where that half is another row's."""
+"""The multipliers of the two halves of a row's lane: 2**plane, or 0 where that half belongs to another row."""
 
 
 def code_vectors(bits: int) -> list[dict[int, PlaneValues]]:
@@ -33,7 +33,7 @@ class PlaneGeometry:
     lanes: int
     """Rows in one vector."""
     quads: int
-    """Tables, of four columns each, that one lookup spans."""
+    """The quads, each with its own table, that one lookup instruction covers."""
 
     @staticmethod
     def of(isa: Isa) -> "PlaneGeometry":

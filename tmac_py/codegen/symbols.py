@@ -42,10 +42,10 @@ def _has_same_code(base: Isa, isa: Isa, what: Generated) -> bool:
 
 
 def home_isa(isa: Isa, what: Generated) -> Isa:
-    """The furthest base that has the same code, which is then generated and linked once."""
+    """The furthest base of `isa` that has the same code for `what`, so that the code is generated and linked once."""
     return [base for base in isa.lineage if _has_same_code(base, isa, what)][-1]
 
 
 def symbol_of(isa: Isa, what: Generated) -> str:
-    """It carries the instruction set, so that one program can hold several."""
+    """The symbol names the instruction set, so that one program can hold several."""
     return f"tmac_{home_isa(isa, what).symbol}_{what}"

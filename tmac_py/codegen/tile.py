@@ -1,13 +1,13 @@
 """A tile of weights, whatever the order of its codes. kernels/runtime/layouts/tile.c writes it.
 
 tile = for each group: its codes, a scale for each row, and perhaps an offset for each;
-       then a float32 unit for each row, or, where groups have no factors, its only scale and its only offset;
-       then, if the tensor brings levels, an int8 for each, and another for what that leaves over in 254ths
+       then a float32 row scale for each row, and a float32 offset too where the groups store no scales;
+       then, if the tensor brings levels, an int8 for each, and another for its residual in 254ths
 
 At 2 bits each row has four levels. Wider codes have one table of 16, repeated to fill a vector.
 
-With super-blocks, each 256 columns begin with a float16 d for each row, and perhaps a float16 m. A group's factors are
-then multipliers of those.
+With super-blocks, each 256 columns begin with a float16 d for each row, and perhaps a float16 m. A group's scale and
+minimum are then multipliers of those.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Tile:
     lanes: int
     """Rows in one vector of results."""
     parts: int
-    """Such vectors."""
+    """Vectors of results in a tile."""
 
     @property
     def rows(self) -> int:
@@ -31,7 +31,7 @@ class Tile:
 
     @property
     def code_bytes(self) -> int:
-        """Of one group."""
+        """The size of one group's codes."""
         return self.rows * self.format.group_cols * self.format.bits // 8
 
     @property
@@ -54,17 +54,17 @@ class Tile:
 
     @property
     def float_bytes(self) -> int:
-        """Those after the last group, where the levels begin."""
+        """The size of the row scales and offsets, which lie between the last group and the levels."""
         return 4 * self.rows * (1 if self.format.scale_format.per_group else 2)
 
     @property
     def level_bytes(self) -> int:
-        """Of the first int8 of all levels, and as many of the second."""
+        """The size of all levels' first int8. Their residuals take as much again."""
         return 4 * (self.rows if self.format.has_row_levels else self.lanes) * self.format.own_levels
 
     @property
     def weight_format(self) -> WeightFormat:
-        """Without the fields that are some layout's own."""
+        """The fields that all layouts have. Each layout adds its own."""
         assert self.header_bytes % self.super_groups == 0
         return WeightFormat(
             tile_rows=self.rows,

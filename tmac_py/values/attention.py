@@ -7,9 +7,9 @@ from typing import Self
 
 from tmac_py.base.errors import MissingKernelError
 
-BLOCK_POSITIONS = 32  # that one call takes at most
+BLOCK_POSITIONS = 32  # the most that one call takes
 POSITION_MULTIPLE = 16
-MAX_QUERIES = 4  # that share one reading of a row; more would not fit AVX2's registers
+MAX_QUERIES = 4  # queries that share one read of a KV row; more would not fit AVX2's registers
 ATTENTION_KEY = "attention"
 
 
@@ -29,17 +29,17 @@ class CacheType(StrEnum):
         return 34 if self is CacheType.Q8_0 else 32
 
     def band_multiple(self, lanes: int) -> int:
-        """A band has a multiple of so many rows."""
+        """A band's rows are a multiple of this."""
         return lanes if self is CacheType.Q8_0 else 4
 
 
 class Stage(StrEnum):
-    PREPARE = "prepare"
-    SCORE = "score"
-    CAP = "cap"
-    WEIGH = "weigh"
-    MIX = "mix"
-    WIDEN = "widen"
+    PREPARE = "prepare"  # converts a query for SCORE
+    SCORE = "score"  # queries times keys
+    CAP = "cap"  # the logits' soft cap
+    WEIGH = "weigh"  # the online softmax
+    MIX = "mix"  # the weighted sum of the values
+    WIDEN = "widen"  # from KV rows to float32
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +56,12 @@ class AttentionKernel:
 
 @dataclass(frozen=True, slots=True, order=True)
 class AttentionSchedule:
-    """All give the same bits."""
+    """How attention runs in decoding. All schedules give bit-identical results."""
 
     sums: int
     """The vectors of sums in registers, which the queries share out."""
     band_kib: int
-    """So much of the cache is read, head after head, while as much again is prefetched. Both should fit in L1."""
+    """A band is this much of the KV cache. It is read head by head while the next is prefetched; both should fit L1."""
 
     @classmethod
     def all(cls) -> list[Self]:
@@ -79,7 +79,7 @@ class AttentionSchedule:
         return f"rows.s{self.sums}.b{self.band_kib}"
 
     def kernels(self, stage: Stage, cache: CacheType) -> list[AttentionKernel]:
-        """For one query, for two, and so on."""
+        """The kernels for one query, for two, and so on."""
         most = 16 if stage is Stage.MIX else 4 if cache is CacheType.F16 else 0
         shares = {count: self.sums >> (count - 1).bit_length() for count in range(1, MAX_QUERIES + 1)}
         return [AttentionKernel(stage, cache, count, min(share, most)) for count, share in shares.items()]
@@ -93,13 +93,13 @@ class TileStage(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class TileKernel:
-    """For a prompt. A query has the same bits in a tile of any size."""
+    """Attention for a tile of a prompt's queries. A query's result does not depend on the tile's size."""
 
     stage: TileStage
     queries: int
-    """In a tile."""
+    """The queries in a tile."""
     vectors: int
-    """Of queries, that are summed in registers together."""
+    """The vectors of queries that are summed in registers together."""
 
     def __str__(self) -> str:
         return f"attention_tile_{self.stage}_q{self.queries}_v{self.vectors}"

@@ -14,7 +14,7 @@ from tmac_py.values.specs import WeightSpec
 @dataclass(frozen=True, slots=True, order=True)
 class GgmlType:
     number: int
-    """In C's `tmac_source`."""
+    """Its value in C's `tmac_source`, which is not ggml's type id."""
     name: str
     block_cols: int
     block_bytes: int
@@ -50,7 +50,7 @@ class StockSpec(WeightSpec):
 
 
 def source_number(spec: WeightSpec) -> int:
-    """In C's `tmac_source`, where INT_N has one for each kind of levels."""
+    """The spec's value in C's `tmac_source`, where INT_N has one for each kind of levels."""
     return spec.source.number if isinstance(spec, StockSpec) else (0, 26, 27)[spec.levels]
 
 
@@ -85,7 +85,7 @@ GGML_TYPES = {
 
 
 def _with_signs(*magnitudes: int) -> tuple[int, ...]:
-    """A code's low three bits choose one, and its top bit negates that."""
+    """16 levels: a code's low three bits choose a magnitude, and its top bit negates it."""
     own = (*magnitudes, *[0] * (8 - len(magnitudes)))
     return (*own, *(-x for x in own))
 

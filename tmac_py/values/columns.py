@@ -1,4 +1,4 @@
-"""Weights that the kernels cannot take as they are become plain ones, whose columns read the inputs through a map.
+"""Rewrites act-order (`g_idx`) and 8-bit weights as *plain* ones, whose columns read the inputs through a map.
 
 Scattered groups are sorted, and padded to one width with columns that read nothing (-1). An 8-bit code becomes two
 columns of 4 bits that read the same input. Neither changes a weight.
@@ -58,7 +58,7 @@ def plain_operands(x: ArrayLike, weight: QuantizedWeight) -> tuple[Array, Quanti
 def scatter(matrix: Array, inputs: ColumnMap, width: int) -> Array:
     """The matrix that does to x what `matrix` does to the inputs that the map reads from x."""
     result, left = np.zeros((len(matrix), width), matrix.dtype), np.flatnonzero(inputs >= 0)
-    while len(left):  # each turn adds one more column to every input that still has one
+    while len(left):  # each iteration adds one more column to every input that still has one
         read, first = np.unique(inputs[left], return_index=True)
         result[:, read] += matrix[:, left[first]]
         left = np.delete(left, first)

@@ -22,7 +22,7 @@ class Cpu:
     clusters: tuple[Cluster, ...]
     """Fastest first."""
     features: frozenset[str]
-    """What every core has."""
+    """The words of /proc/cpuinfo that every core lists."""
 
     @property
     def core_types(self) -> dict[str, list[Cluster]]:

@@ -2,8 +2,8 @@
 
 from enum import StrEnum
 
-VECTOR_COLS = 16  # a function of single numbers takes a multiple
-DELTA_ROWS = 16  # of the state, that one call updates
+VECTOR_COLS = 16  # an activation function takes a multiple of this
+DELTA_ROWS = 16  # rows of the state that one call updates
 
 
 class Activation(StrEnum):

@@ -1,4 +1,4 @@
-"""The product of one token with F16 rows, as they lie in the file."""
+"""The GEMV of F16 rows as they lie in the file, with no repacking."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ MAX_ROWS = 8
 @dataclass(frozen=True, slots=True)
 class InPlaceKernel:
     rows: int
-    """That are read side by side."""
+    """The rows that are read side by side."""
     prefetch: int
 
     def __str__(self) -> str:

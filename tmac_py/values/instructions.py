@@ -13,10 +13,10 @@ class Instruction(StrEnum):
 
     @property
     def turn_cols(self) -> int:
-        """The columns of a row that it takes at once."""
+        """The columns of a row that one instruction multiplies: a k-slice."""
         return 8 if self is Instruction.SMMLA else 4
 
     @property
     def weight_bias(self) -> int:
-        """What a whole byte of weights has over its signed value."""
+        """What is added to a signed 8-bit weight to make the byte that this instruction takes."""
         return 128 if self is Instruction.VPDPBUSD else 0

@@ -23,14 +23,14 @@ class Isa:
     """The vector unit, which selects each family's primitives and geometry."""
     vector_bytes: int
     byte_dot: Instruction
-    """With which the family of bytes multiplies."""
+    """The instruction that the `bytes` family multiplies with."""
     variants: tuple[Variant, ...]
     wider_bytes: int = 0
-    """Of the vectors for panels and for attention, if those are wider."""
+    """The size of the vectors for panels and for attention, if those are wider than `vector_bytes`."""
     base: "Isa | None" = None
-    """One whose every schedule runs here too. Its code, its defaults and its tunings are inherited."""
+    """An instruction set whose every schedule runs here too. Its code, its defaults and its tunings are inherited."""
     system: str = LINUX
-    """Whose object format and calling convention the code has. Schedules do not depend on it."""
+    """The operating system, for the object format and the calling convention. Schedules do not depend on it."""
 
     def on(self, system: str) -> Self:
         return replace(self, system=system)
@@ -44,7 +44,7 @@ class Isa:
         variants: Sequence[Variant] = (),
         **changes: Any,
     ) -> Self:
-        """One with this as its base, and with these besides."""
+        """A new instruction set with this one as its base. `needs`, `extensions` and `variants` add to the base's."""
         return replace(
             self,
             name=name,

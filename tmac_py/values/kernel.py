@@ -22,7 +22,7 @@ class KernelFormat:
 
     bits: int
     group_cols: int
-    """A longer group repeats its scale."""
+    """The columns that share a scale. A tensor with longer groups repeats each scale."""
     scale_format: ScaleFormat
     levels: tuple[int, ...] = ()
     """An int8 for each 4-bit code. Without them the levels are evenly spaced."""
@@ -40,7 +40,7 @@ class KernelFormat:
 
     @property
     def value_bits(self) -> int:
-        """Of a signed integer that holds any level, or any code less 2**(bits - 1)."""
+        """The width of a signed integer that holds any level, or any code less 2**(bits - 1)."""
         if self.is_even:
             return self.bits
         return 5 if self.levels and all(-16 <= level < 16 for level in self.levels) else 8
@@ -86,11 +86,11 @@ LEVEL_FORMATS = (
         if bits == 2 or group_cols < 128  # it would save wider codes a few percent, and lengthen every build
     ),
 )
-"""Likewise, for INT_N with levels."""
+"""The formats for INT_N with levels, in the same order."""
 STOCK_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, GGML_TYPES.values())))
 ALL_FORMATS = tuple(dict.fromkeys(INT_N_FORMATS + LEVEL_FORMATS + STOCK_FORMATS))
 GRID_FORMATS = tuple(dict.fromkeys(map(KernelFormat.of_source, GRID_TYPES.values())))
-"""They have a fold, and no other kernel."""
+"""The IQ1 to IQ3 types. They run only on panels, so they have a fold and no other kernel."""
 
 
 def checked_table_bits(bits: object) -> int:
@@ -107,11 +107,11 @@ class Preparation:
     group_cols: int
     table_bits: int = 8
     value_bits: int = 0
-    """Of the weights, or 0 if it serves every width."""
+    """The weights' `value_bits`, or 0 if the preparation serves every width."""
     for_minimums: bool = False
-    """For the dots of bytes, if the weights store minimums."""
+    """For the `bytes` family, if the weights store minimums."""
     for_own_levels: bool = False
-    """Tables are then unsigned. On AVX2 both they and bytes are coarser, so that more is summed in narrow lanes."""
+    """Tables are then unsigned. On AVX2, activations are rounded more coarsely, so more is summed in narrow lanes."""
 
     def __str__(self) -> str:
         width = f"_b{self.value_bits}" + "_minimums" * self.for_minimums if self.value_bits else ""

@@ -63,7 +63,7 @@ class Layout:
 
     @property
     def float_bytes(self) -> int:
-        """With levels, all are float16 but for one unit."""
+        """With levels, all are float16 but for one float32 tensor scale."""
         spec = self.spec
         return 2 * (spec.float_count + spec.level_count) + 4 if spec.levels else 4 * spec.float_count
 
@@ -74,7 +74,7 @@ class Layout:
 
 @dataclass(frozen=True, slots=True)
 class LayerShape:
-    """A layer as the kernels hold it, and its own width. They have more columns for 8 bits or for scattered groups."""
+    """A layer's spec, and its width in the model. The spec has more columns for 8 bits or for act-order groups."""
 
     spec: WeightSpec
     width: int

@@ -18,11 +18,11 @@ NO_PANELS: Final = "off"
 
 @dataclass(frozen=True, slots=True)
 class Microkernel:
-    """Multiplies a panel by a tile of tokens. All give the same bits."""
+    """Multiplies a panel by a tile of tokens. All microkernels give bit-identical results."""
 
     instruction: Instruction
     rows: int
-    """That are summed in registers together."""
+    """The rows that are summed in registers together."""
     tokens: int
     is_unpaired: bool = False
 
@@ -55,7 +55,7 @@ def panels_text(panels: Panels) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """Unpacks tiles of weights to a panel, with their groups' factors multiplied in."""
+    """Packs tiles of weights into an int8 panel, with their groups' scales and offsets multiplied in."""
 
     format: KernelFormat
     layout: CodeLayout
@@ -71,10 +71,10 @@ class Fold:
 
 
 class Runs(StrEnum):
-    """How a panel's columns are split into runs, each of which is one integer sum. The order is C's."""
+    """How a panel's columns are split into k-blocks, each of which is one integer sum. The order is C's."""
 
     WHOLE = "whole"
-    WITH_MINIMUMS = "with_minimums"  # and then a short run for Q2_K's minimums, which would not fold exactly
+    WITH_MINIMUMS = "with_minimums"  # and then a short k-block for Q2_K's minimums, which would not fold exactly
     HALVES = "halves"  # in each of which a token's largest activation has 7 more bits, and so coarsens no other
 
     @staticmethod
@@ -91,23 +91,23 @@ class Runs(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Rounding:
-    """Rounds a run of one token's activations, for the microkernels of an instruction."""
+    """Rounds a k-block of one token's activations, for the microkernels of an instruction."""
 
     instruction: Instruction
-    runs: Runs
+    k_blocking: Runs
 
     def __str__(self) -> str:
-        return f"round_{self.runs}_for_{self.instruction}"
+        return f"round_{self.k_blocking}_for_{self.instruction}"
 
 
 @dataclass(frozen=True, slots=True)
 class PanelProduct:
     microkernel: Microkernel
-    runs: Runs
+    k_blocking: Runs
 
     @property
     def instruction(self) -> Instruction:
         return self.microkernel.instruction
 
     def __str__(self) -> str:
-        return f"microkernel_{self.runs}_{re.sub('[.-]', '_', self.microkernel.name)}"
+        return f"microkernel_{self.k_blocking}_{re.sub('[.-]', '_', self.microkernel.name)}"

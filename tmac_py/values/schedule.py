@@ -1,4 +1,4 @@
-"""How a kernel goes about its product."""
+"""A product's inner loop, tiling, unrolling and prefetch distance."""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ MAX_PREFETCH_BYTES = 65536
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Schedule:
-    """Those of one family read the same weights, and give the same bits."""
+    """The schedules of one family read the same weights, and give bit-identical results."""
 
     variant: Variant
     rows: int

@@ -13,7 +13,7 @@ from tmac_py.values.specs import WeightSpec
 
 OWNER_KEY, OURS, GGML = "kernels", "tmac", "ggml"
 Owners = tuple[tuple[str, str], ...]
-"""Whose kernels run stock tensors, by a kcfg's keys: "kernels" for all, or with a type or a shape after a dot."""
+"""Whether tmac or ggml runs stock tensors, by kcfg key: "kernels" for all, or with ".TYPE" or ".SHAPE" after it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +29,12 @@ class CoreTuning:
     isa: Isa
     schedules: tuple[TunedSchedule, ...] = ()
     panels: Panels | None = None
-    """None leaves them to the defaults, and likewise the next."""
+    """None, here and for `attention`, keeps the defaults."""
     attention: AttentionSchedule | None = None
     owners: Owners = ()
     is_measured: bool = False
     notes: tuple[tuple[str, str], ...] = ()
-    """For people, by their keys in the file. Nothing depends on them."""
+    """Remarks for people, by their keys in the kcfg. Nothing depends on them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

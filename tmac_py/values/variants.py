@@ -38,7 +38,7 @@ class Summing(StrEnum):
 
 
 class Splitting(StrEnum):
-    """How indices are made of a byte's nibbles. The instructions are NEON's."""
+    """How a byte's nibbles become lookup indices. The comments name NEON's instructions; x86 has only the first."""
 
     INSERT = ""  # `sri` and `sli`
     SELECT = "select"  # `sri` and `bif`, for cores with few shift pipes
@@ -61,40 +61,33 @@ class TableVariant:
 
 
 @dataclass(frozen=True, slots=True)
-class DotVariant:
-    family: ClassVar[Family] = Family.DOTS
-    uses_mmla: bool = False
+class _DotProductVariant:
+    """An inner loop that multiplies codes by int8 activations. A subclass gives its name and its families."""
 
-    def __str__(self) -> str:
-        return "direct-mmla" if self.uses_mmla else "direct"
-
-
-@dataclass(frozen=True, slots=True)
-class StackedVariant:
+    name: ClassVar[str]
+    plain_family: ClassVar[Family]
+    mmla_family: ClassVar[Family]
     uses_mmla: bool = False
     is_unpaired: bool = False
 
     @property
     def family(self) -> Family:
-        return Family.STACKED_PAIRS if self.uses_mmla else Family.STACKED
+        return self.mmla_family if self.uses_mmla else self.plain_family
 
     def __str__(self) -> str:
-        flags = {"mmla": self.uses_mmla, "unpaired": self.is_unpaired}
-        return "-".join(["stacked", *(word for word in flags if flags[word])])
+        return self.name + "-mmla" * self.uses_mmla + "-unpaired" * self.is_unpaired
 
 
-@dataclass(frozen=True, slots=True)
-class ByteVariant:
-    uses_mmla: bool = False
-    is_unpaired: bool = False
+class DotVariant(_DotProductVariant):
+    name, plain_family, mmla_family = "direct", Family.DOTS, Family.DOTS
 
-    @property
-    def family(self) -> Family:
-        return Family.BYTE_PAIRS if self.uses_mmla else Family.BYTES
 
-    def __str__(self) -> str:
-        flags = {"mmla": self.uses_mmla, "unpaired": self.is_unpaired}
-        return "-".join(["bytes", *(word for word in flags if flags[word])])
+class StackedVariant(_DotProductVariant):
+    name, plain_family, mmla_family = "stacked", Family.STACKED, Family.STACKED_PAIRS
+
+
+class ByteVariant(_DotProductVariant):
+    name, plain_family, mmla_family = "bytes", Family.BYTES, Family.BYTE_PAIRS
 
 
 Variant: TypeAlias = TableVariant | DotVariant | StackedVariant | ByteVariant

@@ -49,7 +49,7 @@ def _checked_finite(name: str, array: Array) -> Array:
 
 
 def kind_of_levels(shape: tuple[int, ...], rows: int, bits: int) -> Levels:
-    """Of a table of this shape. It refuses any other."""
+    """The kind of a table of levels with this shape. Raises for a shape that no kind has."""
     if bits == 8:
         raise InputError("8-bit codes cannot have levels", "Use 1, 2, 3 or 4 bits")
     if shape == (1 << bits,):
@@ -164,7 +164,7 @@ def rows_of(weight: QuantizedWeight, rows: slice | list[int] | Array) -> Quantiz
 
 
 def joined_rows(weights: Sequence[QuantizedWeight]) -> QuantizedWeight:
-    """One under another. They have the same groups, and the same levels unless each row has its own."""
+    """Stacks the weights' rows. They have the same groups, and the same levels unless each row has its own."""
     first = weights[0]
     codes, scales, zero_points = (
         np.concatenate([getattr(x, part) for x in weights]) for part in ("codes", "scales", "zero_points")
@@ -176,7 +176,7 @@ def joined_rows(weights: Sequence[QuantizedWeight]) -> QuantizedWeight:
 
 
 def spec_of(weight: QuantizedWeight) -> WeightSpec:
-    """Of a plain weight, as columns.py makes it."""
+    """The spec of a plain weight, as `columns.as_plain` makes it."""
     (rows, cols), bits = weight.shape, weight.bits
     levels = Levels.EVEN if weight.levels is None else kind_of_levels(weight.levels.shape, rows, bits)
     zeros = bool((weight.zero_points != (0 if levels else 1 << (bits - 1))).any())

@@ -1,4 +1,5 @@
-"""From scores to weights, one block of positions after another."""
+"""The online softmax, a block of positions at a time. `peak` is the running maximum, and `fade` rescales the earlier
+sums when it grows."""
 
 import math
 from operator import add
@@ -8,7 +9,7 @@ from tmac_py.codegen.elementwise import exp, tanh
 from tmac_py.codegen.ir import Memory
 from tmac_py.values.attention import BLOCK_POSITIONS, POSITION_MULTIPLE
 
-SCORE_BYTES = 4 * BLOCK_POSITIONS  # of one query
+SCORE_BYTES = 4 * BLOCK_POSITIONS  # one query's scores
 PEAK, TOTAL, FADE, SLOPE, STATE_BYTES = range(0, 20, 4)  # C's `tmac_softmax`
 _FLOATS = f"float32x{POSITION_MULTIPLE}"
 
@@ -22,7 +23,7 @@ def emit_cap() -> None:
         scores.store(offset, tanh(scores.load(offset, _FLOATS) * ir.splat(scale, POSITION_MULTIPLE)))
 
 
-def emit_weigh() -> None:
+def emit_softmax() -> None:
     """for query:
     logits = scale * scores[query] + slope * biases
     new_peak = max(peak, *logits)
@@ -39,8 +40,8 @@ def emit_weigh() -> None:
         old_peak, total, slope = (states.load(query * STATE_BYTES + x, "float32") for x in (PEAK, TOTAL, SLOPE))
         logits = ir.fma(scores.load(query * SCORE_BYTES, floats), ir.splat(scale, lanes), bias * ir.splat(slope, lanes))
         logits = ir.let(ir.select(bias > hidden, logits, hidden))
-        peak = ir.let(ir.maximum(old_peak, ir.fold(logits, ir.maximum)))
+        peak = ir.let(ir.maximum(old_peak, ir.reduce_lanes(logits, ir.maximum)))
         scores.store(query * SCORE_BYTES, weights := exp(logits - ir.splat(peak, lanes)))
         fade = exp(old_peak - peak)
-        for field, value in (PEAK, peak), (FADE, fade), (TOTAL, ir.fma(total, fade, ir.fold(weights, add))):
+        for field, value in (PEAK, peak), (FADE, fade), (TOTAL, ir.fma(total, fade, ir.reduce_lanes(weights, add))):
             states.store(query * STATE_BYTES + field, value)

@@ -1,4 +1,4 @@
-"""Attention in a prompt, where each lane is a query. So nothing is summed across lanes, and no cache is transposed."""
+"""Attention in prefill. Each lane is a query, so nothing is summed across lanes and the KV cache is not transposed."""
 
 from itertools import product
 
@@ -8,7 +8,7 @@ from tmac_py.codegen.ir import Expr, Memory, Register
 from tmac_py.values.attention import TileKernel, TileStage
 from tmac_py.values.isa import Isa
 
-_ROWS = 4  # of results, that are summed in registers together
+_ROWS = 4  # rows of results that are summed in registers together
 
 
 def _emit_product(kernel: TileKernel, lanes: int) -> None:
@@ -19,33 +19,33 @@ def _emit_product(kernel: TileKernel, lanes: int) -> None:
     count, head_size = map(ir.int_argument, ("count", "head_size"))
     rows, scores, vectors, fades = map(Memory.at, pointers)
     floats, is_mix = f"float32x{lanes}", kernel.stage is TileStage.MIX
-    results, factors = (vectors, scores) if is_mix else (scores, vectors)
+    results, operands = (vectors, scores) if is_mix else (scores, vectors)
     (height, result_stride), (depth, term_stride) = [(count, head_size), (head_size, 1)][:: -1 if is_mix else 1]
     parts = range(kernel.vectors)
-    with ir.repeat(kernel.queries // (kernel.vectors * lanes)) as strip, ir.repeat(height // _ROWS) as band:
+    with ir.repeat(kernel.queries // (kernel.vectors * lanes)) as strip, ir.repeat(height // _ROWS) as row_tile:
 
         def at(row: Expr, part: int) -> Expr:
             return 4 * (row * kernel.queries + (strip * kernel.vectors + part) * lanes)
 
-        def first_sum(row: Expr, part: int) -> Expr:
+        def initial_sum(row: Expr, part: int) -> Expr:
             if not is_mix:
                 return ir.constant(0, floats)
             return results.load(at(row, part), floats) * fades.load(at(0, part), floats)
 
-        own = [ir.let(band * _ROWS + row) for row in range(_ROWS)]
-        sums = [[Register(first_sum(row, part)) for part in parts] for row in own]
+        own = [ir.let(row_tile * _ROWS + row) for row in range(_ROWS)]
+        sums = [[Register(initial_sum(row, part)) for part in parts] for row in own]
         with ir.repeat(depth // 2) as pair:
             for term in (2 * pair, 2 * pair + 1):
-                loaded = [factors.load(at(term, part), floats) for part in parts]
+                loaded = [operands.load(at(term, part), floats) for part in parts]
                 for row, totals in zip(own, sums, strict=True):
                     number = ir.splat(rows.load(4 * (row * result_stride + term * term_stride), "float32"), lanes)
-                    for total, factor in zip(totals, loaded, strict=True):
-                        total.set(ir.fma(factor, number, total.get()))
+                    for total, operand in zip(totals, loaded, strict=True):
+                        total.set(ir.fma(operand, number, total.get()))
         for index, part in product(range(_ROWS), parts):
             results.store(at(own[index], part), sums[index][part].get())
 
 
-def _emit_weigh(kernel: TileKernel, lanes: int) -> None:
+def _emit_softmax(kernel: TileKernel, lanes: int) -> None:
     """For each query:
 
     new_peak = max(peak, *(scale * scores))
@@ -77,4 +77,4 @@ def _emit_weigh(kernel: TileKernel, lanes: int) -> None:
 
 
 def emit_tile_stage(isa: Isa, kernel: TileKernel) -> None:
-    (_emit_weigh if kernel.stage is TileStage.WEIGH else _emit_product)(kernel, isa.vector_bytes // 4)
+    (_emit_softmax if kernel.stage is TileStage.WEIGH else _emit_product)(kernel, isa.vector_bytes // 4)

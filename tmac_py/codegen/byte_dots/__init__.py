@@ -1,1 +1,1 @@
-"""The family that makes a byte of each code, of any width, and multiplies those by int8 activations."""
+"""The `bytes` family: it unpacks each code to a byte, and multiplies the bytes by int8 activations."""

@@ -1,4 +1,4 @@
-"""The schedules and the sizes of the dots of bytes."""
+"""The schedules and the sizes of the `bytes` family."""
 
 from dataclasses import replace
 from itertools import product
@@ -19,7 +19,7 @@ class ByteFamily(KernelFamily):
     _family = Family.BYTES
 
     def reads(self, format: KernelFormat) -> bool:
-        """Evenly spaced levels about an offset of 0 are no whole numbers."""
+        """Evenly spaced levels with an offset of 0 are not integers, so no byte can hold them."""
         if format.own_levels:
             return format.bits > 2
         return format.bits >= 2 and bool(format.levels) == (format.scale_format.offsets is Offsets.ZERO)
@@ -31,7 +31,7 @@ class ByteFamily(KernelFamily):
         return any(replace(schedule, prefetch=0) in self.search_space(isa, format, phase) for phase in PHASES)
 
     def _tilings(self, phase: str) -> list[tuple[int, int]]:
-        """Tiles and tokens."""
+        """The numbers of tiles and of tokens that may be in flight together."""
         return list(product(TILES_IN_FLIGHT, [1]) if phase == "decode" else product([1], _TOKENS_IN_FLIGHT))
 
     def search_space(self, isa: Isa, format: KernelFormat, phase: str) -> list[Schedule]:
@@ -70,7 +70,7 @@ class ByteFamily(KernelFamily):
 
 
 class BytePairFamily(ByteFamily):
-    """For `smmla`, which wants two tokens in one vector. It gives the same bits as the other."""
+    """For `smmla`, which takes two tokens in one vector. Its results are bit-identical to `ByteFamily`'s."""
 
     has_16_bit_inputs = False
     _family = Family.BYTE_PAIRS

@@ -1,4 +1,4 @@
-"""Where codes lie for the dots of bytes, and their rounded activations.
+"""The memory layout of the `bytes` family's codes, and of its rounded activations.
 
 A *code vector* has a lane for each row of one part of a tile, and in each lane a byte for each of four columns. A
 group's code vectors come quad after quad, and part after part within a quad. A *pack* stores a few of them in fewer
@@ -56,7 +56,7 @@ class Pack:
 def is_stacked(isa: Isa, value_bits: int) -> bool:
     """Whether codes are multiplied where they lie, four rows to a byte, with three masks and no shift.
 
-    Part p then takes the byte's lowest p + 1 codes. Its sum less the one before is 4**p times its own.
+    Part p then multiplies the byte's lowest p + 1 codes. Its sum, less that of part p - 1, is 4**p times its result.
     """
     return value_bits == 2 and "dotprod" in isa.extensions
 
@@ -72,15 +72,15 @@ def byte_tile(isa: Isa, format: KernelFormat) -> Tile:
 
 
 def value_bias(isa: Isa, value_bits: int) -> int:
-    """What a weight's byte has over its signed value. Only VNNI can take, and must have, eight unsigned bits."""
+    """What is added to a weight's signed value to make its byte. Only VNNI takes, and needs, eight unsigned bits."""
     return isa.byte_dot.weight_bias if value_bits == 8 else 1 << value_bits - 1
 
 
 def bounds_sums(isa: Isa, of: Preparation) -> bool:
-    """Whether q is rounded so that two results of `vpmaddubsw` on eight unsigned bits can be added in 16.
+    """Whether q is rounded so that two results of `vpmaddubsw` on eight unsigned bits can be added in 16 bits.
 
-    Its step is then about 1.7 times as large. In return the weights need not give their signs to q, and a third of the
-    instructions go.
+    The step is then about 1.7 times as large. In return no signs move from the weights to q, which saves a third of the
+    instructions.
     """
     return of.for_own_levels and of.table_bits == 8 and isa.byte_dot is Instruction.VPMADDUBSW
 
@@ -91,41 +91,43 @@ def bias_for(isa: Isa, of: Preparation) -> int:
 
 
 class InputLayout:
-    """Byte offsets, for a number of groups that is an int or an expression. `keep` names one that is used often.
+    """Byte offsets, for a number of groups that is an int or an expression. `bind` computes an offset only once.
 
-    A *run* is the columns of one integer sum: a block, or a group if that is shorter. A *span* is the longer of them.
-    A record is for one token or for two. Those take turns in q every eight bytes, and in each number's four lanes.
+    A *sub-block* is the columns of one integer sum: the shorter of a block and a group. A *span* is the longer.
+    A record is for one token or two. Two tokens alternate in q every eight bytes, and in each number's four lanes.
 
-    record = for each span: for each block: for each byte of the inputs its q, and each run's first sum;
+    record = for each span: for each block: for each byte of the inputs its q, and each sub-block's initial sum;
                                             the step, for each part if codes are stacked;
                             each group's sum of x;
-             the unit, and the sum of all x
+             the token scale, and the sum of all x
     """
 
-    def __init__(self, isa: Isa, of: Preparation, groups: Any, keep: Callable[[Any], Any] = lambda x: x) -> None:
+    def __init__(self, isa: Isa, of: Preparation, groups: Any, bind: Callable[[Any], Any] = lambda x: x) -> None:
         self.tokens, self.input_bytes = 2 if of.family is Family.BYTE_PAIRS else 1, range(of.table_bits // 8)
-        self.run_cols, self.span_cols = sorted((BLOCK_COLS, of.group_cols))
-        self.runs, self.blocks = BLOCK_COLS // self.run_cols, self.span_cols // BLOCK_COLS
+        self.sub_block_cols, self.span_cols = sorted((BLOCK_COLS, of.group_cols))
+        self.sub_blocks, self.blocks = BLOCK_COLS // self.sub_block_cols, self.span_cols // BLOCK_COLS
         self.number_lanes = 1 if self.tokens == 1 else 4
         # On NEON, repeating a lane or copying a register takes a vector pipe. So each sum loads a vector of its own.
-        self.first_sum_parts = _parts(isa, of.value_bits) if isa.simd == "neon" else 1
-        self.first_sum_lanes = 4 * self.tokens if isa.simd == "neon" else 1
+        self.initial_sum_parts = _parts(isa, of.value_bits) if isa.simd == "neon" else 1
+        self.initial_sum_lanes = 4 * self.tokens if isa.simd == "neon" else 1
         self.step_parts = _parts(isa, of.value_bits) if is_stacked(isa, of.value_bits) else 1
         self._number_bytes, self._q_bytes = 4 * self.number_lanes, self.tokens * BLOCK_COLS
-        self._input_byte_bytes = self._q_bytes + self.runs * self.first_sum_parts * 4 * self.first_sum_lanes
+        self._input_byte_bytes = self._q_bytes + self.sub_blocks * self.initial_sum_parts * 4 * self.initial_sum_lanes
         self._block_bytes = len(self.input_bytes) * self._input_byte_bytes + self.step_parts * self._number_bytes
-        self.spans = keep(groups // self.runs)
-        self.unit = keep(self.q(self.spans, 0, 0))
-        self.whole_sum = self.unit + self._number_bytes
+        self.spans = bind(groups // self.sub_blocks)
+        self.token_scale = bind(self.q(self.spans, 0, 0))
+        self.whole_sum = self.token_scale + self._number_bytes
         self.end = self.whole_sum + self._number_bytes
 
     def q(self, span: Any, block: Any, byte: int) -> Any:
-        span_bytes = self.blocks * self._block_bytes + self.runs * self._number_bytes
+        span_bytes = self.blocks * self._block_bytes + self.sub_blocks * self._number_bytes
         return span * span_bytes + block * self._block_bytes + byte * self._input_byte_bytes
 
-    def first_sum(self, span: Any, block: Any, byte: int, run: Any, part: int = 0) -> Any:
+    def initial_sum(self, span: Any, block: Any, byte: int, sub_block: Any, part: int = 0) -> Any:
         return (
-            self.q(span, block, byte) + self._q_bytes + (run * self.first_sum_parts + part) * 4 * self.first_sum_lanes
+            self.q(span, block, byte)
+            + self._q_bytes
+            + (sub_block * self.initial_sum_parts + part) * 4 * self.initial_sum_lanes
         )
 
     def step(self, span: Any, block: Any, part: int) -> Any:

@@ -1,6 +1,6 @@
-"""What each instruction set contributes to the dots of bytes: making bytes of codes, and summing their products.
+"""Each instruction set's primitives for the `bytes` family: unpacking codes to bytes, and summing their products.
 
-A *turn* is the columns that one instruction multiplies. An *accumulator* is a vector of results for one record.
+A *k-slice* is the columns that one instruction multiplies. An *accumulator* is a vector of results for one record.
 """
 
 from abc import ABC, abstractmethod
@@ -17,12 +17,12 @@ from tmac_py.values.variants import Family
 
 _LARGEST_Q, _LARGEST_INT16 = 127, 32767
 
-Turns = Sequence[tuple[Expr, Expr]]
-"""The weights and the q of each."""
+Operands = Sequence[tuple[Expr, Expr]]
+"""The weights and the q of each of some k-slices."""
 
 
 def _products_in_16_bits(largest_byte: int) -> int:
-    """How many can be added without overflow, as a power of two."""
+    """How many products an int16 can sum without overflow, rounded down to a power of two."""
     return 1 << (_LARGEST_INT16 // (largest_byte * _LARGEST_Q)).bit_length() - 1
 
 
@@ -33,9 +33,9 @@ def in_batches(items: Sequence[Expr], size: int) -> list[Sequence[Expr]]:
 class BytePrimitives(ABC):
     turn_cols = 4
     empty = 0.0
-    """The float32 whose bits a sum of nothing has."""
-    turns_at_once = 1
-    """That `add_products` is given. Its narrow sums hold no more."""
+    """An empty integer sum has the bits of this float32."""
+    slices_at_once = 1
+    """The k-slices that one call of `add_products` is given. Its 16-bit sums hold no more."""
 
     def __init__(self, isa: Isa, bias: int) -> None:
         self.lanes, self.bias = isa.vector_bytes // 4, bias
@@ -66,58 +66,58 @@ class BytePrimitives(ABC):
         return ir.pattern([(x + bias + 128) % 256 - 128 for x in levels], self.bytes)
 
     def stored_table(self, weights: Memory, offset: ir.Index, bias: int) -> Expr:
-        """The same of a tile's own levels, for a bias of 0 or 128."""
+        """As `table`, for the levels that a tile stores, and a bias of 0 or 128."""
         return ir.let(weights.load(offset, self.bytes) ^ ir.constant(-bias, self.bytes))
 
     def high_bytes(self, even: Expr, odd: Expr) -> Expr:
-        """Of two vectors of 16-bit lanes, in turns."""
+        """The high bytes of two vectors of 16-bit lanes, interleaved."""
         shorts = ir.dtype_of(even)
         return ir.view(even >> ir.constant(8, shorts) | odd & ir.constant(0xFF00, shorts), self.bytes)
 
     def arrange(self, quads: list[list[Expr]]) -> list[Expr]:
-        """From the code vectors of a turn, by quad and part, to what each accumulator multiplies."""
+        """Turns a k-slice's code vectors, by quad and part, into the vector that each accumulator multiplies."""
         return quads[0]
 
     def spread(self, by_part: Iterable[Expr]) -> list[Expr]:
-        """A number of each row, over the accumulators' lanes."""
+        """Spreads a number for each row over the accumulators' lanes."""
         return list(by_part)
 
     def rows_of(self, token: int, accumulators: list[Expr]) -> list[Expr]:
-        """The inverse, for one token of the record."""
+        """The inverse of `spread`, for one token of the record."""
         return accumulators
 
     def number(self, inputs: Memory, offset: ir.Index) -> Expr:
-        """A float of each token, over an accumulator's lanes."""
+        """Loads a float for each token, spread over an accumulator's lanes."""
         return ir.splat(inputs.load(offset, "float32"), self.lanes)
 
-    def first_sum(self, inputs: Memory, offset: ir.Index, accumulator: int) -> Expr:
+    def initial_sum(self, inputs: Memory, offset: ir.Index, accumulator: int) -> Expr:
         return ir.splat(inputs.load(offset, "int32"), self.lanes)
 
-    def q(self, inputs: Memory, offset: ir.Index, turn: int) -> Expr:
-        """A turn's activations, repeated for every row."""
-        return ir.let(ir.view(ir.splat(inputs.load(offset + 4 * turn, "int32"), self.lanes), self.bytes))
+    def q(self, inputs: Memory, offset: ir.Index, k_slice: int) -> Expr:
+        """A k-slice's activations, repeated for every row."""
+        return ir.let(ir.view(ir.splat(inputs.load(offset + 4 * k_slice, "int32"), self.lanes), self.bytes))
 
     @abstractmethod
-    def add_products(self, sums: Expr, turns: Turns) -> Expr:
-        """for weights, q in turns: sums[row] += sum(weights[row, col] * q[col] for col in range(turn_cols))"""
+    def add_products(self, sums: Expr, k_slices: Operands) -> Expr:
+        """for weights, q in k_slices: sums[row] += sum(weights[row, col] * q[col] for col in range(turn_cols))"""
 
     def as_floats(self, sums: Expr) -> Expr:
         return ir.cast(sums, self.floats)
 
 
 class VnniBytes(BytePrimitives):
-    def add_products(self, sums: Expr, turns: Turns) -> Expr:
-        return ir.intrinsic(self.ints, f"x86.avx512.vpdpbusd.{32 * self.lanes}", sums, *turns[0])
+    def add_products(self, sums: Expr, k_slices: Operands) -> Expr:
+        return ir.intrinsic(self.ints, f"x86.avx512.vpdpbusd.{32 * self.lanes}", sums, *k_slices[0])
 
 
 class Avx2Bytes(BytePrimitives):
     def __init__(self, isa: Isa, bias: int) -> None:
         super().__init__(isa, bias)
-        # Eight unsigned bits come only with q whose sums over two turns are bounded.
-        self.turns_at_once = 2 if bias == 128 else _products_in_16_bits(self.largest_byte) // 2
+        # Eight unsigned bits come only with q whose sums over two k-slices are bounded.
+        self.slices_at_once = 2 if bias == 128 else _products_in_16_bits(self.largest_byte) // 2
 
     def pairs(self, weights: Expr, q: Expr) -> Expr:
-        """`vpmaddubsw` wants one side unsigned, so signed weights give their signs to q."""
+        """`vpmaddubsw` needs one unsigned operand, so signed weights move their signs to q."""
         if not self.bias:
             weights, q = (ir.intrinsic(self.bytes, "x86.avx2.psign.b", side, weights) for side in (weights, q))
         return ir.intrinsic("int16x16", "x86.avx2.pmadd.ub.sw", weights, q)
@@ -125,8 +125,8 @@ class Avx2Bytes(BytePrimitives):
     def widened(self, pairs: Expr) -> Expr:
         return ir.intrinsic(self.ints, "x86.avx2.pmadd.wd", pairs, ir.constant(1, "int16x16"))
 
-    def add_products(self, sums: Expr, turns: Turns) -> Expr:
-        return sums + self.widened(reduce(add, (self.pairs(*turn) for turn in turns)))
+    def add_products(self, sums: Expr, k_slices: Operands) -> Expr:
+        return sums + self.widened(reduce(add, (self.pairs(*k_slice) for k_slice in k_slices)))
 
 
 class NeonBytes(BytePrimitives):
@@ -149,19 +149,21 @@ class NeonBytes(BytePrimitives):
         return self._shifted(gathered, bits - 8)
 
     def high_bytes(self, even: Expr, odd: Expr) -> Expr:
-        return ir.pick([ir.view(x, self.bytes) for x in (even, odd)], [i // 2 * 2 + 1 + i % 2 * 16 for i in range(16)])
+        return ir.shuffle(
+            [ir.view(x, self.bytes) for x in (even, odd)], [i // 2 * 2 + 1 + i % 2 * 16 for i in range(16)]
+        )
 
-    def first_sum(self, inputs: Memory, offset: ir.Index, accumulator: int) -> Expr:
+    def initial_sum(self, inputs: Memory, offset: ir.Index, accumulator: int) -> Expr:
         return inputs.load(offset + 16 * accumulator, self.ints)
 
-    def q(self, inputs: Memory, offset: ir.Index, turn: int) -> Expr:
-        return ir.view(ir.pick([inputs.load(offset + turn // 4 * 16, self.ints)], [turn % 4] * 4), self.bytes)
+    def q(self, inputs: Memory, offset: ir.Index, k_slice: int) -> Expr:
+        return ir.view(ir.shuffle([inputs.load(offset + k_slice // 4 * 16, self.ints)], [k_slice % 4] * 4), self.bytes)
 
-    def add_products(self, sums: Expr, turns: Turns) -> Expr:
-        return ir.intrinsic(self.ints, "aarch64.neon.sdot", sums, *turns[0])
+    def add_products(self, sums: Expr, k_slices: Operands) -> Expr:
+        return ir.intrinsic(self.ints, "aarch64.neon.sdot", sums, *k_slices[0])
 
     def as_floats(self, sums: Expr) -> Expr:
-        """The integers lie on top of the rounder, so one subtraction converts them."""
+        """The sums start at `ir.ROUNDER`, so one subtraction converts them."""
         return ir.view(sums, self.floats) - ir.constant(ir.ROUNDER, self.floats)
 
 
@@ -170,11 +172,13 @@ class PlainNeonBytes(NeonBytes):
 
     def __init__(self, isa: Isa, bias: int) -> None:
         super().__init__(isa, bias)
-        self.turns_at_once = _products_in_16_bits(self.largest_byte)
+        self.slices_at_once = _products_in_16_bits(self.largest_byte)
 
-    def add_products(self, sums: Expr, turns: Turns) -> Expr:
+    def add_products(self, sums: Expr, k_slices: Operands) -> Expr:
         def two_rows(lanes: Sequence[int]) -> Expr:
-            products = (ir.intrinsic("int16x8", "aarch64.neon.smull", *(ir.pick([x], lanes) for x in y)) for y in turns)
+            products = (
+                ir.intrinsic("int16x8", "aarch64.neon.smull", *(ir.shuffle([x], lanes) for x in y)) for y in k_slices
+            )
             return ir.intrinsic(self.ints, "aarch64.neon.saddlp", reduce(add, products))
 
         return sums + ir.intrinsic(self.ints, "aarch64.neon.addp", *map(two_rows, in_batches(range(16), 8)))
@@ -187,23 +191,23 @@ class NeonMatrixBytes(NeonBytes):
 
     def arrange(self, quads: list[list[Expr]]) -> list[Expr]:
         by_part = [[ir.view(vector, self.ints) for vector in both] for both in zip(*quads, strict=True)]
-        two_rows = (ir.pick(both, [row, 4 + row, row + 1, 5 + row]) for both in by_part for row in (0, 2))
+        two_rows = (ir.shuffle(both, [row, 4 + row, row + 1, 5 + row]) for both in by_part for row in (0, 2))
         return [ir.let(ir.view(vector, self.bytes)) for vector in two_rows]
 
     def spread(self, by_part: Iterable[Expr]) -> list[Expr]:
-        return [ir.let(ir.pick([part], [row, row, row + 1, row + 1])) for part in by_part for row in (0, 2)]
+        return [ir.let(ir.shuffle([part], [row, row, row + 1, row + 1])) for part in by_part for row in (0, 2)]
 
     def rows_of(self, token: int, accumulators: list[Expr]) -> list[Expr]:
-        return [ir.pick(both, range(token, 8, 2)) for both in in_batches(accumulators, 2)]
+        return [ir.shuffle(both, range(token, 8, 2)) for both in in_batches(accumulators, 2)]
 
     def number(self, inputs: Memory, offset: ir.Index) -> Expr:
         return inputs.load(offset, self.floats)
 
-    def q(self, inputs: Memory, offset: ir.Index, turn: int) -> Expr:
-        return inputs.load(offset + 16 * turn, self.bytes)
+    def q(self, inputs: Memory, offset: ir.Index, k_slice: int) -> Expr:
+        return inputs.load(offset + 16 * k_slice, self.bytes)
 
-    def add_products(self, sums: Expr, turns: Turns) -> Expr:
-        return ir.intrinsic(self.ints, "aarch64.neon.smmla", sums, *turns[0])
+    def add_products(self, sums: Expr, k_slices: Operands) -> Expr:
+        return ir.intrinsic(self.ints, "aarch64.neon.smmla", sums, *k_slices[0])
 
 
 def byte_primitives(instruction: Instruction) -> type[BytePrimitives]:

@@ -1,58 +1,58 @@
-"""The integer sums of one run of columns, for several tokens at once."""
+"""The integer sums of one sub-block, for several tokens at once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from tmac_py.codegen import ir
-from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, BytePrimitives, Turns, in_batches
+from tmac_py.codegen.byte_dots.primitives import Avx2Bytes, BytePrimitives, Operands, in_batches
 from tmac_py.codegen.ir import Expr, Memory, Register
 
 ByAccumulator = list[Expr]
 Weights = Callable[[ir.Index], ByAccumulator]
-"""The bytes of each turn of a run."""
+"""Gives the weights' bytes for a k-slice of the sub-block."""
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class SubBlock:
     ops: BytePrimitives
     inputs: Memory
     offsets: list[Expr]
-    """Of each q that the weights are multiplied by. Each has sums of its own."""
+    """The offset of each q that the weights are multiplied by. Each q has its own sums."""
     weights: Weights
-    turns: int
+    slice_count: int
     rolled: Callable[[int], ir.Index]
 
-    def operands(self, turns: Sequence[ir.Index]) -> Iterator[list[Turns]]:
-        """For each q, and each accumulator."""
-        by_accumulator = list(zip(*map(self.weights, turns), strict=True))
+    def operands(self, k_slices: Sequence[ir.Index]) -> Iterator[list[Operands]]:
+        """The operands of `add_products`, by q and accumulator."""
+        by_accumulator = list(zip(*map(self.weights, k_slices), strict=True))
         for offset in self.offsets:
-            q = [self.ops.q(self.inputs, offset, turn) for turn in turns]
+            q = [self.ops.q(self.inputs, offset, k_slice) for k_slice in k_slices]
             yield [list(zip(own, q, strict=True)) for own in by_accumulator]
 
 
-def add_run_unrolled(run: Run, sums: list[ByAccumulator]) -> list[ByAccumulator]:
-    for turns in in_batches(range(run.turns), run.ops.turns_at_once):
-        pairs = zip(sums, run.operands(turns), strict=True)
-        sums = [[ir.let(run.ops.add_products(*x)) for x in zip(*pair, strict=True)] for pair in pairs]
+def add_unrolled(work: SubBlock, sums: list[ByAccumulator]) -> list[ByAccumulator]:
+    for k_slices in in_batches(range(work.slice_count), work.ops.slices_at_once):
+        pairs = zip(sums, work.operands(k_slices), strict=True)
+        sums = [[ir.let(work.ops.add_products(*x)) for x in zip(*pair, strict=True)] for pair in pairs]
     return sums
 
 
-def add_run_in_a_loop(run: Run, sums: list[ByAccumulator]) -> list[ByAccumulator]:
-    """Unrolled, AVX2's additions are reordered until they spill. The loop carries 16-bit sums if those can last."""
-    ops, at_once = run.ops, min(run.ops.turns_at_once, run.turns)
+def add_in_a_loop(work: SubBlock, sums: list[ByAccumulator]) -> list[ByAccumulator]:
+    """If unrolled, LLVM reorders AVX2's additions until they spill. The loop keeps 16-bit sums where those suffice."""
+    ops, at_once = work.ops, min(work.ops.slices_at_once, work.slice_count)
     assert isinstance(ops, Avx2Bytes)
     if at_once <= 2:
         wide = [list(map(Register, own)) for own in sums]
-        with ir.repeat(run.rolled(run.turns // at_once)) as index:
-            turns = [index * at_once + more for more in range(at_once)]
-            for total, operands in zip(chain(*wide), chain(*run.operands(turns)), strict=True):
+        with ir.repeat(work.rolled(work.slice_count // at_once)) as index:
+            k_slices = [index * at_once + more for more in range(at_once)]
+            for total, operands in zip(chain(*wide), chain(*work.operands(k_slices)), strict=True):
                 total.set(ops.add_products(total.get(), operands))
         return [[total.get() for total in own] for own in wide]
-    for first in range(0, run.turns, at_once):
+    for first in range(0, work.slice_count, at_once):
         narrow = [[Register(ir.constant(0, "int16x16")) for _ in own] for own in sums]
-        with ir.repeat(run.rolled(at_once)) as turn:
-            for total, (pair,) in zip(chain(*narrow), chain(*run.operands([first + turn])), strict=True):
+        with ir.repeat(work.rolled(at_once)) as k_slice:
+            for total, (pair,) in zip(chain(*narrow), chain(*work.operands([first + k_slice])), strict=True):
                 total.set(total.get() + ops.pairs(*pair))
         both = zip(sums, narrow, strict=True)
         sums = [[ir.let(a + ops.widened(b.get())) for a, b in zip(*own, strict=True)] for own in both]

@@ -33,7 +33,7 @@ class DotFamily(KernelFamily):
         ]
 
     def weight_format(self, isa: Isa, format: KernelFormat) -> WeightFormat:
-        """The tables' own, so that one copy of the weights serves both phases."""
+        """The same as the `tables` family's, so that one copy of the weights serves both phases."""
         return PlaneGeometry.of(isa).weight_format(format)
 
     def input_format(self, isa: Isa, preparation: Preparation) -> InputFormat:

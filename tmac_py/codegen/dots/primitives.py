@@ -1,7 +1,7 @@
-"""What each instruction set contributes to the dots: multiplying unpacked codes by a pair of tokens.
+"""Each instruction set's primitives for the `dots` family: multiplying unpacked codes by a pair of tokens.
 
-A *slice* is a few columns of a whole tile, a byte for each code, in two vectors. Four *accumulators* are vectors whose
-lanes cover the tile's rows for the two tokens.
+A *slice* is the columns that one instruction multiplies: a byte for each code of a tile, in two vectors. The lanes of
+four *accumulators* cover the tile's rows for the two tokens.
 """
 
 from abc import ABC, abstractmethod
@@ -91,14 +91,14 @@ class Avx512Dots(DotPrimitives):
 
 class NeonDots(DotPrimitives):
     def empty(self) -> Expr:
-        """Summing on top of the rounder makes the conversion to float a subtraction."""
+        """Starting the sums at `ir.ROUNDER` makes the conversion to float a subtraction."""
         return ir.view(ir.constant(ir.ROUNDER, self.floats), "int32x4")
 
     def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index) -> list[Expr]:
         """`sdot`: sums[row] += sum(code[row, col] * q[col] for col in range(4))"""
         words, sums = inputs.load(offset, "int32x4"), list(sums)
         for slice, (index, (half, token)) in product((0, 1), enumerate(product(HALVES, (0, 1)))):
-            q = ir.view(ir.pick([words], [2 * token + slice] * 4), self.bytes)
+            q = ir.view(ir.shuffle([words], [2 * token + slice] * 4), self.bytes)
             sums[index] = ir.let(ir.intrinsic("int32x4", "aarch64.neon.sdot", sums[index], codes[2 * slice + half], q))
         return sums
 
@@ -113,7 +113,7 @@ class NeonMatrixDots(NeonDots):
     def arrange(self, vectors: list[Expr]) -> list[Expr]:
         """Each vector gets all eight columns of two rows."""
         words = [ir.view(vector, "int32x4") for vector in vectors]
-        row_pairs = [ir.pick(words[half::2], [row, 4 + row, row + 1, 5 + row]) for half in HALVES for row in (0, 2)]
+        row_pairs = [ir.shuffle(words[half::2], [row, 4 + row, row + 1, 5 + row]) for half in HALVES for row in (0, 2)]
         return [ir.view(pair, self.bytes) for pair in row_pairs]
 
     def multiply(self, sums: list[Expr], codes: list[Expr], inputs: Memory, offset: ir.Index) -> list[Expr]:

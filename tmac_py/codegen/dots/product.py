@@ -43,7 +43,7 @@ class DotProduct(LoopNest):
         with ir.repeat(self.token_tiles * self.tile_pairs * len(ACCUMULATORS)) as index:
             self.totals[index] = ir.constant(0, self.ops.floats)
 
-    def _load_planes(self, start: Expr, turn: Expr) -> dict[tuple[int, int], Expr]:
+    def _load_planes(self, start: Expr, iteration: Expr) -> dict[tuple[int, int], Expr]:
         """Two chunks, by half of the tile and plane. Their bytes of one plane then fill a row's lane.
 
         for each vector of a chunk, and each side of its lanes:
@@ -53,80 +53,82 @@ class DotProduct(LoopNest):
         sides = 2 * self.geometry.lanes
         dtype = f"uint{8 * self.geometry.quads}x{sides}"
         for vector in range(len(self.vectors)):
-            offset = start + 2 * turn * chunk_bytes + vector * isa.vector_bytes
+            offset = start + 2 * iteration * chunk_bytes + vector * isa.vector_bytes
             chunks = [self.weights.load(offset + chunk * chunk_bytes, dtype) for chunk in (0, 1)]
             plane = vector // 2 * 2
             for side in (0, 1):
                 order = [chunk * sides + lane + side for lane in range(0, sides, 2) for chunk in (0, 1)]
                 holds = (vector % 2, plane + side) if plane + 1 < self.format.bits else (side, plane)
-                planes[holds] = ir.let(ir.view(ir.pick(chunks, order), self.ops.bytes))
+                planes[holds] = ir.let(ir.view(ir.shuffle(chunks, order), self.ops.bytes))
         return planes
 
     def _unpack(self, start: Expr) -> None:
         """Two chunks give eight slices: slice j is bit j of each of their code bytes."""
-        with ir.repeat(self.rolled(self.format.group_cols // (2 * self.geometry.chunk_cols))) as turn:
-            planes = self._load_planes(start, turn)
+        with ir.repeat(self.rolled(self.format.group_cols // (2 * self.geometry.chunk_cols))) as iteration:
+            planes = self._load_planes(start, iteration)
             codes = [codes_of_planes([planes[half, plane] for plane in range(self.format.bits)]) for half in HALVES]
             for slice in range(0, 8, 2):
                 vectors = [ir.view(codes[half][slice + more], self.ops.bytes) for more, half in product((0, 1), HALVES)]
                 for index, vector in enumerate(self.ops.arrange(vectors)):
-                    self.unpacked[16 * turn + 2 * slice + index] = vector
+                    self.unpacked[16 * iteration + 2 * slice + index] = vector
 
-    def _by_row(self, factors: RowVectors) -> list[Expr]:
-        """A factor of each row, spread over the accumulators' lanes."""
-        halves = list(factors.values())
-        return [ir.let(ir.pick(halves, [row for row, _ in self.ops.places(i)])) for i in ACCUMULATORS]
+    def _by_row(self, qparams: RowVectors) -> list[Expr]:
+        """A scale or an offset for each row, spread over the accumulators' lanes."""
+        halves = list(qparams.values())
+        return [ir.let(ir.shuffle(halves, [row for row, _ in self.ops.places(i)])) for i in ACCUMULATORS]
 
     def _by_token(self, offset: Expr) -> list[Expr]:
         """A number of each of the two tokens, spread over the accumulators' lanes."""
         both = self.inputs.load(offset, "float32x2")
-        return [ir.pick([both], [token for _, token in self.ops.places(i)]) for i in ACCUMULATORS]
+        return [ir.shuffle([both], [token for _, token in self.ops.places(i)]) for i in ACCUMULATORS]
 
-    def _first_sums(self, records: list[Expr], group: Expr, block: Expr) -> list[list[Expr]]:
-        """With a bias they start at sum(-bias * q), and so wrap round to sum((code - bias) * q), which fits 16 bits."""
+    def _initial_sums(self, records: list[Expr], group: Expr, block: Expr) -> list[list[Expr]]:
+        """With a bias, sums start at sum(-bias * q), and so wrap round to sum((code - bias) * q), which fits 16
+        bits."""
         if not self.code_bias:
             return [[self.ops.empty() for _ in ACCUMULATORS] for _ in records]
         biases = [self._by_token(record + self.layout.bias(group, block)) for record in records]
-        return [[ir.view(ir.pick([bias], range(8)), "uint16x16") for bias in of_pair] for of_pair in biases]
+        return [[ir.view(ir.shuffle([bias], range(8)), "uint16x16") for bias in of_pair] for of_pair in biases]
 
     def _block_sums(self, records: list[Expr], group: Expr, block: Expr) -> list[list[Expr]]:
-        """Integers, by pair and accumulator."""
-        sums = [list(map(Register, firsts)) for firsts in self._first_sums(records, group, block)]
-        turns = self.ops.block_slices // 2
+        """One block's integer sums, by pair and accumulator."""
+        sums = [list(map(Register, initial)) for initial in self._initial_sums(records, group, block)]
+        iterations = self.ops.block_slices // 2
 
-        def add_two_slices(turn: ir.Index) -> None:
-            codes = [ir.let(self.unpacked[4 * (block * turns + turn) + i]) for i in range(4)]
+        def add_two_slices(iteration: ir.Index) -> None:
+            codes = [ir.let(self.unpacked[4 * (block * iterations + iteration) + i]) for i in range(4)]
             for record, of_pair in zip(records, sums, strict=True):
-                offset = record + self.layout.rounded(group, block) + 16 * turn
+                offset = record + self.layout.rounded(group, block) + 16 * iteration
                 updated = self.ops.multiply([register.get() for register in of_pair], codes, self.inputs, offset)
                 for register, value in zip(of_pair, updated, strict=True):
                     register.set(value)
 
         if self.ops.has_few_registers:
-            with ir.repeat(self.rolled(turns)) as turn:
-                add_two_slices(turn)
+            with ir.repeat(self.rolled(iterations)) as iteration:
+                add_two_slices(iteration)
         else:
-            for turn in range(turns):
-                add_two_slices(turn)
+            for iteration in range(iterations):
+                add_two_slices(iteration)
         return [[register.get() for register in of_pair] for of_pair in sums]
 
-    def _first_totals(self, record: Expr, group: Expr) -> list[Register]:
-        """What the midpoint takes off, and an offset of -scale / 2 where the group stores none."""
+    def _initial_totals(self, record: Expr, group: Expr) -> list[Register]:
+        """A group's totals start with the midpoint's term, and with an offset of -scale / 2 if the group stores
+        none."""
         midpoint = (2**self.format.bits - 1) / 2 - self.code_bias
-        firsts = [x * -midpoint for x in self._by_token(record + self.layout.rounded_sum(group))]
+        initial = [x * -midpoint for x in self._by_token(record + self.layout.rounded_sum(group))]
         if self.format.scale_format.implies_half_a_step:
             x_sums = self._by_token(record + self.layout.sum(group))
-            firsts = [first + x_sum * -0.5 for first, x_sum in zip(firsts, x_sums, strict=True)]
-        return list(map(Register, firsts))
+            initial = [first + x_sum * -0.5 for first, x_sum in zip(initial, x_sums, strict=True)]
+        return list(map(Register, initial))
 
     def add_group(self, start: Expr, group: Expr) -> None:
         self.prefetch(start, self.tile.group_bytes)
         self._unpack(start)
-        factors = list(map(self._by_row, self.group_qparams(start)))
+        qparams = list(map(self._by_row, self.group_qparams(start)))
         with ir.repeat(self.token_tiles) as token_tile:
             pairs = [ir.let(token_tile * self.tile_pairs + pair) for pair in range(self.tile_pairs)]
             records = [ir.let(2 * pair * self.token_stride) for pair in pairs]
-            group_totals = [self._first_totals(record, group) for record in records]
+            group_totals = [self._initial_totals(record, group) for record in records]
             with ir.repeat(self.rolled(self.layout.blocks)) as block:
                 for record, of_pair, sums in zip(
                     records, group_totals, self._block_sums(records, group, block), strict=True
@@ -138,21 +140,21 @@ class DotProduct(LoopNest):
                 x_sums = self._by_token(record + self.layout.sum(group))
                 for i, group_total in enumerate(of_pair):
                     total = self.totals[pair * len(ACCUMULATORS) + i]
-                    total = ir.fma(group_total.get(), factors[0][i], total) if factors else total + group_total.get()
+                    total = ir.fma(group_total.get(), qparams[0][i], total) if qparams else total + group_total.get()
                     if self.format.scale_format.has_offsets:
-                        total = ir.fma(factors[1][i], x_sums[i], total)
+                        total = ir.fma(qparams[1][i], x_sums[i], total)
                     self.totals[pair * len(ACCUMULATORS) + i] = total
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
-        units = self._by_row(self.row_qparams(tail, 0, "float32"))
+        row_scales = self._by_row(self.row_qparams(tail, 0, "float32"))
         offsets = [] if self.format.scale_format.per_group else self._by_row(self.row_qparams(tail, 1, "float32"))
         places = [place for i in ACCUMULATORS for place in self.ops.places(i)]
         with ir.repeat((self.token_count + 1) // 2) as pair:
             record = ir.let(2 * pair * self.token_stride)
-            y = [self.totals[pair * len(ACCUMULATORS) + i] * units[i] for i in ACCUMULATORS]
+            y = [self.totals[pair * len(ACCUMULATORS) + i] * row_scales[i] for i in ACCUMULATORS]
             if offsets:
                 y = list(map(ir.fma, offsets, self._by_token(record + self.layout.whole_sum), y))
-            y = [ir.let(a * b) for a, b in zip(y, self._by_token(record + self.layout.unit), strict=True)]
+            y = [ir.let(a * b) for a, b in zip(y, self._by_token(record + self.layout.token_scale), strict=True)]
             for token in (1, 0):  # without a second token, the first is written over it
-                rows = ir.pick(y, [places.index((row, token)) for row in range(self.geometry.tile_rows)])
+                rows = ir.shuffle(y, [places.index((row, token)) for row in range(self.geometry.tile_rows)])
                 self.y.store((ir.minimum(2 * pair + token, self.token_count - 1) * self.y_stride + first_row) * 4, rows)

@@ -16,9 +16,9 @@ def _shifted(value: Expr, left: int, mask: int) -> Expr:
 
 
 def _merged(low: list[Expr], high: list[Expr] | None, width: int) -> list[Expr]:
-    """Joins two runs of `width` planes into one of twice as many. Without `high`, the upper planes are 0.
+    """Joins two sets of `width` planes into one of twice as many. Without `high`, the upper planes are 0.
 
-    In a run, vector j % width holds column j's bits in its field j // width. So the even fields of each vector make the
+    In a set, vector j % width holds column j's bits in its field j // width. So the even fields of each vector make the
     first half of the result, and the odd fields the second.
     """
     mask = _LOW_FIELDS[width]
@@ -36,8 +36,8 @@ def codes_of_planes(planes: list[Expr]) -> list[Expr]:
 
     That takes three operations for each bit. Merging the planes in pairs, and then the pairs, moves several at once.
     """
-    width, runs = 1, [[plane] for plane in planes]
-    while len(runs) > 1:
-        runs = [_merged(runs[i], runs[i + 1] if i + 1 < len(runs) else None, width) for i in range(0, len(runs), 2)]
+    width, sets = 1, [[plane] for plane in planes]
+    while len(sets) > 1:
+        sets = [_merged(sets[i], sets[i + 1] if i + 1 < len(sets) else None, width) for i in range(0, len(sets), 2)]
         width *= 2
-    return [_shifted(runs[0][col % width], -(col // width * width), (1 << width) - 1) for col in range(8)]
+    return [_shifted(sets[0][col % width], -(col // width * width), (1 << width) - 1) for col in range(8)]

@@ -1,1 +1,1 @@
-"""Long batches, on weights that are made int8 a panel at a time. kernels/runtime/panels/contracts.h has each part."""
+"""The GEMM for long batches, on weights packed to int8 a panel at a time. Its C side is kernels/runtime/panels."""

@@ -11,9 +11,9 @@ from tmac_py.codegen.ir import Expr
 from tmac_py.values.variants import CodeLayout
 
 Load = Callable[[int, str], Expr]
-"""From the first byte of those columns' codes."""
+"""Loads a dtype at an offset from the first byte of the 16 columns' codes."""
 Codes = Callable[[int, int], Expr]
-"""Of a quad and a part."""
+"""Gives the code vector of a quad and a part."""
 
 
 def _from_bytes(load: Load, ops: BytePrimitives, stored: WeightFormat, bits: int) -> Codes:
@@ -38,7 +38,7 @@ def _from_planes(load: Load, ops: BytePrimitives, stored: WeightFormat, bits: in
         side, first_row = (plane % 2, part * lanes) if is_paired else divmod(part * lanes, rows // 2)
         offset = ((chunk * bits + plane - side * is_paired) * rows + 2 * first_row) * quads
         own = [(2 * row + side) * quads + within % quads for row in range(lanes) for _ in range(4)]
-        copies = ir.pick([load(offset, f"int8x{2 * quads * lanes}")], own)
+        copies = ir.shuffle([load(offset, f"int8x{2 * quads * lanes}")], own)
         columns = ir.pattern((16, 32, 64, -128) if within // quads else (1, 2, 4, 8), ops.bytes)
         return copies & columns != ir.constant(0, ops.bytes)
 

@@ -1,11 +1,11 @@
-"""From tiles to a panel.
+"""Packs tiles of weights into an int8 panel, with their scales and offsets folded in.
 
-for row, run:
-    step[row, run] = the largest magnitude that any code of its groups could have, / 127
-    byte[row, col] = round((scale[row, group] * value[row, col] + centre[row, group]) / step[row, run])
+for row, k_block:
+    step[row, k_block] = the largest magnitude that any code of its groups could have, / 127
+    byte[row, col] = round((scale[row, group] * value[row, col] + centre[row, group]) / step[row, k_block])
 
-A value is the code's level, or the code less 2**(bits - 1). The step is made a little larger where the scales are then
-whole numbers of it, and nothing is rounded.
+A value is the code's level, or the code less 2**(bits - 1). The step is made a little larger where that makes the
+scales whole multiples of it, so that nothing is rounded.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from tmac_py.values.scale_format import Offsets, Scales
 _SMALLEST_STEP = 2.0**-118  # keeps 256 / step finite
 
 _Values = Callable[[Expr, int], Expr]
-"""From a part's codes to their values plus the middle."""
+"""Turns a part's codes into their values plus `middle`, which are unsigned."""
 
 
 class FoldEmitter:
@@ -43,7 +43,7 @@ class FoldEmitter:
             stored_format(isa, fold.format, fold.layout),
             byte_primitives(isa.byte_dot)(isa, value_bias(isa, 8)),
         )
-        self.rows, self.runs = self.stored.tile_rows, Runs.of(fold.format)
+        self.rows, self.k_blocking = self.stored.tile_rows, Runs.of(fold.format)
         self.floats, self.ints = f"float32x{self.rows}", f"int32x{self.rows}"
         self.middle = 2 ** (self.format.bits - 1) if self.format.is_even else 128
         self.values = self.format.levels or range(-self.middle + self.format.own_levels, self.middle)
@@ -52,10 +52,10 @@ class FoldEmitter:
         return ir.constant(value, self.floats)
 
     def _of_rows(self, start: Expr, index: int, element: str) -> Expr:
-        """The `index`th array of one number a row."""
-        return self.weights.load(start + index * ir.parts(element)[1] * self.rows, f"{element}x{self.rows}")
+        """Loads the `index`th array of one number a row."""
+        return self.weights.load(start + index * ir.parse_dtype(element)[1] * self.rows, f"{element}x{self.rows}")
 
-    def _halves(self, start: Expr, index: int) -> Expr:
+    def _float16s(self, start: Expr, index: int) -> Expr:
         return ir.let(ir.cast(self._of_rows(start, index, "float16"), self.floats))
 
     def _stored_qparams(self, tile: Expr, start: Expr) -> list[Expr]:
@@ -63,14 +63,14 @@ class FoldEmitter:
         if kind is Scales.ROW:
             return [self._of_rows(tile + self.tail, index, "float32") for index in (0, 1)]
         if kind is Scales.FLOAT16:
-            return [self._halves(start, index) for index in indices]
+            return [self._float16s(start, index) for index in indices]
         if kind is Scales.BYTE_MULTIPLE:
             small = [self._of_rows(start, index, "int8") for index in indices]
         elif kind is Scales.NIBBLE_MULTIPLE:
             small = [self._of_rows(start, 0, "uint8") & ir.constant(15, f"uint8x{self.rows}")]
         else:
             return [widened_scales(kind, self._of_rows(start, 0, "uint8"))]
-        return [ir.cast(ir.cast(x, self.ints), self.floats) * self._halves(tile, i) for i, x in enumerate(small)]
+        return [ir.cast(ir.cast(x, self.ints), self.floats) * self._float16s(tile, i) for i, x in enumerate(small)]
 
     def _scale_and_centre(self, tile: Expr, start: Expr) -> tuple[Expr, Expr]:
         scale, *offsets = map(ir.let, self._stored_qparams(tile, start + self.stored.code_bytes))
@@ -81,12 +81,12 @@ class FoldEmitter:
             return scale, offset
         return scale, ir.let(ir.fma(scale, self._number(0.5), offset))
 
-    def _step(self, tile: Expr, peak: Expr, top_scale: Expr) -> Expr:
-        if self.runs is Runs.WITH_MINIMUMS:
-            return self._halves(tile, 0)
+    def _step(self, tile: Expr, amax: Expr, top_scale: Expr) -> Expr:
+        if self.k_blocking is Runs.WITH_MINIMUMS:
+            return self._float16s(tile, 0)
         if self.scale_format.has_super_blocks and self.format.bits == 3:  # Q3_K's products run from -124 to 128
-            return -self._halves(tile, 0)
-        least = ir.let(peak * self._number(1 / 127))
+            return -self._float16s(tile, 0)
+        least = ir.let(amax * self._number(1 / 127))
         if self.scale_format.scales is not Scales.E8M0 and self.format.bits > 2 and self.format.group_cols < 64:
             return least
         # Half steps stay whole if a scale is an even number of steps, and powers of two if it is eight.
@@ -94,20 +94,20 @@ class FoldEmitter:
         steps = ir.let(ir.intrinsic(self.floats, "floor", top_scale / (least * multiple)) * multiple)
         return ir.select((steps >= multiple) & (least >= self._number(_SMALLEST_STEP)), top_scale / steps, least)
 
-    def _store_turns(self, out: Expr, first_row: Expr, quads: list[list[Expr]]) -> None:
-        """Code vectors of successive columns, by quad and part."""
+    def _store_slices(self, out: Expr, first_row: Expr, quads: list[list[Expr]]) -> None:
+        """Stores code vectors of successive columns, given by quad and part, in the panel's order."""
         turn_cols, lanes, ints = self.fold.turn_cols, self.ops.lanes, self.ops.ints
         for quad in range(0, len(quads), turn_cols // 4):
             for part, own in enumerate(zip(*quads[quad : quad + turn_cols // 4], strict=True)):
                 by_row = [i * lanes + row for row in range(lanes) for i in range(len(own))]
                 at = out + 4 * quad * PANEL_ROWS + (first_row + part * lanes) * turn_cols
-                self.panel.store(at, ir.pick([ir.view(x, ints) for x in own], by_row))
+                self.panel.store(at, ir.shuffle([ir.view(x, ints) for x in own], by_row))
 
     def _in_both_halves(self, numbers: Expr) -> list[Expr]:
         """For each part: the low 16 bits of each row's int32, twice."""
         shorts, lanes = ir.let(ir.view(numbers, f"uint16x{2 * self.rows}")), self.ops.lanes
         firsts = range(0, 2 * self.rows, 2 * lanes)
-        return [ir.let(ir.pick([shorts], [first + i // 2 * 2 for i in range(2 * lanes)])) for first in firsts]
+        return [ir.let(ir.shuffle([shorts], [first + i // 2 * 2 for i in range(2 * lanes)])) for first in firsts]
 
     def _unsigned_values(self, tile: Expr) -> _Values:
         ops, format = self.ops, self.format
@@ -149,36 +149,36 @@ class FoldEmitter:
                 [self._folded(self._values(codes(quad, i), i), *own) for i, own in enumerate(by_part)]
                 for quad in range(4)
             ]
-            self._store_turns(out + piece * (UNROLLED_COLS * PANEL_ROWS), first_row, quads)
+            self._store_slices(out + piece * (UNROLLED_COLS * PANEL_ROWS), first_row, quads)
 
-    def _fold_run(self, tile: Expr, first_row: Expr, run: Expr, unit: Expr) -> None:
+    def _fold_k_block(self, tile: Expr, first_row: Expr, k_block: Expr, row_scale: Expr) -> None:
         group_cols, group_bytes = self.format.group_cols, self.stored.group_bytes
-        most = self.runs.cols // group_cols
-        groups = ir.let(ir.minimum(self.cols // group_cols - run * most, ir.int64(most)))
-        start = ir.let(tile + self.stored.header_bytes + run * (most * group_bytes))
-        out = ir.let(run * (STEPS_BYTES + self.runs.cols * PANEL_ROWS))
+        most = self.k_blocking.cols // group_cols
+        groups = ir.let(ir.minimum(self.cols // group_cols - k_block * most, ir.int64(most)))
+        start = ir.let(tile + self.stored.header_bytes + k_block * (most * group_bytes))
+        out = ir.let(k_block * (STEPS_BYTES + self.k_blocking.cols * PANEL_ROWS))
         kept, words = StackArray(2 * most, self.floats), f"uint32x{self.rows}"
-        peak, top_scale = (Register(ir.constant(0, words)) for _ in range(2))
+        amax, top_scale = (Register(ir.constant(0, words)) for _ in range(2))
         with ir.repeat(groups) as group:
             scale, centre = kept[2 * group], kept[2 * group + 1] = self._scale_and_centre(
                 tile, start + group * group_bytes
             )
             for value in (min(self.values), max(self.values)):
-                peak.set(ir.maximum(peak.get(), magnitude_bits(ir.fma(scale, self._number(value), centre))))
+                amax.set(ir.maximum(amax.get(), magnitude_bits(ir.fma(scale, self._number(value), centre))))
             top_scale.set(ir.maximum(top_scale.get(), magnitude_bits(scale)))
-        step = ir.let(self._step(tile, *(ir.view(x.get(), self.floats) for x in (peak, top_scale))))
-        self.panel.store(out + 4 * first_row, step * unit)
+        step = ir.let(self._step(tile, *(ir.view(x.get(), self.floats) for x in (amax, top_scale))))
+        self.panel.store(out + 4 * first_row, step * row_scale)
         is_usable = ir.intrinsic(self.floats, "fabs", step) >= self._number(_SMALLEST_STEP)
         per_step = ir.let(ir.select(is_usable, self._number(256) / step, self._number(0)))
         with ir.repeat(groups) as group:
             own = ir.let(out + STEPS_BYTES + group * (group_cols * PANEL_ROWS))
-            factors = ir.let(kept[2 * group]), ir.let(kept[2 * group + 1])
-            self._fold_group(ir.let(start + group * group_bytes), own, first_row, *factors, per_step)
+            qparams = ir.let(kept[2 * group]), ir.let(kept[2 * group + 1])
+            self._fold_group(ir.let(start + group * group_bytes), own, first_row, *qparams, per_step)
 
-    def _fold_minimums(self, tile: Expr, first_row: Expr, unit: Expr) -> None:
+    def _fold_minimums(self, tile: Expr, first_row: Expr, row_scale: Expr) -> None:
         """A lane has 16 * m and m of one group, and then of the next. They are unsigned."""
         out, lanes = STEPS_BYTES + PANEL_COLS * PANEL_ROWS, self.ops.lanes
-        self.panel.store(out + 4 * first_row, -self._halves(tile, 1) * unit)
+        self.panel.store(out + 4 * first_row, -self._float16s(tile, 1) * row_scale)
         first = tile + self.stored.header_bytes + self.stored.code_bytes
 
         def both(group: Expr) -> Expr:
@@ -187,18 +187,24 @@ class FoldEmitter:
             return sixteens | sixteens << ir.constant(4, self.ints)
 
         flip = ir.constant(0 if self.fold.weight_bias else -0x7F7F7F80, self.ints)
-        with ir.repeat(self.cols // 64) as turn:
-            pairs = (both(4 * turn + i) | both(4 * turn + i + 1) << ir.constant(16, self.ints) for i in (0, 2))
+        with ir.repeat(self.cols // 64) as iteration:
+            pairs = (
+                both(4 * iteration + i) | both(4 * iteration + i + 1) << ir.constant(16, self.ints) for i in (0, 2)
+            )
             words = [ir.let(pair ^ flip) for pair in pairs]
-            quads = [[ir.pick([x], range(row, row + lanes)) for row in range(0, self.rows, lanes)] for x in words]
-            self._store_turns(out + STEPS_BYTES + turn * (8 * PANEL_ROWS), first_row, quads)
+            quads = [[ir.shuffle([x], range(row, row + lanes)) for row in range(0, self.rows, lanes)] for x in words]
+            self._store_slices(out + STEPS_BYTES + iteration * (8 * PANEL_ROWS), first_row, quads)
 
     def emit(self) -> None:
         with ir.repeat(self.tiles) as index:
             tile, first_row = ir.let(index * self.tile_bytes), ir.let(index * self.rows)
             self._values = self._unsigned_values(tile)
-            unit = self._of_rows(tile + self.tail, 0, "float32") if self.scale_format.per_group else self._number(1)
-            with ir.repeat(1 if self.runs.cols == PANEL_COLS else (self.cols - 1) // self.runs.cols + 1) as run:
-                self._fold_run(tile, first_row, run, unit)
-            if self.runs is Runs.WITH_MINIMUMS:
-                self._fold_minimums(tile, first_row, unit)
+            row_scale = (
+                self._of_rows(tile + self.tail, 0, "float32") if self.scale_format.per_group else self._number(1)
+            )
+            with ir.repeat(
+                1 if self.k_blocking.cols == PANEL_COLS else (self.cols - 1) // self.k_blocking.cols + 1
+            ) as k_block:
+                self._fold_k_block(tile, first_row, k_block, row_scale)
+            if self.k_blocking is Runs.WITH_MINIMUMS:
+                self._fold_minimums(tile, first_row, row_scale)

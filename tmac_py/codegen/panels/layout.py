@@ -1,10 +1,11 @@
-"""Where a panel's weights and the rounded activations lie.
+"""The memory layout of a panel, and of the rounded activations that it is multiplied by.
 
-Each row has one step for a run, and so has each token. A *record* is for the tokens that share a vector.
+A *k-block* is the columns of one integer sum. Each row and each token has one step for it. A *k-slice* is the columns
+that one instruction multiplies. A *record* is for the tokens that share a vector.
 
-panel  = for each run: a float32 step for each row; for each turn: each row's bytes
-record = for each run: the first sums; the float32 steps; perhaps each token's peak; for each turn: each token's bytes
-peak   = a turn's bytes, all 0 but for the high bits of the largest activation; where that turn is in the panel's run
+panel  = for each k-block: a float32 step for each row; for each k-slice: each row's bytes
+record = for each k-block: initial sums; float32 steps; perhaps each token's peak; for each k-slice: each token's bytes
+peak   = a k-slice's bytes, all 0 but for the high bits of the largest activation; that k-slice's offset in the k-block
 """
 
 from dataclasses import dataclass
@@ -16,18 +17,18 @@ STEPS_BYTES = 4 * PANEL_ROWS
 MINIMUM_COLS = 32
 """Two for each group of Q2_K: its minimum's multiplier, times 16 and times 1, meets the two halves of a sum of q."""
 UNROLLED_COLS = 16
-"""Every run and every group is a multiple."""
+"""Every k-block and every group is a multiple of this."""
 PEAK_SHIFT = 7
 
 
-def minimum_cols(runs: Runs) -> int:
-    return MINIMUM_COLS if runs is Runs.WITH_MINIMUMS else 0
+def minimum_cols(k_blocking: Runs) -> int:
+    return MINIMUM_COLS if k_blocking is Runs.WITH_MINIMUMS else 0
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     instruction: Instruction
-    runs: Runs
+    k_blocking: Runs
 
     @property
     def tokens(self) -> int:
@@ -35,7 +36,7 @@ class Record:
 
     @property
     def number_lanes(self) -> int:
-        """The tokens take turns in these. On NEON, repeating a lane would take a vector pipe."""
+        """The lanes of a step or an initial sum; tokens alternate in them. NEON's broadcast takes a vector pipe."""
         return 1 if self.instruction in (Instruction.VPMADDUBSW, Instruction.VPDPBUSD) else max(4, self.tokens)
 
     @property
@@ -43,13 +44,13 @@ class Record:
         return 4 * self.number_lanes
 
     @property
-    def peak_turn_bytes(self) -> int:
+    def peak_slice_bytes(self) -> int:
         """`smmla` takes both tokens' bytes."""
         return 16 if self.instruction is Instruction.SMMLA else 4
 
     @property
     def peak_bytes(self) -> int:
-        return self.peak_turn_bytes + 4 if self.runs is Runs.HALVES else 0
+        return self.peak_slice_bytes + 4 if self.k_blocking is Runs.HALVES else 0
 
     @property
     def peaks(self) -> int:
@@ -57,11 +58,11 @@ class Record:
 
     @property
     def header_bytes(self) -> int:
-        """It keeps NEON's vectors aligned."""
+        """Rounded up, so that NEON's vectors stay aligned."""
         return self.peaks + -(-self.tokens * self.peak_bytes // self.steps) * self.steps
 
     @property
     def bytes(self) -> int:
-        """Of a whole panel's columns."""
-        headers = 1 if self.runs is Runs.WHOLE else 2
-        return headers * self.header_bytes + (PANEL_COLS + minimum_cols(self.runs)) * self.tokens
+        """A record's size, for all the columns of a panel."""
+        headers = 1 if self.k_blocking is Runs.WHOLE else 2
+        return headers * self.header_bytes + (PANEL_COLS + minimum_cols(self.k_blocking)) * self.tokens

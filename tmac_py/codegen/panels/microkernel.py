@@ -1,7 +1,8 @@
 """The product of a panel and a tile of tokens, written once for every instruction that sums in vector registers.
 
-for token, row, run:
-    totals[token, row] += sum(byte[row, col] * q[token, col] for col in run) * step[row, run] * step[token, run]
+for token, row, k_block:
+    dot = sum(byte[row, col] * q[token, col] for col in k_block)
+    totals[token, row] += dot * step[row, k_block] * step[token, k_block]
 """
 
 from abc import ABC, abstractmethod
@@ -20,34 +21,35 @@ from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, PanelProduct, Runs
 
 
 def _repeated(is_a_loop: bool, count: Expr) -> AbstractContextManager[Expr]:
-    """Even round a loop of one turn, LLVM would load all the totals first, and keep them on the stack."""
+    """Even for a loop of one iteration, LLVM would load all the totals first, and keep them on the stack."""
     return ir.repeat(count) if is_a_loop else nullcontext(ir.int64(0))
 
 
 class MicrokernelLoopNest(ABC):
-    """A `tmac_microkernel_fn`, and its walk over the runs."""
+    """A `tmac_microkernel_fn`, and its loop over the k-blocks."""
 
     def __init__(self, what: PanelProduct) -> None:
-        pointers = [Memory.argument(name) for name in ("panel", "records", "totals", "run_cols")]
-        self._run_count = ir.int_argument("runs")
-        self.panel, self.records, self.totals, self._run_cols = map(Memory.at, pointers)
-        self.kernel, self.record = what.microkernel, Record(what.instruction, what.runs)
+        pointers = [Memory.argument(name) for name in ("panel", "records", "totals", "k_block_cols")]
+        self._k_blocks = ir.int_argument("k_blocks")
+        self.panel, self.records, self.totals, self._k_block_cols = map(Memory.at, pointers)
+        self.kernel, self.record = what.microkernel, Record(what.instruction, what.k_blocking)
 
     @abstractmethod
-    def add_run(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None: ...
+    def add_k_block(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None: ...
 
     def emit(self) -> None:
-        runs = self.record.runs
-        with _repeated(runs is not Runs.WHOLE, self._run_count) as run:
-            in_panel = ir.let(run * (STEPS_BYTES + runs.cols * PANEL_ROWS))
-            in_record = ir.let(run * (self.record.header_bytes + runs.cols * self.record.tokens))
-            self.add_run(in_panel, in_record, self._run_cols.load(8 * run, "int64"))
+        k_blocking = self.record.k_blocking
+        with _repeated(k_blocking is not Runs.WHOLE, self._k_blocks) as k_block:
+            in_panel = ir.let(k_block * (STEPS_BYTES + k_blocking.cols * PANEL_ROWS))
+            in_record = ir.let(k_block * (self.record.header_bytes + k_blocking.cols * self.record.tokens))
+            self.add_k_block(in_panel, in_record, self._k_block_cols.load(8 * k_block, "int64"))
 
     def peak_of(self, start: Expr, slot: ir.Index) -> tuple[Expr, Expr]:
-        """Where its bytes are in the record, and where their weights are in the run."""
+        """The offset of a token's peak in the record, and the offset of that peak's weights in the k-block."""
         at = start + self.record.peaks + slot * self.record.peak_bytes
-        turn = ir.cast(self.records.load(at + self.record.peak_turn_bytes, "uint32"), "int64")
-        return at, turn & ir.int64(self.record.runs.cols * PANEL_ROWS - 1)  # a thread out of memory rounds nothing
+        k_slice = ir.cast(self.records.load(at + self.record.peak_slice_bytes, "uint32"), "int64")
+        # The mask keeps a stale offset in bounds: a thread that is out of memory leaves its records unwritten.
+        return at, k_slice & ir.int64(self.record.k_blocking.cols * PANEL_ROWS - 1)
 
 
 class VectorMicrokernel(MicrokernelLoopNest):
@@ -64,34 +66,34 @@ class VectorMicrokernel(MicrokernelLoopNest):
         )
         # Without dot products, the additions of a longer loop are reordered until they spill.
         has_dots = what.instruction not in (Instruction.VPMADDUBSW, Instruction.SMLAL)
-        self.unrolled_cols = UNROLLED_COLS if has_dots else self.turn_cols * self.ops.turns_at_once
+        self.unrolled_cols = UNROLLED_COLS if has_dots else self.turn_cols * self.ops.slices_at_once
 
-    def _first_sums(self, start: Expr, weights: Expr) -> list[Expr]:
+    def _initial_sums(self, start: Expr, weights: Expr) -> list[Expr]:
         ops = self.ops
-        sums = [ops.first_sum(self.records, start, 0)] * len(self.vectors)
-        if self.record.runs is not Runs.HALVES:
+        sums = [ops.initial_sum(self.records, start, 0)] * len(self.vectors)
+        if self.record.k_blocking is not Runs.HALVES:
             return sums
         for slot in range(self.record.tokens):
-            at, turn = self.peak_of(start, slot)
+            at, k_slice = self.peak_of(start, slot)
             high, own = (
                 ops.q(self.records, at, 0),
-                (self.panel.load(weights + turn + x, ops.bytes) for x in self.vectors),
+                (self.panel.load(weights + k_slice + x, ops.bytes) for x in self.vectors),
             )
             sums = [ops.add_products(total, [(vector, high)]) for total, vector in zip(sums, own, strict=True)]
         return [total << ir.constant(PEAK_SHIFT, ops.ints) for total in sums]
 
-    def _add_turns(self, sums: list[list[Register]], weights: Expr, q_at: list[Expr]) -> None:
+    def _add_slices(self, sums: list[list[Register]], weights: Expr, q_at: list[Expr]) -> None:
         ops = self.ops
-        for turns in in_batches(range(self.unrolled_cols // self.turn_cols), ops.turns_at_once):
-            offsets = [weights + turn * self.turn_cols * PANEL_ROWS for turn in turns]
+        for k_slices in in_batches(range(self.unrolled_cols // self.turn_cols), ops.slices_at_once):
+            offsets = [weights + k_slice * self.turn_cols * PANEL_ROWS for k_slice in k_slices]
             loaded = [[self.panel.load(at + vector, ops.bytes) for at in offsets] for vector in self.vectors]
             for own, at in zip(sums, q_at, strict=True):
-                q = [ops.q(self.records, at, turn) for turn in turns]
+                q = [ops.q(self.records, at, k_slice) for k_slice in k_slices]
                 for total, operands in zip(own, loaded, strict=True):
                     total.set(ops.add_products(total.get(), list(zip(operands, q, strict=True))))
 
     def _prefetch_next_tile(self, strip: Expr, col: Expr) -> None:
-        """Its records, spread over all the turns."""
+        """Prefetches the next tile of tokens, a little in each iteration."""
         each_col = -(-self.tile_bytes // (self.strips * PANEL_COLS))
         for line in range(0, each_col * self.unrolled_cols, CACHE_LINE):
             self.records.prefetch(self.tile_bytes + (strip * PANEL_COLS + col) * each_col + line)
@@ -107,16 +109,16 @@ class VectorMicrokernel(MicrokernelLoopNest):
             for row, whole, row_step, total in zip(rows, found, row_steps, before, strict=True):
                 self.totals.store(first + 4 * row, ir.fma(ops.as_floats(whole) * row_step, step, total))
 
-    def add_run(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None:
+    def add_k_block(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None:
         """`cols` hides two constants from LLVM, which would unroll the strips and keep the totals on the stack."""
         record, starts = self.record, [in_record + at for at in range(0, self.tile_bytes, self.record.bytes)]
         with _repeated(self.strips > 1, ir.minimum(cols, ir.int64(self.strips))) as strip:
             first_row = ir.let(strip * self.kernel.rows + (cols >> 62))
             weights = ir.let(in_panel + STEPS_BYTES + first_row * self.turn_cols)
-            sums = [list(map(Register, self._first_sums(start, weights))) for start in starts]
+            sums = [list(map(Register, self._initial_sums(start, weights))) for start in starts]
             with ir.repeat(cols // self.unrolled_cols) as piece:
                 col = ir.let(piece * self.unrolled_cols)
                 self._prefetch_next_tile(strip, in_record // record.tokens + col)
                 q_at = [start + record.header_bytes + col * record.tokens for start in starts]
-                self._add_turns(sums, ir.let(weights + col * PANEL_ROWS), q_at)
+                self._add_slices(sums, ir.let(weights + col * PANEL_ROWS), q_at)
             self._add_to_totals(sums, starts, in_panel, first_row)

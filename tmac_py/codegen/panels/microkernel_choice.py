@@ -1,7 +1,7 @@
 """Which microkernels an instruction set has, which of them run by default, and from how many tokens."""
 
 from tmac_py.base.errors import MissingKernelError
-from tmac_py.codegen.default_table import stated
+from tmac_py.codegen.default_table import default_settings
 from tmac_py.codegen.defaults import by_designs
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
@@ -18,11 +18,11 @@ _TILINGS = {
     (Instruction.SMMLA, 16): [(8, 8), (8, 10)],
     (Instruction.SMOPA, 16): [(64, 64)],
 }
-"""Rows and tokens whose sums fit the registers, by the bytes of a vector."""
+"""The rows and tokens whose sums fit the registers, by the instruction and the bytes of a vector."""
 
 
 def own_microkernels(isa: Isa) -> list[Microkernel]:
-    """Without those that it inherits."""
+    """The microkernels that this instruction set adds to those of its base."""
     instructions = [Instruction.SMMLA, Instruction.SMOPA] if "i8mm" in isa.extensions else [isa.byte_dot]
     return [
         Microkernel(instruction, *tiling, is_unpaired)
@@ -47,7 +47,7 @@ def checked_microkernel(isa: Isa, kernel: Microkernel) -> Microkernel:
 
 def default_microkernels(isa: Isa) -> dict[tuple[str, ...], Microkernel]:
     """By cores' designs. The last entry, which has none, is for all other cores."""
-    return by_designs({model: Microkernel.parse(name) for model, name in stated(isa)["microkernels"].items()})
+    return by_designs({model: Microkernel.parse(name) for model, name in default_settings(isa)["microkernels"].items()})
 
 
 def _kind_of(format: KernelFormat, layout: CodeLayout) -> str:
@@ -61,5 +61,5 @@ def _kind_of(format: KernelFormat, layout: CodeLayout) -> str:
 
 
 def least_tokens(isa: Isa, format: KernelFormat, layout: CodeLayout) -> int:
-    """From which panels are faster than the kernels that read the weights as they lie, or 0 if they never are."""
-    return int(stated(isa)["panel_tokens"].get(_kind_of(format, layout), 0))
+    """The smallest batch for which panels are faster than the families' kernels, or 0 if they never are."""
+    return int(default_settings(isa)["panel_tokens"].get(_kind_of(format, layout), 0))

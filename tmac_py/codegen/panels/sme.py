@@ -22,7 +22,7 @@ def _sve(dtype: str, name: str, *arguments: Expr) -> Expr:
 
 
 def _below(first: Expr, end: int, each: int) -> Expr:
-    """The predicate for the numbers from `first` to `end`, which take `each` of a word's four lanes of bytes."""
+    """The predicate for the elements from `first` to `end`, each of which takes `each` lanes."""
     return _sve(f"boolxvscalex{4 * each}", "whilelt", ir.int64(first * each), ir.int64(end * each))
 
 
@@ -40,24 +40,24 @@ class MatrixMicrokernel(MicrokernelLoopNest):
         of_rows = [_below(row, PANEL_ROWS, 4) for row in rows]
         of_tokens = [_below(token, self.record.tokens, 4) for token in tokens]
         ir.effect("void", "aarch64.sme.zero", _ALL_TILES)
-        with ir.repeat(cols // 4) as turn:
-            w = [_load(self.panel, weights + 4 * (turn * PANEL_ROWS + rows[i]), _BYTES, of_rows[i]) for i in _HALVES]
-            at = q + 4 * turn * self.record.tokens
+        with ir.repeat(cols // 4) as k_slice:
+            w = [_load(self.panel, weights + 4 * (k_slice * PANEL_ROWS + rows[i]), _BYTES, of_rows[i]) for i in _HALVES]
+            at = q + 4 * k_slice * self.record.tokens
             x = [_load(self.records, at + 4 * tokens[i], _BYTES, of_tokens[i]) for i in _HALVES]
             for i, j in product(_HALVES, _HALVES):
                 ir.effect("void", "aarch64.sme.smopa.wide", 2 * i + j, of_tokens[i], of_rows[j], x[i], w[j])
 
-    def _first_sums(self, in_panel: Expr, in_record: Expr, token: Expr, row: Expr) -> Expr:
+    def _initial_sums(self, in_panel: Expr, in_record: Expr, token: Expr, row: Expr) -> Expr:
         sums = _sve(_INTS, "dup.x", self.records.load(in_record + 4 * token, "int32"))
-        if self.record.runs is not Runs.HALVES:
+        if self.record.k_blocking is not Runs.HALVES:
             return sums
-        at, turn = self.peak_of(in_record, token)
-        weights = _load(self.panel, in_panel + STEPS_BYTES + turn + 4 * row, _BYTES, _below(row, PANEL_ROWS, 4))
+        at, k_slice = self.peak_of(in_record, token)
+        weights = _load(self.panel, in_panel + STEPS_BYTES + k_slice + 4 * row, _BYTES, _below(row, PANEL_ROWS, 4))
         high = ir.view(_sve(_INTS, "dup.x", self.records.load(at, "int32")), _BYTES)
         return _sve(_INTS, "sdot", sums, weights, high) << _sve(_INTS, "dup.x", ir.constant(PEAK_SHIFT, "int32"))
 
     def _add_to_totals(self, tile: int, within: Expr, in_panel: Expr, in_record: Expr, token: Expr, row: Expr) -> None:
-        own, firsts = _below(row, PANEL_ROWS, 1), ir.let(self._first_sums(in_panel, in_record, token, row))
+        own, firsts = _below(row, PANEL_ROWS, 1), ir.let(self._initial_sums(in_panel, in_record, token, row))
         sums = ir.effect(_INTS, "aarch64.sme.read.horiz", firsts, own, tile, ir.cast(within, "int32")) + firsts
         scaled = ir.cast(sums, _FLOATS) * _load(self.panel, in_panel + 4 * row, _FLOATS, own)
         step = _sve(_FLOATS, "dup.x", self.records.load(in_record + self.record.steps + 4 * token, "float32"))
@@ -65,7 +65,7 @@ class MatrixMicrokernel(MicrokernelLoopNest):
         totals = ir.fma(scaled, step, _load(self.totals, at, _FLOATS, own))
         ir.effect("void", "aarch64.sve.st1", totals, own, self.totals.address(at))
 
-    def add_run(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None:
+    def add_k_block(self, in_panel: Expr, in_record: Expr, cols: Expr) -> None:
         lanes = ir.let(4 * ir.vector_scale())
         across, down = ((count - 1) // (2 * lanes) + 1 for count in (PANEL_ROWS, self.record.tokens))
         with ir.repeat(down) as token_pair, ir.repeat(across) as row_pair:

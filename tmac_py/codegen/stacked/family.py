@@ -24,7 +24,7 @@ class StackedFamily(KernelFamily):
     _family, _prepared_tokens = Family.STACKED, 1
 
     def _tilings(self) -> list[tuple[int, int]]:
-        """Tiles and tokens."""
+        """The numbers of tiles and of tokens that may be in flight together."""
         tilings = product(TILES_IN_FLIGHT, TOKENS_PER_TILE)
         return [(tiles, tokens) for tiles, tokens in tilings if tiles * tokens <= TOKENS_IN_REGISTERS]
 
@@ -71,7 +71,7 @@ class StackedFamily(KernelFamily):
 
 
 class StackedPairFamily(StackedFamily):
-    """For `smmla`, which wants two tokens in one vector. No other kernel reads those, so it takes the whole batch."""
+    """For `smmla`, which takes two tokens in one vector. No other kernel reads such pairs, so it takes any batch."""
 
     _family, _prepared_tokens = Family.STACKED_PAIRS, 2
 

@@ -1,4 +1,4 @@
-"""Where stacked codes and their rounded activations lie. kernels/runtime/layouts/stacked.c writes the codes.
+"""The memory layout of stacked codes and their activations. kernels/runtime/layouts/stacked.c writes the codes.
 
 A tile is as in tile.py. Each group's codes come a block of 32 columns at a time. A
 *stack* is a vector with a lane for each row of half a tile, and a byte for each of four columns:
@@ -14,36 +14,36 @@ from typing import Any
 
 from tmac_py.codegen.dots.layout import BLOCK_COLS
 
-TOKENS_IN_REGISTERS = 4  # of one tile, each of which takes six
+TOKENS_IN_REGISTERS = 4  # with one tile; each token takes six registers
 
 
 class RoundedLayout:
-    """Byte offsets, for a number of groups that is an int or an expression. `keep` names one that is used often.
+    """Byte offsets, for a number of groups that is an int or an expression. `bind` computes an offset only once.
 
-    The record is for one token or for two. Those take turns in q every eight bytes, and in each number's four lanes.
+    A record is for one token or two. Two tokens alternate in q every eight bytes, and in each number's four lanes.
 
-    record = for each group: for each block its q, and each half's first sum and step; the sum of x;
-             the unit, and the sum of all x
+    record = for each group: for each block its q, and each half's initial sum and step; the sum of x;
+             the token scale, and the sum of all x
     """
 
-    def __init__(self, tokens: int, group_cols: int, groups: Any, keep: Callable[[Any], Any] = lambda x: x) -> None:
+    def __init__(self, tokens: int, group_cols: int, groups: Any, bind: Callable[[Any], Any] = lambda x: x) -> None:
         self.blocks, self.number_lanes = group_cols // BLOCK_COLS, 1 if tokens == 1 else 4
         self._q_bytes, self._number_bytes = tokens * BLOCK_COLS, 4 * self.number_lanes
-        self.first_sum_lanes = 4 * tokens
-        self._block_bytes = self._q_bytes + 2 * (4 * self.first_sum_lanes + self._number_bytes)
-        self.unit = keep(self.rounded(groups, 0))
-        self.whole_sum = self.unit + self._number_bytes
+        self.initial_sum_lanes = 4 * tokens
+        self._block_bytes = self._q_bytes + 2 * (4 * self.initial_sum_lanes + self._number_bytes)
+        self.token_scale = bind(self.rounded(groups, 0))
+        self.whole_sum = self.token_scale + self._number_bytes
         self.end = self.whole_sum + self._number_bytes
 
     def rounded(self, group: Any, block: Any) -> Any:
         return group * (self.blocks * self._block_bytes + self._number_bytes) + block * self._block_bytes
 
-    def first_sum(self, group: Any, block: Any, half: int) -> Any:
-        """A whole vector for each that starts from it: repeating a lane or copying a register takes a vector pipe."""
-        return self.rounded(group, block) + self._q_bytes + 4 * self.first_sum_lanes * half
+    def initial_sum(self, group: Any, block: Any, half: int) -> Any:
+        """Each accumulator loads its own vector, because a broadcast or a register copy takes a vector pipe."""
+        return self.rounded(group, block) + self._q_bytes + 4 * self.initial_sum_lanes * half
 
     def step(self, group: Any, block: Any, half: int) -> Any:
-        return self.first_sum(group, block, 2) + half * self._number_bytes
+        return self.initial_sum(group, block, 2) + half * self._number_bytes
 
     def sum(self, group: Any) -> Any:
         return self.rounded(group, self.blocks)

@@ -6,7 +6,7 @@ for row in the lower half, token:
         lower = sum(byte[row, col] % 2**bits * q[token, col] for col in block)
         upper = (both - lower) / 2**bits                  # of row + 4
 
-So two rows cost one mask and two dot products. The sums start where `2**(bits - 1)` is already taken off each code:
+So two rows cost one mask and two dot products. The initial sums take `2**(bits - 1)` off each code:
 
 y[token, row] = sum(scale * sum(step * block_sum) + (offset + scale / 2) * sum(x[token, group]) for each group)
 """
@@ -33,7 +33,7 @@ class StackedLoopNest(LoopNest):
         self.block_bytes = BLOCK_COLS * self.geometry.tile_rows * self.format.bits // 8
 
     def four_stacks(self, block_start: Expr, index: int) -> list[Expr]:
-        """A block's first four, or its second."""
+        """Loads a block's first four stacks, or its second four."""
         bits = self.format.bits
         vectors = [self.weights.load(block_start + 16 * (index * bits + vector), BYTES) for vector in range(bits)]
         if bits == 4:
@@ -46,12 +46,12 @@ class StackedLoopNest(LoopNest):
         return [*(ir.let(vector & ir.constant(63, BYTES)) for vector in vectors), ir.let(fourth)]
 
     def by_half(self, stack: Expr) -> tuple[Expr, Expr]:
-        """What each half's sums multiply."""
+        """The operands for the lower and the upper half of the tile."""
         return ir.let(stack & ir.constant(2**self.format.bits - 1, BYTES)), stack
 
     @staticmethod
     def block_sums(lower: Expr, both: Expr) -> tuple[Expr, Expr]:
-        """As floats, by half. The integers lie on top of the rounder, so one subtraction converts each."""
+        """Each half's sum as floats. The sums start at `ir.ROUNDER`, so one subtraction converts each."""
         lower = ir.view(lower, FLOATS)
         return ir.let(lower - ir.constant(ir.ROUNDER, FLOATS)), ir.let(ir.view(both, FLOATS) - lower)
 

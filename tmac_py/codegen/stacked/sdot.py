@@ -24,14 +24,11 @@ class SdotProduct(StackedLoopNest):
     def _load(self, token: int, offset: ir.Index, dtype: str) -> Expr:
         return self.inputs.load(token * self.token_stride + offset, dtype)
 
-    def _of_token(self, token: int, offset: ir.Index) -> Expr:
-        return ir.splat(self._load(token, offset, "float32"), 4)
-
     def _add_block(self, start: Expr, group: Expr, block: Expr, totals: dict[_Place, Register]) -> None:
         """`sdot`: sums[row] += sum(byte[row, col] * q[col] for col in range(4))"""
         layout = self.layout
         sums = {
-            (token, tile, half): self._load(token, layout.first_sum(group, block, half), INTS)
+            (token, tile, half): self._load(token, layout.initial_sum(group, block, half), INTS)
             for token, tile, half in self.places
         }
         for index in (0, 1):
@@ -44,13 +41,13 @@ class SdotProduct(StackedLoopNest):
                     operands = (
                         sums[token, tile, half],
                         codes[half],
-                        ir.view(ir.pick([words[token]], [stack] * 4), BYTES),
+                        ir.view(ir.shuffle([words[token]], [stack] * 4), BYTES),
                     )
                     sums[token, tile, half] = ir.let(ir.intrinsic(INTS, "aarch64.neon.sdot", *operands))
         for token, tile in product(self.tokens, self.tiles):
             for half, found in enumerate(self.block_sums(*(sums[token, tile, half] for half in HALVES))):
                 total = totals[token, tile, half]
-                total.set(ir.fma(found, self._of_token(token, layout.step(group, block, half)), total.get()))
+                total.set(ir.fma(found, self.token_float(token, layout.step(group, block, half)), total.get()))
 
     def add_group(self, start: Expr, group: Expr) -> None:
         group_totals = self.totals  # where nothing scales a group
@@ -58,17 +55,17 @@ class SdotProduct(StackedLoopNest):
             group_totals = {place: Register(ir.constant(-0.0, FLOATS)) for place in self.places}
         with ir.repeat(self.rolled(self.layout.blocks)) as block:
             self._add_block(ir.let(start + block * self.block_bytes), group, block, group_totals)
-        factors = self.scales_and_centres(start)
-        for (token, tile, half), total in self.totals.items() if factors else ():
-            total.set(ir.fma(group_totals[token, tile, half].get(), factors[0][tile, half], total.get()))
-            for centres in factors[1:]:
-                total.set(ir.fma(centres[tile, half], self._of_token(token, self.layout.sum(group)), total.get()))
+        qparams = self.scales_and_centres(start)
+        for (token, tile, half), total in self.totals.items() if qparams else ():
+            total.set(ir.fma(group_totals[token, tile, half].get(), qparams[0][tile, half], total.get()))
+            for centres in qparams[1:]:
+                total.set(ir.fma(centres[tile, half], self.token_float(token, self.layout.sum(group)), total.get()))
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
-        units, *stored_centres = self.units_and_centres(tail)
+        row_scales, *stored_centres = self.row_scales_and_centres(tail)
         for (token, tile, half), total in self.totals.items():
-            y = total.get() * units[tile, half]
+            y = total.get() * row_scales[tile, half]
             for centres in stored_centres:
-                y = ir.fma(centres[tile, half], self._of_token(token, self.layout.whole_sum), y)
+                y = ir.fma(centres[tile, half], self.token_float(token, self.layout.whole_sum), y)
             index = token * self.y_stride + first_row + tile * self.row_stride + half * self.geometry.lanes
-            self.y.store(index * 4, y * self._of_token(token, self.layout.unit))
+            self.y.store(index * 4, y * self.token_float(token, self.layout.token_scale))

@@ -1,6 +1,6 @@
 """Stacked codes times pairs of tokens, by `smmla`.
 
-Four tokens keep their totals in registers. Eight keep a block's codes there, and their pairs pass over those in a loop.
+With four tokens, the totals stay in registers. With eight, a block's codes do, and a loop goes over the pairs.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,13 +23,13 @@ _PARTS = list(product(HALVES, _FIRST_ROWS))
 _ByPart = list[Expr]
 
 
-def _by_part(factors: RowVectors) -> _ByPart:
-    return [ir.let(ir.pick([factors[0, half]], [row, row, row + 1, row + 1])) for half, row in _PARTS]
+def _by_part(qparams: RowVectors) -> _ByPart:
+    return [ir.let(ir.shuffle([qparams[0, half]], [row, row, row + 1, row + 1])) for half, row in _PARTS]
 
 
 def _two_rows(stacks: list[Expr], row: int) -> Expr:
-    """All eight columns of each."""
-    return ir.let(ir.pick(stacks, [4 * lane + col for lane in (row, 4 + row, row + 1, 5 + row) for col in range(4)]))
+    """A vector with all eight columns of two rows."""
+    return ir.let(ir.shuffle(stacks, [4 * lane + col for lane in (row, 4 + row, row + 1, 5 + row) for col in range(4)]))
 
 
 class SmmlaProduct(StackedLoopNest):
@@ -45,7 +45,7 @@ class SmmlaProduct(StackedLoopNest):
 
     @contextmanager
     def _pairs(self) -> Iterator[list[ir.Index]]:
-        """Those that are in flight together, by their numbers in the tile of tokens."""
+        """Yields the pairs that are in flight together, by their numbers in the tile of tokens."""
         if not self.loops_over_pairs:
             yield list(range(self.schedule.tokens // 2))
             return
@@ -61,7 +61,7 @@ class SmmlaProduct(StackedLoopNest):
             self.totals[index] = ir.constant(0, FLOATS)
 
     def _codes(self, start: Expr) -> Iterator[_ByPart]:
-        """For each eight columns of a block. They are loaded as they are asked for."""
+        """Yields the operands for each eight columns of a block, loading them on demand."""
         for index in (0, 1):
             stacks = self.four_stacks(start, index)
             for first in (0, 2):
@@ -72,11 +72,12 @@ class SmmlaProduct(StackedLoopNest):
         """`smmla`, for two rows: sums[row, token] += sum(byte[row, col] * q[token, col] for col in range(8))"""
         layout, totals = self.layout, []
         sums = [
-            [self._load(x, layout.first_sum(group, block, half) + 8 * row, INTS) for half, row in _PARTS] for x in pairs
+            [self._load(x, layout.initial_sum(group, block, half) + 8 * row, INTS) for half, row in _PARTS]
+            for x in pairs
         ]
-        for turn, of_parts in enumerate(codes):
+        for k_slice, of_parts in enumerate(codes):
             for pair, own in zip(pairs, sums, strict=True):
-                q = self._load(pair, layout.rounded(group, block) + 16 * turn, BYTES)
+                q = self._load(pair, layout.rounded(group, block) + 16 * k_slice, BYTES)
                 for part, rows in enumerate(of_parts):
                     own[part] = ir.let(ir.intrinsic(INTS, "aarch64.neon.smmla", own[part], rows, q))
         for pair, own in zip(pairs, sums, strict=True):
@@ -89,8 +90,8 @@ class SmmlaProduct(StackedLoopNest):
         """totals += sum(a * b for a, b in terms)"""
         for part in range(len(_PARTS)):
             total = self.totals[pair * len(_PARTS) + part]
-            for values, factors in terms:
-                total = ir.fma(values[part], factors[part], total)
+            for a, b in terms:
+                total = ir.fma(a[part], b[part], total)
             self.totals[pair * len(_PARTS) + part] = total
 
     def add_group(self, start: Expr, group: Expr) -> None:
@@ -114,13 +115,13 @@ class SmmlaProduct(StackedLoopNest):
                     self._add(pair, centre_terms(pair))
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
-        units, *stored_centres = map(_by_part, self.units_and_centres(tail))
+        row_scales, *stored_centres = map(_by_part, self.row_scales_and_centres(tail))
         with self._pairs() as pairs:
             for pair in pairs:
-                y = [self.totals[pair * len(_PARTS) + part] * unit for part, unit in enumerate(units)]
+                y = [self.totals[pair * len(_PARTS) + part] * scale for part, scale in enumerate(row_scales)]
                 for centres in stored_centres:
                     y = list(map(ir.fma, centres, [self._load(pair, self.layout.whole_sum)] * len(_PARTS), y))
-                y = [ir.let(total * self._load(pair, self.layout.unit)) for total in y]
+                y = [ir.let(total * self._load(pair, self.layout.token_scale)) for total in y]
                 for token in (0, 1):  # the batch is padded with its last token, whose results those then repeat
                     at = ir.minimum(self._first_token + 2 * pair + token, self.token_count - 1)
-                    self.y.store((at * self.y_stride + first_row) * 4, ir.pick(y, range(token, 4 * len(_PARTS), 2)))
+                    self.y.store((at * self.y_stride + first_row) * 4, ir.shuffle(y, range(token, 4 * len(_PARTS), 2)))

@@ -22,7 +22,7 @@ from tmac_py.values.variants import Splitting, Summing, TableVariant
 
 UNROLLS = (1, 2, 4, 8)
 _MAX_TILES_TIMES_TOKENS = 8  # each takes two accumulators; more than 16 spill on every target
-_MAX_UNROLLED_WORK = 32  # chunks of one tile and token; longer bodies only cost compile time
+_MAX_UNROLLED_WORK = 32  # tiles * tokens * unroll; longer bodies only cost compile time
 
 
 def _matters_in(phase: str, variant: TableVariant) -> bool:
@@ -31,7 +31,7 @@ def _matters_in(phase: str, variant: TableVariant) -> bool:
 
 
 def _suits(format: KernelFormat, schedule: Schedule) -> bool:
-    """The product for rows' own levels has fewer inner loops, and registers for fewer tokens."""
+    """The product for per-row levels has fewer inner loops, and registers for fewer tokens."""
     variant = schedule.variant
     is_plain = isinstance(variant, TableVariant) and variant.summing is Summing.PAIRS and not variant.is_pipelined
     return not format.has_row_levels or (is_plain and schedule.tokens <= 4)
@@ -46,9 +46,9 @@ class TableFamily(KernelFamily):
     def takes_batch(self, schedule: Schedule) -> bool:
         return False
 
-    def edge(self, isa: Isa, kernel: Kernel) -> Schedule:
+    def remainder_schedule(self, isa: Isa, kernel: Kernel) -> Schedule:
         if kernel.format.has_row_levels:
-            return super().edge(isa, kernel)
+            return super().remainder_schedule(isa, kernel)
         return replace(edge_schedule(isa, kernel.table_bits), prefetch=0)
 
     def has(self, isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:

@@ -1,4 +1,4 @@
-"""Where one token's tables and their floats lie."""
+"""The memory layout of one token's lookup tables and their floats."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import Preparation
 
-BLOCK_COLS = 64  # share one step, unless the group is shorter
+BLOCK_COLS = 64  # columns that share one step, unless the group is shorter
 
 
 def block_cols(group_cols: int, for_own_levels: bool) -> int:
@@ -23,21 +23,21 @@ def adds_in_bytes(isa: Isa, of: Preparation) -> bool:
 
 
 class TableLayout:
-    """Byte offsets, for a number of groups that is an int or an expression. `keep` names one that is used often.
+    """Byte offsets, for a number of groups that is an int or an expression. `bind` computes an offset only once.
 
     token = the first bytes of all tables, 16 for each quad; with 16-bit tables, all their second bytes;
             for each group: half of each block's step, and the sum of x;
-            the token's unit, and the sum of all x
+            the token scale, and the sum of all x
     """
 
-    def __init__(self, of: Preparation, groups: Any, keep: Callable[[Any], Any] = lambda x: x) -> None:
+    def __init__(self, of: Preparation, groups: Any, bind: Callable[[Any], Any] = lambda x: x) -> None:
         self._group_cols, self.block_cols = of.group_cols, block_cols(of.group_cols, of.for_own_levels)
         self.blocks = of.group_cols // self.block_cols
-        self.entry_bytes, self.byte_stride = range(of.table_bits // 8), keep(self.tables(groups))
-        self._floats = keep(len(self.entry_bytes) * self.byte_stride)
-        self.unit = keep(self.half_step(groups, 0))
-        self.whole_sum = self.unit + 4
-        self.end = self.unit + 8
+        self.entry_bytes, self.byte_stride = range(of.table_bits // 8), bind(self.tables(groups))
+        self._floats = bind(len(self.entry_bytes) * self.byte_stride)
+        self.token_scale = bind(self.half_step(groups, 0))
+        self.whole_sum = self.token_scale + 4
+        self.end = self.token_scale + 8
 
     def tables(self, group: Any) -> Any:
         return group * (4 * self._group_cols)

@@ -1,7 +1,7 @@
-"""What each instruction set contributes to the product by tables: splitting nibbles, looking up and summing.
+"""Each instruction set's primitives for the `tables` family: splitting nibbles, looking up and summing.
 
 A lane is one row's `2 * quads` bytes: a first half and a second half, each with one byte for each quad. The two halves
-hold two bit planes of a row, or one plane of two rows, and `values` are what they are worth.
+hold two bit planes of a row, or one plane of two rows, and `values` are their multipliers.
 """
 
 from abc import ABC, abstractmethod
@@ -17,6 +17,7 @@ class TablePrimitives(ABC):
     weighs_late = False
     """If set, `accumulate` ignores the values and `weigh` applies them once a block."""
     has_few_registers = False
+    """If set, the product may order its lookups to keep the tables in registers, and not the indices."""
 
     def __init__(self, isa: Isa, variant: TableVariant, streams: int) -> None:
         """`streams` is the number of code vectors in a chunk of all the tiles in flight."""
@@ -42,7 +43,7 @@ class TablePrimitives(ABC):
         """The tables of `quads` quads, repeated to fill a vector."""
         size = 16 * self.geometry.quads
         loaded = tables.load(offset, f"int8x{size}")
-        return ir.let(ir.pick([loaded], [i % size for i in range(self.isa.vector_bytes)]))
+        return ir.let(ir.shuffle([loaded], [i % size for i in range(self.isa.vector_bytes)]))
 
     def value_bytes(self, values: PlaneValues) -> Expr:
         return ir.pattern([value for value in values for _ in range(self.geometry.quads)], self.bytes)
@@ -64,7 +65,7 @@ class TablePrimitives(ABC):
 
     @abstractmethod
     def as_floats(self, sums: Expr) -> Expr:
-        """Exactly, and one for each row."""
+        """Converts the sums exactly, to one float32 for each row."""
 
     @abstractmethod
     def unsigned_sides(self, found: Expr) -> Expr:
@@ -138,7 +139,7 @@ class NeonTables(TablePrimitives):
         return sums + ir.intrinsic(self.shorts, "aarch64.neon.saddlp", found)
 
     def empty(self) -> Expr:
-        """Summing on top of the rounder makes the conversion a subtraction, which costs half of an `scvtf`."""
+        """Starting the sums at `ir.ROUNDER` makes the conversion a subtraction, which costs half of an `scvtf`."""
         return ir.view(ir.constant(ir.ROUNDER, self.floats), self.ints) if self.sums_by_dot else super().empty()
 
     def as_floats(self, sums: Expr) -> Expr:

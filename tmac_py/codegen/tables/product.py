@@ -68,23 +68,20 @@ class TableProduct(LoopNest):
     def begin_pass(self) -> None:
         self.totals = {place: Register(ir.constant(0, self.ops.floats)) for place in self.places}
 
-    def _of_token(self, token: int, offset: ir.Index) -> Expr:
-        return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.geometry.lanes)
-
     def _group_totals(self, group: Expr) -> dict[_Place, Register]:
         if not self.format.scale_format.per_group:  # nothing scales a group, so it adds to the row's own total
             return self.totals
         if not self.format.scale_format.implies_half_a_step:  # adding to -0.0 changes nothing, so LLVM drops that
             return {place: Register(ir.constant(-0.0, self.ops.floats)) for place in self.places}
         # The offset is -scale / 2.
-        half_sums = [ir.let(self._of_token(token, self.layout.sum(group)) * -0.5) for token in self.tokens]
+        half_sums = [ir.let(self.token_float(token, self.layout.sum(group)) * -0.5) for token in self.tokens]
         return {(tile, half, token): Register(half_sums[token]) for tile, half, token in self.places}
 
     def add_group(self, start: Expr, group: Expr) -> None:
         if self.variant.is_pipelined:
             self.waiting = [Register(codes) for codes in self._load_chunk(start)]
         group_totals = self._group_totals(group)
-        # One level is a loop, the blocks or the chunks within them: with neither, LLVM mixes the blocks and spills.
+        # Either the blocks or the chunks within them stay a loop. If both are unrolled, LLVM mixes blocks and spills.
         if self.schedule.unroll < self.block_chunks:
             for block in range(self.layout.blocks):
                 self._add_block(start, group, block, group_totals)
@@ -94,23 +91,23 @@ class TableProduct(LoopNest):
         code_bytes = self.tile.code_bytes
         if self.tile.group_bytes > CACHE_LINE:
             self.prefetch(start + code_bytes, self.tile.group_bytes - code_bytes)
-        factors = self.group_qparams(start)
-        for (tile, half, token), total in self.totals.items() if factors else ():
-            total.set(ir.fma(group_totals[tile, half, token].get(), factors[0][tile, half], total.get()))
+        qparams = self.group_qparams(start)
+        for (tile, half, token), total in self.totals.items() if qparams else ():
+            total.set(ir.fma(group_totals[tile, half, token].get(), qparams[0][tile, half], total.get()))
             if self.format.scale_format.has_offsets:
-                total.set(ir.fma(factors[1][tile, half], self._of_token(token, self.layout.sum(group)), total.get()))
+                total.set(ir.fma(qparams[1][tile, half], self.token_float(token, self.layout.sum(group)), total.get()))
 
     def _add_block(self, start: Expr, group: Expr, block: ir.Index, group_totals: dict[_Place, Register]) -> None:
         sums = {key: _BlockSums(self.ops, self.vectors) for key in product(self.tiles, self.table_sets)}
         unroll, chunk_bytes = min(self.schedule.unroll, self.block_chunks), self.chunk_bytes
-        with ir.repeat(self.rolled(self.block_chunks // unroll)) as turn:
-            first = ir.let(ir.int64(block) * self.block_chunks + turn * unroll)
+        with ir.repeat(self.rolled(self.block_chunks // unroll)) as iteration:
+            first = ir.let(ir.int64(block) * self.block_chunks + iteration * unroll)
             for within in range(unroll):
                 self.prefetch(start + first * chunk_bytes, unroll * chunk_bytes, within, unroll)
                 chunk = ir.let(first + within)
                 codes = self._codes(start, chunk)
                 self._add_chunk(codes, self.layout.tables(group) + chunk * 4 * self.geometry.chunk_cols, sums)
-        half_steps = [self._of_token(token, self.layout.half_step(group, block)) for token in self.tokens]
+        half_steps = [self.token_float(token, self.layout.half_step(group, block)) for token in self.tokens]
         for (tile, half, token), total in group_totals.items():
             found, *finer = (sums[tile, (token, byte)].of_half(half) for byte in self.layout.entry_bytes)
             if finer:
@@ -156,11 +153,11 @@ class TableProduct(LoopNest):
             )
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
-        units = self.row_qparams(tail, 0, "float32")
+        row_scales = self.row_qparams(tail, 0, "float32")
         offsets = self.row_qparams(tail, 1, "float32") if not self.format.scale_format.per_group else {}
         for (tile, half, token), total in self.totals.items():
-            y = total.get() * units[tile, half]
+            y = total.get() * row_scales[tile, half]
             if offsets:
-                y = ir.fma(offsets[tile, half], self._of_token(token, self.layout.whole_sum), y)
+                y = ir.fma(offsets[tile, half], self.token_float(token, self.layout.whole_sum), y)
             index = token * self.y_stride + first_row + tile * self.row_stride + half * self.geometry.lanes
-            self.y.store(index * 4, y * self._of_token(token, self.layout.unit))
+            self.y.store(index * 4, y * self.token_float(token, self.layout.token_scale))

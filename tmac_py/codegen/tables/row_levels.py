@@ -1,13 +1,13 @@
 """The product by tables for 2-bit codes whose rows have four levels of their own.
 
-Any four levels are mean + sum(worth[plane] * sign[plane]) over three planes: the two of the codes, and their
-exclusive or. So there are three lookups for each quad, and a row's worths are applied once, at its end.
+Any four levels are mean + sum(coefficient[plane] * sign[plane]) over three planes: the two of the codes, and their
+exclusive or. So there are three lookups for each quad, and a row's coefficients are applied once, at its end.
 
 for row, token:
     for group, plane:
         found = sum(table[token, quad][nibble[row, plane, quad]] for quad in group)
         total[plane] += scale[row, group] * step[token, group] * found
-    y[token, row] = sum(worth[row, plane] * total[plane] for plane in range(3))
+    y[token, row] = sum(coefficient[row, plane] * total[plane] for plane in range(3))
     y[token, row] += sum(offset[row, group] * sum(x[token, group]) for group in groups)
 
 Where offsets are stored, the levels' mean is 0. Elsewhere an offset is the scale times that mean.
@@ -34,10 +34,10 @@ _OFFSETS = len(_SIGNS)  # their total follows those of the planes
 
 
 class _PlaneSums:
-    """Of one plane over one group, in 16 bits. A lane has bytes of two rows, one in each half of the tile.
+    """The 16-bit sums of one plane over one group. A lane has bytes of two rows, one in each half of the tile.
 
     With one byte for each, the whole lane is summed as well as its high byte, and the difference leaves the low one.
-    That takes unsigned entries, so the sums start where their bias is already taken off.
+    That needs unsigned entries, so the initial sums cancel the entries' bias.
     """
 
     def __init__(self, ops: TablePrimitives, terms: int) -> None:
@@ -65,7 +65,7 @@ _Sums = dict[tuple[int, int, int], _PlaneSums]
 
 
 class RowLevelProduct(LoopNest):
-    """One tile's sums fill the registers, so the tiles in flight take turns, a group at a time."""
+    """One tile's sums fill the registers, so the tiles in flight are done one after another, a group at a time."""
 
     def __init__(self, isa: Isa, kernel: Kernel) -> None:
         self.geometry = PlaneGeometry.of(isa)
@@ -85,9 +85,6 @@ class RowLevelProduct(LoopNest):
     def _add_to(self, index: Expr, a: Expr, b: Expr) -> None:
         self._totals[index] = ir.fma(a, b, self._totals[index])
 
-    def _of_token(self, token: int, offset: ir.Index) -> Expr:
-        return ir.splat(self.inputs.load(token * self.token_stride + offset, "float32"), self.geometry.lanes)
-
     def begin_pass(self) -> None:
         with ir.repeat(self._in_flight * len(self._places)) as index:
             self._totals[index] = ir.constant(0, self.ops.floats)
@@ -98,12 +95,12 @@ class RowLevelProduct(LoopNest):
             sums = self._sums(own, group)
             if self.tile.group_bytes > CACHE_LINE:
                 self.prefetch(own + code_bytes, self.tile.group_bytes - code_bytes)
-            factors = self.group_qparams(own)
+            qparams = self.group_qparams(own)
             for token, half in product(self.tokens, HALVES):
-                step = self._of_token(token, self.layout.half_step(group, 0))
-                if factors:
-                    step, x_sum = ir.let(step * factors[0][0, half]), self._of_token(token, self.layout.sum(group))
-                    self._add_to(self._index(tile, token, half, _OFFSETS), factors[-1][0, half], x_sum)
+                step = self.token_float(token, self.layout.half_step(group, 0))
+                if qparams:
+                    step, x_sum = ir.let(step * qparams[0][0, half]), self.token_float(token, self.layout.sum(group))
+                    self._add_to(self._index(tile, token, half, _OFFSETS), qparams[-1][0, half], x_sum)
                 for plane in _PLANES:
                     found, *finer = (sums[token, byte, plane].of_half(half) for byte in self.layout.entry_bytes)
                     if finer:
@@ -115,8 +112,8 @@ class RowLevelProduct(LoopNest):
         chunks = self.format.group_cols // self.geometry.chunk_cols
         unroll, terms = min(self.schedule.unroll, chunks), chunks * self.geometry.quads * len(self._added_in_bytes)
         sums = {x: _PlaneSums(self.ops, terms) for x in product(self.tokens, self.layout.entry_bytes, _PLANES)}
-        with ir.repeat(self.rolled(chunks // unroll)) as turn:
-            first = ir.let(turn * unroll)
+        with ir.repeat(self.rolled(chunks // unroll)) as iteration:
+            first = ir.let(iteration * unroll)
             for within in range(unroll):
                 self.prefetch(start + first * chunk_bytes, unroll * chunk_bytes, within, unroll)
                 tables = self.layout.tables(group) + (first + within) * 4 * self.geometry.chunk_cols
@@ -124,7 +121,7 @@ class RowLevelProduct(LoopNest):
         return sums
 
     def _indices(self, start: Expr) -> list[tuple[Expr, ...]]:
-        """By plane and nibble."""
+        """A chunk's lookup indices, by plane and nibble."""
         low, high = (self.weights.load(start + plane * self.isa.vector_bytes, self.ops.bytes) for plane in (0, 1))
         stored = [self.ops.split(low, 0), self.ops.split(high, 1)]
         if self.geometry.quads > 1:  # an index then has its quad's place too, which would cancel
@@ -140,13 +137,13 @@ class RowLevelProduct(LoopNest):
                 found = (self.ops.lookup(loaded[nibble], indices[plane][nibble]) for nibble in nibbles)
                 sums[token, byte, plane].add(ir.let(functools.reduce(add, found)))
 
-    def _worths(self, tail: Expr, half: int) -> list[Expr]:
-        """For each total. Those of the planes are doubled, as the steps are halved."""
+    def _coefficients(self, tail: Expr, half: int) -> list[Expr]:
+        """The coefficient of each total. Those of the planes are doubled, as the steps are halved."""
         floats, ints, size = self.ops.floats, f"int32x{self.geometry.lanes}", 4 * self.geometry.lanes
         first = tail + self.tile.float_bytes + half * size
         words = [self.weights.load(first + byte * self.tile.level_bytes, ints) for byte in (0, 1)]
 
-        def worth(signs: tuple[int, ...], share: float) -> Expr:
+        def coefficient(signs: tuple[int, ...], share: float) -> Expr:
             def signed_sum(word: Expr) -> Expr:
                 levels = (word << ir.constant(24 - 8 * code, ints) >> ir.constant(24, ints) for code in range(4))
                 terms = (level * ir.constant(sign, ints) for level, sign in zip(levels, signs, strict=True))
@@ -155,22 +152,24 @@ class RowLevelProduct(LoopNest):
             coarse, fine = map(signed_sum, words)
             return ir.let(ir.fma(fine, ir.constant(1 / FINE_STEPS, floats), coarse) * ir.constant(share, floats))
 
-        of_offsets = ir.constant(1, floats) if self.format.scale_format.has_offsets else worth((1, 1, 1, 1), 1 / 4)
-        return [*(worth(signs, 1 / 2) for signs in _SIGNS), of_offsets]
+        of_offsets = (
+            ir.constant(1, floats) if self.format.scale_format.has_offsets else coefficient((1, 1, 1, 1), 1 / 4)
+        )
+        return [*(coefficient(signs, 1 / 2) for signs in _SIGNS), of_offsets]
 
     def end_pass(self, tail: Expr, first_row: Expr) -> None:
         with ir.repeat(self._in_flight) as tile:
             own = ir.let(tail + tile * self.tile_stride)
-            units = self.row_qparams(own, 0, "float32")
+            row_scales = self.row_qparams(own, 0, "float32")
             offsets = {} if self.format.scale_format.per_group else self.row_qparams(own, 1, "float32")
             for half in HALVES:
-                worths = self._worths(own, half)
+                coefficients = self._coefficients(own, half)
                 for token in self.tokens:
                     y = ir.constant(0, self.ops.floats)
-                    for term, worth in enumerate(worths):
-                        y = ir.fma(worth, self._totals[self._index(tile, token, half, term)], y)
-                    y *= units[0, half]
+                    for term, coefficient in enumerate(coefficients):
+                        y = ir.fma(coefficient, self._totals[self._index(tile, token, half, term)], y)
+                    y *= row_scales[0, half]
                     if offsets:
-                        y = ir.fma(offsets[0, half], self._of_token(token, self.layout.whole_sum), y)
+                        y = ir.fma(offsets[0, half], self.token_float(token, self.layout.whole_sum), y)
                     index = token * self.y_stride + first_row + tile * self.row_stride + half * self.geometry.lanes
-                    self.y.store(index * 4, y * self._of_token(token, self.layout.unit))
+                    self.y.store(index * 4, y * self.token_float(token, self.layout.token_scale))
