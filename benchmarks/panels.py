@@ -16,7 +16,7 @@ from tmac_py.bench.peer_builds import bench_program
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.codegen.panels.microkernel_choice import default_microkernels
 from tmac_py.devices.local import Host
-from tmac_py.timing.harness import PLANNED, Effort, Workload, contender, run_rounds
+from tmac_py.timing.harness import PLANNED, Effort, Workload, candidate_name, run_rounds
 from tmac_py.values.block_types import GGML_TYPES, GRID_TYPES
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
@@ -28,7 +28,7 @@ ROWS, COLS, ROUNDS = 8192, 2048, 21
 
 def row_of(host, program, microkernel, name, tokens):
     ways = [PLANNED, microkernel.name, *[NO_PANELS] * (name in GGML_TYPES)]
-    peak, *ours = texts = [contender(way, host.description.cpu.cpus[-1:]) for way in ("peak:", *ways)]
+    peak, *ours = texts = [candidate_name(way, host.description.cpu.cpus[-1:]) for way in ("peak:", *ways)]
     work = Workload(spec=SOURCES[name].spec(ROWS, COLS), tokens=tokens, cold_bytes=128 << 20, sample_seconds=0.002)
     trials = run_rounds(host, program, work, texts, Effort(ROUNDS, ROUNDS, checked_cols=512)).trials
     pairs = (zip(trials[peak].nanoseconds, trials[text].nanoseconds, strict=True) for text in ours)

@@ -46,22 +46,22 @@ def step_seconds(client, prompts, count):
     return statistics.median(np.diff(arrivals))
 
 
-def batches(conditions, model):
+def batches(settings, model):
     def work(client):
         prompts = [tokens(seed, 16) for seed in range(8)]
         return [[step_seconds(client, prompts[:count], 24) for count in (1, 2, 4, 8)] for _ in range(ROUNDS)]
 
-    times = np.array(our_server(conditions, model, flags=Flags(passed_on=["-np", "8"], context=512)).run(work))
+    times = np.array(our_server(settings, model, flags=Flags(passed_on=["-np", "8"], context=512)).run(work))
     print(
         f"one token: {np.median(times[:, 0]) * 1000:.1f} ms; 2, 4 and 8:",
         np.median(times / times[:, :1], 0)[1:].round(2),
     )
 
 
-def depth(conditions, model):
-    """Both caches' servers are up together, and take turns with plain reading. All cores read the prompts."""
+def depth(settings, model):
+    """Both caches' servers are up together, and alternate with plain reading. All cores read the prompts."""
     spec, whole = model.products[0].spec, conditions_for("host", None, None, None, None)
-    reader, threads = push_program(conditions, [spec]), len(conditions.cpus)
+    reader, threads = push_program(settings, [spec]), len(settings.cpus)
 
     def server(cache):
         flags = ["-np", "1", "-t", str(threads), "-tb", str(len(whole.cpus)), "-ctk", cache, "-ctv", cache]
@@ -72,7 +72,7 @@ def depth(conditions, model):
             rounds = []
             for _ in range(ROUNDS):
                 first, second = (step_seconds(x, [tokens(0, 8000)[:length]], 8) for x in (f16, q8_0))
-                again, read = step_seconds(f16, [tokens(0, 8000)[:length]], 8), time_reading(conditions, reader, spec)
+                again, read = step_seconds(f16, [tokens(0, 8000)[:length]], 8), time_reading(settings, reader, spec)
                 nbytes = model.streamed_bytes() + model.memory_bytes(length) - model.memory_bytes(0)
                 rounds.append(
                     [1 / again, nbytes / again / (1e9 * read.nbytes / read.median), (first + again) / 2 / second]
@@ -83,7 +83,7 @@ def depth(conditions, model):
     server("f16").run(lambda f16: server("q8_0").run(lambda q8_0: work(f16, q8_0)))
 
 
-def drafts(conditions, model):
+def drafts(settings, model):
     """Every request of `tmac bench --served`, with two seeds: with drafts, twice without, and with them again."""
 
     def gain(client, prompt, seed):
@@ -102,10 +102,10 @@ def drafts(conditions, model):
             print(f"{kind}: {np.median(gains):.2f}x, of {gains.round(2)}")
             print(f"  {accepted} of {drafted} drafted tokens were right, in {generated} tokens")
 
-    our_server(conditions, model).run(work)
+    our_server(settings, model).run(work)
 
 
-def answers(conditions, model):
+def answers(settings, model):
     """Three other clients come, after an answer's first, third and fifth token."""
     subjects = "rain bridges chess bees coffee sleep maps glass trains salt music ice tea"
     forms = ["Tell me about {0}.", "Write five lines that each begin with 'I like {0} because'.", "Is {0} a verb? Why?"]
@@ -136,7 +136,7 @@ def answers(conditions, model):
         plain = found.pop("plain")
         return {way: sum(map(list.__eq__, answers, plain)) for way, answers in found.items()}
 
-    print("the same tokens, of", len(prompts), json.dumps(our_server(conditions, model).run(work)))
+    print("the same tokens, of", len(prompts), json.dumps(our_server(settings, model).run(work)))
 
 
 if __name__ == "__main__":

@@ -16,12 +16,12 @@ from tmac_py.values.layout import LayerShape
 @pytest.mark.parametrize(("bits", "tokens"), [(1, 1), (2, 1), (3, 1), (4, 1), (2, 32), (4, 32)])
 def test_time_over_the_peers(benchmark, record, bits, tokens):
     host, specs, rows = Host(), Preset("llama-2-7b-2bit").specs(bits), []
-    conditions = Conditions(device=host, cpus=host.description.cpu.cpus[-1:], rounds=7)
-    program = push_program(conditions, specs)
+    settings = Conditions(device=host, cpus=host.description.cpu.cpus[-1:], rounds=7)
+    program = push_program(settings, specs)
 
     def one_round():
         baselines = baselines_for([LayerShape(spec, spec.cols) for spec in specs], ())
-        own = [row for spec in specs for row in time_shape(conditions, program, spec, tokens, baselines)]
+        own = [row for spec in specs for row in time_shape(settings, program, spec, tokens, baselines)]
         rows.extend(own)
         return math.prod(row.speedup for row in own) ** (-1 / len(own))
 

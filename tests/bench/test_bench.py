@@ -108,8 +108,8 @@ def test_one_schedule(wide, monkeypatch):
     decode, prefill = (search_space(host_isa(), KernelFormat(4, 64, WITH_ZEROS), x)[-1] for x in PHASES)
     timed, run_rounds = [], products.run_rounds
     monkeypatch.setattr(products, "run_rounds", lambda *given: timed.extend(given[3]) or run_rounds(*given))
-    conditions = replace(conditions_for("host", None, None, 1, 1), schedule=decode)
-    (row,) = bench_shapes(conditions, str(wide), None, PackOptions(), [1], [])
+    settings = replace(conditions_for("host", None, None, 1, 1), schedule=decode)
+    (row,) = bench_shapes(settings, str(wide), None, PackOptions(), [1], [])
     assert row.speedup > 0 and [text.split("@")[0] for text in timed if ":" not in text] == [str(decode)]
     assert bench(wide, "--schedule", prefill, "--tokens", 16)[0]["speedup"] > 0
     assert "and would not run" in tmac_error("bench", wide, "--schedule", prefill)

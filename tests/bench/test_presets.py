@@ -8,7 +8,7 @@ from tests.support import tmac_error
 from tests.support.programs import llama_programs
 from tests.support.stock import quantized
 from tmac_py.bench import synthetic
-from tmac_py.bench.architectures import blueprint
+from tmac_py.bench.architectures import architecture_of
 from tmac_py.bench.quant_mixes import MIXES
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf
@@ -21,9 +21,9 @@ PARAMETERS |= {"qwen3.5-2b": 1.88, "qwen3.5-0.8b": 0.75, "gemma-4-e2b": 4.63}  #
 
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_shapes_and_sizes_describe_the_published_model(name):
-    plan = blueprint(presets()[name]["sizes"])
-    assert {shape[-2:] for shape in plan.matrices.values()} == {(x.rows, x.cols) for x in Preset(name).specs()}
-    count = sum(map(math.prod, (plan.ends | plan.matrices | plan.floats).values()))
+    architecture = architecture_of(presets()[name]["sizes"])
+    assert {shape[-2:] for shape in architecture.matrices.values()} == {(x.rows, x.cols) for x in Preset(name).specs()}
+    count = sum(map(math.prod, (architecture.embeddings | architecture.matrices | architecture.floats).values()))
     assert round(count / 1e9, 2) == PARAMETERS[name]
 
 

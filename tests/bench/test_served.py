@@ -9,7 +9,7 @@ from tests.support import require, tmac, tmac_error
 from tests.support.logits import with_chat_template
 from tests.support.serving import naming
 from tmac_py.bench.served_results import row_of
-from tmac_py.bench.server_load import Turn, rate_of
+from tmac_py.bench.server_load import RoundResult, rate_of
 from tmac_py.llama_run.client import Reply
 
 
@@ -25,11 +25,11 @@ def test_clients_count_only_while_all_of_them_are_answered():
 
 
 def test_the_peer_is_at_its_best_flags_for_each_figure():
-    ours = [Turn(1, 30, 60, 20), Turn(2, 15, 30, 10)]
+    ours = [RoundResult(1, 30, 60, 20), RoundResult(2, 15, 30, 10)]
     stock = {
-        "a": [Turn(3, 10, None), Turn(6, 5, None)],
-        "b": [Turn(4, 20, 40), Turn(8, 10, 20)],
-        "lost": [Turn(5, 19, 1)],
+        "a": [RoundResult(3, 10, None), RoundResult(6, 5, None)],
+        "b": [RoundResult(4, 20, 40), RoundResult(8, 10, 20)],
+        "lost": [RoundResult(5, 19, 1)],
     }
     first, one, four = (row_of("chat", x, ours, stock) for x in ("first_token_seconds", "one_client", "four_clients"))
     assert (first.stock_flags, first.speedup, first.stock) == ("a", 3, 4.5)

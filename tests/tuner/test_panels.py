@@ -60,8 +60,8 @@ class FastMatrixUnit(Qemu):
     """The programs run and are checked as they are. Only the unit's times are those of a core that has one."""
 
     def run(self, command, *listeners):
-        outcome, contenders = super().run(command, *listeners), [x for x in command.arguments if "@" in x]
-        for index in (i for i, text in enumerate(contenders) if text.startswith(SME.name)):
+        outcome, candidates = super().run(command, *listeners), [x for x in command.arguments if "@" in x]
+        for index in (i for i, text in enumerate(candidates) if text.startswith(SME.name)):
             outcome = replace(
                 outcome, stdout=re.sub(rb"(?m)^time %d \d+" % index, b"time %d 1" % index, outcome.stdout)
             )
@@ -71,7 +71,7 @@ class FastMatrixUnit(Qemu):
 @pytest.mark.conda
 def test_the_matrix_unit_is_chosen_where_it_wins_and_then_runs(qemu_with_sme2, tmp_path):
     device, kcfg, log = FastMatrixUnit("max,sme_fa64=off"), tmp_path / "kcfg.ini", tmp_path / "trials.jsonl"
-    result = tune(device, Shapes([LayerShape(SPEC, COLS)], []), kcfg, log, 600, Event(), contest=None)
+    result = tune(device, Shapes([LayerShape(SPEC, COLS)], []), kcfg, log, 600, Event(), compare_with_ggml=None)
     assert summary_of(result)["panels"] == {"choice": SME.name, "speedup": None, "rejected": {}}
     assert SME.name in {row["schedule"] for row in read_trials(log).records() if row["phase"] == "panels"}
     tuning, blocks, x = (

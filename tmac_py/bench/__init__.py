@@ -1,1 +1,1 @@
-"""Times the kernels and whole models beside their peers, in turns within one run."""
+"""Times the kernels and whole models beside their peers, interleaved within one run."""

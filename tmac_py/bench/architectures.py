@@ -13,8 +13,8 @@ _FULL_ATTENTION_EVERY, _CONVOLUTION = 4, 4
 @dataclass(frozen=True, slots=True)
 class Architecture:
     metadata: Metadata
-    ends: Shapes
-    """The embedding, and the output layer unless they are one."""
+    embeddings: Shapes
+    """The token embedding, and the output layer unless it is tied."""
     matrices: Shapes
     floats: Shapes
 
@@ -67,15 +67,15 @@ def _metadata(sizes: dict[str, int]) -> Metadata:
     }
 
 
-def blueprint(sizes: dict[str, int]) -> Architecture:
+def architecture_of(sizes: dict[str, int]) -> Architecture:
     width, matrices, floats = sizes["width"], Shapes(), Shapes({"output_norm.weight": (sizes["width"],)})
-    more_ends, more_floats = gemma_embeddings(sizes) if (is_gemma := "block_inputs" in sizes) else ({}, {})
+    more_embeddings, more_floats = gemma_embeddings(sizes) if (is_gemma := "block_inputs" in sizes) else ({}, {})
     for block in range(sizes["blocks"]):
         floats[f"blk.{block}.attn_norm.weight"] = (width,)
         parts = [gemma_block(sizes, block)] if is_gemma else [_attention(sizes, block), _feed_forward(sizes)]
         for own_matrices, own_floats in parts:
             matrices |= {f"blk.{block}.{name}.weight": shape for name, shape in own_matrices.items()}
             floats |= {f"blk.{block}.{name}": shape for name, shape in own_floats.items()}
-    ends = ("token_embd.weight",) if sizes.get("tied") else ("token_embd.weight", "output.weight")
-    shapes: Shapes = dict.fromkeys(ends, (sizes["vocabulary"], width))
-    return Architecture(_metadata(sizes), shapes | more_ends, matrices, floats | more_floats)
+    embeddings = ("token_embd.weight",) if sizes.get("tied") else ("token_embd.weight", "output.weight")
+    shapes: Shapes = dict.fromkeys(embeddings, (sizes["vocabulary"], width))
+    return Architecture(_metadata(sizes), shapes | more_embeddings, matrices, floats | more_floats)

@@ -33,12 +33,12 @@ def _identified(model: str, stock_type: str | None) -> GgufFile | CheckpointFile
 
 
 def _layers_for(
-    schedule: Schedule, conditions: Conditions, layers: Sequence[LayerShape], tokens: int, baselines: Sequence[str]
+    schedule: Schedule, settings: Conditions, layers: Sequence[LayerShape], tokens: int, baselines: Sequence[str]
 ) -> list[LayerShape]:
-    """Those that it can multiply by. It must be the loop that is timed, and not only be linked."""
+    """The layers that `schedule` can multiply. Raises if it would be linked and yet not be the loop that is timed."""
     if TORCH in baselines:
         raise InputError(f"{TORCH} is timed from Python, beside the usual schedules", "Choose another --baseline")
-    isa = conditions.device.description.isa
+    isa = settings.device.description.isa
     if not (suited := [x for x in layers if has_kernel(isa, KernelFormat.of(x.spec), schedule)]):
         example = search_space(isa, KernelFormat.of(layers[0].spec), "decode", schedule.prefetch)[0]
         raise InputError(f"There is no {isa.name} schedule {schedule} for this model", f"Try one like {example}")
@@ -48,7 +48,7 @@ def _layers_for(
 
 
 def bench_shapes(
-    conditions: Conditions,
+    settings: Conditions,
     model: str,
     kcfg: Kcfg | None,
     options: PackOptions,
@@ -57,27 +57,27 @@ def bench_shapes(
     stock_type: str | None = None,
 ) -> list[Row]:
     shapes = model_shapes(_identified(model, stock_type), kcfg, options)
-    layers = list(dict.fromkeys(shapes.low_bit_layers if wanted or conditions.schedule else shapes.layers))
-    if conditions.schedule:
-        layers = _layers_for(conditions.schedule, conditions, layers, min(token_counts), wanted)
+    layers = list(dict.fromkeys(shapes.low_bit_layers if wanted or settings.schedule else shapes.layers))
+    if settings.schedule:
+        layers = _layers_for(settings.schedule, settings, layers, min(token_counts), wanted)
     specs, baselines, rows = [layer.spec for layer in layers], baselines_for(layers, wanted), []
     if TORCH in baselines:
-        check_torch_applies(conditions, layers)
+        check_torch_applies(settings, layers)
     in_ggml = [name for name in baselines if name != TORCH]
-    program = push_program(conditions, specs) if in_ggml else ""
+    program = push_program(settings, specs) if in_ggml else ""
     with bar("Timing", len(specs) * len(token_counts), unit="shape") as progress:
         for tokens, layer in product(token_counts, layers):
             if in_ggml:
                 peers = (not wanted and own_type(layer.spec)) or in_ggml
-                rows += time_shape(conditions, program, layer.spec, tokens, peers, width=layer.width)
+                rows += time_shape(settings, program, layer.spec, tokens, peers, width=layer.width)
             if TORCH in baselines:
-                rows += conditions.noted_in([time_beside_torch(conditions, layer, tokens)])
+                rows += settings.noted_in([time_beside_torch(settings, layer, tokens)])
             progress.update()
     return rows
 
 
 def bench_whole_model(
-    conditions: Conditions,
+    settings: Conditions,
     model: str,
     kcfg: Kcfg | None,
     options: PackOptions,
@@ -91,4 +91,4 @@ def bench_whole_model(
     baselines = baselines_for(model_shapes(found := _identified(model, stock_type), kcfg, options).layers, wanted)
     file = preset_model(found, options) if isinstance(found, Preset) else loadable_model(model, kcfg, options)
     peers: Sequence[str | None] = baselines if wanted or file.layouts else [None]
-    return [row for peer in peers for row in time_model(conditions, file, kcfg, token_counts, peer, peer_program)]
+    return [row for peer in peers for row in time_model(settings, file, kcfg, token_counts, peer, peer_program)]

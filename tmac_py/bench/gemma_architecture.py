@@ -21,7 +21,7 @@ def _ffn(sizes: dict[str, int], block: int) -> int:
 
 
 def gemma_block(sizes: dict[str, int], block: int) -> tuple[Shapes, Shapes]:
-    """Its matrices and its floats. Without a window, heads are twice as large."""
+    """A block's matrices and float tensors. Without a sliding window, its heads are twice as large."""
     width, inputs, ffn = sizes["width"], sizes["block_inputs"], _ffn(sizes, block)
     head = sizes["head_size"] * (2 - _has_window(block))
     matrices: Shapes = {"attn_q": (head * sizes["heads"], width), "attn_output": (width, head * sizes["heads"])}
@@ -36,7 +36,7 @@ def gemma_block(sizes: dict[str, int], block: int) -> tuple[Shapes, Shapes]:
 
 
 def gemma_embeddings(sizes: dict[str, int]) -> tuple[Shapes, Shapes]:
-    """Each block has an embedding of its own, which a projection of the first is added to."""
+    """The per-layer embeddings, and the float tensors that project the token embedding onto them."""
     all_inputs = sizes["blocks"] * sizes["block_inputs"]
     floats: Shapes = {"per_layer_model_proj.weight": (all_inputs, sizes["width"])}
     floats |= {"per_layer_proj_norm.weight": (sizes["block_inputs"],), "rope_freqs.weight": (sizes["head_size"],)}

@@ -12,15 +12,15 @@ from tmac_py.values.specs import WeightSpec
 _BATCH = 64
 
 
-def speedups_over_ggml(conditions: Conditions, specs: Sequence[WeightSpec]) -> dict[WeightSpec, float]:
-    """For each stock spec, over a usual request."""
+def speedups_over_ggml(settings: Conditions, specs: Sequence[WeightSpec]) -> dict[WeightSpec, float]:
+    """tmac's speedup for each stock spec, on a typical request."""
     stock, found = [spec for spec in dict.fromkeys(specs) if own_type(spec)], {}
     if not stock:
         return {}
-    program = push_program(conditions, stock)
+    program = push_program(settings, stock)
     with bar("Timing ggml's kernels", len(stock), unit="shape", leave=False) as progress:
         for spec in stock:
-            (one,), (batch,) = (time_shape(conditions, program, spec, n, own_type(spec), False) for n in (1, _BATCH))
+            (one,), (batch,) = (time_shape(settings, program, spec, n, own_type(spec), False) for n in (1, _BATCH))
             theirs = request_cost(one.time_us * one.speedup, batch.time_us * batch.speedup / _BATCH)
             found[spec] = theirs / request_cost(one.time_us, batch.time_us / _BATCH)
             progress.update()

@@ -1,7 +1,7 @@
 """The types that llama-quantize gives a preset's matrices, without an importance matrix."""
 
 MIXES = {"Q3_K_M": "Q3_K", "Q4_K_M": "Q4_K", "Q5_K_M": "Q5_K", "IQ4_XS": "IQ4_XS", "MXFP4_MOE": "Q8_0"}
-"""And the type that most have."""
+"""Each mix, and the type of most of its matrices."""
 
 
 def _gets_more_bits(block: int, blocks: int) -> bool:
@@ -10,7 +10,7 @@ def _gets_more_bits(block: int, blocks: int) -> bool:
 
 
 def _exceptions(mix: str, block: int, sizes: dict[str, int]) -> dict[str, str]:
-    """By role."""
+    """The matrices of this block that get another type, by their role."""
     blocks = sizes["blocks"]
     if mix == "Q3_K_M":
         early = {"attn_v": block < 2, "ffn_down": block < blocks // 16, "attn_output": False}

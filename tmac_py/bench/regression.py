@@ -5,7 +5,7 @@ from typing import Any
 
 
 def record_ratio(benchmark: Any, measure: Callable[[], float], rounds: int) -> None:
-    """A machine's speed drifts by more than any regression, and the ratio to a peer that is timed in turns does not.
+    """A machine's speed drifts by more than any regression, and the ratio to a peer that is interleaved does not.
 
     So the fixture's clock stands still, and moves on by each ratio. Its comparisons then work as they do on times.
     """

@@ -14,7 +14,7 @@ WHOLE_MODEL = "whole model"
 @dataclass(slots=True)
 class Samples:
     nbytes: int
-    """That each sample reads."""
+    """The bytes that each sample reads."""
     nanoseconds: list[float] = field(default_factory=list)
     """One for each round."""
 
@@ -28,7 +28,7 @@ class Row:
     """Its fields are the keys of `tmac bench --json`. Ratios are medians over rounds; None is not measured."""
 
     shape: str
-    """Or "whole model"."""
+    """"ROWS x COLS", or "whole model"."""
     bits: int
     tokens: int
     threads: int
@@ -47,7 +47,7 @@ class Row:
     bandwidth_fraction: float | None
     emulated: bool
     peak_gop_per_second: float | None = None
-    """Of int8 multiplications and additions in registers, on the same cores. It is measured for batches."""
+    """The same cores' peak of int8 operations in registers. It is measured only for batches."""
     peak_fraction: float | None = None
     depth: int = 0
     """The tokens of context before a whole model's."""
@@ -55,10 +55,10 @@ class Row:
     """Where a whole model's time goes, by kind of operation, the largest first."""
     cpus: str = ""
     vitals: Throttling | None = None
-    """Just after the measurement."""
+    """Read just after the measurement."""
 
     def columns(self) -> dict[str, object]:
-        """For a table."""
+        """The cells of this row in the printed table, by their headings."""
         columns = {
             "shape": self.shape,
             "bits": self.bits,
@@ -85,7 +85,7 @@ class Row:
 
 
 def share_of_bytes(model: ModelFile) -> str:
-    """To stand over any table of single shapes, whose speedups would be taken for the file's."""
+    """The caption for a table of single shapes, whose speedups could be mistaken for the whole model's."""
     share = model.share_for_kernels
     return f"The kernels alone, on shapes that hold {share:.0%} of the bytes that a token is multiplied by:"
 
@@ -106,7 +106,7 @@ def make_row(
     operations: int | None = None,
     peaks: Sequence[float] = (),
 ) -> Row:
-    """`layers` has every matrix that one sample multiplies by, and that by all tokens unless `operations` is given.
+    """`layers` has every matrix of one sample. Unless `operations` is given, each is multiplied by all tokens.
     `peaks` has the int8 peak in each round, in GOP/s."""
     operations = operations or 2 * tokens * sum(layer.spec.rows * layer.width for layer in layers)
     shares = [operations / taken / peak for taken, peak in zip(ours.nanoseconds, peaks, strict=False)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from tmac_py.bench.server_load import Turn
+from tmac_py.bench.server_load import RoundResult
 from tmac_py.devices.throttling import Throttling
 
 FIGURES = {
@@ -71,23 +71,26 @@ def _median_ratio(tops: Sequence[float | None], bottoms: Sequence[float | None])
     return statistics.median(ratios) if ratios else None
 
 
-def _values(turns: Sequence[Turn], figure: str) -> list[float | None]:
-    return [getattr(turn, figure) for turn in turns]
+def _values(results: Sequence[RoundResult], figure: str) -> list[float | None]:
+    return [getattr(result, figure) for result in results]
 
 
-def best_way(ways: Mapping[str, Sequence[Turn]], figure: str) -> str | None:
-    """Of those that have taken the most turns."""
-    rounds = max(map(len, ways.values()), default=0)
-    found = {way: list(filter(None, _values(turns, figure))) for way, turns in ways.items() if len(turns) == rounds}
-    medians = {way: statistics.median(values) for way, values in found.items() if values}
+def best_flags(by_flags: Mapping[str, Sequence[RoundResult]], figure: str) -> str | None:
+    """The stock flags with the best median for this figure, among those that ran in every round."""
+    rounds = max(map(len, by_flags.values()), default=0)
+    complete = {flags: results for flags, results in by_flags.items() if len(results) == rounds}
+    found = {flags: list(filter(None, _values(results, figure))) for flags, results in complete.items()}
+    medians = {flags: statistics.median(values) for flags, values in found.items() if values}
     return (min if figure == "first_token_seconds" else max)(medians, key=medians.__getitem__) if medians else None
 
 
-def row_of(text: str, figure: str, ours: Sequence[Turn], stock: Mapping[str, Sequence[Turn]]) -> ServedRow | None:
+def row_of(
+    text: str, figure: str, ours: Sequence[RoundResult], stock: Mapping[str, Sequence[RoundResult]]
+) -> ServedRow | None:
     """`stock` is by its flags. None if every answer was too short to time."""
     if not any(own := _values(ours, figure)):
         return None
-    flags = best_way(stock, figure)
+    flags = best_flags(stock, figure)
     theirs = [None] * len(own) if flags is None else _values(stock[flags], figure)
     return ServedRow(
         text=text,

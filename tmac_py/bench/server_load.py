@@ -14,13 +14,13 @@ _WINDOW_SECONDS = 60
 
 
 def requests() -> dict[str, list[str]]:
-    """By the kind of text. There is one for each of the clients that come together."""
+    """The prompts, by the kind of text. A kind has one prompt for each of the concurrent clients."""
     return read_toml(MODELS / "served.toml")
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
-    """One server's figures for one kind of text. Rates are in tokens a second, and None if an answer was too short."""
+class RoundResult:
+    """One server's figures in one round, for one kind of text. Rates are tokens/s, or None for too short an answer."""
 
     first_token_seconds: float | None
     one_client: float | None
@@ -29,7 +29,7 @@ class Turn:
 
 
 def rate_of(replies: Sequence[Reply]) -> float | None:
-    """Of them all together, from when the last has begun until the first has ended."""
+    """The replies' total tokens/s, from when the last has begun until the first has ended."""
     if not all(reply.arrivals for reply in replies):
         return None
     start, end = max(reply.arrivals[0] for reply in replies), min(reply.arrivals[-1] for reply in replies)
@@ -38,33 +38,35 @@ def rate_of(replies: Sequence[Reply]) -> float | None:
 
 
 def _warm_up(client: Client) -> None:
-    """Brings the weights in."""
+    """Brings the weights into memory."""
     client.chat("Hello", {"max_tokens": 2})
 
 
-def _turn(client: Client, prompts: Sequence[str], number: int, tokens: int, is_ours: bool) -> Turn:
+def _measure_text(client: Client, prompts: Sequence[str], number: int, tokens: int, is_ours: bool) -> RoundResult:
     """The sampling is the server's own. With one seed, it gives the same text with drafts and without."""
     prompt, settings = prompts[number % len(prompts)], {"max_tokens": tokens, "seed": number}
     alone = client.chat(prompt, settings)
     plain = rate_of([client.chat(prompt, settings | NO_DRAFTS)]) if is_ours else None
     with ThreadPoolExecutor(len(prompts)) as pool:
         together = list(pool.map(client.chat, prompts, [settings | {"max_tokens": tokens // 2}] * len(prompts)))
-    return Turn(alone.first_token_seconds, rate_of([alone]), rate_of(together), plain)
+    return RoundResult(alone.first_token_seconds, rate_of([alone]), rate_of(together), plain)
 
 
-def take_turn(client: Client, kinds: Iterable[str], number: int, tokens: int, is_ours: bool) -> dict[str, Turn]:
+def measure_round(
+    client: Client, kinds: Iterable[str], number: int, tokens: int, is_ours: bool
+) -> dict[str, RoundResult]:
     """Leaves out the kinds of text that do not fit in the model's context."""
-    turns: dict[str, Turn] = {}
+    results: dict[str, RoundResult] = {}
     for kind in kinds:
         with suppress(ContextTooShort):
-            if not turns:
+            if not results:
                 _warm_up(client)
-            turns[kind] = _turn(client, requests()[kind], number, tokens, is_ours)
-    return turns
+            results[kind] = _measure_text(client, requests()[kind], number, tokens, is_ours)
+    return results
 
 
 def first_and_last_rates(client: Client, minutes: float, tokens: int) -> tuple[float, float]:
-    """Of one client that chats without a pause, in the first minute and in the last; or in the halves of a short run.
+    """The tokens/s of one client that never pauses, in the first minute and the last, or in the halves of a short run.
     One request is repeated, so that only the device changes."""
     _warm_up(client)
     start, arrivals = time.perf_counter(), list[float]()

@@ -28,7 +28,7 @@ class Conditions:
     rounds: int | None = None
     """None leaves it to each kind of benchmark."""
     schedule: Schedule | None = None
-    """In place of each core's own, for the kernels alone."""
+    """Replaces each core's own schedule, when the kernels are timed alone."""
     depth: int = 0
     """The tokens of context with which a whole model starts."""
 
@@ -37,13 +37,13 @@ class Conditions:
         return self.device.description.is_emulated
 
     def cold_bytes(self, tokens: int) -> int:
-        """The weights that one sample passes over. With many tokens, where the weights come from no longer matters."""
+        """The bytes of weights that one sample cycles through. With many tokens, cache misses matter less."""
         if self.is_emulated:
             return 1 << 16
         return max(_MIN_COLD_BYTES, 8 * self.device.description.cache_bytes) // max(1, tokens // 4)
 
     def noted_in(self, rows: Sequence[Row]) -> list[Row]:
-        """For rows that have just been measured."""
+        """Adds the cores and the device's throttling state to rows that have just been measured."""
         vitals = self.device.vitals()
         return [replace(row, cpus=format_cpus(self.cpus), vitals=vitals) for row in rows]
 

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Speed(Tabular):
-    """Attention is no part of it, nor any layer that stays on ggml's kernels, as the output layer mostly does. The
-    records have each shape."""
+    """It leaves out attention, and any layer that stays on ggml's kernels, as the output layer mostly does. There is a
+    record for each shape."""
 
     time_us: float
     baseline_time_us: float
@@ -54,7 +54,7 @@ def _record(row: Row, layers: int) -> Record:
 
 
 def _layers_in_memory(model: Any) -> tuple[list[LayerShape], set[int | None]]:
-    """With the widths of tables that they ask for."""
+    """The model's quantized layers, and the `table_bits` that they ask for."""
     from tmac_py.nn import linear, operator
 
     if isinstance(model, Mapping) and all(isinstance(x, QuantizedWeight) for x in model.values()):
@@ -83,7 +83,7 @@ def speed(
     kcfg: str | Path | None = None,
     rounds: int | None = None,
 ) -> Speed:
-    """Times each shape as `tmac bench` does, in turns with one of llama.cpp's types, and sums over the layers."""
+    """Times each shape as `tmac bench` does, interleaved with one of llama.cpp's types, and sums over the layers."""
     for name, value, most in (("tokens", tokens, 4096), ("threads", threads, 256), ("rounds", rounds, 1000)):
         check_count(name, 1 if value is None else value, 1, most)
     tilings = Kcfg.chosen(Path(kcfg) if kcfg else None)
@@ -97,13 +97,13 @@ def speed(
         if table_bits is None and len(asked) > 1:
             raise InputError("The model's layers differ in their tables", "Give table_bits")
         table_bits = table_bits or next(iter(asked), None)
-    conditions, counts = conditions_for(device, tilings, table_bits, threads, rounds), Counter(layers)
+    settings, counts = conditions_for(device, tilings, table_bits, threads, rounds), Counter(layers)
     if baseline not in GGML_BASELINES:
         raise InputError(f"There is no baseline {baseline!r}", f"Give one of {', '.join(GGML_BASELINES)}")
     baselines = baselines_for(list(counts), [baseline])
-    program = push_program(conditions, [layer.spec for layer in counts])
+    program = push_program(settings, [layer.spec for layer in counts])
     with working("Timing"):
-        timed = [time_shape(conditions, program, x.spec, tokens, baselines, width=x.width)[0] for x in counts]
+        timed = [time_shape(settings, program, x.spec, tokens, baselines, width=x.width)[0] for x in counts]
     rows = list(map(_record, timed, counts.values()))
     ours, theirs = (sum(row["layers"] * row[key] for row in rows) for key in ("time_us", "baseline_time_us"))
     return Speed(

@@ -11,7 +11,7 @@ import numpy as np
 
 from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_file
-from tmac_py.bench.architectures import blueprint
+from tmac_py.bench.architectures import architecture_of
 from tmac_py.bench.gemma_architecture import Shapes
 from tmac_py.bench.quant_mixes import MIXES, type_in_mix
 from tmac_py.convert.embedding_types import default_type
@@ -26,7 +26,7 @@ from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 from tmac_py.values.weights import Array
 
-# The ratio of a block's second factor to its first that puts the weights about 0. Any other bytes are valid.
+# The ratio of a block's minimum to its scale that centres the weights on 0. Any other bytes are valid.
 _MINIMUM_RATIOS = {"Q2_K": 1.5, "Q4_K": 7.5, "Q5_K": 15.5, "Q4_1": -7.5, "Q5_1": -15.5}
 _EXPONENT_BYTES = {"MXFP4": (1, 118), "NVFP4": (4, 1)}  # how many a block begins with, and their value
 _Choice = TypeVar("_Choice")
@@ -80,32 +80,35 @@ def _float_tensors(shapes: Shapes) -> list[PendingTensor]:
 
 
 def _write_preset(preset: Preset, options: PackOptions, output: Path) -> None:
-    plan, layouts = blueprint(presets()[preset.name]["sizes"]), {}
-    tensors = _float_tensors(plan.floats)
-    for name, shape in plan.matrices.items():
+    architecture, layouts = architecture_of(presets()[preset.name]["sizes"]), {}
+    tensors = _float_tensors(architecture.floats)
+    for name, shape in architecture.matrices.items():
         if isinstance(spec := preset.spec(shape[-2], shape[-1], options.bits, options.group_size), StockSpec):
             tensors.append(_random_stock(name, shape, TYPE_IDS[spec.source.name]))
             continue
         layouts[name], experts = (layout := Layout.default(spec)), math.prod(shape[:-2])
         pieces = partial(_random_int_n, name, spec, experts)
         tensors.append(PendingTensor(name, shape, type_id(layout), experts * layout.nbytes, pieces))
-    usual = default_type(plan.ends["token_embd.weight"][1]) if layouts else tensors[-1].type_id
+    usual = default_type(architecture.embeddings["token_embd.weight"][1]) if layouts else tensors[-1].type_id
     kind = TYPE_IDS[options.output_type.upper()] if options.output_type else usual
-    tensors = [*(_random_stock(name, shape, kind) for name, shape in plan.ends.items()), *tensors]
-    stock_metadata = plan.metadata | file_type_metadata([usual])
-    metadata = describing(plan.metadata, layouts, tensors) if layouts else stock_metadata
+    tensors = [*(_random_stock(name, shape, kind) for name, shape in architecture.embeddings.items()), *tensors]
+    stock_metadata = architecture.metadata | file_type_metadata([usual])
+    metadata = describing(architecture.metadata, layouts, tensors) if layouts else stock_metadata
     write_model(output, metadata, tensors, "Writing a random model")
 
 
 def _write_mix(preset: Preset, mix: str, output: Path) -> None:
-    plan = blueprint(sizes := presets()[preset.name]["sizes"])
-    gates = {name: shape for name, shape in plan.floats.items() if name.endswith(("alpha.weight", "beta.weight"))}
-    tensors = _float_tensors({name: shape for name, shape in plan.floats.items() if name not in gates})
-    for name, shape in (plan.ends | plan.matrices | gates).items():
+    architecture = architecture_of(sizes := presets()[preset.name]["sizes"])
+    gates = {
+        name: shape for name, shape in architecture.floats.items() if name.endswith(("alpha.weight", "beta.weight"))
+    }
+    tensors = _float_tensors({name: shape for name, shape in architecture.floats.items() if name not in gates})
+    for name, shape in (architecture.embeddings | architecture.matrices | gates).items():
         kind = type_in_mix(mix, name, sizes)
         Preset(preset.name, kind).spec(*shape[-2:])  # fails if its blocks do not fit
         tensors.append(_random_stock(name, shape, TYPE_IDS[kind]))
-    write_model(output, plan.metadata | file_type_metadata([TYPE_IDS[MIXES[mix]]]), tensors, "Writing a random model")
+    metadata = architecture.metadata | file_type_metadata([TYPE_IDS[MIXES[mix]]])
+    write_model(output, metadata, tensors, "Writing a random model")
 
 
 def _cached(write: Callable[[Preset, _Choice, Path], None], preset: Preset, choice: _Choice) -> ModelFile:
@@ -122,7 +125,7 @@ def preset_model(preset: Preset, options: PackOptions) -> ModelFile:
 
 
 def mixed_model(preset: Preset, mix: str) -> ModelFile:
-    """With the types that llama-quantize would give it."""
+    """A random model with the types that llama-quantize would give the preset."""
     return _cached(_write_mix, preset, mix)
 
 

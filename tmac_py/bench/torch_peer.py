@@ -19,9 +19,9 @@ _MAX_COPIES = 256
 _REST_SECONDS = 0.05  # lets the other side's threads stop spinning
 
 
-def check_torch_applies(conditions: Conditions, layers: Sequence[LayerShape]) -> None:
+def check_torch_applies(settings: Conditions, layers: Sequence[LayerShape]) -> None:
     fits = all(x.bits == 4 and x.spec.group_size in (32, 64, 128, 256) and x.spec.rows % 16 == 0 for x in layers)
-    if conditions.device.name != "host" or not fits:
+    if settings.device.name != "host" or not fits:
         raise InputError(
             f"{TORCH} runs only on the host, for 4-bit weights in groups of 32 to 256 and rows in multiples of 16",
             "Choose another --baseline, or a model such as llama-2-7b-4bit",
@@ -39,23 +39,24 @@ def _torch_sweep(weight: QuantizedWeight, x: Array, copies: int, threads: int) -
     matrices = [(packed.clone(), pairs.clone()) for _ in range(copies)]
 
     def sweep() -> Array:
-        for codes, factors in matrices:
-            y = torch.ops.aten._weight_int4pack_mm_for_cpu(inputs, codes, weight.group_size, factors)
+        for codes, qparams in matrices:
+            y = torch.ops.aten._weight_int4pack_mm_for_cpu(inputs, codes, weight.group_size, qparams)
         return np.asarray(y.float())
 
     return sweep
 
 
-def time_beside_torch(conditions: Conditions, layer: LayerShape, tokens: int) -> Row:
+def time_beside_torch(settings: Conditions, layer: LayerShape, tokens: int) -> Row:
     spec = layer.spec
-    rng, groups, threads = np.random.default_rng(0), (spec.rows, spec.groups), len(conditions.cpus)
+    rng, groups, threads = np.random.default_rng(0), (spec.rows, spec.groups), len(settings.cpus)
     codes, zero_points = rng.integers(0, 16, (spec.rows, spec.cols), np.uint8), rng.integers(8 - spec.zeros, 9, groups)
     weight = QuantizedWeight(codes, rng.uniform(0.01, 0.03, groups), zero_points, 4)
-    inputs = rng.standard_normal((2, tokens, spec.cols), np.float32)  # in turns, so that no tables are reused
+    inputs = rng.standard_normal((2, tokens, spec.cols), np.float32)  # two that alternate, so that no tables are reused
     nbytes = spec.code_bytes + 2 * spec.float_count
-    copies = min(_MAX_COPIES, conditions.cold_bytes(tokens) // nbytes // 2 * 2 + 2)
-    isa, packed = conditions.device.description.isa, padded_int_n(weight)
-    matrices = [Matrix(isa, *packed, conditions.tuning) for _ in range(copies)]
+    copies = min(_MAX_COPIES, settings.cold_bytes(tokens) // nbytes // 2 * 2 + 2)
+    isa, packed = settings.device.description.isa, padded_int_n(weight)
+    # Each copy is repacked into memory of its own, so that no product finds its weights in cache.
+    matrices = [Matrix(isa, *packed, settings.tuning) for _ in range(copies)]
     sweeps: dict[str, Callable[[], Array]] = {
         "tmac": lambda: [matrix.multiply(inputs[i % 2], threads) for i, matrix in enumerate(matrices)][-1],
         TORCH: _torch_sweep(weight, inputs[1], copies, threads),
@@ -65,7 +66,7 @@ def time_beside_torch(conditions: Conditions, layer: LayerShape, tokens: int) ->
         if not reference.nmse(sweep()[:1], expected) <= 1e-3:
             raise ToolError(f"The product of {name} is wrong on this CPU", "Choose another --baseline")
     samples = {"tmac": Samples(nbytes), TORCH: Samples(spec.code_bytes + 4 * spec.rows * spec.groups)}
-    for _ in range(conditions.round_count(15 if tokens == 1 else 3)):
+    for _ in range(settings.round_count(15 if tokens == 1 else 3)):
         for name, sweep in sweeps.items():
             time.sleep(_REST_SECONDS)
             start = time.perf_counter_ns()

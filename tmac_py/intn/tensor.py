@@ -87,7 +87,7 @@ def _check_size(packed: Array, layout: Layout) -> None:
 
 def unpack_layout(packed: Array, layout: Layout) -> Parts:
     spec = layout.spec
-    assert not spec.levels, "these parts have no place for them"
+    assert not spec.levels, "Parts has no place for levels"
     _check_size(packed, layout)
     codes, floats = _unpack_codes(packed[: spec.code_bytes], layout), packed[spec.code_bytes :][: 4 * spec.float_count]
     floats = floats.copy().view("<f4")
@@ -128,7 +128,7 @@ def read_map(packed: Array, layout: Layout) -> ColumnMap:
 
 
 def rows_before_padding(packed: Array, layout: Layout) -> int:
-    """A layout does not record them, but padding has neither codes nor scales."""
+    """A layout does not record the unpadded rows, but a row of padding has only zeros for codes and scales."""
     if layout.spec.levels:
         codes, scales = (weight := _with_levels(packed, layout)).codes, weight.scales
     else:

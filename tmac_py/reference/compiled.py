@@ -34,20 +34,20 @@ def _by_tables(
 ) -> None:
     """Tokens are the last axis of everything, so that one index selects a vector of entries."""
     codes, scales, zero_points = weight
-    runs, quads, _, tokens = entries.shape
+    sub_blocks, quads, _, tokens = entries.shape
     for row in numba.prange(codes.shape[0]):
         found = np.empty((quads, tokens), np.int32)
         y[row] = 0
-        for run in range(runs):
-            group = run * scales.shape[1] // runs
+        for sub_block in range(sub_blocks):
+            group = sub_block * scales.shape[1] // sub_blocks
             for plane in range(bits):
                 total = found[0]
                 total[:] = 0
                 for quad in range(quads):
                     index = 0
                     for bit in range(4):
-                        index |= (codes[row, 4 * (run * quads + quad) + bit] >> plane & 1) << bit
-                    looked_up, own = entries[run, quad, index], found[quad]
+                        index |= (codes[row, 4 * (sub_block * quads + quad) + bit] >> plane & 1) << bit
+                    looked_up, own = entries[sub_block, quad, index], found[quad]
                     for token in range(tokens if averages else 0):
                         own[token] = looked_up[token]
                     for token in range(0 if averages else tokens):
@@ -59,12 +59,12 @@ def _by_tables(
                         for token in range(tokens):
                             left[token] = (left[token] + right[token] + 1) >> 1
                     span, bias = 2 * span, bias + 0.25
-                worth = scales[row, group] * span * (1 << plane) / 2
+                multiplier = scales[row, group] * span * (1 << plane) / 2
                 for token in range(tokens):
-                    y[row, token] += worth * steps[run, token] * (total[token] - bias)
+                    y[row, token] += multiplier * steps[sub_block, token] * (total[token] - bias)
             offset = scales[row, group] * ((2**bits - 1) / 2 - zero_points[row, group])
             for token in range(tokens):
-                y[row, token] += offset * sums[run, token]
+                y[row, token] += offset * sums[sub_block, token]
 
 
 def _operands(x: Array, weight: QuantizedWeight) -> tuple[Array, tuple[Array, Array, Array], Array]:
@@ -84,12 +84,13 @@ def fast_dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np
 def fast_table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = None) -> NDArray[np.float64]:
     (x, weight), tables = plain_operands(x, weight), tables or Tables()
     x, exact_part = (x, 0.0) if tables.round_outliers else take_outliers(x, weight)
-    (tokens, arrays, y), (block_cols, run_cols) = _operands(x, weight), widths_of(weight, tables)
+    (tokens, arrays, y), (block_cols, sub_block_cols) = _operands(x, weight), widths_of(weight, tables)
     for start in range(0, len(tokens), _TOKENS_AT_ONCE):
-        part = tokens[start : start + _TOKENS_AT_ONCE].reshape(-1, weight.shape[1] // run_cols, run_cols)
+        part = tokens[start : start + _TOKENS_AT_ONCE].reshape(-1, weight.shape[1] // sub_block_cols, sub_block_cols)
         entries, steps = build_tables(part.reshape(len(part), -1), block_cols, tables.bits)
-        by_run = entries.reshape(*part.shape[:2], -1, 16).astype(np.int16), steps.repeat(block_cols // run_cols, 1)
-        inputs = [np.moveaxis(array, 0, -1).copy() for array in (*by_run, part.sum(axis=-1))]
+        entries = entries.reshape(*part.shape[:2], -1, 16).astype(np.int16)
+        steps = steps.repeat(block_cols // sub_block_cols, 1)
+        inputs = [np.moveaxis(array, 0, -1).copy() for array in (entries, steps, part.sum(axis=-1))]
         result = np.empty((weight.shape[0], len(part)))
         _by_tables(inputs[0], inputs[1], inputs[2], arrays, weight.bits, tables.fast_aggregation, result)
         y.reshape(-1, weight.shape[0])[start : start + len(part)] = result.T

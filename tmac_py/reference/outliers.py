@@ -22,7 +22,7 @@ def take_outliers(x: Array, weight: QuantizedWeight) -> tuple[NDArray[np.float64
         tokens = np.flatnonzero(squares.max(axis=1) > MIN_SHARE * squares.sum(axis=1))
         cols = squares[tokens].argmax(axis=1)
         scales, zero_points = (
-            factors[:, cols // weight.group_size].astype(np.float64) for factors in (weight.scales, weight.zero_points)
+            qparams[:, cols // weight.group_size].astype(np.float64) for qparams in (weight.scales, weight.zero_points)
         )
         part[tokens] += (scales * (weight.codes[:, cols] - zero_points) * rest[tokens, cols]).T
         rest[tokens, cols] = 0

@@ -30,7 +30,7 @@ def dequantized_matmul(x: ArrayLike, weight: QuantizedWeight) -> NDArray[np.floa
 
 
 def widths_of(weight: QuantizedWeight, tables: Tables) -> tuple[int, int]:
-    """The columns of a block, which share a step; and of a run, which share a scale too and are summed as integers."""
+    """The columns of a block, which share a step, and of a sub-block, which also share a scale and one integer sum."""
     if weight.levels is not None:
         raise InputError(
             "The reference's tables are for evenly spaced codes, and this weight has levels",
@@ -39,15 +39,17 @@ def widths_of(weight: QuantizedWeight, tables: Tables) -> tuple[int, int]:
     if tables.block_cols is None and weight.group_size % 32:
         raise InputError(f"Groups of {weight.group_size} are not a multiple of 32", "Use groups of 32, 64 or 128")
     block_cols = tables.block_cols or (32 if weight.group_size % 64 else 64)
-    run_cols = math.gcd(block_cols, weight.group_size)
-    if weight.shape[1] % block_cols or run_cols % 4:
+    sub_block_cols = math.gcd(block_cols, weight.group_size)
+    if weight.shape[1] % block_cols or sub_block_cols % 4:
         raise InputError(
             f"{weight.shape[1]} columns in groups of {weight.group_size} do not split into blocks of {block_cols}",
             "Use a block that divides the columns",
         )
-    if tables.fast_aggregation and run_cols.bit_count() != 1:
-        raise InputError(f"Fast aggregation cannot halve runs of {run_cols} columns", "Use blocks of a power of two")
-    return block_cols, run_cols
+    if tables.fast_aggregation and sub_block_cols.bit_count() != 1:
+        raise InputError(
+            f"Fast aggregation cannot halve runs of {sub_block_cols} columns", "Use blocks of a power of two"
+        )
+    return block_cols, sub_block_cols
 
 
 def build_tables(x: ArrayLike, block_cols: int, bits: int = 8) -> tuple[Array, NDArray[np.float64]]:
@@ -70,13 +72,13 @@ def _averaged_sum(entries: Array) -> Array:
 def table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = None) -> NDArray[np.float64]:
     """x @ W.T by tables, since code - midpoint = sum_plane 2**(plane - 1) * sign[plane]."""
     (x, weight), tables = plain_operands(x, weight), tables or Tables()
-    (rows, cols), (block_cols, run_cols) = weight.shape, widths_of(weight, tables)
+    (rows, cols), (block_cols, sub_block_cols) = weight.shape, widths_of(weight, tables)
     x, exact_part = (x, 0.0) if tables.round_outliers else take_outliers(x, weight)
-    runs, quads, planes = cols // run_cols, run_cols // 4, np.arange(weight.bits)
-    plane_bits = weight.codes.reshape(rows, runs, quads, 4) >> planes[:, None, None, None, None] & 1
-    indices = plane_bits @ (1 << np.arange(4))  # [plane, row, run, quad]
+    sub_blocks, quads, planes = cols // sub_block_cols, sub_block_cols // 4, np.arange(weight.bits)
+    plane_bits = weight.codes.reshape(rows, sub_blocks, quads, 4) >> planes[:, None, None, None, None] & 1
+    indices = plane_bits @ (1 << np.arange(4))  # [plane, row, sub_block, quad]
     scales, zero_points = (
-        np.repeat(values.astype(np.float64), weight.group_size // run_cols, axis=1)  # [row, run]
+        np.repeat(values.astype(np.float64), weight.group_size // sub_block_cols, axis=1)  # [row, sub_block]
         for values in (weight.scales, weight.zero_points)
     )
     midpoint = (2**weight.bits - 1) / 2
@@ -84,9 +86,9 @@ def table_matmul(x: ArrayLike, weight: QuantizedWeight, tables: Tables | None = 
     y = np.empty((x.size // cols, rows))
     for token, activations in enumerate(x.reshape(-1, cols).astype(np.float64)):
         entries, steps = build_tables(activations, block_cols, tables.bits)
-        found = entries.reshape(runs, quads, 16)[np.arange(runs)[:, None], np.arange(quads), indices]
-        totals = _averaged_sum(found) if tables.fast_aggregation else found.sum(axis=-1)  # [plane, row, run]
-        centred_dots = steps.repeat(block_cols // run_cols) * np.tensordot(2.0 ** (planes - 1), totals, 1)  # [row, run]
-        sums = activations.reshape(runs, -1).sum(axis=-1)
+        found = entries.reshape(sub_blocks, quads, 16)[np.arange(sub_blocks)[:, None], np.arange(quads), indices]
+        totals = _averaged_sum(found) if tables.fast_aggregation else found.sum(axis=-1)  # [plane, row, sub_block]
+        centred_dots = steps.repeat(block_cols // sub_block_cols) * np.tensordot(2.0 ** (planes - 1), totals, 1)
+        sums = activations.reshape(sub_blocks, -1).sum(axis=-1)
         y[token] = (scales * (centred_dots + (midpoint - zero_points) * sums)).sum(axis=-1)
     return y.reshape(*x.shape[:-1], rows) + exact_part

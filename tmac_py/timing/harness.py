@@ -15,7 +15,7 @@ from tmac_py.values.tuning import UNTUNED, Tuning
 
 _CRASHES = (132, 133, 135, 136, 139)  # SIGILL, SIGTRAP, SIGBUS, SIGFPE and SIGSEGV on Linux
 PLANNED = "kcfg"
-"""The contender that runs each core's own schedules: tuned ones, or else the defaults."""
+"""The candidate that runs each core's own schedules: tuned ones, or else the defaults."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,7 +23,7 @@ class Workload:
     spec: WeightSpec
     tokens: int
     cold_bytes: int
-    """Products take turns among copies of the weights that add up to this."""
+    """The products cycle through copies of the weights that add up to this, so that none is in cache."""
     read_bytes: int = 0
     sample_seconds: float = 0
     """With 0, one sample passes over all the copies."""
@@ -36,9 +36,9 @@ class Effort:
     max_rounds: int
     seconds: float = 0
     checked_cols: int = 0
-    """How much of the width a named schedule's check against the reference covers."""
-    patience: float = 600
-    """The seconds after its time is up at which the program counts as hung."""
+    """The columns on which a named schedule is checked against the reference."""
+    grace_seconds: float = 600
+    """How long after `seconds` the program counts as hung."""
 
 
 @dataclass(slots=True)
@@ -49,6 +49,10 @@ class Trial:
     """One for each round."""
 
     @property
+    def is_faulty(self) -> bool:
+        return self.status in ("wrong", "crashed")
+
+    @property
     def median(self) -> float:
         return statistics.median(self.nanoseconds) if self.status == "ok" and self.nanoseconds else math.inf
 
@@ -56,22 +60,23 @@ class Trial:
 @dataclass(slots=True)
 class Rounds:
     trials: dict[str, Trial]
-    """By contender."""
+    """By candidate."""
     is_emulated: bool
     bytes: dict[str, int] = field(default_factory=dict)
-    """That each contender reads for one product."""
+    """The bytes that each candidate reads for one product."""
     clocks: list[int] = field(default_factory=list)
     """For each round, the nanoseconds of a fixed chain of operations."""
     frequency_caps: list[int] = field(default_factory=list)
     """For each round, in kHz, where the device tells it."""
 
 
-def contender(name: object, cpus: Sequence[int]) -> str:
+def candidate_name(name: object, cpus: Sequence[int]) -> str:
+    """NAME@CPUS, as the timing program and the trial log spell a candidate."""
     return f"{name}@{','.join(map(str, cpus))}"
 
 
-def first_cpu(contenders: Sequence[str]) -> int:
-    return int(contenders[0].partition("@")[2].split(",")[0])
+def first_cpu(candidates: Sequence[str]) -> int:
+    return int(candidates[0].partition("@")[2].split(",")[0])
 
 
 def _arguments(work: Workload, effort: Effort) -> list[str]:
@@ -82,40 +87,40 @@ def _arguments(work: Workload, effort: Effort) -> list[str]:
     return [str(int(number)) for number in numbers]
 
 
-def _parse(output: str, contenders: Sequence[str], device: Description) -> tuple[Rounds, str | None]:
-    """Also gives the contender that was being checked when the output ended, if any."""
-    rounds, checking = Rounds({text: Trial() for text in contenders}, device.is_emulated), None
+def _parse(output: str, candidates: Sequence[str], device: Description) -> tuple[Rounds, str | None]:
+    """Also gives the candidate that was being checked when the output ended, if any."""
+    rounds, checking = Rounds({text: Trial() for text in candidates}, device.is_emulated), None
     for line in output.splitlines():
         match line.split():
             case ["checking", index]:
-                checking = contenders[int(index)]
+                checking = candidates[int(index)]
             case ["checked"]:
                 checking = None
             case [("wrong" | "unpinned" | "absent") as status, index]:
-                rounds.trials[contenders[int(index)]].status = status
+                rounds.trials[candidates[int(index)]].status = status
             case ["bytes", index, count]:
-                rounds.bytes[contenders[int(index)]] = int(count)
+                rounds.bytes[candidates[int(index)]] = int(count)
             case ["time", index, nanoseconds]:
-                rounds.trials[contenders[int(index)]].nanoseconds.append(int(nanoseconds))
+                rounds.trials[candidates[int(index)]].nanoseconds.append(int(nanoseconds))
             case ["round", clock, cap]:
                 rounds.clocks.append(int(clock))
                 rounds.frequency_caps += [int(cap)] if int(cap) else []
             case ["midr", midr]:  # an emulator's core is not the one that /proc/cpuinfo describes
-                rounds.is_emulated |= id_of_midr(int(midr)) != device.cpu.core_id_of(first_cpu(contenders))
+                rounds.is_emulated |= id_of_midr(int(midr)) != device.cpu.core_id_of(first_cpu(candidates))
     return rounds, checking
 
 
-def run_rounds(device: Device, program: str, work: Workload, contenders: Sequence[str], effort: Effort) -> Rounds:
-    """Checks the contenders and times them in turns. If one crashes in its check, the others run again without it."""
-    arguments = [program, "time", *_arguments(work, effort), *contenders]
+def run_rounds(device: Device, program: str, work: Workload, candidates: Sequence[str], effort: Effort) -> Rounds:
+    """Checks the candidates, and times them interleaved. If one crashes in its check, the rest run again without it."""
+    arguments = [program, "time", *_arguments(work, effort), *candidates]
     with holding_tuning(device, work.tuning) as environment:
-        outcome = device.run(Command(arguments, effort.seconds + effort.patience, environment))
-    rounds, checking = _parse(outcome.text, contenders, device.description)
+        outcome = device.run(Command(arguments, effort.seconds + effort.grace_seconds, environment))
+    rounds, checking = _parse(outcome.text, candidates, device.description)
     if outcome.status == 0:
         return rounds
     if checking is None or outcome.status not in _CRASHES:
         raise diagnose(outcome, "The timing program")
-    if others := [text for text in contenders if text != checking]:
+    if others := [text for text in candidates if text != checking]:
         rounds = run_rounds(device, program, work, others, effort)
     rounds.trials[checking] = Trial("crashed")
     return rounds

@@ -4,5 +4,5 @@ _PROMPT_TOKENS, _ANSWER_TOKENS = 256, 128
 
 
 def request_cost(decode: float, prefill: float) -> float:
-    """Of a usual request, from the costs of one token."""
+    """The cost of a typical request, from the cost of one token in each phase."""
     return _ANSWER_TOKENS * decode + _PROMPT_TOKENS * prefill

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from tmac_py.codegen.panels.microkernel_choice import all_microkernels
 from tmac_py.devices.base import Description
-from tmac_py.timing.harness import PLANNED, Effort, contender
-from tmac_py.tuner.search import Measure, gain
+from tmac_py.timing.harness import PLANNED, Effort, candidate_name
+from tmac_py.tuner.search import Measure, significant_speedup
 from tmac_py.values.panels import NO_PANELS, PANEL_COLS, Microkernel, Panels, panels_text
 from tmac_py.values.specs import WeightSpec
 
@@ -29,19 +29,18 @@ def choose_panels(
     measure: Measure, spec: WeightSpec, cpus: Sequence[int], microkernels: Sequence[Microkernel], seconds: float
 ) -> PanelResult:
     choices: list[Panels] = [*microkernels, NO_PANELS]
-    candidates, usual = {contender(panels_text(x), cpus): x for x in choices}, contender(PLANNED, cpus)
+    candidates, usual = {candidate_name(panels_text(x), cpus): x for x in choices}, candidate_name(PLANNED, cpus)
     checked_cols = 2 * PANEL_COLS
     batch = measure("screen", spec, _TOKENS, list(candidates), Effort(3, 15, seconds / 2, checked_cols))
-    faulty = {text: x.status for text, x in batch.trials.items() if x.status in ("wrong", "crashed")}
-    rejected = {panels_text(candidates[text]): status for text, status in faulty.items()}
-    sound = [text for text, trial in batch.trials.items() if trial.status == "ok"]
-    if batch.is_emulated:  # it times too few tokens to repay any panel
-        sound = [text for text in sound if candidates[text] != NO_PANELS]
-    if not sound:
+    rejected = {panels_text(candidates[text]): status for text, status in batch.faults.items()}
+    correct = [text for text, trial in batch.trials.items() if trial.status == "ok"]
+    if batch.is_emulated:  # emulation times too few tokens to repay any panel
+        correct = [text for text in correct if candidates[text] != NO_PANELS]
+    if not correct:
         return PanelResult(rejected=rejected)
-    best = min(sound, key=lambda text: batch.trials[text].median)
+    best = min(correct, key=lambda text: batch.trials[text].median)
     if batch.is_emulated:
         return PanelResult(candidates[best], rejected=rejected)
     trials = measure("confirm", spec, _TOKENS, [usual, best], Effort(9, 51, seconds / 2, checked_cols)).trials
-    speedup = gain(trials[best], trials[usual])
+    speedup = significant_speedup(trials[best], trials[usual])
     return PanelResult(candidates[best] if speedup > 1 else None, speedup, rejected)

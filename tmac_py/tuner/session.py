@@ -24,7 +24,7 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import kcfg_of
 from tmac_py.llama_run.core_placement import place
 from tmac_py.model.resolve import Shapes
-from tmac_py.timing.harness import PLANNED, Effort, contender
+from tmac_py.timing.harness import PLANNED, Effort, candidate_name
 from tmac_py.tuner.attention import AttentionResult, choose_attention
 from tmac_py.tuner.log import TrialLog, open_log
 from tmac_py.tuner.panels import PanelResult, choose_panels, runnable_microkernels
@@ -42,7 +42,7 @@ _EMULATED_CANDIDATES = 6
 _AS_GOOD = 1.02  # fewer cores win unless more are faster than this: they run cooler
 _MAX_CORE_SETS = 16
 
-Contest = Callable[[Device, Sequence[int], Tuning, Sequence[WeightSpec]], dict[WeightSpec, float]]
+GgmlComparison = Callable[[Device, Sequence[int], Tuning, Sequence[WeightSpec]], dict[WeightSpec, float]]
 """Times the stock specs on these cores, and gives the tuned kernels' speedups over ggml's."""
 
 
@@ -150,8 +150,8 @@ class _Session:
         schedules = [x for x in search_space(isa, format, task.phase, default.prefetch) if x.layout is layout]
         if self.described.is_emulated:
             schedules = schedules[:: -(-len(schedules) // _EMULATED_CANDIDATES)]
-        if leader := next((result for other, result in self.result.results.items() if other.key == task.key), None):
-            default = default if default.family == leader.schedule.family else leader.schedule
+        if first := next((result for other, result in self.result.results.items() if other.key == task.key), None):
+            default = default if default.family == first.schedule.family else first.schedule
             schedules = [schedule for schedule in schedules if schedule.family == default.family]
         return list(dict.fromkeys([default, *schedules]))
 
@@ -217,20 +217,20 @@ class _Session:
 
     def choose_cpus(self, log: TrialLog, seconds: float) -> Sequence[int]:
         """Times decoding of the largest shape with the schedules just chosen."""
-        sets = {contender(PLANNED, cpus): cpus for cpus in core_sets(self.granted)}
+        sets = {candidate_name(PLANNED, cpus): cpus for cpus in core_sets(self.granted)}
         spec = max(self.specs, key=lambda spec: spec.code_bytes)
         effort = Effort(7, 101, seconds, spec.cols)
         batch = self.measure(log, "cores", spec.name, spec, 1, list(sets), effort, _tuning(self.result))
         times = {text: trial.median for text, trial in batch.trials.items() if trial.status == "ok"}
         if batch.is_emulated:  # its timings mean nothing, so the choice is the one made without a kcfg
             usual = place(self.result.device, UNTUNED, None).cpus or self.granted
-            return usual if contender(PLANNED, usual) in times else ()
+            return usual if candidate_name(PLANNED, usual) in times else ()
         return next(
             (cpus for text, cpus in sets.items() if text in times and times[text] <= _AS_GOOD * min(times.values())), ()
         )
 
     def tune_panels(self, log: TrialLog, seconds: float) -> PanelResult:
-        """On the median shape that goes to panels, in the layout just chosen."""
+        """Times the median shape that goes to panels, in the layout just chosen."""
         isa, layouts = self.described.isa, {task.spec: x.schedule.layout for task, x in self.result.results.items()}
         specs = [spec for spec, layout in layouts.items() if least_tokens(isa, KernelFormat.of(spec), layout)]
         if not specs or not self.result.cpus:
@@ -244,7 +244,7 @@ class _Session:
             return PanelResult()
 
     def tune_attention(self, log: TrialLog, seconds: float) -> None:
-        """On each type of core that will decode."""
+        """Tunes attention on each type of core that will decode."""
         cores = [core for core in self.described.cpu.core_types if set(self.cpus_of(core)) & set(self.result.cpus)]
         spec, default = min(self.specs, key=lambda spec: spec.code_bytes), default_attention(self.described.isa)
         try:
@@ -278,7 +278,13 @@ def log_path(output: Path) -> Path:
 
 
 def tune(
-    device: Device, shapes: Shapes, output: Path, trial_log: Path, budget: float, stop: Event, contest: Contest
+    device: Device,
+    shapes: Shapes,
+    output: Path,
+    trial_log: Path,
+    budget: float,
+    stop: Event,
+    compare_with_ggml: GgmlComparison,
 ) -> DeviceResult:
     result, described = DeviceResult(device, output), device.description
     code = program_digest([kernels_for(described.isa, ALL_FORMATS)])
@@ -288,7 +294,7 @@ def tune(
             cause = f"{device.name} took every core away as it was timed, so nothing was tuned or written"
             raise Fault("threads", cause, "Let it cool down, and turn its battery saver off")
         if result.is_complete and result.cpus and not result.is_emulated:
-            result.over_ggml = contest(device, result.cpus, _tuning(result), shapes.specs)
+            result.over_ggml = compare_with_ggml(device, result.cpus, _tuning(result), shapes.specs)
         kcfg_of(_tuning(result), Kcfg.of_layouts(shapes.tilings)).write(output)
         if result.is_complete:
             log.finish()

@@ -26,7 +26,12 @@ class Batch:
     is_emulated: bool = False
     was_throttled: bool = False
     vitals: Throttling | None = None
-    """Just after the timing."""
+    """Read just after the timing."""
+
+    @property
+    def faults(self) -> dict[str, str]:
+        """The status of each candidate that was wrong or crashed."""
+        return {candidate: trial.status for candidate, trial in self.trials.items() if trial.is_faulty}
 
 
 class Timer:
@@ -47,7 +52,7 @@ class Timer:
         return rounds
 
     def _is_throttled(self, cpu: int, rounds: Rounds) -> bool:
-        """Against the best that this core has shown so far."""
+        """Compares the clock and the frequency cap with the best that this core has shown so far."""
         if not rounds.clocks:
             return False
         clock, caps = statistics.median(rounds.clocks), rounds.frequency_caps
