@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support import shared_files
 from tests.support.weights import gptq_tensors, pack_rows, random_weight, save_checkpoint, trained_weight
 from tmac_py import TmacError, load_checkpoint
+from tmac_py.base.errors import TruncatedModelError
 from tmac_py.intn.tensor import pack_weight
 from tmac_py.values.layout import Layout
 from tmac_py.values.weights import QuantizedWeight
@@ -158,6 +159,18 @@ def test_refuses_by_name(tmp_path, settings, words):
     tensors = gptq_tensors(NAME, random_weight(np.random.default_rng(0), 32, 64, 2, 64, zeros=False))
     with pytest.raises(TmacError, match=words):
         load_checkpoint(one_layer(tmp_path, tensors, settings))[NAME]
+
+
+def test_an_error_in_loading_gains_the_layers_name_and_keeps_its_kind(tmp_path, monkeypatch):
+    def cut_short(name):
+        raise TruncatedModelError("The file is cut short", "Download it again")
+
+    tensors = gptq_tensors(NAME, random_weight(np.random.default_rng(0), 32, 64, 2, 32))
+    checkpoint = load_checkpoint(one_layer(tmp_path, tensors, V2))
+    monkeypatch.setattr(checkpoint.store, "read", cut_short)
+    with pytest.raises(TruncatedModelError) as caught:
+        checkpoint[NAME]
+    assert str(caught.value) == f"In {NAME}: The file is cut short. Download it again."
 
 
 def test_refuses_damaged_folders(tmp_path):

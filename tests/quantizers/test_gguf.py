@@ -8,12 +8,14 @@ import gguf
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from tests.support import require, tmac, tmac_error
 from tests.support.families import float_model
 from tests.support.models import ENGLISH, trained_model
 from tests.support.quantizing import interrupt, run, run_to_gguf, score
 from tmac_py import TmacError
+from tmac_py.base.errors import RuinedError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats import block_weight
 from tmac_py.formats.block_weight import BLOCK_TYPES
@@ -21,6 +23,8 @@ from tmac_py.llama_run.llama_quantize import float16_file, importance_matrix, qu
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.tokens import text_windows
 from tmac_py.quantizers import estimate, optimizer, scale_training
+from tmac_py.quantizers.calibration import Text
+from tmac_py.quantizers.held_out import checked_score
 from tmac_py.quantizers.recipe import FILE_TYPES
 from tmac_py.quantizers.type_costs import measure_costs
 from tmac_py.quantizers.workspace import Workspace
@@ -161,6 +165,17 @@ def test_a_ruined_model_is_an_error(tmp_path):
     said = tmac(*flags, status=1)
     assert "is ruined" in said.stderr and [x.name for x in tmp_path.iterdir()] == ["float"]
     assert "Wrote" in tmac(*flags, "--no-check").stdout
+
+
+def test_a_model_that_predicts_nan_counts_as_ruined(trained, tmp_path):
+    """Its weights are finite, but its activations overflow."""
+    huge = shutil.copytree(trained, tmp_path / "huge")
+    tensors = load_file(huge / "model.safetensors")
+    tensors["model.layers.0.post_attention_layernorm.weight"].fill_(1e30)
+    save_file(tensors, huge / "model.safetensors")
+    text = Text(torch.empty(0), torch.arange(8)[None], "a test")
+    with pytest.raises(RuinedError, match="from the float model is nan"):
+        checked_score(huge, Checkpoint(trained), text, torch.device("cpu"))
 
 
 def test_too_much_for_this_machine_names_the_quicker_method(trained, tmp_path, monkeypatch):

@@ -127,9 +127,9 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         try:
             return self.format.load(name)
         except InputError as error:
-            if name in error.cause:
-                raise
-            raise InputError(f"In {name}: {error.cause}", error.fix) from None
+            if name not in error.cause:
+                error.cause = f"In {name}: {error.cause}"  # in place, so that the error keeps its class and kind
+            raise
 
     @property
     def weight_files(self) -> set[Path]:

@@ -151,6 +151,7 @@ def write_checkpoint(
 ) -> None:
     """Fills an empty folder with `source`, in which `load` gives the weights of `layers`. `floats` are the layers of
     its blocks that stay as they are."""
+    # The format depends on every layer, and the model may not fit in memory, so each layer is loaded twice.
     settings = _settings({name: _traits(name, load(name)) for name in layers}, floats, rotation)
     settings["meta"] = {"quantizer": [f"tmac:{__version__}"], **meta}
     is_extended = settings["checkpoint_format"] == extended.FORMAT

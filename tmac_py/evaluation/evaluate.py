@@ -1,34 +1,24 @@
 """Perplexity, and how far the predictions move: from float to quantized weights, and from those to the kernels."""
 
-import math
 from dataclasses import asdict, dataclass
-from itertools import combinations
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from tmac_py.base.errors import InputError, TmacError
+from tmac_py.base.errors import InputError
 from tmac_py.base.number_checks import check_count
-from tmac_py.base.progress import bar
 from tmac_py.base.tabular import Record, Tabular
-from tmac_py.evaluation import predictions
 from tmac_py.evaluation.scored_models import Model, Subject, base_of, is_float, open_subject, reader_for
 from tmac_py.formats.model_file import ModelFile
-from tmac_py.nn.blocks import LOGITS_AT_ONCE
-from tmac_py.nn.meta_model import dequantized_linear
+from tmac_py.nn import predictions
+from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.scoring import Divergence, score
 from tmac_py.nn.tokens import text_windows
 from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
 from tmac_py.reference import Tables
 
 _NOTABLE_CHANGE = 0.01
-
-
-@dataclass(frozen=True, slots=True)
-class Divergence:
-    kl_divergence: float
-    """The mean over tokens, in nats, with the more exact model's distribution as the true one."""
-    top1_agreement: float
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -71,29 +61,6 @@ class Evaluation(Tabular):
         return title + warning * (abs(change) > _NOTABLE_CHANGE)
 
 
-def score(
-    models: dict[str, predictions.Predictions], windows: Tensor
-) -> tuple[dict[str, float], dict[tuple[str, str], Divergence]]:
-    """Each model's perplexity, and its divergence from each one before it."""
-    targets = (part for window in windows for part in window[1:].split(LOGITS_AT_ONCE))
-    losses, sums = dict.fromkeys(models, 0.0), {pair: [0.0, 0.0] for pair in combinations(models, 2)}
-    with bar("Scoring", count := windows[:, 1:].numel(), unit="token", leave=False) as progress:
-        # Strictly, so that each source runs to its end, where it makes its own checks.
-        for part, *found in zip(targets, *models.values(), strict=True):
-            logs = dict(zip(models, found, strict=True))
-            likeliest = {name: values.numpy().argmax(-1) for name, values in logs.items()}
-            for name, values in logs.items():
-                losses[name] -= float(values.gather(1, part[:, None]).sum())
-                if not math.isfinite(losses[name]):
-                    raise TmacError(f"The {name} model predicts NaN", "Check its weights")
-            for (exact, other), own in sums.items():
-                own[0] += float((logs[exact] - logs[other][:, : logs[exact].shape[1]]).mul_(logs[exact].exp()).sum())
-                own[1] += int((likeliest[exact] == likeliest[other]).sum())
-            progress.update(len(part))
-    divergences = {pair: Divergence(max(kl, 0) / count, same / count) for pair, (kl, same) in sums.items()}
-    return {name: math.exp(min(loss / count, 700)) for name, loss in losses.items()}, divergences
-
-
 def plain_predictions(subject: Subject, windows: Tensor) -> predictions.Predictions:
     """Of anything but a quantized checkpoint."""
     if isinstance(subject, nn.Module):
@@ -120,8 +87,9 @@ def _runs(subject: Subject, windows: Tensor, tables: Tables) -> tuple[dict[str, 
     if isinstance(subject, nn.Module) or is_float(subject):
         return {"scored": plain_predictions(subject, windows)}, "torch"
     # The kernels go first, as they are what may refuse the tables.
-    tabled = predictions.block_predictions(subject, windows, predictions.table_layers(tables), "Running on tables")
-    exact = predictions.block_predictions(subject, windows, dequantized_linear, "Running dequantized")
+    on_kernels = Blocks(subject, windows.shape[1], make_linear=predictions.table_layers(tables))
+    tabled = predictions.block_predictions(on_kernels, windows, "Running on tables")
+    exact = predictions.block_predictions(Blocks(subject, windows.shape[1]), windows, "Running dequantized")
     return {"dequantized": exact, "scored": tabled}, on_tables
 
 

@@ -110,8 +110,11 @@ def export(
 
     def pending(info: TensorInfo) -> PendingTensor:
         def fitted() -> Fit:
-            weight, stock = _weight(model, info), choices[info.name].stock
-            return (fit(weight, stock) if weight and stock else None) or _as_float16(model, info)
+            if not (stock := choices[info.name].stock):
+                return _as_float16(model, info)
+            found = fit(weight, stock) if (weight := _weight(model, info)) else None
+            assert found, "`_choose` has fitted this tensor to this type"
+            return found
 
         return stock_tensor(info.name, info.shape, TYPE_IDS[choices[info.name].type_name], lambda: [fitted().encode()])
 

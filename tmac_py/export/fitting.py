@@ -72,7 +72,8 @@ def fit(weight: QuantizedWeight, stock: BlockType) -> Fit | None:
 
     def stored(values: Array) -> tuple[Array, list[Array]]:
         if not stock.sub_block:
-            return _half(values), [_half(values)]
+            halves = _half(values)
+            return halves, [halves]
         d, whole = _multiples(values, stock.sub_top)
         return d * whole, [d, np.repeat(whole, run // stock.sub_block, axis=1)]
 

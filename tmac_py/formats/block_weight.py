@@ -90,6 +90,10 @@ class BlockWeight:
     def levels(self) -> Array:
         return np.array(self.kind.levels, np.int8)[self.codes] if self.kind.levels else self.codes
 
+    def take_rows(self, rows: slice | Array) -> "BlockWeight":
+        parts = self.codes, self.scales, self.scale_multiples, self.minimums, self.minimum_multiples
+        return BlockWeight(self.kind, *(part[rows] for part in parts))
+
     def dequantize(self) -> Array:
         def of_groups(factors: Array, multiples: Array) -> Array:
             return np.asarray(factors.astype(np.float32)[..., None, None] * multiples.reshape(*factors.shape, -1, 1))

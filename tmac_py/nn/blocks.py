@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -122,20 +122,18 @@ class Blocks:
         return {name: block.get_submodule(path) for name, path in self.paths(index, block).items()}
 
     def embed(self, windows: Tensor, copies: int = 3) -> Tensor:
-        """The caller will hold `copies` of such hidden states."""
-
-        def embedded(part: Tensor) -> Tensor:
-            return self._carrier.first_hidden(self._calls_for(part.to(self.device)))
-
+        """The first block's input. Refused if `copies` of it, which the caller will hold, do not fit in memory."""
         if not len(windows):
             return torch.empty((*windows.shape, self.width), device=self.device)
-        needed = copies * len(windows) * embedded(windows[:1]).nbytes
+        parts = (self._carrier.first_hidden(self._calls_for(part.to(self.device))) for part in batches(windows))
+        first = next(parts)
+        needed = copies * len(windows) * first[0].nbytes
         if self.device.type == "cpu" and needed > physical_memory():
             raise InputError(
                 f"The hidden states of {len(windows)} windows take {needed / 2**30:.0f} GiB, which do not fit",
                 "Lower --windows or --context",
             )
-        return torch.cat([embedded(part) for part in batches(windows)])
+        return torch.cat([first, *parts])
 
     def bound(self, index: int, block: nn.Module) -> Callable[[Tensor], Tensor]:
         return partial(self._carrier.call, index, block)
@@ -194,4 +192,15 @@ def watching(linears: Mapping[str, nn.Module], see: Callable[[str, Tensor, Tenso
     with ExitStack() as hooks:
         for name, linear in linears.items():
             hooks.enter_context(linear.register_forward_hook(partial(hook, name)))
+        yield
+
+
+@contextmanager
+def forward_pre_hooks(
+    modules: Iterable[nn.Module], hook: Callable[[nn.Module, tuple[Any, ...]], None]
+) -> Iterator[None]:
+    """Calls `hook` with the module and its arguments before each call. A module that is listed twice gets one hook."""
+    with ExitStack() as hooks:
+        for module in dict.fromkeys(modules):
+            hooks.enter_context(module.register_forward_pre_hook(hook))
         yield

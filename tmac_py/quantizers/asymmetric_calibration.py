@@ -7,7 +7,7 @@ Experts are not aimed, as the two models send them different tokens.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from tmac_py.convert.matrices import stack_of
 from tmac_py.nn.blas import product
-from tmac_py.nn.blocks import batches, watching
+from tmac_py.nn.blocks import batches, forward_pre_hooks, watching
 from tmac_py.nn.experts import Stack
 from tmac_py.quantizers.gptq import check_all_ran, with_pooled_prior
 from tmac_py.quantizers.gram import Gram
@@ -56,9 +56,7 @@ def _recording(modules: list[nn.Module]) -> Iterator[Inputs]:
     def record(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         inputs[module] += arguments[:1]
 
-    with ExitStack() as hooks:
-        for module in dict.fromkeys(modules):
-            hooks.enter_context(module.register_forward_pre_hook(record))
+    with forward_pre_hooks(modules, record):
         yield inputs
 
 
@@ -157,7 +155,7 @@ class BlockRounding:
     def run(self, stages: list[Stage], hidden: Tensor) -> tuple[dict[str, Weight], Tensor]:
         """The rounded layers, and what the block then makes of `hidden`, which is the quantized model's."""
         results, passes = dict[str, Weight](), PausedForward(self.block, hidden)
-        with passes.watching([module for stage in stages for module in stage.watched]):
+        with forward_pre_hooks((module for stage in stages for module in stage.watched), passes.hook):
             for stage in stages:
                 round_stage = self._round_experts if isinstance(stage.reader, Stack) else self._round_layers
                 results |= zip(stage.names, round_stage(stage, passes.up_to(stage.reader)), strict=True)

@@ -103,14 +103,14 @@ class StockFile:
     def _pieces(self, place: Placement, load: Load) -> Iterator[Array]:
         for part in place.parts:
             layer, rows = self._homes[part.matrix.key]
-            yield load(layer).encode()[rows][part.rows]
+            yield load(layer).take_rows(rows).take_rows(part.rows).encode()
 
     def _witness(self, types: Mapping[str, int], learnt: set[str], load: Load) -> Witness:
         """Of the rounded weights in transformers, which knows neither their bytes nor their places in the file."""
 
         def matrix(key: str, columns: Array | None) -> Array:
             layer, rows = self._homes[key]
-            values = load(layer).dequantize()[rows]
+            values = load(layer).take_rows(rows).dequantize()
             return values if columns is None else values[:, np.argsort(columns)]
 
         placed = [(name, x.columns, part.matrix) for name, x in self._placements.items() for part in x.parts]

@@ -1,22 +1,17 @@
 """Scores the result on text that the method has not seen, and refuses a model that has been ruined."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from tmac_py.base.errors import RuinedError
-from tmac_py.base.progress import working
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.codegen.kernel_set import kernels_for
-from tmac_py.compiler.host import host_isa
 from tmac_py.formats.model_file import open_gguf
-from tmac_py.llama_run.logits import window_logits
 from tmac_py.nn.blocks import Blocks
+from tmac_py.nn.predictions import Predictions, block_predictions, file_predictions
+from tmac_py.nn.scoring import score
 from tmac_py.quantizers.calibration import Text
-from tmac_py.values.tuning import ALL_ON_GGML
 
 RUINED = 3.0  # nats; a working model at 2 bits has about 1
 _MEANINGS = {
@@ -42,30 +37,21 @@ class HeldOut:
         )
 
 
-def _logits(checkpoint: Checkpoint, windows: Tensor, device: torch.device) -> Iterable[Tensor]:
-    blocks = Blocks(checkpoint, windows.shape[1], device)
-    return (blocks.logits(window[:-1]).cpu() for window in blocks.last_hidden(windows, "Scoring"))
-
-
 @torch.no_grad()
 def checked_score(result: Path, original: Checkpoint, text: Text, device: torch.device) -> HeldOut:
-    """A GGUF runs on llama.cpp's own kernels, as for most who get it. They round activations more than tmac's do."""
-    windows, kl, same = text.held_out, 0.0, 0
-    if result.is_dir():
-        logits = _logits(Checkpoint(result), windows, device)
-    else:
-        kernels = kernels_for(host_isa(), (), ALL_ON_GGML)
-        logits = map(torch.tensor, window_logits(open_gguf(result), windows.numpy(), ALL_ON_GGML, kernels))
-    with working("Scoring"):
-        for pair in zip(_logits(original, windows, device), logits, strict=True):
-            exact, found = (x.log_softmax(-1) for x in pair)
-            kl += float(((exact - found) * exact.exp()).sum())
-            same += int((exact.argmax(-1) == found.argmax(-1)).sum())
-    count = windows[:, 1:].numel()
-    if not kl / count <= RUINED:
+    """A GGUF is scored on llama.cpp's own kernels, which most users have. They round activations more than tmac's."""
+    windows = text.held_out
+
+    def in_torch(checkpoint: Checkpoint) -> Predictions:
+        return block_predictions(Blocks(checkpoint, windows.shape[1], device), windows, "Scoring")
+
+    quantized = in_torch(Checkpoint(result)) if result.is_dir() else file_predictions(open_gguf(result), windows)
+    _, divergences = score({"float": in_torch(original), "quantized": quantized}, windows, allow_nan=True)
+    found = divergences["float", "quantized"]
+    if not found.kl_divergence <= RUINED:  # or NaN
         raise RuinedError(
-            f"The model is ruined, so nothing was written: its KL divergence from the float model is {kl / count:.3g}, "
-            f"and the two choose the same next token {same / count:.0%} of the time",
+            "The model is ruined, so nothing was written: its KL divergence from the float model is "
+            f"{found.kl_divergence:.3g}, and the two choose the same next token {found.top1_agreement:.0%} of the time",
             "Give it more bits or a better method; --no-check writes it all the same",
         )
-    return HeldOut(max(kl, 0) / count, same / count, count, text.held_out_from)
+    return HeldOut(found.kl_divergence, found.top1_agreement, windows[:, 1:].numel(), text.held_out_from)

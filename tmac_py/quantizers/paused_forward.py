@@ -3,8 +3,7 @@
 Each batch runs in a coroutine of its own, so nothing is computed twice, and no architecture need be known.
 """
 
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -23,18 +22,12 @@ class PausedForward:
         self._passes = {greenlet(partial(block.call, part)): Arguments() for part in batches(hidden)}
         self._halt: nn.Module | None = None
 
-    def _see(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
+    def hook(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
+        """The forward pre-hook for each module whose arguments are wanted, or at which the passes are to pause."""
         if (current := getcurrent()) in self._passes and current.parent is not None:
             self._passes[current][module] = arguments
             if module is self._halt:
                 current.parent.switch()
-
-    @contextmanager
-    def watching(self, modules: Collection[nn.Module]) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for module in dict.fromkeys(modules):
-                hooks.enter_context(module.register_forward_pre_hook(self._see))
-            yield
 
     def up_to(self, module: nn.Module) -> Iterator[Arguments]:
         """For each batch, what the watched modules have been given, this one last."""
