@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import tmac, tmac_error
 from tmac_py import TmacError
-from tmac_py.quantizers.knapsack import cheapest_cost
+from tmac_py.quantizers.knapsack import solve_knapsack
 from tmac_py.research import Plan, evaluate, quantize, sensitivity
 
 
@@ -26,16 +26,16 @@ def measured(trained, output, **options):
 @given(seed=st.integers(0, 999), items=st.integers(1, 5), share=st.floats(0, 1.1))
 def test_the_knapsack_is_optimal(seed, items, share):
     rng = np.random.default_rng(seed)
-    costs, harms = rng.integers(1, 30, (items, 3)), rng.random((items, 3))
-    budget = int(costs.min(1).sum() + share * np.ptp(costs, 1).sum())
-    feasible = [x for x in product(range(3), repeat=items) if costs[range(items), x].sum() <= budget]
-    assert tuple(cheapest_cost(costs, harms, budget)) == min(feasible, key=lambda x: harms[range(items), x].sum())
+    sizes, costs = rng.integers(1, 30, (items, 3)), rng.random((items, 3))
+    budget = int(sizes.min(1).sum() + share * np.ptp(sizes, 1).sum())
+    feasible = [x for x in product(range(3), repeat=items) if sizes[range(items), x].sum() <= budget]
+    assert tuple(solve_knapsack(sizes, costs, budget)) == min(feasible, key=lambda x: costs[range(items), x].sum())
 
 
 def test_the_knapsack_keeps_within_a_budget_that_it_must_round():
-    costs = np.random.default_rng(0).integers(1, 10**7, (200, 1)) * np.arange(1, 5)
-    budget = int(costs[:, 2].sum())
-    assert 0.995 * budget < costs[range(200), cheapest_cost(costs, 1 / costs, budget)].sum() <= budget
+    sizes = np.random.default_rng(0).integers(1, 10**7, (200, 1)) * np.arange(1, 5)
+    budget = int(sizes[:, 2].sum())
+    assert 0.995 * budget < sizes[range(200), solve_knapsack(sizes, 1 / sizes, budget)].sum() <= budget
 
 
 def test_estimates_track_quantizing_each_layer_alone(trained, layers, tmp_path):

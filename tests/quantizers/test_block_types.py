@@ -14,14 +14,14 @@ from tmac_py.quantizers import file_types
 from tmac_py.quantizers.gptq import with_pooled_prior
 from tmac_py.quantizers.recipe import FILE_TYPES
 from tmac_py.quantizers.scale_training import _BlockLinear
-from tmac_py.quantizers.two_sided import curvature_by_groups, round_two_sided
+from tmac_py.quantizers.two_sided import factor_by_groups, round_two_sided
 
 KNOWN_TO_GGUF = [name for name in FILE_TYPES if name not in ("Q1_0", "Q2_0")]  # llama.cpp reads those, in test_gguf.py
 
 
-def rounded(weight, hessian, name, bands=()):
+def rounded(weight, hessian, name, fisher_blocks=()):
     kind = BLOCK_TYPES[name]
-    return round_two_sided(weight, curvature_by_groups(hessian, kind.group_size), bands, kind)
+    return round_two_sided(weight, factor_by_groups(hessian, kind.group_size), fisher_blocks, kind)
 
 
 def uneven_weight():
@@ -61,7 +61,7 @@ def test_training_starts_from_the_same_weights_and_stores_what_it_has_learnt(nam
     with torch.no_grad():
         for parameter, _ in layer.rates(1, 1):
             parameter += 0.1 * normal(*parameter.shape)
-        scales, minimums = layer.factors()
+        scales, minimums = layer.qparams()
         stored = type(found)(found.kind, found.codes, scales, found.scale_multiples, minimums, found.minimum_multiples)
         assert np.linalg.norm(layer(x).T.numpy() - stored.dequantize()) < 3e-3 * np.linalg.norm(stored.dequantize())
 
@@ -90,16 +90,16 @@ def test_what_is_no_size(text):
 
 
 def test_bits_go_where_they_help_most_and_recent_types_only_where_nothing_else_fits():
-    units = [file_types.Unit((name,), (name,), 256, 256 * 256, False) for name in "ab"]
-    harms = {
-        name: {kind: harm * 4.0 ** -BLOCK_TYPES[kind].stored_bits for kind in FILE_TYPES}
-        for name, harm in (("a", 1), ("b", 256))
+    groups = [file_types.TensorGroup((name,), (name,), 256, 256 * 256, False) for name in "ab"]
+    costs = {
+        name: {kind: sensitivity * 4.0 ** -BLOCK_TYPES[kind].stored_bits for kind in FILE_TYPES}
+        for name, sensitivity in (("a", 1), ("b", 256))
     }
 
     def chosen(bits):
         size = int(bits * 2 * 256 * 256 / 8)
-        options = file_types.best_within(file_types.options_within(units, size, 0, {}), harms, size)
-        return [options[unit][0].name for unit in units]
+        options = file_types.best_within(file_types.options_within(groups, size, 0, {}), costs, size)
+        return [options[group][0].name for group in groups]
 
     assert [chosen(bits) for bits in (1.7, 2.625, 4.6, 20)] == [
         ["Q1_0", "Q2_0"],

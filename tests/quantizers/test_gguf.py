@@ -83,14 +83,14 @@ def test_outliers_before_the_output_layer_count_against_a_k_type(wide):
     blocks, kinds = Blocks(Checkpoint(wide), 64), [BLOCK_TYPES[name] for name in ("Q5_0", "Q6_K")]
     windows = text_windows(blocks.checkpoint, wide / "text.txt", 64, 4)
 
-    def harm_of_q6_k_over_q5_0():
-        harms = measure_costs(blocks, windows, {blocks.embedding_name: kinds}, 0)[0][blocks.embedding_name]
-        return harms["Q6_K"] / harms["Q5_0"]
+    def cost_of_q6_k_over_q5_0():
+        costs = measure_costs(blocks, windows, {blocks.embedding_name: kinds}, 0)[0][blocks.embedding_name]
+        return costs["Q6_K"] / costs["Q5_0"]
 
     blocks.embedding.data[:, 0] = 0
-    usual = harm_of_q6_k_over_q5_0()
+    usual = cost_of_q6_k_over_q5_0()
     blocks.head.register_forward_pre_hook(lambda _, given: given[0] + 200 * (torch.arange(256) == 0))
-    assert usual < 2 and harm_of_q6_k_over_q5_0() > 4
+    assert usual < 2 and cost_of_q6_k_over_q5_0() > 4
 
 
 def test_a_float_gguf_gives_what_its_checkpoint_does(wide, tmp_path):
@@ -130,7 +130,9 @@ def test_other_architectures(family, method, tmp_path):
             run(source, tmp_path / "folder")
 
 
-@pytest.mark.parametrize(("owner", "name", "after"), [(Workspace, "save_weight", 5), (optimizer.Optimizer, "take", 2)])
+@pytest.mark.parametrize(
+    ("owner", "name", "after"), [(Workspace, "save_weight", 5), (optimizer.Optimizer, "update", 2)]
+)
 def test_a_resumed_run_writes_the_same_bytes(wide, tmp_path, monkeypatch, owner, name, after):
     options = {"method": "distill", "size": 0.6, "training": BRIEF, "windows": 2, "check": False}
     (tmp_path / "unbroken").mkdir()

@@ -11,7 +11,7 @@ from tests.support.weights import pack_rows
 from tmac_py import TmacError
 from tmac_py.checkpoints import bit_packing
 from tmac_py.quantizers.block_training import RoundedWeight
-from tmac_py.quantizers.gptq import Curvature, gptq
+from tmac_py.quantizers.gptq import FactoredHessian, gptq
 from tmac_py.quantizers.grid import grouped, round_to_span, searched_grid
 from tmac_py.quantizers.scale_training import ScaledProduct
 from tmac_py.quantizers.widths import Width, layer_widths
@@ -55,7 +55,7 @@ def test_gptq_is_the_optimal_brain_surgeon_column_by_column(bits):
         codes[:, col] = (left[:, col] / scale + zero).round().clamp(0, 2**bits - 1)
         left = left - torch.outer(left[:, col] - scale * (codes[:, col] - zero), inverse[col] / inverse[col, col])
         inverse = inverse - torch.outer(inverse[:, col], inverse[col] / inverse[col, col])
-    found = gptq(weight, Curvature(hessian), Width(bits, 32))
+    found = gptq(weight, FactoredHessian(hessian), Width(bits, 32))
     assert (found.codes == codes.numpy()).mean() > 0.99  # float32 may tip a near tie
     errors = [(x @ error_of(w, weight).T).norm() for w in (found, round_to_span(weight, Width(bits, 32)))]
     assert errors[0] < 0.9 * errors[1]
@@ -64,7 +64,7 @@ def test_gptq_is_the_optimal_brain_surgeon_column_by_column(bits):
 @pytest.mark.parametrize("x", [torch.zeros(4, 32), normal(2, 32)], ids=["no signal", "too few tokens"])
 def test_gptq_survives_a_singular_hessian(x):
     weight = normal(8, 32)
-    assert error_of(gptq(weight, Curvature(x.T @ x), Width(4, 32)), weight).norm() < 0.15 * weight.norm()
+    assert error_of(gptq(weight, FactoredHessian(x.T @ x), Width(4, 32)), weight).norm() < 0.15 * weight.norm()
 
 
 def assert_same_gradients(found, expected, leaves):

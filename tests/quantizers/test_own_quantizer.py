@@ -9,7 +9,7 @@ from tests.support.packing import pack
 from tests.support.quantizing import digest_of, kl_of, run, score
 from tmac_py import QuantizedWeight, TmacError, from_pretrained, load_checkpoint, research, save_checkpoint
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.quantizers.gptq import Curvature, gptq
+from tmac_py.quantizers.gptq import FactoredHessian, gptq
 from tmac_py.quantizers.widths import Width
 
 NAME = "model.layers.1.mlp.up_proj"
@@ -78,7 +78,7 @@ def test_bad_weights_leave_nothing_behind(trained, tmp_path):
 @pytest.mark.parametrize("rotate", [False, True])
 def test_a_function_is_given_what_gptq_is(trained, tmp_path, rotate):
     def own_gptq(layer):
-        found = gptq(layer.weight, Curvature(layer.hessian), Width(layer.bits, layer.group_size))
+        found = gptq(layer.weight, FactoredHessian(layer.hessian), Width(layer.bits, layer.group_size))
         layer.weight.zero_(), layer.hessian.zero_()  # they are its own
         return found
 

@@ -125,7 +125,7 @@ def test_a_resumed_run_repeats_no_work_and_writes_the_same_bytes(
     options = {"method": "efficientqat", "windows": 8, "training": BRIEF}
     unbroken = run(trained, tmp_path / "unbroken", **options)
     monkeypatch.setattr(scale_training, "SAVE_SECONDS", 0)
-    calls = interrupt(monkeypatch, optimizer.Optimizer, "take", steps_done)
+    calls = interrupt(monkeypatch, optimizer.Optimizer, "update", steps_done)
     with pytest.raises(KeyboardInterrupt):
         run(trained, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
@@ -258,5 +258,5 @@ def test_nothing_of_the_users_is_overwritten(trained, tiny_checkpoint, tmp_path)
     assert (tmp_path / "out.partial/.notes").read_text() == "mine"
     with pytest.raises(TmacError, match="already quantized"):
         run(tiny_checkpoint, tmp_path / "again")
-    with Workspace(tmp_path / "busy").held({}), pytest.raises(TmacError, match="Another tmac"):
+    with Workspace(tmp_path / "busy").locked({}), pytest.raises(TmacError, match="Another tmac"):
         run(trained, tmp_path / "busy")

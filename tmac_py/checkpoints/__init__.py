@@ -1,1 +1,1 @@
-"""Reading GPTQ and float checkpoints."""
+"""Reading quantized and float checkpoints, and writing GPTQ ones."""

@@ -19,14 +19,14 @@ def unpack_rows(words: Array, bits: int) -> NDArray[np.uint8]:
     values = np.empty(octets.shape[:2], "<u8")
     for start in range(0, len(words), 32):  # a few rows at a time stay in cache
         part = octets[start : start + 32]
-        spread = part[..., 0].astype("<u8")
+        feedback = part[..., 0].astype("<u8")
         for byte in range(1, bits):
-            spread |= part[..., byte].astype("<u8") << 8 * byte
+            feedback |= part[..., byte].astype("<u8") << 8 * byte
         # Halve the runs of values until each has a byte of its own.
         for count, run_starts in ((4, 1), (2, 0x0000000100000001), (1, 0x0001000100010001)):
             lower = ((1 << count * bits) - 1) * run_starts
-            spread = spread & lower | (spread >> count * bits & lower) << 8 * count
-        values[start : start + 32] = spread
+            feedback = feedback & lower | (feedback >> count * bits & lower) << 8 * count
+        values[start : start + 32] = feedback
     return values.view(np.uint8)
 
 

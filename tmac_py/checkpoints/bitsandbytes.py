@@ -50,7 +50,7 @@ class Bitsandbytes(LayerFormat):
         return self.store.read(f"{module}.weight.{part}").ravel()
 
     def _state(self, module: str) -> _State:
-        """It is JSON, in a tensor of bytes."""
+        """bitsandbytes stores its quant_state as JSON, in a tensor of bytes."""
         part = next((part for part in _STATES if f"{module}.{part}" in self.store.index), _STATES[0])
         self.stored(module, part)
         try:
@@ -88,8 +88,13 @@ class Bitsandbytes(LayerFormat):
     def load(self, module: str) -> QuantizedWeight:
         state, absmax = self._checked_state(module), self._read(module, "absmax")
         if state.nested_block:
-            units = self._read(module, "nested_absmax").astype(np.float32).repeat(state.nested_block)[: state.blocks]
-            absmax = self._read(module, "nested_quant_map").astype(np.float32)[absmax] * units + state.nested_offset
+            scales_of_absmax = (
+                self._read(module, "nested_absmax").astype(np.float32).repeat(state.nested_block)[: state.blocks]
+            )
+            absmax = (
+                self._read(module, "nested_quant_map").astype(np.float32)[absmax] * scales_of_absmax
+                + state.nested_offset
+            )
         count, pairs = state.rows * state.cols, self.store.read(f"{module}.weight").ravel().view(np.uint8)
         codes = np.stack([pairs >> 4, pairs & 15], axis=-1).ravel()[:count].reshape(state.rows, state.cols)
         scales = absmax[np.arange(0, count, state.group_size) // state.block].reshape(state.rows, -1)

@@ -140,7 +140,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         return digest(self.config, digest_stats(self.weight_files))
 
     def content_digest(self) -> str:
-        """Of its weights, and of all beside them that a config, a tokenizer or a model card can be."""
+        """Of the weights, and of the config, tokenizer and model card files beside them."""
         beside = [file for file in self.folder.iterdir() if _DESCRIBING.fullmatch(file.name)]
         return digest_contents({*self.weight_files, *beside})
 

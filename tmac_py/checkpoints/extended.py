@@ -41,9 +41,9 @@ class ExtendedGptq(Gptq):
         self.name = "tmac extended GPTQ"
         if ROTATION_KEY in settings:
             self.rotation = _stated_rotation(settings[ROTATION_KEY])
-            if strangers := self.rotation.modules - set(self.modules()):
+            if unknown := self.rotation.modules - set(self.modules()):
                 raise InputError(
-                    f"The config rotates {min(map(str, strangers))}, which is no quantized layer of the checkpoint",
+                    f"The config rotates {min(map(str, unknown))}, which is no quantized layer of the checkpoint",
                     "Use this checkpoint's own config files",
                 )
             for module in self.rotation.modules:
@@ -82,5 +82,5 @@ class ExtendedGptq(Gptq):
         weight, levels = super().load(module), self._levels(module)
         return weight if levels is None else replace(weight, levels=levels)
 
-    def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
+    def _check_zero_points(self, module: str, weight: QuantizedWeight) -> None:
         """There is only one way to read these zero points."""

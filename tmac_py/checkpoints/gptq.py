@@ -16,7 +16,7 @@ _SAMPLED_ROWS = 512
 
 
 def mean_level(weight: QuantizedWeight) -> float | None:
-    """Of code - zero point, if it is certain to a tenth. Trained weights centre on 0, and misread ones on 1 or -1."""
+    """The mean of code - zero point, if certain to a tenth. It is 0 in trained weights, and 1 or -1 in misread ones."""
     rows, groups = slice(_SAMPLED_ROWS), weight.groups_of_columns()
     means = (weight.codes[rows].astype(np.float32) - weight.zero_points[rows][:, groups]).mean(axis=1)
     return float(means.mean()) if len(means) >= 32 and means.std() < 0.05 * len(means) ** 0.5 else None
@@ -29,7 +29,7 @@ class Gptq(LayerFormat):
     def __init__(self, store: TensorStore, config: GptqConfig) -> None:
         super().__init__(store)
         self.config, self.name, self.producer = config, config.format, config.producer
-        self._has_warned = self._has_checked_levels = False
+        self._has_warned = self._has_checked_zero_points = False
 
     def unsupported(self, module: str) -> InputError:
         qweight, qzeros, scales = (self.stored(module, part) for part in self.parts[:3])
@@ -62,7 +62,7 @@ class Gptq(LayerFormat):
         return rows, word_bits * code_words // bits, bits
 
     def _groups(self, module: str, cols: int) -> tuple[int, Array | None]:
-        """The width of even groups. Else the widest group's, and each column's group."""
+        """The widest group's size, and a g_idx unless the groups are contiguous and can be made equal."""
         groups = self.store.index[f"{module}.scales"].shape[0]
         if f"{module}.g_idx" in self.store.index:
             g_idx = self.store.read(f"{module}.g_idx")
@@ -115,12 +115,12 @@ class Gptq(LayerFormat):
         codes = self._unpack(self.store.read(f"{module}.qweight").T, bits, cols)
         scales, zero_points = self.store.read(f"{module}.scales").T, self._zero_points(module, rows, bits)
         weight = QuantizedWeight(codes, scales[:, groups], zero_points[:, groups], bits, g_idx=g_idx)
-        if not self._has_checked_levels:
-            self._check_levels(module, weight)
-            self._has_checked_levels = True
+        if not self._has_checked_zero_points:
+            self._check_zero_points(module, weight)
+            self._has_checked_zero_points = True
         return weight
 
-    def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
+    def _check_zero_points(self, module: str, weight: QuantizedWeight) -> None:
         level = None if self.producer.startswith("tmac") else mean_level(weight)  # a user's own may lie anywhere
         if level and abs(level - (1 if self.name == "gptq_v2" else -1)) < 0.25:
             raise Inference(
@@ -155,7 +155,7 @@ class EfficientQat(Gptq):
     def _unpack(self, packed: Array, bits: int, count: int) -> Array:
         return bit_packing.unpack_whole_values(packed, bits)[:, :count]
 
-    def _check_levels(self, module: str, weight: QuantizedWeight) -> None:
+    def _check_zero_points(self, module: str, weight: QuantizedWeight) -> None:
         if (weight.zero_points == 2 ** (weight.bits - 1) - 1).all() or abs((mean_level(weight) or 0) - 1) < 0.25:
             raise InputError(
                 "The checkpoint has no quantization config, like EfficientQAT's native format, but its zero points are "

@@ -36,12 +36,12 @@ class _WithOutputLayer(nn.Module):
 
 
 def _with_infinity(value: dict[str, Any]) -> Any:
-    """transformers saves it as {"__float__": "Infinity"}, which JSON has no number for."""
+    """transformers saves infinity as {"__float__": "Infinity"}, which JSON has no number for."""
     return float(value["__float__"]) if value.keys() == {"__float__"} else value
 
 
 def model_of_config(settings: dict[str, Any], attention: str | None = None) -> Any:
-    """Unless `attention` names another, it is torch's fused one, where the model has that."""
+    """The attention is torch's fused one where the model supports that, unless `attention` names another."""
     classes: Any = transformers
     options = {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": attention}
     try:

@@ -1,4 +1,4 @@
-"""What every way of storing quantized layers has to tell."""
+"""The interface of a reader for one checkpoint format."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -62,7 +62,7 @@ class LayerFormat(ABC):
     parts: tuple[str, ...]
     """The last words of the names of a quantized module's tensors. The first marks such a module."""
     raw_part = ""
-    """One whose bytes are codes, even where its type is a float."""
+    """The part whose bytes are codes, even where its type is a float."""
 
     def __init__(self, store: TensorStore) -> None:
         self.store = store

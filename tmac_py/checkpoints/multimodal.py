@@ -17,7 +17,7 @@ def text_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def keep_text_model(store: TensorStore) -> str:
-    """Drops the towers for images and sound. Returns what stood in place of "model." in the names."""
+    """Drops the vision and audio towers. Returns what stood in place of "model." in the names."""
     prefix, kept = "model.", {}
     is_nested = any(map(_TEXT_MODEL.match, store.index))
     for name, stored in store.index.items():

@@ -36,7 +36,7 @@ class Stored:
 
     @property
     def nbytes(self) -> int:
-        """Of a float or a word."""
+        """For float and integer types only."""
         return math.prod(self.shape) * int(self.dtype.lstrip("BFIU")) // 8
 
 

@@ -62,7 +62,7 @@ class Evaluation(Tabular):
 
 
 def plain_predictions(subject: Subject, windows: Tensor) -> predictions.Predictions:
-    """Of anything but a quantized checkpoint."""
+    """For anything but a quantized checkpoint."""
     if isinstance(subject, nn.Module):
         return predictions.module_predictions(subject, windows)
     if isinstance(subject, ModelFile):
@@ -79,7 +79,7 @@ def _check_tables(subject: Subject, tables: Tables) -> None:
 
 
 def _runs(subject: Subject, windows: Tensor, tables: Tables) -> tuple[dict[str, predictions.Predictions], str]:
-    """The last is the model as it runs, and the text says on what."""
+    """The predictions by name, of which "scored" is the model as it runs; and a phrase for what that runs on."""
     on_tables = f"the {'generated kernels' if predictions.is_generated(tables) else 'reference'} with {tables}"
     if isinstance(subject, ModelFile):
         ran_on = f"{on_tables}, in llama.cpp" if subject.layouts else "llama.cpp's own kernels"

@@ -9,11 +9,11 @@ import numpy as np
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.tabular import Record, Tabular
-from tmac_py.evaluation.fisher import estimated_kl
+from tmac_py.evaluation.layer_kl import estimated_kl
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.open_checkpoint import float_checkpoint
 from tmac_py.quantizers.calibration import shuffled_windows
-from tmac_py.quantizers.knapsack import cheapest_cost
+from tmac_py.quantizers.knapsack import solve_knapsack
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe, Training
 from tmac_py.quantizers.widths import Shapes, Width, group_size_for, model_layers
@@ -24,7 +24,7 @@ _SHOWN = 12
 _HEADER_BYTES = 160  # for each tensor in a safetensors file, at most
 
 
-def _costs(shapes: Shapes, group_size: int, by_size: bool) -> list[list[int]]:
+def _sizes(shapes: Shapes, group_size: int, by_size: bool) -> list[list[int]]:
     """[layer, width], in stored bytes or in bits of codes."""
     return [
         [Width(bits, group_size).stored_bytes(shape) if by_size else bits * math.prod(shape) for bits in BITS]
@@ -34,7 +34,7 @@ def _costs(shapes: Shapes, group_size: int, by_size: bool) -> list[list[int]]:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Sensitivity(Tabular):
-    """It shows the most sensitive layers. The records have them all."""
+    """It prints the most sensitive layers, and `records` has them all."""
 
     kl: dict[str, dict[int, float]]
     """For each layer and width: the KL divergence that quantizing only this layer is estimated to cause."""
@@ -62,10 +62,10 @@ class Sensitivity(Tabular):
 
         1 bit is used only where 2 do not fit: no other tool reads it, and the estimates are least sure there.
         """
-        costs, budget = _budget(self.shapes, self.group_size, self.other_bytes, average_bits, size_mib)
-        first = int(sum(row[1] for row in costs) <= budget)
-        harms = np.array([[self.kl[name][bits] for bits in BITS] for name in self.shapes])
-        chosen = cheapest_cost(np.array(costs)[:, first:], harms[:, first:], budget)
+        sizes, budget = _budget(self.shapes, self.group_size, self.other_bytes, average_bits, size_mib)
+        first = int(sum(row[1] for row in sizes) <= budget)
+        costs = np.array([[self.kl[name][bits] for bits in BITS] for name in self.shapes])
+        chosen = solve_knapsack(np.array(sizes)[:, first:], costs[:, first:], budget)
         return Plan({name: BITS[first + x] for name, x in zip(self.shapes, chosen, strict=True)}, self.group_size)
 
 
@@ -75,19 +75,19 @@ def _budget(
     given: Sequence[float] = [value for value in (average_bits, size_mib) if value is not None]
     if len(given) != 1 or not isinstance(given[0], int | float) or not math.isfinite(given[0]):
         raise InputError("A plan needs one target", "Give a number as either --average-bits or --size")
-    costs = _costs(shapes, group_size, by_size=size_mib is not None)
-    least = sum(row[0] for row in costs)
+    sizes = _sizes(shapes, group_size, by_size=size_mib is not None)
+    least = sum(row[0] for row in sizes)
     budget = int(given[0] * least if size_mib is None else given[0] * 2**20 - other_bytes)
     if budget < least:
         smallest = (
             "an average of 1" if size_mib is None else f"{math.ceil((least + other_bytes) / 2**20 * 10) / 10} MiB"
         )
         raise InputError(f"No plan is as small as {given[0]}", f"Give at least {smallest}")
-    return costs, budget
+    return sizes, budget
 
 
 class Study:
-    """Everything is checked as this is made, and `run` takes the time."""
+    """The constructor checks every argument, and `run` does the slow work."""
 
     def __init__(
         self, model: str | Path, text: str | Path, method: str, group_size: int | None, windows: int, context: int

@@ -17,7 +17,7 @@ from tmac_py.nn.predictions import Predictions
 from tmac_py.nn.scoring import score
 
 Predictor = Callable[[Tensor], Predictions]
-"""Of the windows that it is given."""
+"""From windows to a model's predictions for them."""
 
 _MOST_HELD_BYTES = 2 << 30
 _REFERENCE, _SCORED = "reference", "scored"

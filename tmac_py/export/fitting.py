@@ -42,16 +42,16 @@ def _multiples(values: Array, top: int) -> tuple[Array, Array]:
 def fit(weight: QuantizedWeight, stock: BlockType) -> Fit | None:
     """None if the type cannot keep the codes."""
     block, rows = stock.block_cols, weight.shape[0]
-    run = math.gcd(weight.group_size, block)  # columns that share all their factors
-    if weight.shape[1] % block or run % (stock.sub_block or block):
+    span = math.gcd(weight.group_size, block)  # columns that share a scale and a zero point in both forms
+    if weight.shape[1] % block or span % (stock.sub_block or block):
         return None
     scales, points = (
-        np.repeat(x.astype(np.float32), weight.group_size // run, 1) for x in (weight.scales, weight.zero_points)
+        np.repeat(x.astype(np.float32), weight.group_size // span, 1) for x in (weight.scales, weight.zero_points)
     )
     scales, points, codes = (
-        scales.reshape(-1, block // run),
-        points.reshape(-1, block // run),
-        weight.codes.reshape(-1, block // run, run),
+        scales.reshape(-1, block // span),
+        points.reshape(-1, block // span),
+        weight.codes.reshape(-1, block // span, span),
     )
     if stock.centre is None:  # a K type's scales are unsigned, so a negative one turns its codes around
         shift, signs = np.where(scales < 0, 2**weight.bits - 1, 0), np.where(scales < 0, -1, 1)
@@ -68,25 +68,25 @@ def fit(weight: QuantizedWeight, stock: BlockType) -> Fit | None:
     levels = codes * signs.astype(np.int8).view(np.uint8)[..., None] + (shift % 256).astype(np.uint8)[..., None]
     wanted_scales, wanted_mins = scales * signs.astype(np.float32), scales * (points + signs * shift).astype(np.float32)
     mean = levels.mean(axis=-1, dtype=np.float32)
-    variance = np.einsum("...k,...k", levels, levels, dtype=np.float32) / run - mean * mean
+    variance = np.einsum("...k,...k", levels, levels, dtype=np.float32) / span - mean * mean
 
     def stored(values: Array) -> tuple[Array, list[Array]]:
         if not stock.sub_block:
             halves = _half(values)
             return halves, [halves]
         d, whole = _multiples(values, stock.sub_top)
-        return d * whole, [d, np.repeat(whole, run // stock.sub_block, axis=1)]
+        return d * whole, [d, np.repeat(whole, span // stock.sub_block, axis=1)]
 
-    got_scales, factors = stored(wanted_scales)
+    got_scales, qparams = stored(wanted_scales)
     got_mins = got_scales * (stock.centre or 0)
     if stock.centre is None:  # the minimum makes up for its scale's error at the mean level
         mins = wanted_mins + (got_scales - wanted_scales) * mean
         got_mins, more = stored(np.maximum(mins, 0) if stock.sub_block else mins)
-        factors += more
+        qparams += more
 
     def energy(scale: Array, minimum: Array) -> float:
         return float((scale * scale * variance + np.square(scale * mean - minimum)).sum(dtype=np.float64))
 
     noise = energy(got_scales - wanted_scales, got_mins - wanted_mins)
     nmse = noise / max(energy(wanted_scales, wanted_mins), 1e-300)
-    return Fit(lambda: stock.encode(levels.reshape(-1, block), *factors).reshape(rows, -1), nmse)
+    return Fit(lambda: stock.encode(levels.reshape(-1, block), *qparams).reshape(rows, -1), nmse)

@@ -95,8 +95,8 @@ class BlockWeight:
         return BlockWeight(self.kind, *(part[rows] for part in parts))
 
     def dequantize(self) -> Array:
-        def of_groups(factors: Array, multiples: Array) -> Array:
-            return np.asarray(factors.astype(np.float32)[..., None, None] * multiples.reshape(*factors.shape, -1, 1))
+        def of_groups(qparams: Array, multiples: Array) -> Array:
+            return np.asarray(qparams.astype(np.float32)[..., None, None] * multiples.reshape(*qparams.shape, -1, 1))
 
         values = self.levels.reshape(*self.scales.shape, -1, self.kind.group_size).astype(np.float32)
         values -= np.float32(self.kind.centre or 0)
@@ -108,8 +108,8 @@ class BlockWeight:
         """The bytes of each row."""
         kind, count = self.kind, self.scales.size
         pairs = [(self.scales, self.scale_multiples), (self.minimums, self.minimum_multiples)]
-        factors = []
+        qparams = []
         for own, multiples in pairs if kind.centre is None else pairs[:1]:
-            factors.append(own.reshape(count, 1))
-            factors += [multiples.reshape(count, -1).astype(np.int16)] if kind.sub_block else []
-        return kind.encode(self.codes.reshape(count, -1), *factors).reshape(len(self.codes), -1)
+            qparams.append(own.reshape(count, 1))
+            qparams += [multiples.reshape(count, -1).astype(np.int16)] if kind.sub_block else []
+        return kind.encode(self.codes.reshape(count, -1), *qparams).reshape(len(self.codes), -1)

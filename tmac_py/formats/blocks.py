@@ -1,4 +1,4 @@
-"""The bytes of ggml's block types. Each function takes [block, column] levels from 0 up, and the block's factors."""
+"""The bytes of ggml's block types. Each function takes unsigned levels as [block, column], then scales and minimums."""
 
 import numpy as np
 
@@ -61,8 +61,8 @@ def _six_bit_scales(d: Array, scales: Array, d_min: Array, mins: Array) -> Array
     return _join(d, d_min, *firsts, scales[:, 4:] & 15 | (mins[:, 4:] & 15) << 4)
 
 
-def q4_k(levels: Array, *factors: Array) -> Array:
-    return _join(_six_bit_scales(*factors), _fields(levels, 4, 32))
+def q4_k(levels: Array, *qparams: Array) -> Array:
+    return _join(_six_bit_scales(*qparams), _fields(levels, 4, 32))
 
 
 def iq4_xs(levels: Array, d: Array, scales: Array) -> Array:
@@ -78,8 +78,8 @@ def q5_0(levels: Array, d: Array) -> Array:
     return _join(d, _fields(levels >> 4, 1, 1), _fields(levels, 4, 16))
 
 
-def q5_k(levels: Array, *factors: Array) -> Array:
-    return _join(_six_bit_scales(*factors), _fields(levels >> 4, 1, 32), _fields(levels, 4, 32))
+def q5_k(levels: Array, *qparams: Array) -> Array:
+    return _join(_six_bit_scales(*qparams), _fields(levels >> 4, 1, 32), _fields(levels, 4, 32))
 
 
 def q6_k(levels: Array, d: Array, scales: Array) -> Array:

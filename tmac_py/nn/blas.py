@@ -23,7 +23,7 @@ def prefers_numpy() -> bool:
     return torch.get_num_threads() == 1 and _has_mkl_on_amd()
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
+def matmul(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, for a matrix `right`. No gradient passes through it."""
     left, right = left.detach(), right.detach()
     if not (left.is_cpu and prefers_numpy()):
@@ -34,18 +34,18 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return result
 
 
-class _FixedProduct(torch.autograd.Function):
+class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
         context.save_for_backward(weight)
-        return product(x, weight.T)
+        return matmul(x, weight.T)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return product(gradients[0], context.saved_tensors[0]), None
+        return matmul(gradients[0], context.saved_tensors[0]), None
 
 
-class FixedLinear(nn.Linear):
+class FrozenLinear(nn.Linear):
     """A layer whose weights are not trained."""
 
     def __init__(self, weight: Tensor, bias: Any) -> None:
@@ -54,13 +54,13 @@ class FixedLinear(nn.Linear):
         self.bias = bias
 
     def forward(self, input: Tensor) -> Tensor:
-        function: Any = _FixedProduct
+        function: Any = _FrozenProduct
         y: Tensor = function.apply(input, self.weight)
         return y if self.bias is None else y + self.bias
 
 
-def with_fixed_linears(model: nn.Module) -> nn.Module:
+def with_frozen_linears(model: nn.Module) -> nn.Module:
     for path, module in list(model.named_modules()):
         if type(module) is nn.Linear:
-            model.set_submodule(path, FixedLinear(module.weight, module.bias))
+            model.set_submodule(path, FrozenLinear(module.weight, module.bias))
     return model

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
-from tmac_py.nn.blas import with_fixed_linears
+from tmac_py.nn.blas import with_frozen_linears
 from tmac_py.nn.meta_model import MakeLinear, MetaModel, dequantized_linear
 from tmac_py.nn.side_inputs import Call, SideInputs
 
@@ -25,16 +25,16 @@ def physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-class _StandIn(nn.Module):
-    """Takes a block's place, to learn what the model hands it, or to hand the model a hidden state."""
+class _Catcher(nn.Module):
+    """Replaces a block, to record the arguments that the model passes it, or to return a given hidden state."""
 
-    def __init__(self, block: nn.Module, answer: Callable[[Call], Any]) -> None:
+    def __init__(self, block: nn.Module, on_call: Callable[[Call], Any]) -> None:
         super().__init__()
         vars(self).update({name: value for name, value in vars(block).items() if not name.startswith("_")})
-        self._answer = answer
+        self._on_call = on_call
 
     def forward(self, residual: Tensor, *positional: Any, **named: Any) -> Any:
-        return self._answer(Call(residual, positional, named))
+        return self._on_call(Call(residual, positional, named))
 
 
 class Blocks:
@@ -49,27 +49,27 @@ class Blocks:
         make_linear: MakeLinear = dequantized_linear,
     ) -> None:
         self.checkpoint, self.device = checkpoint, torch.device(device)
-        self._skeleton = skeleton = MetaModel(checkpoint, make_linear)
-        self._model, self._empty_blocks = skeleton.model, list(skeleton.blocks)
+        self._meta_model = meta_model = MetaModel(checkpoint, make_linear)
+        self._model, self._empty_blocks = meta_model.model, list(meta_model.blocks)
         self._calls: list[Call] = []
         self._returns_tuples: bool | None = None
         self._last_residual: Tensor | None = None
-        stand_ins = nn.ModuleList(_StandIn(block, self._answer) for block in self._empty_blocks)
-        self._model.set_submodule(skeleton.blocks_name, stand_ins)
-        skeleton.fill_ends()
-        with_fixed_linears(self._model.to(device))
+        catchers = nn.ModuleList(_Catcher(block, self._on_call) for block in self._empty_blocks)
+        self._model.set_submodule(meta_model.blocks_name, catchers)
+        meta_model.fill_outside_blocks()
+        with_frozen_linears(self._model.to(device))
         calls, others = (self._calls_for(torch.full((1, context), token, device=device)) for token in (0, 1))
         if not all(call.residual.equal(calls[0].residual) for call in calls):
             raise InputError(
                 f"{checkpoint.architecture} computes between its blocks, so it cannot be run one block at a time",
                 "Round it with `tmac pack --bits`, and score that file",
             )
-        self._carrier = SideInputs(calls, others)
-        self.width, self.head_name = self._carrier.width, skeleton.stored_module(skeleton.head_name)
-        self.embedding_name = skeleton.stored_module(skeleton.embedding_name)
+        self._side_inputs = SideInputs(calls, others)
+        self.width, self.head_name = self._side_inputs.width, meta_model.stored_module(meta_model.head_name)
+        self.embedding_name = meta_model.stored_module(meta_model.embedding_name)
         self.is_tied: bool = self._model.config.tie_word_embeddings
 
-    def _answer(self, call: Call) -> Any:
+    def _on_call(self, call: Call) -> Any:
         if self._returns_tuples is None:  # as the blocks of some older families do
             output = self.load(0)(call.residual, *call.positional, **call.named)
             self._returns_tuples = isinstance(output, tuple)
@@ -90,19 +90,19 @@ class Blocks:
     @property
     def head(self) -> nn.Module:
         """The output layer."""
-        head: nn.Module = self._model.get_submodule(self._skeleton.head_name)
+        head: nn.Module = self._model.get_submodule(self._meta_model.head_name)
         return head
 
     @property
     def embedding(self) -> Tensor:
         """[token, channel]"""
-        weight: Tensor = self._model.get_parameter(f"{self._skeleton.embedding_name}.weight")
+        weight: Tensor = self._model.get_parameter(f"{self._meta_model.embedding_name}.weight")
         return weight
 
     @contextmanager
     def embedding_with(self, weight: Tensor | None) -> Iterator[None]:
-        """For the while, `embed` looks its tokens up there."""
-        module, own = self._model.get_submodule(self._skeleton.embedding_name), self.embedding
+        """Within the context, `embed` uses `weight` as the token embedding. With None, nothing changes."""
+        module, own = self._model.get_submodule(self._meta_model.embedding_name), self.embedding
         module.weight = own if weight is None else nn.Parameter(weight, requires_grad=False)
         try:
             yield
@@ -111,12 +111,14 @@ class Blocks:
 
     def load(self, index: int) -> nn.Module:
         empty = copy.deepcopy(self._empty_blocks[index])
-        return with_fixed_linears(self._skeleton.fill(empty, f"{self._skeleton.blocks_name}.{index}").to(self.device))
+        block = self._meta_model.fill(empty, f"{self._meta_model.blocks_name}.{index}")
+        return with_frozen_linears(block.to(self.device))
 
     def paths(self, index: int, block: nn.Module) -> dict[str, str]:
         """Where in the block each of its linear layers is."""
         parts = [part for part, module in block.named_modules() if isinstance(module, nn.Linear)]
-        return {self._skeleton.stored_module(f"{self._skeleton.blocks_name}.{index}.{part}"): part for part in parts}
+        prefix = f"{self._meta_model.blocks_name}.{index}"
+        return {self._meta_model.stored_module(f"{prefix}.{part}"): part for part in parts}
 
     def linears(self, index: int, block: nn.Module) -> dict[str, Any]:
         return {name: block.get_submodule(path) for name, path in self.paths(index, block).items()}
@@ -125,7 +127,7 @@ class Blocks:
         """The first block's input. Refused if `copies` of it, which the caller will hold, do not fit in memory."""
         if not len(windows):
             return torch.empty((*windows.shape, self.width), device=self.device)
-        parts = (self._carrier.first_hidden(self._calls_for(part.to(self.device))) for part in batches(windows))
+        parts = (self._side_inputs.first_hidden(self._calls_for(part.to(self.device))) for part in batches(windows))
         first = next(parts)
         needed = copies * len(windows) * first[0].nbytes
         if self.device.type == "cpu" and needed > physical_memory():
@@ -136,7 +138,7 @@ class Blocks:
         return torch.cat([first, *parts])
 
     def bound(self, index: int, block: nn.Module) -> Callable[[Tensor], Tensor]:
-        return partial(self._carrier.call, index, block)
+        return partial(self._side_inputs.call, index, block)
 
     @torch.no_grad()
     def run(self, index: int, block: nn.Module, hidden: Tensor) -> Tensor:
@@ -147,31 +149,31 @@ class Blocks:
             batches(output)[number].copy_(result)
         return hidden if output is None else output
 
-    def last_hidden(self, windows: Tensor, doing: str) -> Tensor:
-        """Only the residual stream."""
+    def last_hidden(self, windows: Tensor, label: str) -> Tensor:
+        """The residual stream after the last block. `label` is for the progress bar."""
         hidden = self.embed(windows)
-        with bar(doing, len(self), unit="block", leave=False) as progress:
+        with bar(label, len(self), unit="block", leave=False) as progress:
             for index in range(len(self)):
                 hidden = self.run(index, self.load(index), hidden)
                 progress.update()
         return hidden[..., : self.width]
 
     def logits(self, hidden: Tensor, head: nn.Module | None = None) -> Tensor:
-        """For [token, channel], through the model's own ending, which may scale or cap them."""
+        """For [token, channel], through the model's final norm and output layer, and any scaling or soft cap."""
         own_head, self._calls, self._last_residual = self.head, [], hidden[:, None, : self.width]
-        self._model.set_submodule(self._skeleton.head_name, head or own_head)
+        self._model.set_submodule(self._meta_model.head_name, head or own_head)
         try:
             tokens = torch.zeros((len(hidden), 1), dtype=torch.long, device=self.device)
             logits: Tensor = self._model(tokens, use_cache=False).logits.squeeze(1)
         finally:
-            self._model.set_submodule(self._skeleton.head_name, own_head)
+            self._model.set_submodule(self._meta_model.head_name, own_head)
             self._last_residual = None
         return logits
 
     def head_inputs(self, hidden: Tensor) -> Tensor:
-        """[window, token, channel]"""
+        """The output layer's input, as [window, token, channel]."""
         seen: list[Tensor] = []
-        with watching({"": (probe := nn.Identity())}, lambda _, x, __: seen.append(x.squeeze(1))):
+        with forward_hooks({"": (probe := nn.Identity())}, lambda _, x, __: seen.append(x.squeeze(1))):
             for window in hidden:
                 self.logits(window, probe)
         return torch.stack(seen)
@@ -183,11 +185,11 @@ def batches(windows: Tensor) -> tuple[Tensor, ...]:
 
 
 @contextmanager
-def watching(linears: Mapping[str, nn.Module], see: Callable[[str, Tensor, Tensor], None]) -> Iterator[None]:
-    """Shows `see` the name, the input and the output of each call of these layers."""
+def forward_hooks(linears: Mapping[str, nn.Module], record: Callable[[str, Tensor, Tensor], None]) -> Iterator[None]:
+    """Calls `record` with the name, the input and the output after each call of these layers."""
 
     def hook(name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        see(name, inputs[0], output)
+        record(name, inputs[0], output)
 
     with ExitStack() as hooks:
         for name, linear in linears.items():

@@ -1,4 +1,4 @@
-"""A mixture's experts as linear layers. transformers holds them as two tensors, which no hook can see into."""
+"""A mixture's experts as linear layers. transformers holds them as two tensors, which hooks cannot see into."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ class Stack(nn.ModuleList):
     """The same layer of every expert."""
 
     def forward(self, x: Tensor, counts: Sequence[int]) -> Tensor:
-        """`x` has the tokens of each expert in turn. One that has none is called too."""
+        """`x` has the tokens of each expert in turn. An expert that has none is called too."""
         return torch.cat([layer(own) for layer, own in zip(self, torch.split(x, list(counts)), strict=True)])
 
 

@@ -24,7 +24,7 @@ def refuse_to_save(*arguments: object, **options: object) -> NoReturn:
 
 
 def _before_saving(*_: object) -> None:
-    """A layer that was placed by hand does not know its model, so it looks at who is asking."""
+    """A layer that was placed by hand does not know its model, so it looks for `save_pretrained` on the stack."""
     if any(frame.f_code.co_name == "save_pretrained" for frame, _ in traceback.walk_stack(None)):
         refuse_to_save()
 

@@ -1,4 +1,4 @@
-"""A transformers model without weights, and filling parts of it from a checkpoint."""
+"""A transformers model on torch's meta device, and filling parts of it from a checkpoint."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -15,7 +15,7 @@ from tmac_py.checkpoints.hf_model import model_without_weights
 from tmac_py.convert.architectures import check_complete, has_own_output, vocabulary_size
 from tmac_py.convert.matrices import float_tensors, key_of
 from tmac_py.nn.experts import Experts, Stack, holds_experts, is_usual_mixture
-from tmac_py.nn.rotation import behind, rotator_for
+from tmac_py.nn.rotation import rotator_for, with_rotation
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness.parameter_map import parameter_makers
 
@@ -155,10 +155,10 @@ class MetaModel:
         else:
             floats = self._read(f"{name}.weight", module.weight.shape)
             layer = float_linear(floats.T.contiguous() if isinstance(module, Conv1D) else floats, bias)
-        return behind(rotator_for(checkpoint.rotation, stored, shape[1]), layer)
+        return with_rotation(rotator_for(checkpoint.rotation, stored, shape[1]), layer)
 
-    def fill(self, module: nn.Module, name: str, but: Collection[str] = ()) -> nn.Module:
-        """The module with its weights: itself, or what takes its place if it is a linear layer."""
+    def fill(self, module: nn.Module, name: str, skip: Collection[str] = ()) -> nn.Module:
+        """Loads the module's weights, in place. For a linear layer or a stack, it returns a new module instead."""
         if shape := linear_shape(module):
             return self._linear(module, name, shape)
         if isinstance(module, Stack):
@@ -171,14 +171,14 @@ class MetaModel:
             if prefix + part in self._makers and part not in module._non_persistent_buffers_set:
                 module.register_buffer(part, self._read(prefix + part, buffer.shape))
         for part, child in list(module.named_children()):
-            if prefix + part not in but:
-                module.add_module(part, self.fill(child, prefix + part, but))
+            if prefix + part not in skip:
+                module.add_module(part, self.fill(child, prefix + part, skip))
         return module
 
-    def fill_ends(self) -> None:
-        """Everything but the blocks."""
+    def fill_outside_blocks(self) -> None:
+        """The embedding, the final norm, the output layer and whatever else is outside the blocks."""
         model, is_tied = self.model, self.model.config.tie_word_embeddings
-        self.fill(model, "", but=[self.blocks_name, *[self.head_name] * is_tied])
+        self.fill(model, "", skip=[self.blocks_name, *[self.head_name] * is_tied])
         if is_tied:
             head, embedding = model.get_submodule(self.head_name), model.get_input_embeddings()
             head.weight = embedding.weight
@@ -189,10 +189,10 @@ class MetaModel:
 def filled_model(
     checkpoint: Checkpoint, make_linear: MakeLinear, dtype: torch.dtype, attention: str | None = None
 ) -> Any:
-    (skeleton := MetaModel(checkpoint, make_linear, dtype, attention)).fill_ends()
-    with bar("Loading", len(skeleton.blocks), unit="block", leave=False) as progress:
-        for index, block in enumerate(skeleton.blocks):
-            skeleton.fill(block, f"{skeleton.blocks_name}.{index}")
+    (meta_model := MetaModel(checkpoint, make_linear, dtype, attention)).fill_outside_blocks()
+    with bar("Loading", len(meta_model.blocks), unit="block", leave=False) as progress:
+        for index, block in enumerate(meta_model.blocks):
+            meta_model.fill(block, f"{meta_model.blocks_name}.{index}")
             progress.update()
-    skeleton.model.config.dtype = dtype
-    return skeleton.model
+    meta_model.model.config.dtype = dtype
+    return meta_model.model

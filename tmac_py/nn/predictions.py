@@ -26,7 +26,7 @@ from tmac_py.values.tuning import ALL_ON_GGML, UNTUNED, Tuning
 from tmac_py.values.weights import QuantizedWeight
 
 Predictions = Iterator[Tensor]
-"""Log-probabilities [position, token], for `LOGITS_AT_ONCE` of a window's positions at a time, and not for its last."""
+"""Log-probabilities [position, token], `LOGITS_AT_ONCE` positions at a time. A window's last position is left out."""
 
 
 class _ReferenceLinear(nn.Module):
@@ -57,9 +57,9 @@ def _from_logits(windows: Iterator[Tensor]) -> Predictions:
     return (part.cpu().float().log_softmax(-1) for window in windows for part in torch.split(window, LOGITS_AT_ONCE))
 
 
-def block_predictions(blocks: Blocks, windows: Tensor, doing: str) -> Predictions:
+def block_predictions(blocks: Blocks, windows: Tensor, label: str) -> Predictions:
     """In torch, one block at a time."""
-    return _from_hidden(blocks, blocks.last_hidden(windows, doing))
+    return _from_hidden(blocks, blocks.last_hidden(windows, label))
 
 
 def tuned_predictions(model: ModelFile, windows: Tensor, tuning: Tuning, kernels: KernelSet) -> Predictions:

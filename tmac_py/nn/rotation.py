@@ -8,7 +8,7 @@ from tmac_py.values.weights import Array
 
 
 class Rotator(nn.Module):
-    """Along the last axis, so it turns inputs and weights alike, and leaves their product as it was."""
+    """Along the last axis, so it rotates inputs and weights alike, and leaves their product as it was."""
 
     signs: Tensor
     block: Tensor
@@ -61,5 +61,5 @@ def rotator_for(rotation: Rotation | None, module: str, width: int) -> Rotator |
     return Rotator(rotation, width) if rotation and module in rotation.modules else None
 
 
-def behind(rotator: Rotator | Reorderer | None, layer: nn.Module) -> nn.Module:
+def with_rotation(rotator: Rotator | Reorderer | None, layer: nn.Module) -> nn.Module:
     return RotatedLayer(rotator, layer) if rotator else layer

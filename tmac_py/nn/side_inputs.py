@@ -1,7 +1,7 @@
 """What a block needs beside the residual stream, where that depends on the tokens, as in Gemma 4.
 
-It travels as further channels of the hidden states: first the inputs that the model works out for each block, and then
-the keys and values that earlier blocks share. So all that handles hidden states, gradients included, handles it too.
+These side inputs travel as further channels of the hidden states: first the model's per-layer inputs, and then the keys
+and values that earlier blocks share. So all code that handles hidden states or their gradients handles them too.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def _differs(one: object, other: object) -> bool:
 
 class SideInputs:
     def __init__(self, calls: Sequence[Call], other_calls: Sequence[Call]) -> None:
-        """From each block's call for one window, and for another of other tokens."""
+        """Takes each block's call for two different windows. Arguments that differ depend on the tokens."""
         self._calls, self.width = calls, calls[0].residual.shape[-1]
         self._inputs: list[dict[int, slice]] = []
         """For each block, the channels of each positional argument that depends on the tokens."""

@@ -52,7 +52,7 @@ def check_context(checkpoint: Checkpoint | ModelFile, context: int) -> None:
 
 
 def _first_tokens(checkpoint: Checkpoint | ModelFile, path: Path, count: int | None) -> Tensor:
-    """At least so many if the text has them; with None, all."""
+    """At least `count` tokens, if the text has them; with None, all."""
     characters = min(count * _CHARACTERS_PER_TOKEN, _CHARACTERS_AT_ONCE) if count else _CHARACTERS_AT_ONCE
     parts = [torch.empty(0, dtype=torch.long)]
     for text in read_pieces(path, MAX_TEXT_MIB, characters):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tmac_py.base.progress import bar
-from tmac_py.nn.blocks import Blocks, watching
+from tmac_py.nn.blocks import Blocks, forward_hooks
 
 AtLayers = dict[str, tuple[Tensor, Tensor]]
 """For one window: each linear layer's input, and the gradient at its output."""
@@ -20,20 +20,20 @@ class BlockGradients:
     hidden: Tensor
     """The block's input."""
     windows: Iterator[AtLayers]
-    """It must be read to its end, which is what gives the block before its gradients."""
+    """Must be read to the end, because reading it computes the gradients that the previous block needs."""
     gradients: list[Tensor]
-    """Each window's at the block's input, once `windows` has been read."""
+    """Each window's gradient at the block's input, once `windows` has been read."""
 
 
 def _through_block(
     blocks: Blocks, index: int, block: nn.Module, hidden: Tensor, gradients: list[Tensor]
 ) -> Iterator[AtLayers]:
-    """`gradients` become those at the block's inputs."""
+    """Replaces `gradients`, which are at the block's output, by those at its input."""
     seen: AtLayers = {}
     for number, window in enumerate(hidden[:, None]):
         with (
             torch.enable_grad(),
-            watching(blocks.linears(index, block), lambda name, x, y: seen.update({name: (x, y)})),
+            forward_hooks(blocks.linears(index, block), lambda name, x, y: seen.update({name: (x, y)})),
         ):
             output = blocks.bound(index, block)(leaf := window.clone().requires_grad_())
         wanted = [leaf, *(y for _, y in seen.values())]

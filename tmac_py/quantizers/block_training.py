@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tmac_py.nn.rotation import behind
+from tmac_py.nn.rotation import with_rotation
 from tmac_py.quantizers.grid import Grid, grouped, searched_grid
 from tmac_py.quantizers.layers import Block, BlockLayer
 from tmac_py.quantizers.optimizer import Optimizer
@@ -14,7 +14,7 @@ from tmac_py.quantizers.processes import Processes
 from tmac_py.quantizers.recipe import Recipe, Training
 from tmac_py.values.weights import QuantizedWeight
 
-_MOMENTUM = 0.6  # a code that has flipped should not be carried on by stale gradients
+_MOMENTUM = 0.6  # low, so that stale gradients do not push on a code that has already flipped
 
 
 class RoundedWeight(torch.autograd.Function):
@@ -71,32 +71,36 @@ class _TrainedLinear(nn.Module):
 
 
 def relative_error(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Each token counts alike, as it does after the next norm. A few have activations hundreds of times the others'."""
+    """Each token counts alike, as after the next norm. Plain MSE would see only the few with massive activations."""
     return ((outputs - targets).square().mean(-1) / targets.square().mean(-1).clamp(min=1e-20)).mean()
 
 
 def train_block(
-    block: Block, energies: dict[str, Tensor], examples: tuple[Tensor, Tensor], recipe: Recipe, processes: Processes
+    block: Block,
+    hessian_diagonals: dict[str, Tensor],
+    examples: tuple[Tensor, Tensor],
+    recipe: Recipe,
+    processes: Processes,
 ) -> dict[str, QuantizedWeight]:
-    """`energies` are each column's importance, and `examples` this process's inputs and target residual streams."""
-    trained = {name: _TrainedLinear(layer, energies[name]) for name, layer in block.layers.items()}
+    """`examples` are this process's inputs and target residual streams."""
+    trained = {name: _TrainedLinear(layer, hessian_diagonals[name]) for name, layer in block.layers.items()}
     for name, layer in block.layers.items():
-        block.module.set_submodule(layer.path, behind(layer.rotator, trained[name]))
-    (inputs, targets), turns = examples, recipe.batch // processes.count
+        block.module.set_submodule(layer.path, with_rotation(layer.rotator, trained[name]))
+    (inputs, targets), per_process = examples, recipe.batch // processes.count
     # A seed for each block, so that a resumed run draws what an unbroken one does.
     generator = torch.Generator().manual_seed(recipe.seed + 7919 * (block.index + 1))
-    batches = len(inputs) // turns
+    batches = len(inputs) // per_process
     epochs = (torch.randperm(batches, generator=generator).tolist() for _ in range(recipe.training.block_epochs))
     order = [batch for epoch in epochs for batch in epoch]
     rates = (rate for layer in trained.values() for rate in layer.rates(recipe.training))
-    descent = Optimizer(rates, len(order), _MOMENTUM, recipe.batch, processes)
+    optimizer = Optimizer(rates, len(order), _MOMENTUM, recipe.batch, processes)
 
     def loss(window: int) -> Tensor:
         return relative_error(block.call(inputs[window, None])[..., : targets.shape[-1]], targets[window, None])
 
     with torch.enable_grad():
         for step, batch in enumerate(order):
-            descent.take(step, map(loss, range(batch * turns, (batch + 1) * turns)))
+            optimizer.update(step, map(loss, range(batch * per_process, (batch + 1) * per_process)))
     for layer in block.layers.values():
         block.module.set_submodule(layer.path, layer.linear)
     return {name: layer.quantized() for name, layer in trained.items()}

@@ -43,16 +43,16 @@ def given_text(checkpoint: Checkpoint, calibration: str | Path | None, recipe: R
     if calibration is not None:
         windows = shuffled_windows(checkpoint, Path(calibration).expanduser(), recipe.context, recipe.seed)
     kept = len(windows) - min(_HELD_OUT, len(windows) // 8)
-    learnt = windows[: 0 if recipe.method == "rtn" else kept]
-    if 0 < len(learnt) < (wanted := math.ceil(recipe.windows * (1 - recipe.own_text))):
+    calibrating = windows[: 0 if recipe.method == "rtn" else kept]
+    if 0 < len(calibrating) < (wanted := math.ceil(recipe.windows * (1 - recipe.own_text))):
         note(f"{calibration} fills only {kept} of the {wanted} windows; more text would calibrate better")
     if kept < len(windows):
-        return Text(learnt, windows[kept:], "the calibration text")
-    return Text(learnt, _passage(checkpoint, recipe.context), "a passage of tmac's")
+        return Text(calibrating, windows[kept:], "the calibration text")
+    return Text(calibrating, _passage(checkpoint, recipe.context), "a passage of tmac's")
 
 
 def own_windows(given: int, recipe: Recipe) -> Tensor:
-    """Which the model writes. They are spread evenly among the given ones, for as long as those last."""
+    """A mask of the windows that the model samples. They are spread evenly among the given ones, while those last."""
     if recipe.method == "rtn" or not (share := recipe.own_text if given else 1):
         return torch.zeros(given, dtype=torch.bool)
     unseen = recipe.end_to_end_steps * recipe.batch
@@ -64,7 +64,7 @@ def with_own_text(given: Text, checkpoint: Checkpoint, recipe: Recipe, work: Wor
     if not (is_own := own_windows(len(given.windows), recipe)).any():
         return given
     count, spare = int(is_own.sum()), 0 if len(given.windows) else _HELD_OUT
-    if not work.has(_SAMPLES) and work.processes.is_first:
+    if not work.has(_SAMPLES) and work.processes.is_rank_zero:
         sampled = sampled_windows(checkpoint, count + spare, recipe.context, recipe.seed, device)
         work.save(_SAMPLES, {"tokens": sampled.numpy()})
     text, sampled = given.windows.new_empty((len(is_own), recipe.context)), torch.tensor(work.load(_SAMPLES)["tokens"])

@@ -22,7 +22,7 @@ class Layer:
     group_size: int
 
 
-OwnMethod = Callable[[Layer], QuantizedWeight]
+CustomMethod = Callable[[Layer], QuantizedWeight]
 
 
 def checked_weight(name: str, weight: object, shape: tuple[int, ...]) -> QuantizedWeight:

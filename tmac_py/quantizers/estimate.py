@@ -10,7 +10,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import note
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.convert.matrices import stack_of
-from tmac_py.nn.blas import product
+from tmac_py.nn.blas import matmul
 from tmac_py.nn.blocks import physical_memory
 from tmac_py.quantizers import type_costs
 from tmac_py.quantizers.calibration import own_windows
@@ -40,7 +40,7 @@ def _products_a_second(device: torch.device) -> float:
     matrix, best = torch.ones((768, 768) if device.type == "cpu" else (2048, 2048), device=device), math.inf
     for _ in range(3):
         started = time.perf_counter()
-        product(matrix, matrix)[0, 0].item()
+        matmul(matrix, matrix)[0, 0].item()
         best = min(best, time.perf_counter() - started)
     return float(len(matrix) ** 3 / best)
 
@@ -77,8 +77,8 @@ def _in_words(seconds: float) -> str:
     return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.0f} hours"
 
 
-def announce(load: Workload, recipe: Recipe, is_by_default: bool) -> None:
-    """Refuses a distillation that does not fit, or that would take very long and was not asked for."""
+def check_workload(load: Workload, recipe: Recipe, is_by_default: bool) -> None:
+    """Prints the expected time. Refuses `distill` if it does not fit in memory, or is very slow and only a default."""
     rate = _products_a_second(load.device)
     seconds = _multiplications(load, recipe) / rate
     if recipe.method == "distill":

@@ -12,26 +12,26 @@ from tmac_py.base.progress import note
 from tmac_py.convert.matrices import stack_of
 from tmac_py.formats.block_weight import BLOCK_TYPES, BlockType
 from tmac_py.formats.ggml_types import TYPE_IDS, stock_bytes
-from tmac_py.quantizers.knapsack import cheapest_cost
+from tmac_py.quantizers.knapsack import solve_knapsack
 from tmac_py.quantizers.recipe import FILE_TYPES
 from tmac_py.quantizers.widths import matches
 
 _KINDS = [kind for kind in BLOCK_TYPES.values() if kind.name in FILE_TYPES]
 _RECENT = ("Q1_0", "Q2_0")  # older builds of llama.cpp lack them
 _FOR_TABLES = ("Q2_K", "Q3_K", "Q4_0", "Q4_K", "Q5_0", "Q6_K", "Q8_0")  # those that `as_stock_type` rounds to
-_LEAST_END_BITS = 6  # docs/quality.md has what fewer cost
+_LEAST_EMBEDDING_BITS = 6  # for the embedding and the output layer; docs/quality.md has what fewer cost
 _PREFIXES = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
+class TensorGroup:
     """Tensors of the file that must have one type, as they are made of the same layers."""
 
     tensors: tuple[str, ...]
     layers: tuple[str, ...]
     cols: int
     weights: int
-    is_end: bool
+    is_embedding_or_output: bool
     """An embedding or the output layer."""
 
     @property
@@ -45,8 +45,8 @@ class Unit:
         return stock_bytes([self.weights], kind.type_id if kind else TYPE_IDS["F16"])
 
 
-Options = dict[Unit, list[BlockType]]
-"""Smallest first. A unit without any stays in floats."""
+Options = dict[TensorGroup, list[BlockType]]
+"""The types that each group may take, smallest first. A group without any stays in floats."""
 
 
 def size_in_bytes(size: str | float) -> int:
@@ -66,56 +66,57 @@ def type_named(name: object) -> BlockType:
     return BLOCK_TYPES[known]
 
 
-def _matches(pattern: str, unit: Unit) -> bool:
-    return any(matches(pattern, stack_of(name) or name) for name in (*unit.tensors, *unit.layers))
+def _matches(pattern: str, group: TensorGroup) -> bool:
+    return any(matches(pattern, stack_of(name) or name) for name in (*group.tensors, *group.layers))
 
 
-def overridden(units: Sequence[Unit], overrides: Mapping[str, int | str]) -> Options:
-    """A pattern is a run of whole parts of a tensor's or a layer's name. The last that matches wins."""
+def overridden(groups: Sequence[TensorGroup], overrides: Mapping[str, int | str]) -> Options:
+    """A pattern matches consecutive dot-separated parts of a tensor's or a layer's name. The last that matches wins."""
     chosen = Options()
     for pattern, value in overrides.items():
         kinds = [] if str(value).strip().lower() == "float" else [type_named(value)]
-        if not (matched := [unit for unit in units if _matches(pattern, unit)]):
-            fix = f"Give parts of a name such as {units[-1].tensors[0]} or token_embd, with * for anything"
+        if not (matched := [group for group in groups if _matches(pattern, group)]):
+            fix = f"Give parts of a name such as {groups[-1].tensors[0]} or token_embd, with * for anything"
             raise InputError(f"The override {pattern!r} matches no tensor", fix)
-        for unit in matched:
-            if kinds and kinds[0] not in unit.fitting:
-                cause = f"{unit.tensors[0]}, with {unit.cols} columns, cannot be {kinds[0].name}"
-                raise InputError(cause, f"Use one of {', '.join(kind.name for kind in unit.fitting)}")
-            chosen[unit] = kinds
+        for group in matched:
+            if kinds and kinds[0] not in group.fitting:
+                cause = f"{group.tensors[0]}, with {group.cols} columns, cannot be {kinds[0].name}"
+                raise InputError(cause, f"Use one of {', '.join(kind.name for kind in group.fitting)}")
+            chosen[group] = kinds
     return chosen
 
 
-def options_of_type(units: Sequence[Unit], kind: BlockType, fixed: Options) -> Options:
-    def nearest(unit: Unit) -> BlockType:
-        if unit.is_end:
-            return unit.at_least(max(kind.stored_bits, _LEAST_END_BITS))
-        return kind if kind.fits(unit.cols) else unit.at_least(kind.stored_bits)
+def options_of_type(groups: Sequence[TensorGroup], kind: BlockType, fixed: Options) -> Options:
+    def nearest(group: TensorGroup) -> BlockType:
+        if group.is_embedding_or_output:
+            return group.at_least(max(kind.stored_bits, _LEAST_EMBEDDING_BITS))
+        return kind if kind.fits(group.cols) else group.at_least(kind.stored_bits)
 
-    if unfit := [unit for unit in units if not (unit.is_end or unit in fixed or kind.fits(unit.cols))]:
+    in_blocks = [group for group in groups if not group.is_embedding_or_output]
+    if unfit := [group for group in in_blocks if not (group in fixed or kind.fits(group.cols))]:
         note(
-            f"{sum(len(unit.tensors) for unit in unfit)} tensors, such as {unfit[0].tensors[0]}, do not split into "
+            f"{sum(len(group.tensors) for group in unfit)} tensors, such as {unfit[0].tensors[0]}, do not split into "
             f"{kind.name}'s blocks of {kind.block_cols} columns. That one becomes {nearest(unfit[0]).name}."
         )
-    return {unit: [nearest(unit)] for unit in units} | fixed
+    return {group: [nearest(group)] for group in groups} | fixed
 
 
 def _least_bytes(options: Options) -> int:
-    return sum(unit.stored_bytes(kinds[0] if kinds else None) for unit, kinds in options.items())
+    return sum(group.stored_bytes(kinds[0] if kinds else None) for group, kinds in options.items())
 
 
-def options_within(units: Sequence[Unit], size: int, other_bytes: int, fixed: Options) -> Options:
-    """No gradient is measured at a table without layers, such as Gemma 4's embedding for each block. It gets about
-    the file's mean number of bits."""
-    mean_bits = 8 * (size - other_bytes) / sum(unit.weights for unit in units)
+def options_within(groups: Sequence[TensorGroup], size: int, other_bytes: int, fixed: Options) -> Options:
+    """The candidates for a file of `size` bytes. A table that has no layer, such as Gemma 4's per-layer embedding, has
+    no measured cost, and so gets about the file's mean number of bits."""
+    mean_bits = 8 * (size - other_bytes) / sum(group.weights for group in groups)
 
-    def for_table(unit: Unit) -> BlockType:
-        return [unit.fitting[0], *(kind for kind in unit.fitting if kind.stored_bits <= mean_bits)][-1]
+    def for_table(group: TensorGroup) -> BlockType:
+        return [group.fitting[0], *(kind for kind in group.fitting if kind.stored_bits <= mean_bits)][-1]
 
     for left_out in (_RECENT, ()):
         options = {
-            unit: [kind for kind in unit.fitting if kind.name not in left_out] if unit.layers else [for_table(unit)]
-            for unit in units
+            group: [kind for kind in group.fitting if kind.name not in left_out] if group.layers else [for_table(group)]
+            for group in groups
         }
         if (least := other_bytes + _least_bytes(options | fixed)) <= size:
             if not left_out:
@@ -127,14 +128,16 @@ def options_within(units: Sequence[Unit], size: int, other_bytes: int, fixed: Op
     )
 
 
-def best_within(options: Options, harms: Mapping[str, Mapping[str, float]], budget: int) -> Options:
-    """Leaves each unit one option, for the least harm in all."""
-    undecided = {unit: kinds for unit, kinds in options.items() if len(kinds) > 1}
+def best_within(options: Options, costs: Mapping[str, Mapping[str, float]], budget: int) -> Options:
+    """Leaves each group one option, for the least total cost within `budget` bytes."""
+    undecided = {group: kinds for group, kinds in options.items() if len(kinds) > 1}
     if not undecided:
         return options
-    decided = {unit: kinds for unit, kinds in options.items() if unit not in undecided}
-    rows = {unit: kinds + kinds[-1:] * (len(_KINDS) - len(kinds)) for unit, kinds in undecided.items()}
-    costs = np.array([[unit.stored_bytes(kind) for kind in kinds] for unit, kinds in rows.items()])
-    sums = np.array([[sum(harms[x][kind.name] for x in unit.layers) for kind in kinds] for unit, kinds in rows.items()])
-    chosen = cheapest_cost(costs, sums, budget - _least_bytes(decided))
-    return decided | {unit: [kinds[number]] for (unit, kinds), number in zip(rows.items(), chosen, strict=True)}
+    decided = {group: kinds for group, kinds in options.items() if group not in undecided}
+    rows = {group: kinds + kinds[-1:] * (len(_KINDS) - len(kinds)) for group, kinds in undecided.items()}
+    sizes = np.array([[group.stored_bytes(kind) for kind in kinds] for group, kinds in rows.items()])
+    sums = np.array(
+        [[sum(costs[x][kind.name] for x in group.layers) for kind in kinds] for group, kinds in rows.items()]
+    )
+    chosen = solve_knapsack(sizes, sums, budget - _least_bytes(decided))
+    return decided | {group: [kinds[number]] for (group, kinds), number in zip(rows.items(), chosen, strict=True)}

@@ -23,7 +23,7 @@ from tmac_py.formats.container import Accept, Metadata, PendingTensor, stock_ten
 from tmac_py.formats.ggml_types import BY_TMAC, TYPE_IDS, file_type_metadata, stock_bytes
 from tmac_py.nn.gguf_checkpoint import Packed
 from tmac_py.packing.checkpoint import accept_file
-from tmac_py.quantizers.file_types import Unit
+from tmac_py.quantizers.file_types import TensorGroup
 from tmac_py.quantizers.widths import ModelLayers
 from tmac_py.values.weights import Array
 from tmac_py.witness import probes
@@ -48,20 +48,20 @@ class StockFile:
         self._checkpoint, self._small, self._placements = checkpoint, small, placements
         self._metadata = metadata | BY_TMAC
         heights = {part.matrix.key: part.matrix.shape[0] for place in placements.values() for part in place.parts}
-        self._homes: dict[str, tuple[str, slice]] = {}
+        self._locations: dict[str, tuple[str, slice]] = {}
         """For each of the checkpoint's matrices, its layer and its rows there."""
         for layer, keys in layers.matrices.items():
             ends = np.cumsum([heights.get(key, 0) for key in keys]).tolist()
             for key, end in zip(keys, ends, strict=True) if heights.keys() >= set(keys) else ():
-                self._homes[key] = layer, slice(end - heights[key], end)
-        self.units = self._units()
+                self._locations[key] = layer, slice(end - heights[key], end)
+        self.groups = self._groups()
 
     def _layers_of(self, place: Placement) -> list[str]:
-        homes = [self._homes.get(part.matrix.key) for part in place.parts]
-        return list(dict.fromkeys(home[0] for home in homes if home)) if all(homes) else []
+        locations = [self._locations.get(part.matrix.key) for part in place.parts]
+        return list(dict.fromkeys(location[0] for location in locations if location)) if all(locations) else []
 
-    def _units(self) -> list[Unit]:
-        units: list[Unit] = []
+    def _groups(self) -> list[TensorGroup]:
+        groups: list[TensorGroup] = []
         for name, place in self._placements.items():
             if (
                 place.is_float32
@@ -69,17 +69,17 @@ class StockFile:
                 or not ((layers := self._layers_of(place)) or name in EMBEDDING_TENSORS)
             ):
                 continue
-            joined = [unit for unit in units if not set(layers).isdisjoint(unit.layers)]
-            tensors = (*(x for unit in joined for x in unit.tensors), name)
-            layers = list(dict.fromkeys([*(x for unit in joined for x in unit.layers), *layers]))
-            weights = sum(unit.weights for unit in joined) + math.prod(place.shape)
-            units = [unit for unit in units if unit not in joined]
-            units.append(Unit(tensors, tuple(layers), place.shape[-1], weights, name in EMBEDDING_TENSORS))
-        return units
+            joined = [group for group in groups if not set(layers).isdisjoint(group.layers)]
+            tensors = (*(x for group in joined for x in group.tensors), name)
+            layers = list(dict.fromkeys([*(x for group in joined for x in group.layers), *layers]))
+            weights = sum(group.weights for group in joined) + math.prod(place.shape)
+            groups = [group for group in groups if group not in joined]
+            groups.append(TensorGroup(tensors, tuple(layers), place.shape[-1], weights, name in EMBEDDING_TENSORS))
+        return groups
 
     @property
     def column_orders(self) -> dict[str, Array]:
-        """A block holds the columns that are neighbours in the file."""
+        """For layers whose columns the converter permutes: rounding must group the columns as the file does."""
         places = (place for place in self._placements.values() if place.columns is not None)
         return {layer: np.asarray(place.columns) for place in places for layer in self._layers_of(place)}
 
@@ -87,7 +87,7 @@ class StockFile:
         return TYPE_IDS["F32" if self._placements[name].is_float32 else "F16"]
 
     def other_bytes(self) -> int:
-        """At most, of all but the units."""
+        """An upper bound on the bytes of all but the tensor groups."""
         with tempfile.NamedTemporaryFile() as header:
             write_container(Path(header.name), self._metadata, [], "Measuring the header")
             total = Path(header.name).stat().st_size
@@ -96,20 +96,20 @@ class StockFile:
             asked = probes.probes_of(tokenizer, len(tokenizer), probes.chat_of(tokenizer))
             total += _PREDICTION_BYTES + 2 * len(ascii(asked))
         names = [*self._placements, *(tensor.name for tensor in self._small)]
-        floats = self._placements.keys() - {name for unit in self.units for name in unit.tensors}
+        floats = self._placements.keys() - {name for group in self.groups for name in group.tensors}
         total += sum(stock_bytes(self._placements[name].shape, self._float_type(name)) for name in floats)
         return total + sum(tensor.nbytes for tensor in self._small) + sum(len(x) + 2 * _ENTRY_BYTES for x in names)
 
     def _pieces(self, place: Placement, load: Load) -> Iterator[Array]:
         for part in place.parts:
-            layer, rows = self._homes[part.matrix.key]
+            layer, rows = self._locations[part.matrix.key]
             yield load(layer).take_rows(rows).take_rows(part.rows).encode()
 
-    def _witness(self, types: Mapping[str, int], learnt: set[str], load: Load) -> Witness:
-        """Of the rounded weights in transformers, which knows neither their bytes nor their places in the file."""
+    def _witness(self, types: Mapping[str, int], quantized: set[str], load: Load) -> Witness:
+        """Runs the rounded weights in transformers, independently of their encoding and their places in the file."""
 
         def matrix(key: str, columns: Array | None) -> Array:
-            layer, rows = self._homes[key]
+            layer, rows = self._locations[key]
             values = load(layer).take_rows(rows).dequantize()
             return values if columns is None else values[:, np.argsort(columns)]
 
@@ -117,24 +117,24 @@ class StockFile:
         intended = FileContents(
             context=self._metadata[f"{self._metadata['general.architecture'].value}.context_length"].value,
             has_experts=any("_exps." in name for name in types),
-            learnt={x.key: partial(matrix, x.key, columns) for name, columns, x in placed if name in learnt},
-            stock_types={x.tensor: types[name] for name, _, x in placed if name not in learnt},
+            learnt={x.key: partial(matrix, x.key, columns) for name, columns, x in placed if name in quantized},
+            stock_types={x.tensor: types[name] for name, _, x in placed if name not in quantized},
             transposed={x.tensor for _, _, x in placed if x.is_transposed},
         )
         return replace(make_witness(self._checkpoint, intended), fingerprints={})
 
-    def write(self, output: Path, kinds: Mapping[Unit, BlockType], load: Load, check: Accept | None) -> None:
-        """With a `check`, a checkpoint's file is also held against transformers, and carries that witness."""
+    def write(self, output: Path, kinds: Mapping[TensorGroup, BlockType], load: Load, check: Accept | None) -> None:
+        """With a `check`, a file made from a checkpoint is also compared with transformers, and stores that witness."""
         types = {name: self._float_type(name) for name in self._placements}
-        types |= {name: kind.type_id for unit, kind in kinds.items() for name in unit.tensors}
-        learnt = {name for unit in kinds if unit.layers for name in unit.tensors}
+        types |= {name: kind.type_id for group, kind in kinds.items() for name in group.tensors}
+        quantized = {name for group in kinds if group.layers for name in group.tensors}
         load, tensors = functools.lru_cache(1)(load), list(self._small)
         for name, place in self._placements.items():
             floats = partial(stock_pieces, self._checkpoint, place, types[name])
-            pieces = partial(self._pieces, place, load) if name in learnt else floats
+            pieces = partial(self._pieces, place, load) if name in quantized else floats
             tensors.append(stock_tensor(name, place.shape, types[name], pieces))
-        witness = self._witness(types, learnt, load) if check and not isinstance(self._checkpoint, Packed) else None
-        metadata = self._metadata | file_type_metadata(types[name] for name in sorted(learnt))
+        witness = self._witness(types, quantized, load) if check and not isinstance(self._checkpoint, Packed) else None
+        metadata = self._metadata | file_type_metadata(types[name] for name in sorted(quantized))
         metadata |= witness.as_metadata() if witness else {}
 
         def accept(path: Path) -> None:

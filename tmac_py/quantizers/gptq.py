@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from tmac_py.base.errors import InputError
-from tmac_py.nn.blas import product
-from tmac_py.nn.blocks import watching
+from tmac_py.nn.blas import matmul
+from tmac_py.nn.blocks import forward_hooks
 from tmac_py.quantizers.grid import Grid, grouped, searched_grid
 from tmac_py.quantizers.widths import Width
 from tmac_py.values.weights import QuantizedWeight
@@ -30,28 +30,28 @@ def upper_factor(matrix: Tensor, order: Tensor, damping: float) -> Tensor:
     return upper
 
 
-class Curvature:
-    """The Hessian of a layer's squared output error, H = X^T X, in the form that the rounding needs."""
+class FactoredHessian:
+    """The Cholesky factorization of a layer's Hessian, H = X^T X. By default the columns are in GPTQ's act-order."""
 
     def __init__(self, hessian: Tensor, order: Tensor | None = None) -> None:
-        self.importance = hessian.diagonal().clone()
-        self.order = self.importance.argsort(descending=True, stable=True) if order is None else order
+        self.diagonal = hessian.diagonal().clone()
+        self.order = self.diagonal.argsort(descending=True, stable=True) if order is None else order
         # The upper Cholesky factor of H's inverse is the inverse of the upper factor of H itself.
         factor, identity = upper_factor(hessian, self.order, _DAMPING), torch.eye(len(hessian), device=hessian.device)
         upper = torch.linalg.solve_triangular(factor, identity, upper=True)
-        self.spread: Tensor = upper / upper.diagonal()[:, None]
-        """Row i: what each later column takes of column i's error."""
+        self.feedback: Tensor = upper / upper.diagonal()[:, None]
+        """[i, j]: the multiple of column i's rounding error that is subtracted from the later column j."""
         self.costs = factor.diagonal().square()
-        """Of each column's squared error, once the later ones have made up for it."""
+        """The cost of each column's squared error, once the later columns have compensated for it."""
 
-    def divided(self, rows: Tensor) -> Tensor:
+    def solve(self, rows: Tensor) -> Tensor:
         """rows @ H^-1"""
-        return ((rows[:, self.order] @ self.spread.T / self.costs) @ self.spread)[:, self.order.argsort()]
+        return ((rows[:, self.order] @ self.feedback.T / self.costs) @ self.feedback)[:, self.order.argsort()]
 
 
 def with_pooled_prior(hessians: Sequence[Tensor], tokens: Sequence[int]) -> Iterator[Tensor]:
-    """Each expert's Hessian, as if it had also seen some of all the experts' tokens. With few of its own, it would move
-    its errors into directions that only seem to be unused."""
+    """Each expert's Hessian, shrunk towards the mean of all experts'. An expert that has seen few tokens would
+    otherwise move its errors into directions that only seem to be unused."""
     weights = [count / trace if (trace := float(x.trace())) else 0 for x, count in zip(hessians, tokens, strict=True)]
     prior = torch.zeros_like(hessians[0])
     for hessian, weight in zip(hessians, weights, strict=True):
@@ -65,7 +65,7 @@ def check_all_ran(linears: Collection[str], seen: Collection[str]) -> None:
 
 
 def hessians(linears: dict[str, nn.Linear], run: Callable[[], object]) -> dict[str, Tensor]:
-    """Of the inputs that `run` sends through the layers. Layers that read the same input share one."""
+    """X^T X of the inputs that `run` sends through the layers. Layers that read the same input share one."""
     sums: dict[str, Tensor] = {}
     owners: dict[str, str] = {}
     last: tuple[str, Tensor] | None = None
@@ -76,27 +76,27 @@ def hessians(linears: dict[str, nn.Linear], run: Callable[[], object]) -> dict[s
             last, x = (name, inputs), inputs.detach().flatten(0, -2)
             if name not in sums:
                 sums[name] = x.new_zeros((x.shape[1], x.shape[1]))
-            sums[name] += product(x.T, x)
+            sums[name] += matmul(x.T, x)
         owners[name] = last[0]
 
-    with watching(linears, record):
+    with forward_hooks(linears, record):
         run()
     check_all_ran(linears, owners)
     return {name: sums[owner] for name, owner in owners.items()}
 
 
-def curvatures(found: dict[str, Tensor]) -> dict[str, Curvature]:
-    """Layers that share a Hessian share its curvature."""
-    distinct = {key: Curvature(hessian) for key, hessian in {id(x): x for x in found.values()}.items()}
+def factor_hessians(found: dict[str, Tensor]) -> dict[str, FactoredHessian]:
+    """Layers that share a Hessian share its factorization."""
+    distinct = {key: FactoredHessian(hessian) for key, hessian in {id(x): x for x in found.values()}.items()}
     return {name: distinct[id(hessian)] for name, hessian in found.items()}
 
 
-def gptq(weight: Tensor, curvature: Curvature, width: Width) -> QuantizedWeight:
-    """Columns go in order of importance. The grid is fixed first, so groups stay contiguous and need no g_idx."""
+def gptq(weight: Tensor, factored: FactoredHessian, width: Width) -> QuantizedWeight:
+    """Act-order with static groups: the grid is fixed first, so groups stay contiguous and need no g_idx."""
     group_size = width.group_size
-    grid = searched_grid(grouped(weight, group_size), width, grouped(curvature.importance, group_size))
-    columns, spread = weight.T[curvature.order], curvature.spread  # [column, row]
-    groups = (curvature.order // group_size).tolist()
+    grid = searched_grid(grouped(weight, group_size), width, grouped(factored.diagonal, group_size))
+    columns, feedback = weight.T[factored.order], factored.feedback  # [column, row]
+    groups = (factored.order // group_size).tolist()
     scales, zero_points = (x[..., 0].T.contiguous() for x in (grid.scales, grid.zero_points))
     for start in range(0, len(columns), _COLUMNS_AT_ONCE):
         end = min(start + _COLUMNS_AT_ONCE, len(columns))
@@ -105,6 +105,6 @@ def gptq(weight: Tensor, curvature: Curvature, width: Width) -> QuantizedWeight:
             column, of_column = columns[col], Grid(width, scales[groups[col]], zero_points[groups[col]])
             rounded = of_column.nearest(column / of_column.scales)
             torch.addcmul(column, rounded, of_column.scales, value=-1, out=error)
-            columns[col + 1 : end].addr_(spread[col, col + 1 : end], error, alpha=-1)
-        columns[end:].addmm_(spread[start:end, end:].T, errors, alpha=-1)
-    return grid.quantized(grouped(columns[curvature.order.argsort()].T, group_size) / grid.scales)
+            columns[col + 1 : end].addr_(feedback[col, col + 1 : end], error, alpha=-1)
+        columns[end:].addmm_(feedback[start:end, end:].T, errors, alpha=-1)
+    return grid.quantized(grouped(columns[factored.order.argsort()].T, group_size) / grid.scales)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tmac_py.nn.blas import product
+from tmac_py.nn.blas import matmul
 
 _STRIP = 192  # rows of the result in one product
 
@@ -17,7 +17,7 @@ class Gram:
     def add(self, x: Tensor) -> None:
         for start in range(0, len(self._lower), _STRIP):
             end = start + _STRIP
-            self._lower[start:end, :end] += product(x[:, start:end].T, x[:, :end])
+            self._lower[start:end, :end] += matmul(x[:, start:end].T, x[:, :end])
 
     def matrix(self) -> Tensor:
         return self._lower.tril() + self._lower.tril(-1).T

@@ -48,7 +48,7 @@ def storable(scales: Tensor) -> Tensor:
 
 
 def spanning_grid(groups: Tensor, width: Width, clip: float = 1.0) -> Grid:
-    """From each group's least weight to its greatest. At 1 bit those ends would suit almost no weight, so the two
+    """From each group's least weight to its greatest. At 1 bit those extremes would suit almost no weight, so the two
     levels are plus and minus the mean magnitude."""
     if width.bits == 1:
         scales = storable(2 * groups.abs().mean(-1, keepdim=True))

@@ -32,10 +32,10 @@ class BlockLayer:
         return self.width
 
     def rotated(self, values: Tensor) -> Tensor:
-        turned: Tensor = self.rotator(values) if self.rotator else values
-        return turned
+        rotated: Tensor = self.rotator(values) if self.rotator else values
+        return rotated
 
-    def rotated_square(self, matrix: Tensor) -> Tensor:
+    def rotated_hessian(self, matrix: Tensor) -> Tensor:
         return self.rotated(self.rotated(matrix.T).T)
 
     @property

@@ -1,4 +1,4 @@
-"""The two things that `quantize` writes. Each says what every layer is rounded to, and writes the rounded layers."""
+"""The outputs of `quantize`, a checkpoint and a GGUF. Each gives every layer's target, and writes the result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,19 +20,19 @@ from tmac_py.quantizers import file_types, type_costs
 from tmac_py.quantizers.gguf_output import StockFile
 from tmac_py.quantizers.plan import Plan
 from tmac_py.quantizers.recipe import Recipe
-from tmac_py.quantizers.two_sided import QUICK_ROUNDS, curvature_by_groups, round_two_sided
+from tmac_py.quantizers.two_sided import QUICK_ROUNDS, factor_by_groups, round_two_sided
 from tmac_py.quantizers.widths import ModelLayers, Target, Width, group_size_for, layer_widths
-from tmac_py.quantizers.workspace import Factors, Workspace
+from tmac_py.quantizers.workspace import QParams, Workspace
 from tmac_py.values.rotation import Rotation
 from tmac_py.values.weights import Array, QuantizedWeight
 
-_LEFT_BY_DISTILL = 0.5  # of the harm in a block, by its other steps; they do little for the two ends
+_LEFT_BY_DISTILL = 0.5  # of a block's cost; distill does little for the embedding and the output layer
 _TYPES = "types"
 
 
 class Output(ABC):
     settings: dict[str, Any]
-    """All that decides the result."""
+    """The settings that decide the result, and that a resumed run must repeat."""
     rotation: Rotation | None = None
     column_orders: Mapping[str, Array] = {}
 
@@ -40,7 +40,7 @@ class Output(ABC):
     def targets(self, blocks: Blocks, windows: Tensor, recipe: Recipe, work: Workspace) -> Mapping[str, Target]: ...
 
     @abstractmethod
-    def write(self, work: Workspace, factors: Mapping[str, Factors], check: Accept | None) -> None: ...
+    def write(self, work: Workspace, qparams: Mapping[str, QParams], check: Accept | None) -> None: ...
 
 
 def chosen_widths(
@@ -73,9 +73,9 @@ class CheckpointOutput(Output):
     def targets(self, blocks: Blocks, windows: Tensor, recipe: Recipe, work: Workspace) -> Mapping[str, Target]:
         return self._widths
 
-    def write(self, work: Workspace, factors: Mapping[str, Factors], check: Accept | None) -> None:
+    def write(self, work: Workspace, qparams: Mapping[str, QParams], check: Accept | None) -> None:
         def load(name: str) -> QuantizedWeight:
-            weight = work.weight(name, factors.get(name))
+            weight = work.weight(name, qparams.get(name))
             assert isinstance(weight, QuantizedWeight)
             return weight
 
@@ -92,43 +92,43 @@ class GgufOutput(Output):
         self, file: StockFile, size: int | None, kind: BlockType | None, overrides: Mapping[str, int | str]
     ) -> None:
         self._file, self.column_orders, self._budget = file, file.column_orders, 0
-        fixed = file_types.overridden(file.units, overrides)
+        fixed = file_types.overridden(file.groups, overrides)
         if kind:
-            self._options = file_types.options_of_type(file.units, kind, fixed)
+            self._options = file_types.options_of_type(file.groups, kind, fixed)
         else:
             assert size is not None
             self._budget = size - (other_bytes := file.other_bytes())
-            self._options = file_types.options_within(file.units, size, other_bytes, fixed)
-        if not any(kinds for unit, kinds in self._options.items() if unit.layers):
+            self._options = file_types.options_within(file.groups, size, other_bytes, fixed)
+        if not any(kinds for group, kinds in self._options.items() if group.layers):
             raise InputError("Every layer would stay float", "Narrow the overrides")
-        names = {unit.tensors[0]: [x.name for x in kinds] for unit, kinds in self._options.items()}
+        names = {group.tensors[0]: [x.name for x in kinds] for group, kinds in self._options.items()}
         self.settings = {"size": size, "type": names}
 
     def _decide(self, blocks: Blocks, windows: Tensor, recipe: Recipe, work: Workspace) -> None:
         """The embedding is rounded first, so that the blocks can make up for it."""
         options, embedding = self._options, blocks.embedding_name
-        undecided = {layer: kinds for unit, kinds in options.items() if kinds[1:] for layer in unit.layers}
-        harms, hessian = type_costs.measure_costs(blocks, windows[: type_costs.WINDOWS], undecided, recipe.seed)
-        for name in harms.keys() - {embedding, blocks.head_name} if recipe.method == "distill" else ():
-            harms[name] = {kind: _LEFT_BY_DISTILL * value for kind, value in harms[name].items()}
-        options = file_types.best_within(options, harms, self._budget)
-        for kind in (kinds[0] for unit, kinds in options.items() if kinds and embedding in unit.layers):
-            curvature = curvature_by_groups(hessian, kind.group_size)
-            work.save_weight(embedding, round_two_sided(blocks.embedding, curvature, [], kind, QUICK_ROUNDS))
-        work.save(_TYPES, {unit.tensors[0]: np.array(kinds[0].type_id) for unit, kinds in options.items() if kinds})
+        undecided = {layer: kinds for group, kinds in options.items() if kinds[1:] for layer in group.layers}
+        costs, hessian = type_costs.measure_costs(blocks, windows[: type_costs.WINDOWS], undecided, recipe.seed)
+        for name in costs.keys() - {embedding, blocks.head_name} if recipe.method == "distill" else ():
+            costs[name] = {kind: _LEFT_BY_DISTILL * value for kind, value in costs[name].items()}
+        options = file_types.best_within(options, costs, self._budget)
+        for kind in (kinds[0] for group, kinds in options.items() if kinds and embedding in group.layers):
+            factored = factor_by_groups(hessian, kind.group_size)
+            work.save_weight(embedding, round_two_sided(blocks.embedding, factored, [], kind, QUICK_ROUNDS))
+        work.save(_TYPES, {group.tensors[0]: np.array(kinds[0].type_id) for group, kinds in options.items() if kinds})
 
-    def _kinds(self, work: Workspace) -> dict[file_types.Unit, BlockType]:
+    def _kinds(self, work: Workspace) -> dict[file_types.TensorGroup, BlockType]:
         saved = {name: BLOCK_TYPES[TYPE_NAMES[int(type_id)]] for name, type_id in work.load(_TYPES).items()}
-        return {unit: saved[unit.tensors[0]] for unit in self._file.units if unit.tensors[0] in saved}
+        return {group: saved[group.tensors[0]] for group in self._file.groups if group.tensors[0] in saved}
 
     def targets(self, blocks: Blocks, windows: Tensor, recipe: Recipe, work: Workspace) -> Mapping[str, Target]:
-        if not work.has(_TYPES) and work.processes.is_first:
+        if not work.has(_TYPES) and work.processes.is_rank_zero:
             self._decide(blocks, windows, recipe, Workspace(work.output))
-        return {layer: kind for unit, kind in self._kinds(work).items() for layer in unit.layers}
+        return {layer: kind for group, kind in self._kinds(work).items() for layer in group.layers}
 
-    def write(self, work: Workspace, factors: Mapping[str, Factors], check: Accept | None) -> None:
+    def write(self, work: Workspace, qparams: Mapping[str, QParams], check: Accept | None) -> None:
         def load(name: str) -> BlockWeight:
-            weight = work.weight(name, factors.get(name))
+            weight = work.weight(name, qparams.get(name))
             assert isinstance(weight, BlockWeight)
             return weight
 

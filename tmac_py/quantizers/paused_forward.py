@@ -1,4 +1,4 @@
-"""Takes every batch of windows through a block together, halting before a layer until that has been rounded.
+"""Forward passes of every batch through a block, which pause before a layer until that layer has been rounded.
 
 Each batch runs in a coroutine of its own, so nothing is computed twice, and no architecture need be known.
 """
@@ -30,7 +30,7 @@ class PausedForward:
                 current.parent.switch()
 
     def up_to(self, module: nn.Module) -> Iterator[Arguments]:
-        """For each batch, what the watched modules have been given, this one last."""
+        """Runs each batch until it is about to call `module`, and yields the arguments of the hooked modules so far."""
         self._halt = module
         for coroutine, seen in self._passes.items():
             coroutine.switch()

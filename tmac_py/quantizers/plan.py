@@ -37,8 +37,8 @@ class Plan(Tabular):
         if (version := content[_VERSION_KEY]) != _VERSION:
             fix = "Upgrade tmac" if isinstance(version, int) else "Write it as a plain number"
             raise InputError(f"The plan {path} has version {version!r}, and this tmac reads {_VERSION}", fix)
-        if strangers := sorted(content.keys() - {_VERSION_KEY, "bits", "group_size"}):
-            raise InputError(f"The plan {path} has the unknown key {strangers[0]!r}", "Keep only bits and group_size")
+        if unknown := sorted(content.keys() - {_VERSION_KEY, "bits", "group_size"}):
+            raise InputError(f"The plan {path} has the unknown key {unknown[0]!r}", "Keep only bits and group_size")
         try:
             return cls(content.get("bits", {}), content.get("group_size", 0))
         except InputError as error:

@@ -1,4 +1,4 @@
-"""The processes that torchrun starts. All run the same steps, each on its own share of the windows."""
+"""The processes that torchrun starts. All run the same steps, each on its own shard of the windows."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from torch import Tensor, distributed
 from tmac_py.base.errors import InputError
 
 Result = TypeVar("Result")
-_PATIENCE = timedelta(days=1)  # the others wait while the first samples text
+_TIMEOUT = timedelta(days=1)  # the others wait while the first samples text
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,28 +22,28 @@ class Processes:
     count: int = 1
 
     @property
-    def is_first(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return not self.rank
 
-    def share(self, windows: Tensor) -> Tensor:
+    def shard(self, windows: Tensor) -> Tensor:
         return windows[self.rank :: self.count]
 
-    def summed(self, tensor: Tensor) -> Tensor:
-        """In place."""
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        """Sums over the processes, in place."""
         if self.count > 1:
             distributed.all_reduce(tensor)
         return tensor
 
-    def from_first(self, find: Callable[[], Result]) -> Result:
+    def from_rank_zero(self, find: Callable[[], Result]) -> Result:
         """The first process calls `find`, and all get its result."""
-        box: list[Any] = [find() if self.is_first else None]
+        box: list[Any] = [find() if self.is_rank_zero else None]
         if self.count > 1:
             distributed.broadcast_object_list(box)
         result: Result = box[0]
         return result
 
 
-ALONE = Processes()
+SINGLE_PROCESS = Processes()
 
 
 def own_gpu() -> torch.device:
@@ -51,14 +51,14 @@ def own_gpu() -> torch.device:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Processes]:
+def process_group(device: torch.device) -> Iterator[Processes]:
     """Uses the caller's process group, if there is one."""
     if is_ours := not distributed.is_initialized():
         if "RANK" not in os.environ:
             raise InputError("There are no other processes to share the work with", "Start the program with torchrun")
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
         yield Processes(distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -18,21 +18,21 @@ from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.open_checkpoint import float_checkpoint, float_model, recorded_name
 from tmac_py.quantizers.blockwise import quantize_blocks
 from tmac_py.quantizers.calibration import given_text, with_own_text
-from tmac_py.quantizers.custom_method import OwnMethod
-from tmac_py.quantizers.estimate import Workload, announce
+from tmac_py.quantizers.custom_method import CustomMethod
+from tmac_py.quantizers.estimate import Workload, check_workload
 from tmac_py.quantizers.file_types import size_in_bytes, type_named
 from tmac_py.quantizers.gguf_output import stock_file_of
 from tmac_py.quantizers.held_out import HeldOut, checked_score
-from tmac_py.quantizers.methods import Job
+from tmac_py.quantizers.methods import Task
 from tmac_py.quantizers.outputs import CheckpointOutput, GgufOutput, Output, chosen_widths
 from tmac_py.quantizers.plan import Plan
-from tmac_py.quantizers.processes import ALONE, Processes, joined, own_gpu
+from tmac_py.quantizers.processes import SINGLE_PROCESS, Processes, own_gpu, process_group
 from tmac_py.quantizers.recipe import Recipe, Training, usual_settings
 from tmac_py.quantizers.result import Quantization, result_at
 from tmac_py.quantizers.rotation import chosen_rotation
 from tmac_py.quantizers.scale_training import train_scales
 from tmac_py.quantizers.widths import model_layers, on_grid
-from tmac_py.quantizers.workspace import Factors, Workspace, check_output
+from tmac_py.quantizers.workspace import QParams, Workspace, check_output
 
 
 def _device(name: str | None, is_shared: bool) -> torch.device:
@@ -76,21 +76,21 @@ def _run_settings(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _carry_out(blocks: Blocks, text: Tensor, output: Output, recipe: Recipe, work: Workspace) -> dict[str, Factors]:
-    """Leaves the layers in `work`, and returns what training has made of their factors."""
+def _run_method(blocks: Blocks, text: Tensor, output: Output, recipe: Recipe, work: Workspace) -> dict[str, QParams]:
+    """Saves the quantized layers in `work`, and returns the scales and offsets that end-to-end training has changed."""
     windows = _fitted_windows(text, recipe, work.processes)
     targets = output.targets(blocks, windows, recipe, work)
-    quantize_blocks(job := Job(blocks, windows, targets, recipe, work, output.rotation, output.column_orders))
+    quantize_blocks(task := Task(blocks, windows, targets, recipe, work, output.rotation, output.column_orders))
     if not recipe.end_to_end_steps:
         return {}
-    return train_scales(job, text.roll(-len(windows), 0))  # first the windows that are still unseen
+    return train_scales(task, text.roll(-len(windows), 0))  # first the windows that are still unseen
 
 
 def quantize(
     model: str | Path,
     output: str | Path,
     *,
-    method: str | OwnMethod | None = None,
+    method: str | CustomMethod | None = None,
     size: str | float | None = None,
     type: str | None = None,
     bits: int | None = None,
@@ -122,7 +122,7 @@ def quantize(
     started, path = time.monotonic(), Path(output).expanduser().resolve()
     device, is_gguf = _device(torch_device, data_parallel), path.suffix.lower() == ".gguf"
     with ExitStack() as stack:
-        processes = stack.enter_context(joined(device)) if data_parallel else ALONE
+        processes = stack.enter_context(process_group(device)) if data_parallel else SINGLE_PROCESS
         stated: dict[str, Any] = {
             "method": method,
             "grid": grid,
@@ -131,14 +131,14 @@ def quantize(
             "batch": batch,
         }
         settings = usual_settings(method) | {name: value for name, value in stated.items() if value is not None}
-        settings |= {"grid": "whole"} if is_gguf else {}  # its types have their own
+        settings |= {"grid": "whole"} if is_gguf else {}  # unused: each block type has its own grid
         recipe = Recipe(context=context, seed=seed, training=training or Training(), **settings)
         if recipe.trains and (recipe := replace(recipe, batch=batch or processes.count)).batch % processes.count:
             raise InputError(f"{processes.count} processes cannot share a batch of {batch}", "Give a multiple")
         flags = {"--bits": bits, "--group-size": group_size, "--plan": plan, "--grid": grid, "--rotate": rotate}
         _check_kind_of_output(is_gguf, recipe, [size, type], flags)
         limit, kind = None if size is None else size_in_bytes(size), None if type is None else type_named(type)
-        processes.from_first(lambda: check_output(path))
+        processes.from_rank_zero(lambda: check_output(path))
         checkpoint = float_model(model) if is_gguf else float_checkpoint(model)
         layers, text = model_layers(checkpoint, with_experts=is_gguf), given_text(checkpoint, calibration, recipe)
         if is_gguf:
@@ -159,11 +159,11 @@ def quantize(
         def score(written: Path) -> None:
             scores.append(checked_score(written, checkpoint, text, device))
 
-        # Nothing tells whether a function still does what it did.
-        with (work := Workspace(path, processes)).held(run, resumes=not callable(method)):
-            processes.from_first(lambda: announce(load, recipe, method is None))
+        # A custom method is never resumed, as its code may have changed.
+        with (work := Workspace(path, processes)).locked(run, resumes=not callable(method)):
+            processes.from_rank_zero(lambda: check_workload(load, recipe, method is None))
             text = with_own_text(text, checkpoint, recipe, work, device)
-            factors = _carry_out(Blocks(checkpoint, context, device), text.windows, result, recipe, work)
-            processes.from_first(lambda: result.write(Workspace(path), factors, score if check else None))
+            qparams = _run_method(Blocks(checkpoint, context, device), text.windows, result, recipe, work)
+            processes.from_rank_zero(lambda: result.write(Workspace(path), qparams, score if check else None))
         seconds = time.monotonic() - started
-        return processes.from_first(lambda: result_at(path, recipe.name, seconds, next(iter(scores), None)))
+        return processes.from_rank_zero(lambda: result_at(path, recipe.name, seconds, next(iter(scores), None)))

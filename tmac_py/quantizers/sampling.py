@@ -9,7 +9,7 @@ from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.llama_run.prompt import render_prompt
-from tmac_py.nn.blas import with_fixed_linears
+from tmac_py.nn.blas import with_frozen_linears
 from tmac_py.nn.blocks import physical_memory
 from tmac_py.nn.gguf_checkpoint import Packed
 from tmac_py.nn.meta_model import dequantized_linear, filled_model
@@ -34,7 +34,7 @@ def _sampling_dtype(checkpoint: Checkpoint, device: torch.device) -> torch.dtype
 
 
 def _chat_opening(checkpoint: Checkpoint, first: int) -> list[int]:
-    """Up to the user's first word. A chat model then asks a question of its own, and answers it."""
+    """The chat template up to the user's first word, from which a chat model asks a question and answers it."""
     if isinstance(checkpoint, Packed):
         chat: str | None = render_prompt(checkpoint.file.container, QUESTION)
     else:
@@ -45,13 +45,13 @@ def _chat_opening(checkpoint: Checkpoint, first: int) -> list[int]:
 
 
 def _documents(model: Any, count: int, length: int, opening: list[int], generator: torch.Generator) -> Tensor:
-    """Every other one starts with the whole `opening`, and the rest with its first token."""
+    """Every other document starts with the whole `opening`, and the rest with its first token."""
 
     def draw(tokens: Tensor, scores: Tensor) -> Tensor:
-        """torch's own sampling draws a number for every token of the vocabulary."""
+        """By the inverse CDF, since torch's own sampling draws a random number for every token of the vocabulary."""
         totals = scores.softmax(-1).cumsum(-1)
-        chances = torch.rand((len(scores), 1), generator=generator).to(scores.device)
-        drawn = (totals < chances * totals[:, -1:]).sum(-1, keepdim=True)
+        uniform = torch.rand((len(scores), 1), generator=generator).to(scores.device)
+        drawn = (totals < uniform * totals[:, -1:]).sum(-1, keepdim=True)
         if tokens.shape[1] < len(opening):
             drawn[1::2] = opening[tokens.shape[1]]
         progress.update()
@@ -67,8 +67,7 @@ def _documents(model: Any, count: int, length: int, opening: list[int], generato
 
 @torch.no_grad()
 def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int, device: torch.device) -> Tensor:
-    """From the model's unaltered distribution, and on past the end of what it has to say. A long window holds several
-    documents."""
+    """Sampled at temperature 1, without stopping at EOS. A long window holds several documents."""
     check_context(checkpoint, context)
     starts = [token for role in ("bos", "eos") if (token := token_id(checkpoint, role)) is not None]
     if not starts:
@@ -78,7 +77,7 @@ def sampled_windows(checkpoint: Checkpoint, count: int, context: int, seed: int,
     opening = opening if 2 * len(opening) < length else opening[:1]
     model: Any = filled_model(checkpoint, dequantized_linear, _sampling_dtype(checkpoint, device)).to(device)
     if model.dtype == torch.float32:
-        with_fixed_linears(model)
+        with_frozen_linears(model)
     config = model.config
     heads = getattr(config, "num_attention_heads", 1)
     width = config.hidden_size // heads * (getattr(config, "num_key_value_heads", None) or heads)

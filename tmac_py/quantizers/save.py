@@ -23,9 +23,9 @@ def save_checkpoint(base: str | Path, weights: Mapping[str, QuantizedWeight], fo
     check_output(output := Path(folder).expanduser().resolve())
     layers = model_layers(checkpoint := float_checkpoint(base))
     shapes, stored = layers.shapes | layers.head, {name: layers.stored_names.get(name, name) for name in weights}
-    if strangers := [name for name in weights if stored[name] not in shapes]:
+    if unknown := [name for name in weights if stored[name] not in shapes]:
         raise InputError(
-            f"{base} has no layer {strangers[0]!r} that can be quantized",
+            f"{base} has no layer {unknown[0]!r} that can be quantized",
             f"Give the names of modules, such as {next(iter(shapes))}",
         )
     given = {own: name for name, own in stored.items()}
@@ -34,6 +34,6 @@ def save_checkpoint(base: str | Path, weights: Mapping[str, QuantizedWeight], fo
         return checked_weight(given[name], weights[given[name]], shapes[name])
 
     floats, meta = [name for name in layers.shapes if name not in given], {"base_model": recorded_name(base)}
-    with (work := Workspace(output)).held({"method": "save_checkpoint"}):
+    with (work := Workspace(output)).locked({"method": "save_checkpoint"}):
         work.finish(lambda result: write_checkpoint(result, checkpoint, given, load, floats, meta))
     return output

@@ -14,16 +14,16 @@ from torch.utils.checkpoint import checkpoint as recomputed
 
 from tmac_py.base.progress import bar
 from tmac_py.formats.block_weight import BlockWeight
-from tmac_py.nn.blas import FixedLinear, product
+from tmac_py.nn.blas import FrozenLinear, matmul
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.meta_model import tensor_of
-from tmac_py.nn.rotation import behind
+from tmac_py.nn.rotation import with_rotation
 from tmac_py.quantizers.grid import grouped, storable
 from tmac_py.quantizers.losses import Distillation, NextToken
-from tmac_py.quantizers.methods import Job
+from tmac_py.quantizers.methods import Task
 from tmac_py.quantizers.optimizer import Optimizer
 from tmac_py.quantizers.widths import Target, Width
-from tmac_py.quantizers.workspace import Factors, Workspace
+from tmac_py.quantizers.workspace import QParams, Workspace
 from tmac_py.values.weights import Array, QuantizedWeight
 
 SAVE_SECONDS = 60.0
@@ -41,16 +41,16 @@ class ScaledProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, codes: Tensor, zero_points: Tensor, scales: Tensor) -> Tensor:
         context.save_for_backward(x, codes, zero_points, scales)
-        return product(x, codes.to(x.dtype).sub_(zero_points).mul_(scales).flatten(1).T)
+        return matmul(x, codes.to(x.dtype).sub_(zero_points).mul_(scales).flatten(1).T)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, Tensor | None, Tensor]:
         x, codes, zero_points, scales = context.saved_tensors
         levels = codes.to(x.dtype).sub_(zero_points)
-        of_weight = product(gradients[0].flatten(0, -2).T, x.flatten(0, -2)).view(levels.shape)
+        of_weight = matmul(gradients[0].flatten(0, -2).T, x.flatten(0, -2)).view(levels.shape)
         of_zero_points = -scales * of_weight.sum(-1, keepdim=True) if zero_points.requires_grad else None
         of_scales = of_weight.mul_(levels).sum(-1, keepdim=True)
-        return product(gradients[0], levels.mul_(scales).flatten(1)), None, of_zero_points, of_scales
+        return matmul(gradients[0], levels.mul_(scales).flatten(1)), None, of_zero_points, of_scales
 
 
 class _ScaledLinear(nn.Module, ABC):
@@ -63,7 +63,7 @@ class _ScaledLinear(nn.Module, ABC):
         self.signs = nn.Buffer(tensor_of(scales).float().sign())
         self.log_scales = nn.Parameter(tensor_of(scales).float().abs().log())
         self.log_gains = nn.Parameter(torch.zeros((len(levels), 1)))
-        """Of whole rows."""
+        """One for each row."""
         self.offsets = nn.Parameter(offsets, requires_grad=trains_offsets)
 
     @property
@@ -78,7 +78,7 @@ class _ScaledLinear(nn.Module, ABC):
         """Each group's zero point and scale."""
 
     @abstractmethod
-    def factors(self) -> Factors: ...
+    def qparams(self) -> QParams: ...
 
     def rates(self, rate: float, row_rate: float) -> list[tuple[Tensor, float]]:
         rates = [(self.log_scales, rate / 2**self.bits), (self.offsets, self.offset_rate(rate))]
@@ -91,7 +91,7 @@ class _ScaledLinear(nn.Module, ABC):
         return y if self.bias is None else y + self.bias
 
 
-def _as_factors(scales: Tensor, offsets: Tensor) -> Factors:
+def _as_qparams(scales: Tensor, offsets: Tensor) -> QParams:
     return storable(scales).half().cpu().numpy(), offsets.detach().half().cpu().numpy()
 
 
@@ -108,12 +108,12 @@ class _GroupLinear(_ScaledLinear):
     def grids(self) -> tuple[Tensor, Tensor]:
         return self.offsets, self.scales
 
-    def factors(self) -> Factors:
-        return _as_factors(self.scales, self.offsets)
+    def qparams(self) -> QParams:
+        return _as_qparams(self.scales, self.offsets)
 
 
 class _BlockLinear(_ScaledLinear):
-    """Of a block type. The multiples stay, and an offset is the logarithm of a block's minimum over its scale."""
+    """For a block type of ggml's. The sub-blocks' multiples stay fixed, and an offset is log(minimum / scale)."""
 
     def __init__(self, weight: BlockWeight) -> None:
         ratios = tensor_of(weight.minimums).float() / tensor_of(weight.scales).float().abs()
@@ -131,16 +131,16 @@ class _BlockLinear(_ScaledLinear):
             return scales.new_full((1, 1), self.centre), scales
         return (self.offsets.exp()[..., None] * self.minimum_multiples / self.scale_multiples).flatten(1), scales
 
-    def factors(self) -> Factors:
-        return _as_factors(self.scales, self.scales.abs() * self.offsets.exp())
+    def qparams(self) -> QParams:
+        return _as_qparams(self.scales, self.scales.abs() * self.offsets.exp())
 
 
 class _Student:
     """The whole quantized model."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._embedding, self.layers = job, job.rounded_embedding(), dict[str, _ScaledLinear]()
-        blocks: Blocks = job.blocks
+    def __init__(self, task: Task) -> None:
+        self._task, self._embedding, self.layers = task, task.rounded_embedding(), dict[str, _ScaledLinear]()
+        blocks: Blocks = task.blocks
         self._calls = []
         for index in range(len(blocks)):
             block = blocks.load(index)
@@ -149,70 +149,72 @@ class _Student:
             self._calls.append(blocks.bound(index, block))
         self.head = self._scaled(blocks.head_name, blocks.head)
         if blocks.is_tied and self._embedding is not None:
-            self.head = FixedLinear(self._embedding, blocks.head.bias)
+            self.head = FrozenLinear(self._embedding, blocks.head.bias)
 
     def _scaled(self, name: str, linear: Any) -> nn.Module:
-        if not (target := self._job.widths.get(name)):
+        if not (target := self._task.widths.get(name)):
             unchanged: nn.Module = linear
             return unchanged
-        weight: Any = self._job.work.weight(name)
+        weight: Any = self._task.work.weight(name)
         layer = _GroupLinear(weight, target) if isinstance(target, Width) else _BlockLinear(weight)
-        self.layers[name], layer.bias = layer.to(self._job.blocks.device), linear.bias
-        return behind(self._job.rotator(name, linear.in_features), layer)
+        self.layers[name], layer.bias = layer.to(self._task.blocks.device), linear.bias
+        return with_rotation(self._task.rotator(name, linear.in_features), layer)
 
     def last_hidden(self, window: Tensor) -> Tensor:
-        with self._job.blocks.embedding_with(self._embedding):
-            hidden = self._job.blocks.embed(window[None])
+        with self._task.blocks.embedding_with(self._embedding):
+            hidden = self._task.blocks.embed(window[None])
         is_large = hidden.numel() * len(self._calls) > KEPT_HIDDEN_NUMBERS
         for call in self._calls:
             hidden = recomputed(call, hidden, use_reentrant=False) if is_large else call(hidden)
         return hidden[0]
 
 
-def _trained(layers: dict[str, _ScaledLinear]) -> Iterator[tuple[str, str, Tensor]]:
-    """With the layer's name, and the prefix of the optimizer's state."""
+def _trained(layers: dict[str, _ScaledLinear]) -> Iterator[tuple[str, Tensor]]:
+    """Each trained parameter, with its key in the saved state."""
     for name, layer in layers.items():
         for part, parameter in layer.named_parameters():
             if parameter.requires_grad:
-                yield f"{name}/{part}", f"{name}/{part}.", parameter
+                yield f"{name}/{part}", parameter
 
 
-def _save(work: Workspace, step: int, layers: dict[str, _ScaledLinear], descent: Optimizer) -> None:
+def _save(work: Workspace, step: int, layers: dict[str, _ScaledLinear], optimizer: Optimizer) -> None:
     state = {"step": torch.tensor(step)}
-    for key, prefix, parameter in _trained(layers):
-        state |= {key: parameter} | {prefix + part: value for part, value in descent.adam.state[parameter].items()}
+    for key, parameter in _trained(layers):
+        state |= {key: parameter} | {f"{key}.{part}": value for part, value in optimizer.adam.state[parameter].items()}
     work.save(_STATE, {key: value.detach().cpu().numpy() for key, value in state.items()})
 
 
 @torch.no_grad()
-def _restore(work: Workspace, layers: dict[str, _ScaledLinear], descent: Optimizer) -> int:
+def _restore(work: Workspace, layers: dict[str, _ScaledLinear], optimizer: Optimizer) -> int:
     state = work.load(_STATE)
-    for key, prefix, parameter in _trained(layers):
+    for key, parameter in _trained(layers):
         parameter.copy_(tensor_of(state[key]))
         for part in ("step", "exp_avg", "exp_avg_sq"):
-            descent.adam.state[parameter][part] = tensor_of(state[prefix + part]).to(parameter.device)
+            optimizer.adam.state[parameter][part] = tensor_of(state[f"{key}.{part}"]).to(parameter.device)
     return int(state["step"])
 
 
-def train_scales(job: Job, windows: Tensor) -> dict[str, Factors]:
-    """For the layers in the job's workspace. Each step takes the next of `windows`."""
-    student, work, recipe = _Student(job), job.work, job.recipe
+def train_scales(task: Task, windows: Tensor) -> dict[str, QParams]:
+    """Trains the layers that are saved in the workspace. Each step takes the next of `windows`."""
+    student, work, recipe = _Student(task), task.work, task.recipe
     steps, saved_at = recipe.end_to_end_steps, time.monotonic()
     shares = (_DISTILLED_GROUP_SHARE, _DISTILLED_ROW_SHARE) if recipe.method == "distill" else (1, 0)
     group_rate, row_rate = (share * recipe.training.end_to_end_rate for share in shares)
     rates = (rate for layer in student.layers.values() for rate in layer.rates(group_rate, row_rate))
-    descent = Optimizer(rates, steps, _MOMENTUM, recipe.batch, work.processes)
-    first = _restore(work, student.layers, descent) if work.has(_STATE) else 0
-    order = work.processes.share(torch.arange(steps * recipe.batch) % len(windows))
-    loss_of = (Distillation if recipe.method == "distill" else NextToken)(job.blocks, student.head, windows, order)
-    turns = recipe.batch // work.processes.count
+    optimizer = Optimizer(rates, steps, _MOMENTUM, recipe.batch, work.processes)
+    first = _restore(work, student.layers, optimizer) if work.has(_STATE) else 0
+    order = work.processes.shard(torch.arange(steps * recipe.batch) % len(windows))
+    loss_of = (Distillation if recipe.method == "distill" else NextToken)(task.blocks, student.head, windows, order)
+    per_process = recipe.batch // work.processes.count
     with torch.enable_grad(), bar("Training the scales", steps, initial=first, unit="step") as progress:
         for step in range(first, steps):
-            own = range(step * turns, (step + 1) * turns)
-            loss = descent.take(step, (loss_of(turn, student.last_hidden(windows[order[turn]])) for turn in own))
+            own = range(step * per_process, (step + 1) * per_process)
+            loss = optimizer.update(
+                step, (loss_of(iteration, student.last_hidden(windows[order[iteration]])) for iteration in own)
+            )
             if time.monotonic() - saved_at > SAVE_SECONDS:
-                _save(work, step + 1, student.layers, descent)
+                _save(work, step + 1, student.layers, optimizer)
                 saved_at = time.monotonic()
             progress.remark = f"loss {loss:.3f}"
             progress.update()
-    return {name: layer.factors() for name, layer in student.layers.items()}
+    return {name: layer.qparams() for name, layer in student.layers.items()}

@@ -1,11 +1,11 @@
-"""Rounds one group on many grids at once, each in a lane of one wide vector.
+"""Rounds one group on many candidate grids at once, one in each SIMD lane.
 
     for col:
-        target = values[col] - sum(taken[col, i] * errors[i] for i < col)
+        target = values[col] - sum(feedback[col, i] * errors[i] for i < col)
         errors[col] = target - (nearest_level(target / scale + zero_point) - zero_point) * scale
         total += costs[col] * errors[col]**2
 
-It is LLVM's IR, as numba's own loops keep their sums in memory, and take twice as long.
+It is written in LLVM's IR, because numba's own loops keep their sums in memory, and take twice as long.
 """
 
 from collections.abc import Callable
@@ -19,23 +19,25 @@ from numba.extending import intrinsic
 
 from tmac_py.values.scale_format import IQ4_LEVELS
 
-LANES = 64
-_WIDE = ir.VectorType(ir.FloatType(), LANES)
+SIMD_LANES = 64
+_WIDE = ir.VectorType(ir.FloatType(), SIMD_LANES)
 _FUSED = ["contract"]
 
 _Nearest = Callable[[Any, Any, Any, Any], Any]
-"""From a builder, a vector of steps, and the lowest and highest levels."""
+"""Emits rounding to the nearest level. It takes a builder, a vector of steps, and the lowest and highest levels."""
 
 
 def _splat(builder: Any, number: Any) -> Any:
     vector = builder.insert_element(_WIDE(None), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), LANES)(None))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), SIMD_LANES)(None))
 
 
 def _even(builder: Any, steps: Any, lowest: Any, highest: Any) -> Any:
     for comparison, end in ((">", lowest), ("<", highest)):
         steps = builder.select(builder.fcmp_ordered(comparison, steps, end), steps, end)
-    rint = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_WIDE, [_WIDE]), f"llvm.rint.v{LANES}f32")
+    rint = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(_WIDE, [_WIDE]), f"llvm.rint.v{SIMD_LANES}f32"
+    )
     return builder.call(rint, [steps])
 
 
@@ -52,7 +54,7 @@ def _trial(nearest: _Nearest) -> Any:
             context.make_array(kind)(context, builder, x)
             for kind, x in zip(signature.args, arguments[:6], strict=False)
         ]
-        values, taken, costs = (array.data for array in arrays[:3])
+        values, feedback, costs = (array.data for array in arrays[:3])
         grids, errors, totals = (builder.bitcast(array.data, _WIDE.as_pointer()) for array in arrays[3:])
         size, ends = arrays[0].nitems, [_splat(builder, end) for end in arguments[6:]]
 
@@ -69,7 +71,7 @@ def _trial(nearest: _Nearest) -> Any:
         inverses, target = builder.fdiv(_WIDE(1.0), scales), cgutils.alloca_once(builder, _WIDE)
         builder.store(_WIDE(0.0), totals, align=4)
         with cgutils.for_range(builder, size) as column:
-            shares = builder.gep(taken, [builder.mul(col := column.index, size)])
+            shares = builder.gep(feedback, [builder.mul(col := column.index, size)])
             builder.store(number(values, col), target)
             with cgutils.for_range(builder, col) as earlier:
                 share, error = number(shares, earlier.index), row(errors, earlier.index)
@@ -81,7 +83,7 @@ def _trial(nearest: _Nearest) -> Any:
             builder.store(total, totals, align=4)
 
     def typed(
-        _: Any, values: Any, taken: Any, costs: Any, grids: Any, errors: Any, totals: Any, lowest: Any, highest: Any
+        _: Any, values: Any, feedback: Any, costs: Any, grids: Any, errors: Any, totals: Any, lowest: Any, highest: Any
     ) -> Any:
         row, rows = types.float32[::1], types.float32[:, ::1]
         return types.void(row, rows, row, rows, rows, row, types.float32, types.float32), emit

@@ -34,7 +34,7 @@ class Width:
 
     @property
     def zero_point(self) -> float | None:
-        """Where the grid fixes it. At 1 bit a whole one would make one of the two levels 0."""
+        """None unless the grid fixes it. At 1 bit a whole zero point would make one of the two levels 0."""
         if self.grid == "fractional" or (self.grid == "whole" and self.bits > 1):
             return None
         return 0.5 if self.bits == 1 else float(1 << (self.bits - 1))
@@ -69,29 +69,29 @@ class ModelLayers:
     """The linear layers of a float model, by their names in the checkpoint."""
 
     shapes: dict[str, tuple[int, int]]
-    """Of those in its blocks."""
+    """Of the layers in its blocks."""
     head: dict[str, tuple[int, int]]
     stored_names: dict[str, str]
-    """By their names in transformers' model."""
+    """From the names in transformers' model to those in the checkpoint."""
     matrices: dict[str, list[str]]
     """The keys of the stored matrices in each layer, and in the embedding. Only an expert's layer has several."""
 
 
 def model_layers(checkpoint: Checkpoint, with_experts: bool = False) -> ModelLayers:
-    if (skeleton := MetaModel(checkpoint)).stacks and not with_experts:
+    if (meta_model := MetaModel(checkpoint)).stacks and not with_experts:
         raise InputError("This takes a model without experts", "For experts, use `tmac quantize -o OUT.gguf --size`")
-    linears = {name: shape for name, x in skeleton.model.named_modules() if (shape := linear_shape(x))}
-    stored = {name: skeleton.stored_module(name) for name in linears}
+    linears = {name: shape for name, x in meta_model.model.named_modules() if (shape := linear_shape(x))}
+    stored = {name: meta_model.stored_module(name) for name in linears}
     shapes = {
         stored[name]: shape
         for name, shape in linears.items()
-        if name.startswith(f"{skeleton.blocks_name}.") and min(shape) >= NARROWEST
+        if name.startswith(f"{meta_model.blocks_name}.") and min(shape) >= NARROWEST
         if is_worth_quantizing(name, shape[1])
     }
-    head = {stored[skeleton.head_name]: linears[skeleton.head_name]}
-    matrices = {name: [name] for name in (*shapes, *head, skeleton.stored_module(skeleton.embedding_name))}
-    for stack in skeleton.stacks:
-        own = ((stored[f"{stack}.{number}"], keys) for number, keys in enumerate(skeleton.stored_matrices(stack)))
+    head = {stored[meta_model.head_name]: linears[meta_model.head_name]}
+    matrices = {name: [name] for name in (*shapes, *head, meta_model.stored_module(meta_model.embedding_name))}
+    for stack in meta_model.stacks:
+        own = ((stored[f"{stack}.{number}"], keys) for number, keys in enumerate(meta_model.stored_matrices(stack)))
         matrices |= {name: keys for name, keys in own if name in shapes}
     return ModelLayers(shapes, head, stored, matrices)
 
@@ -111,7 +111,7 @@ def _overridden(value: int | str, group_size: int) -> Width | None:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """A pattern stands for any run of whole parts of a name, so `layers.1` does not match `layers.12`."""
+    """A pattern matches whole dot-separated parts of a name, so `layers.1` does not match `layers.12`."""
     return fnmatchcase(f".{name}.", f"*.{pattern.strip()}.*")
 
 
@@ -137,9 +137,9 @@ def layer_widths(
 ) -> dict[str, Width]:
     """Layers that stay float are left out. The last override that matches a layer wins."""
     by_layer = bits if isinstance(bits, Mapping) else dict.fromkeys(shapes, bits)
-    if strangers := sorted(by_layer.keys() ^ shapes.keys()):
-        whose = "model" if strangers[0] in shapes else "plan"
-        raise InputError(f"Only the {whose} has the layer {strangers[0]!r}", "Use a plan made for this model")
+    if unknown := sorted(by_layer.keys() ^ shapes.keys()):
+        whose = "model" if unknown[0] in shapes else "plan"
+        raise InputError(f"Only the {whose} has the layer {unknown[0]!r}", "Use a plan made for this model")
     chosen: dict[str, Width | None] = {name: Width(by_layer[name], group_size) for name in shapes}
     for pattern, value in overrides.items():
         chosen |= dict.fromkeys(_matching(pattern, shapes, head or {}), _overridden(value, group_size))

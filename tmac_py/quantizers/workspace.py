@@ -21,13 +21,13 @@ from tmac_py.checkpoints.writer import save_tensors
 from tmac_py.formats.block_weight import BLOCK_TYPES, BlockWeight
 from tmac_py.formats.ggml_types import TYPE_NAMES
 from tmac_py.quantizers.layers import Weight
-from tmac_py.quantizers.processes import ALONE, Processes
+from tmac_py.quantizers.processes import SINGLE_PROCESS, Processes
 from tmac_py.values.weights import Array, QuantizedWeight
 
 _VERSION = 1
 _RUN = "tmac-run.json"
 
-Factors = tuple[Array, Array]
+QParams = tuple[Array, Array]
 """Scales and zero points; or of a block type, scales and minimums."""
 
 
@@ -42,13 +42,13 @@ def check_output(output: Path) -> None:
 class Workspace:
     """Only the first process touches the folder, so the others need not share a disk with it."""
 
-    def __init__(self, output: Path, processes: Processes = ALONE) -> None:
+    def __init__(self, output: Path, processes: Processes = SINGLE_PROCESS) -> None:
         self.output, self.folder, self.processes = output, output.with_name(f"{output.name}.partial"), processes
 
     @contextmanager
-    def held(self, run: dict[str, Any], resumes: bool = True) -> Iterator[None]:
-        """`run` is all that decides the result, if the work `resumes`."""
-        if not self.processes.is_first:
+    def locked(self, run: dict[str, Any], resumes: bool = True) -> Iterator[None]:
+        """Creates and locks the folder. `run` has the settings that an unfinished run there must match."""
+        if not self.processes.is_rank_zero:
             yield
             return
         self.folder.mkdir(0o700, exist_ok=True)
@@ -86,16 +86,16 @@ class Workspace:
         return self.folder / f"{name}.safetensors"
 
     def has(self, name: str) -> bool:
-        return self.processes.from_first(self._path(name).is_file)
+        return self.processes.from_rank_zero(self._path(name).is_file)
 
     def save(self, name: str, arrays: dict[str, Array]) -> None:
-        if not self.processes.is_first:
+        if not self.processes.is_rank_zero:
             return
         with files.replacing(self._path(name)) as temporary:
             save_tensors({key: np.asarray(array, order="C") for key, array in arrays.items()}, temporary)
 
     def load(self, name: str) -> dict[str, Array]:
-        return self.processes.from_first(lambda: self._read(name))
+        return self.processes.from_rank_zero(lambda: self._read(name))
 
     def _read(self, name: str) -> dict[str, Array]:
         try:
@@ -113,12 +113,12 @@ class Workspace:
         arrays |= {} if weight.levels is None else {"levels": weight.levels}
         self.save(name, {"words": bit_packing.pack_rows(weight.codes, weight.bits), **arrays})
 
-    def weight(self, name: str, factors: Factors | None = None) -> Weight:
+    def weight(self, name: str, qparams: QParams | None = None) -> Weight:
         if "kind" in (saved := self.load(name)):
             kind = BLOCK_TYPES[TYPE_NAMES[int(saved.pop("kind"))]]
-            return BlockWeight(kind, **saved | dict(zip(("scales", "minimums"), factors or (), strict=False)))
+            return BlockWeight(kind, **saved | dict(zip(("scales", "minimums"), qparams or (), strict=False)))
         codes = bit_packing.unpack_rows(saved["words"], bits := int(saved["bits"]))
-        scales, zero_points = factors or (saved["scales"], saved["zero_points"])
+        scales, zero_points = qparams or (saved["scales"], saved["zero_points"])
         return QuantizedWeight(codes, scales, zero_points, bits, g_idx=saved.get("g_idx"), levels=saved.get("levels"))
 
     def finish(self, write: Callable[[Path], None]) -> None:

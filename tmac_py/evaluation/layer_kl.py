@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tmac_py.base.errors import TmacError
 from tmac_py.nn.blocks import Blocks
 from tmac_py.quantizers.backward import BlockGradients, backward_pass
-from tmac_py.quantizers.gptq import curvatures, gptq, hessians
+from tmac_py.quantizers.gptq import factor_hessians, gptq, hessians
 from tmac_py.quantizers.grid import round_to_span
 from tmac_py.quantizers.widths import Width
 
@@ -35,7 +35,7 @@ def _weight_errors(
     """[width, row, column] for each layer."""
     linears = {name: x for name, x in blocks.linears(at.index, at.block).items() if name in layers}
     run = partial(blocks.run, at.index, at.block, at.hidden)
-    found = curvatures(hessians(linears, run)) if method == "gptq" else {}
+    found = factor_hessians(hessians(linears, run)) if method == "gptq" else {}
 
     def error(name: str, width: Width) -> Tensor:
         weight: Tensor = linears[name].weight
