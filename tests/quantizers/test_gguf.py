@@ -8,12 +8,14 @@ import gguf
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from tests.support import require, tmac, tmac_error
 from tests.support.families import float_model
 from tests.support.models import ENGLISH, trained_model
 from tests.support.quantizing import interrupt, run, run_to_gguf, score
 from tmac_py import TmacError
+from tmac_py.base.errors import RuinedError
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.formats import block_weight
 from tmac_py.formats.block_weight import BLOCK_TYPES
@@ -21,6 +23,8 @@ from tmac_py.llama_run.llama_quantize import float16_file, importance_matrix, qu
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.tokens import text_windows
 from tmac_py.quantizers import estimate, optimizer, scale_training
+from tmac_py.quantizers.calibration import Text
+from tmac_py.quantizers.held_out import checked_score
 from tmac_py.quantizers.recipe import FILE_TYPES
 from tmac_py.quantizers.type_costs import measure_costs
 from tmac_py.quantizers.workspace import Workspace
@@ -79,14 +83,14 @@ def test_outliers_before_the_output_layer_count_against_a_k_type(wide):
     blocks, kinds = Blocks(Checkpoint(wide), 64), [BLOCK_TYPES[name] for name in ("Q5_0", "Q6_K")]
     windows = text_windows(blocks.checkpoint, wide / "text.txt", 64, 4)
 
-    def harm_of_q6_k_over_q5_0():
-        harms = measure_costs(blocks, windows, {blocks.embedding_name: kinds}, 0)[0][blocks.embedding_name]
-        return harms["Q6_K"] / harms["Q5_0"]
+    def cost_of_q6_k_over_q5_0():
+        costs = measure_costs(blocks, windows, {blocks.embedding_name: kinds}, 0)[0][blocks.embedding_name]
+        return costs["Q6_K"] / costs["Q5_0"]
 
     blocks.embedding.data[:, 0] = 0
-    usual = harm_of_q6_k_over_q5_0()
+    usual = cost_of_q6_k_over_q5_0()
     blocks.head.register_forward_pre_hook(lambda _, given: given[0] + 200 * (torch.arange(256) == 0))
-    assert usual < 2 and harm_of_q6_k_over_q5_0() > 4
+    assert usual < 2 and cost_of_q6_k_over_q5_0() > 4
 
 
 def test_a_float_gguf_gives_what_its_checkpoint_does(wide, tmp_path):
@@ -126,7 +130,9 @@ def test_other_architectures(family, method, tmp_path):
             run(source, tmp_path / "folder")
 
 
-@pytest.mark.parametrize(("owner", "name", "after"), [(Workspace, "save_weight", 5), (optimizer.Optimizer, "take", 2)])
+@pytest.mark.parametrize(
+    ("owner", "name", "after"), [(Workspace, "save_weight", 5), (optimizer.Optimizer, "update", 2)]
+)
 def test_a_resumed_run_writes_the_same_bytes(wide, tmp_path, monkeypatch, owner, name, after):
     options = {"method": "distill", "size": 0.6, "training": BRIEF, "windows": 2, "check": False}
     (tmp_path / "unbroken").mkdir()
@@ -161,6 +167,17 @@ def test_a_ruined_model_is_an_error(tmp_path):
     said = tmac(*flags, status=1)
     assert "is ruined" in said.stderr and [x.name for x in tmp_path.iterdir()] == ["float"]
     assert "Wrote" in tmac(*flags, "--no-check").stdout
+
+
+def test_a_model_that_predicts_nan_counts_as_ruined(trained, tmp_path):
+    """Its weights are finite, but its activations overflow."""
+    huge = shutil.copytree(trained, tmp_path / "huge")
+    tensors = load_file(huge / "model.safetensors")
+    tensors["model.layers.0.post_attention_layernorm.weight"].fill_(1e30)
+    save_file(tensors, huge / "model.safetensors")
+    text = Text(torch.empty(0), torch.arange(8)[None], "a test")
+    with pytest.raises(RuinedError, match="from the float model is nan"):
+        checked_score(huge, Checkpoint(trained), text, torch.device("cpu"))
 
 
 def test_too_much_for_this_machine_names_the_quicker_method(trained, tmp_path, monkeypatch):

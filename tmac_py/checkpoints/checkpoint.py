@@ -127,9 +127,9 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         try:
             return self.format.load(name)
         except InputError as error:
-            if name in error.cause:
-                raise
-            raise InputError(f"In {name}: {error.cause}", error.fix) from None
+            if name not in error.cause:
+                error.cause = f"In {name}: {error.cause}"  # in place, so that the error keeps its class and kind
+            raise
 
     @property
     def weight_files(self) -> set[Path]:
@@ -140,7 +140,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         return digest(self.config, digest_stats(self.weight_files))
 
     def content_digest(self) -> str:
-        """Of its weights, and of all beside them that a config, a tokenizer or a model card can be."""
+        """Of the weights, and of the config, tokenizer and model card files beside them."""
         beside = [file for file in self.folder.iterdir() if _DESCRIBING.fullmatch(file.name)]
         return digest_contents({*self.weight_files, *beside})
 
