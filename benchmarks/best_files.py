@@ -18,6 +18,7 @@ from benchmarks import unlike_texts
 from tmac_py import research
 from tmac_py.base.files import read_text
 from tmac_py.llama_run.llama_quantize import float16_file, importance_matrix, quantized_file
+from tmac_py.model.argument import identify
 from tmac_py.nn.open_checkpoint import float_checkpoint
 
 WINDOWS = {"wikitext": 32, "code": 8, "chat": 8}
@@ -46,7 +47,7 @@ STUDIES = {
 
 
 def peers_of(study, calibration):
-    floats = float16_file(float_checkpoint(study.model))
+    floats = float16_file(float_checkpoint(identify(study.model)))
     importance = importance_matrix(floats, read_text(calibration, 64), study.peers_windows, 512)
     return {kind: quantized_file(floats, importance, kind) for kind in study.peers}
 

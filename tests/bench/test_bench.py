@@ -17,6 +17,7 @@ from tmac_py.codegen.families import search_space
 from tmac_py.compiler.host import host_isa
 from tmac_py.convert.options import PackOptions
 from tmac_py.devices.local import Host
+from tmac_py.model.argument import identify
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.scale_format import WITH_ZEROS
@@ -109,7 +110,7 @@ def test_one_schedule(wide, monkeypatch):
     timed, run_rounds = [], products.run_rounds
     monkeypatch.setattr(products, "run_rounds", lambda *given: timed.extend(given[3]) or run_rounds(*given))
     settings = replace(conditions_for("host", None, None, 1, 1), schedule=decode)
-    (row,) = bench_shapes(settings, str(wide), None, PackOptions(), [1], [])
+    (row,) = bench_shapes(settings, identify(wide), None, PackOptions(), [1], [])
     assert row.speedup > 0 and [text.split("@")[0] for text in timed if ":" not in text] == [str(decode)]
     assert bench(wide, "--schedule", prefill, "--tokens", 16)[0]["speedup"] > 0
     assert "and would not run" in tmac_error("bench", wide, "--schedule", prefill)

@@ -74,8 +74,7 @@ def test_the_examples_run_and_print_what_is_shown(page, readers_files, trained, 
     if "llama-completion" in mentioned:
         require("llama-completion")
     for command, shown in commands:
-        assert (arguments := shlex.split(command))[0] == "tmac"
-        check_shown(shown, tmac(*arguments[1:], cwd=tmp_path, status=int("FAULT" in shown)))
+        check_shown(shown, tmac(*shlex.split(command)[1:], cwd=tmp_path, status=int("FAULT" in shown)))
     if script:
         run_python(script, tmp_path)
 

@@ -20,7 +20,7 @@ from tmac_py.checkpoints.writer import write_checkpoint
 from tmac_py.export.export import export
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.gguf_checkpoint import GgufCheckpoint
 
 
 def by_quantiles(matrix):
@@ -49,7 +49,7 @@ def packed(folder):
 
 
 def test_a_functions_levels_reach_the_checkpoint_the_file_and_torch(trained, folder, packed):
-    floats, found, in_file = Checkpoint(trained).store, load_checkpoint(folder), Packed(packed.path)
+    floats, found, in_file = Checkpoint(trained).store, load_checkpoint(folder), GgufCheckpoint(packed.path)
     for part, quantize in (("self_attn.q_proj", by_quantiles), ("mlp.down_proj", as_nf4)):
         expected = quantize(floats.read(f"{(name := f'model.layers.1.{part}')}.weight").astype(np.float32)).dequantize()
         np.testing.assert_array_equal(found[name].dequantize(), expected)

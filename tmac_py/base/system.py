@@ -22,3 +22,7 @@ def host_system() -> str:
 def allowed_cpus() -> set[int]:
     """macOS has no masks."""
     return os.sched_getaffinity(0) if host_system() == LINUX else set(range(os.cpu_count() or 1))
+
+
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -16,21 +16,13 @@ from tmac_py.bench.whole_model import time_model
 from tmac_py.codegen.families import FAMILIES, has_kernel, search_space
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.kcfg import Kcfg
-from tmac_py.model.argument import CheckpointFiles, GgufFile, identify_shapes
+from tmac_py.model.argument import Model
 from tmac_py.model.presets import Preset
 from tmac_py.packing.runnable import loadable_model
 from tmac_py.packing.shapes import model_shapes
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import LayerShape
 from tmac_py.values.schedule import Schedule
-
-
-def _identified(model: str, stock_type: str | None) -> GgufFile | CheckpointFiles | Preset:
-    if isinstance(found := identify_shapes(model), Preset):
-        return Preset(found.name, stock_type)
-    if stock_type:
-        raise InputError(f"{model} has types of its own", "Leave out --type, which is for presets")
-    return found
 
 
 def _layers_for(
@@ -50,14 +42,13 @@ def _layers_for(
 
 def bench_shapes(
     settings: Conditions,
-    model: str,
+    model: Model | Preset,
     kcfg: Kcfg | None,
     options: PackOptions,
     token_counts: Sequence[int],
     wanted: Sequence[str],
-    stock_type: str | None = None,
 ) -> list[Row]:
-    shapes = model_shapes(_identified(model, stock_type), kcfg, options)
+    shapes = model_shapes(model, kcfg, options)
     layers = list(dict.fromkeys(shapes.low_bit_layers if wanted or settings.schedule else shapes.layers))
     if settings.schedule:
         layers = _layers_for(settings.schedule, settings, layers, min(token_counts), wanted)
@@ -79,17 +70,16 @@ def bench_shapes(
 
 def bench_whole_model(
     settings: Conditions,
-    model: str,
+    model: Model | Preset,
     kcfg: Kcfg | None,
     options: PackOptions,
     token_counts: Sequence[int],
     wanted: Sequence[str],
-    stock_type: str | None = None,
     peer_program: Path | None = None,
 ) -> list[Row]:
     if TORCH in wanted:
         raise InputError(f"{TORCH} is a kernel, and runs no whole model", "Leave out --whole-model, or this baseline")
-    baselines = baselines_for(model_shapes(found := _identified(model, stock_type), kcfg, options).layers, wanted)
-    file = preset_model(found, options) if isinstance(found, Preset) else loadable_model(model, kcfg, options)
+    baselines = baselines_for(model_shapes(model, kcfg, options).layers, wanted)
+    file = preset_model(model, options) if isinstance(model, Preset) else loadable_model(model, kcfg, options)
     peers: Sequence[str | None] = baselines if wanted or file.layouts else [None]
     return [row for peer in peers for row in time_model(settings, file, kcfg, token_counts, peer, peer_program)]

@@ -52,7 +52,8 @@ def _rounded_layers(
         try:
             return rounding(matrix.floats(checkpoint), bits, size)
         except InputError as error:
-            raise InputError(f"In {matrix.key}: {error.cause}", error.fix) from None
+            error.cause = f"In {matrix.key}: {error.cause}"
+            raise
 
     return {
         x.key: Layer(

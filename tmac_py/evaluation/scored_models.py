@@ -14,7 +14,7 @@ from tmac_py.convert.options import PackOptions
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.model.argument import GgufFile, identify
-from tmac_py.nn.gguf_checkpoint import Packed, is_readable
+from tmac_py.nn.gguf_checkpoint import GgufCheckpoint, is_readable
 from tmac_py.nn.open_checkpoint import Rounded, checkpoint_of, float_checkpoint, open_checkpoint
 from tmac_py.packing.runnable import loadable_model
 
@@ -38,7 +38,7 @@ def open_subject(
     file = loadable_model(found, Kcfg.chosen(None), options)
     if is_readable(file):
         try:
-            return Packed(file.path)  # in torch, the error of the kernels can be told apart
+            return GgufCheckpoint(file.path)  # in torch, the error of the kernels can be told apart
         except InputError as error:
             note(f"{printable(error.cause)}. It runs in llama.cpp instead.")
     return file
@@ -109,4 +109,4 @@ def reader_for(subject: Subject, base: Subject | None) -> Checkpoint | ModelFile
     if not stored:
         assert isinstance(subject, nn.Module)
         return source_of(subject)
-    return min(stored, key=lambda x: isinstance(x, Packed | ModelFile))
+    return min(stored, key=lambda x: isinstance(x, GgufCheckpoint | ModelFile))

@@ -10,6 +10,7 @@ import numpy as np
 from tmac_py.base.errors import InputError
 from tmac_py.base.tabular import Record, Tabular
 from tmac_py.evaluation.layer_kl import estimated_kl
+from tmac_py.model.argument import identify
 from tmac_py.nn.blocks import Blocks
 from tmac_py.nn.open_checkpoint import float_checkpoint
 from tmac_py.quantizers.calibration import shuffled_windows
@@ -95,7 +96,7 @@ class Study:
         Recipe(method=method, windows=windows, context=context, seed=0, training=Training())
         if method not in ("rtn", "gptq"):
             raise InputError(f"{method} does not quantize one layer alone", "Use gptq, whose plans it takes too")
-        self._checkpoint, self._method = float_checkpoint(model), method
+        self._checkpoint, self._method = float_checkpoint(identify(model)), method
         self._shapes = model_layers(self._checkpoint).shapes
         self._group_size = group_size_for(self._shapes, group_size)
         for name, shape in self._shapes.items():

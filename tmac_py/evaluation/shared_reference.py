@@ -11,8 +11,9 @@ from torch import Tensor
 
 from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.progress import note
+from tmac_py.base.system import physical_memory
 from tmac_py.base.text import printable
-from tmac_py.nn.blocks import LOGITS_AT_ONCE, physical_memory
+from tmac_py.nn.blocks import LOGITS_AT_ONCE
 from tmac_py.nn.predictions import Predictions
 from tmac_py.nn.scoring import score
 

@@ -1,7 +1,6 @@
 """A model that is run one block at a time, so that only that block need be in memory."""
 
 import copy
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
+from tmac_py.base.system import physical_memory
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.nn.blas import with_frozen_linears
 from tmac_py.nn.meta_model import MakeLinear, MetaModel, dequantized_linear
@@ -19,10 +19,6 @@ from tmac_py.nn.side_inputs import Call, SideInputs
 
 LOGITS_AT_ONCE = 128  # tokens
 _TOKENS_AT_ONCE = 1024
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class _Catcher(nn.Module):

@@ -120,7 +120,7 @@ def is_readable(model: ModelFile) -> bool:
     return bool(model.layouts) and model.container.get("general.architecture") in _CLASSES
 
 
-class Packed(Checkpoint):
+class GgufCheckpoint(Checkpoint):
     store: _Tensors
 
     def __init__(self, path: Path, is_float: bool = False) -> None:

@@ -13,7 +13,7 @@ from tmac_py.convert.layers import int_n_layers
 from tmac_py.convert.matrices import matrices_of
 from tmac_py.convert.options import PackOptions
 from tmac_py.model.argument import GgufFile, Model, identify
-from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.gguf_checkpoint import GgufCheckpoint
 from tmac_py.nn.meta_model import MetaModel
 from tmac_py.values.specs import check_group_size
 from tmac_py.values.weights import QuantizedWeight
@@ -24,9 +24,9 @@ class Rounded(Checkpoint):
 
     def __init__(self, path: Path, options: PackOptions) -> None:
         super().__init__(path)
-        self.path, skeleton = path, MetaModel(self)
-        turned = [name for name, module in skeleton.model.named_modules() if isinstance(module, Conv1D)]
-        matrices = matrices_of(self, {f"{skeleton.stored_module(name)}.weight" for name in turned})
+        self.path, meta_model = path, MetaModel(self)
+        transposed = [name for name, module in meta_model.model.named_modules() if isinstance(module, Conv1D)]
+        matrices = matrices_of(self, {f"{meta_model.stored_module(name)}.weight" for name in transposed})
         self._layers = int_n_layers(self, options, matrices)
         self._modules = dict.fromkeys(self._layers)
 
@@ -49,7 +49,7 @@ def checkpoint_of(model: Model, bits: int | None = None, group_size: int | None 
     if isinstance(model, GgufFile):
         if bits or group_size:
             raise InputError(f"{model.argument} is already packed", "Leave out --bits and --group-size")
-        return Packed(model.path)
+        return GgufCheckpoint(model.path)
     checkpoint, options = model.checkpoint, PackOptions(bits=bits, group_size=group_size)
     if bits and not checkpoint:
         return Rounded(model.path, options)
@@ -76,7 +76,7 @@ def float_model(model: Model) -> Checkpoint:
         return float_checkpoint(model)
     if not float_readers(model.container):
         raise InputError(f"{model.argument} is already quantized", "Give the float model, or its F16 or BF16 GGUF")
-    return Packed(model.path, is_float=True)
+    return GgufCheckpoint(model.path, is_float=True)
 
 
 def recorded_name(model: str | Path) -> str:

@@ -10,7 +10,7 @@ import transformers
 from tmac_py.base.errors import InputError
 from tmac_py.diagnosis.model import judge_weights
 from tmac_py.model.hub import HubId
-from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.gguf_checkpoint import GgufCheckpoint
 from tmac_py.nn.linear import Linear, refuse_to_save
 from tmac_py.nn.meta_model import filled_model
 from tmac_py.nn.open_checkpoint import open_checkpoint
@@ -44,12 +44,12 @@ def from_pretrained(
         raise InputError(f"dtype is {dtype!r}", "Give torch.float32, torch.float16 or torch.bfloat16")
     if not (checkpoint := open_checkpoint(_at_revision(model, revision), bits, group_size)):
         raise InputError(f"{model} is a float checkpoint", "Say how to quantize it, as with bits=4")
-    if isinstance(checkpoint, Packed):
+    if isinstance(checkpoint, GgufCheckpoint):
         judge_weights(checkpoint.file)
         check_tiling(checkpoint.file)
     loaded = filled_model(checkpoint, partial(Linear, table_bits=table_bits), dtype, attn_implementation)
     # Evaluation harnesses find the tokenizer by this name.
-    is_packed, is_file = isinstance(checkpoint, Packed), Path(model).expanduser().is_file()
+    is_packed, is_file = isinstance(checkpoint, GgufCheckpoint), Path(model).expanduser().is_file()
     is_by_folder = not is_packed and (is_file or revision is not None or "@" in str(model))
     loaded.name_or_path = loaded.config.name_or_path = str(checkpoint.folder if is_by_folder else model)
     if not is_packed and checkpoint.generation_config:

@@ -14,7 +14,7 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.convert.architectures import vocabulary_size
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama_build.programs import host_program
-from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.gguf_checkpoint import GgufCheckpoint
 
 MAX_TEXT_MIB = 64
 _CHARACTERS_AT_ONCE = 4 << 20  # a tokenizer needs over 100 bytes of memory for each
@@ -23,9 +23,9 @@ _CHARACTERS_PER_TOKEN = 32  # more than any text has
 
 def tokens_of(checkpoint: Checkpoint | ModelFile, text: str) -> list[int]:
     """A GGUF's tokenizer is more than its vocabulary, and only llama.cpp knows the rest."""
-    if not isinstance(checkpoint, Packed | ModelFile):
+    if not isinstance(checkpoint, GgufCheckpoint | ModelFile):
         return list(checkpoint.tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
-    path = checkpoint.file.path if isinstance(checkpoint, Packed) else checkpoint.path
+    path = checkpoint.file.path if isinstance(checkpoint, GgufCheckpoint) else checkpoint.path
     result = subprocess.run([host_program("tmac-tokenize"), path], input=text.encode(), capture_output=True)
     if result.returncode:
         said = printable(result.stderr.decode(errors="replace").strip()[-300:])

@@ -8,10 +8,10 @@ import torch
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import note
+from tmac_py.base.system import physical_memory
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.convert.matrices import stack_of
 from tmac_py.nn.blas import matmul
-from tmac_py.nn.blocks import physical_memory
 from tmac_py.quantizers import type_costs
 from tmac_py.quantizers.calibration import own_windows
 from tmac_py.quantizers.recipe import Recipe, Training, usual_settings

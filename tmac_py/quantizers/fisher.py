@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 
 from tmac_py.base.errors import TmacError
+from tmac_py.base.system import physical_memory
 from tmac_py.convert.matrices import stack_of
-from tmac_py.nn.blocks import LOGITS_AT_ONCE, Blocks, physical_memory
+from tmac_py.nn.blocks import LOGITS_AT_ONCE, Blocks
 from tmac_py.nn.meta_model import tensor_of
 from tmac_py.quantizers.backward import BlockGradients, backward_pass
 from tmac_py.quantizers.gram import Gram

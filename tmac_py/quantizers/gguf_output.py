@@ -21,7 +21,7 @@ from tmac_py.convert.matrices import Matrix, key_of
 from tmac_py.formats.block_weight import BlockType, BlockWeight
 from tmac_py.formats.container import Accept, Metadata, PendingTensor, stock_tensor, write_container, write_model
 from tmac_py.formats.ggml_types import BY_TMAC, TYPE_IDS, file_type_metadata, stock_bytes
-from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.gguf_checkpoint import GgufCheckpoint
 from tmac_py.packing.pack import accept_file
 from tmac_py.quantizers.file_types import TensorGroup
 from tmac_py.quantizers.widths import ModelLayers
@@ -91,7 +91,7 @@ class StockFile:
         with tempfile.NamedTemporaryFile() as header:
             write_container(Path(header.name), self._metadata, [], "Measuring the header")
             total = Path(header.name).stat().st_size
-        if not isinstance(self._checkpoint, Packed):
+        if not isinstance(self._checkpoint, GgufCheckpoint):
             tokenizer = self._checkpoint.tokenizer
             asked = probes.probes_of(tokenizer, len(tokenizer), probes.chat_of(tokenizer))
             total += _PREDICTION_BYTES + 2 * len(ascii(asked))
@@ -114,14 +114,9 @@ class StockFile:
             return values if columns is None else values[:, np.argsort(columns)]
 
         placed = [(name, x.columns, part.matrix) for name, x in self._placements.items() for part in x.parts]
-        intended = FileContents(
-            context=self._metadata[f"{self._metadata['general.architecture'].value}.context_length"].value,
-            has_experts=any("_exps." in name for name in types),
-            learnt={x.key: partial(matrix, x.key, columns) for name, columns, x in placed if name in quantized},
-            stock_types={x.tensor: types[name] for name, _, x in placed if name not in quantized},
-            transposed={x.tensor for _, _, x in placed if x.is_transposed},
-        )
-        return replace(make_witness(self._checkpoint, intended), fingerprints={})
+        weights = {x.key: partial(matrix, x.key, columns) for name, columns, x in placed if name in quantized}
+        contents = FileContents.of(self._metadata, types, self._placements, types.keys() - quantized, quantized=weights)
+        return replace(make_witness(self._checkpoint, contents), fingerprints={})
 
     def write(self, output: Path, kinds: Mapping[TensorGroup, BlockType], load: Load, check: Accept | None) -> None:
         """With a `check`, a file made from a checkpoint is also compared with transformers, and stores that witness."""
@@ -133,7 +128,11 @@ class StockFile:
             floats = partial(stock_pieces, self._checkpoint, place, types[name])
             pieces = partial(self._pieces, place, load) if name in quantized else floats
             tensors.append(stock_tensor(name, place.shape, types[name], pieces))
-        witness = self._witness(types, quantized, load) if check and not isinstance(self._checkpoint, Packed) else None
+        witness = (
+            self._witness(types, quantized, load)
+            if check and not isinstance(self._checkpoint, GgufCheckpoint)
+            else None
+        )
         metadata = self._metadata | file_type_metadata(types[name] for name in sorted(quantized))
         metadata |= witness.as_metadata() if witness else {}
 
@@ -146,7 +145,7 @@ class StockFile:
         write_model(output, metadata, tensors, "Writing", accept, self._checkpoint.weight_files)
 
 
-def _of_gguf(model: Packed, layers: ModelLayers) -> StockFile:
+def _of_gguf(model: GgufCheckpoint, layers: ModelLayers) -> StockFile:
     small, placements, container = [], {}, model.file.container
     stored_as = {info.name: name for name, info in model.store.infos.items()}
     for info in container.tensors:
@@ -162,7 +161,7 @@ def _of_gguf(model: Packed, layers: ModelLayers) -> StockFile:
 
 @contextmanager
 def stock_file_of(checkpoint: Checkpoint, layers: ModelLayers, name: str) -> Iterator[StockFile]:
-    if isinstance(checkpoint, Packed):
+    if isinstance(checkpoint, GgufCheckpoint):
         yield _of_gguf(checkpoint, layers)
         return
     check_complete(checkpoint)

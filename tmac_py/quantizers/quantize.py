@@ -139,10 +139,11 @@ def quantize(
         _check_kind_of_output(is_gguf, recipe, [size, type], flags)
         limit, kind = None if size is None else size_in_bytes(size), None if type is None else type_named(type)
         processes.from_rank_zero(lambda: check_output(path))
-        checkpoint = float_model(model) if is_gguf else float_checkpoint(model)
+        found = identify(model)
+        checkpoint = float_model(found) if is_gguf else float_checkpoint(found)
         layers, text = model_layers(checkpoint, with_experts=is_gguf), given_text(checkpoint, calibration, recipe)
         if is_gguf:
-            name = found.name if isinstance(found := identify(model), CheckpointFiles) else path.stem
+            name = found.name if isinstance(found, CheckpointFiles) else path.stem
             file = stack.enter_context(stock_file_of(checkpoint, layers, name))
             result: Output = GgufOutput(file, limit, kind, overrides or {})
         else:

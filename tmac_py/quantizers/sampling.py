@@ -7,11 +7,11 @@ from torch import Tensor
 
 from tmac_py.base.errors import InputError
 from tmac_py.base.progress import bar
+from tmac_py.base.system import physical_memory
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.llama_run.prompt import render_prompt
 from tmac_py.nn.blas import with_frozen_linears
-from tmac_py.nn.blocks import physical_memory
-from tmac_py.nn.gguf_checkpoint import Packed
+from tmac_py.nn.gguf_checkpoint import GgufCheckpoint
 from tmac_py.nn.meta_model import dequantized_linear, filled_model
 from tmac_py.nn.tokens import check_context, token_id, tokens_of
 from tmac_py.witness.probes import QUESTION, chat_of
@@ -35,7 +35,7 @@ def _sampling_dtype(checkpoint: Checkpoint, device: torch.device) -> torch.dtype
 
 def _chat_opening(checkpoint: Checkpoint, first: int) -> list[int]:
     """The chat template up to the user's first word, from which a chat model asks a question and answers it."""
-    if isinstance(checkpoint, Packed):
+    if isinstance(checkpoint, GgufCheckpoint):
         chat: str | None = render_prompt(checkpoint.file.container, QUESTION)
     else:
         chat = chat_of(checkpoint.tokenizer)

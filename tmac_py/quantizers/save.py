@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tmac_py.base.errors import InputError
 from tmac_py.checkpoints.writer import write_checkpoint
+from tmac_py.model.argument import identify
 from tmac_py.nn.open_checkpoint import float_checkpoint, recorded_name
 from tmac_py.quantizers.custom_method import checked_weight
 from tmac_py.quantizers.widths import model_layers
@@ -21,7 +22,7 @@ def save_checkpoint(base: str | Path, weights: Mapping[str, QuantizedWeight], fo
     if not isinstance(weights, Mapping) or not weights:
         raise InputError("There are no weights to save", "Give a mapping from module names to QuantizedWeight")
     check_output(output := Path(folder).expanduser().resolve())
-    layers = model_layers(checkpoint := float_checkpoint(base))
+    layers = model_layers(checkpoint := float_checkpoint(identify(base)))
     shapes, stored = layers.shapes | layers.head, {name: layers.stored_names.get(name, name) for name in weights}
     if unknown := [name for name in weights if stored[name] not in shapes]:
         raise InputError(

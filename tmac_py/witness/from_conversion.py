@@ -40,16 +40,16 @@ def witness_of_conversion(checkpoint: Checkpoint, conversion: Conversion, model:
         if name in conversion.block_types
     }
     others = types.keys() - conversion.layouts.keys() - conversion.block_types.keys()
-    intended = FileContents(
-        context=metadata[f"{metadata['general.architecture'].value}.context_length"].value,
-        has_experts=any("_exps." in name for name in types),
+    contents = FileContents.of(
+        metadata,
+        types,
+        conversion.placements,
+        others,
         rounded={} if checkpoint else {key: conversion.layers[key].load for key in in_int_n},
         in_blocks=in_blocks,
-        stock_types={matrix.tensor: types[name] for name, matrix in placed if name in others},
         in_the_file={matrix.tensor: readers[name] for name, matrix in placed if name in others and name in readers},
-        transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},
     )
-    witness = make_witness(checkpoint, intended)
+    witness = make_witness(checkpoint, contents)
     # A fingerprint survives only a change in the order of rows.
     whole = {place.parts[0].matrix.key for place in conversion.placements.values() if place.is_one_matrix}
     return replace(witness, fingerprints={key: x for key, x in witness.fingerprints.items() if key in whole})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import gguf
 import numpy as np
@@ -17,9 +17,11 @@ from tmac_py.base.progress import Progress, bar
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.checkpoints.hf_model import model_without_weights
 from tmac_py.convert.architectures import BITNET_NORMS, embedding_module, vocabulary_size
+from tmac_py.convert.converter import Placement
 from tmac_py.convert.matrices import key_of
 from tmac_py.convert.stock_types import ROWS_AT_ONCE, as_stock_type
 from tmac_py.convert.tensor_checks import check_sound
+from tmac_py.formats.container import Metadata
 from tmac_py.values.weights import Array, QuantizedWeight
 from tmac_py.witness import probes
 from tmac_py.witness.dequantize import check_blocks, check_rows, rounded_matrix, stored_matrix, unrotated
@@ -43,7 +45,7 @@ class FileContents:
     """By the matrices' keys, for a float checkpoint."""
     in_blocks: Mapping[str, tuple[int, Array | None]] = field(default_factory=dict)
     """The same for `--rounding stock`: ggml's type id, and the order of the columns in the file."""
-    learnt: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
+    quantized: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
     """The same for `tmac quantize`, whose weights need not lie near the floats."""
     stock_types: Mapping[str, int] = field(default_factory=dict)
     """ggml's type ids, by the checkpoint's names."""
@@ -51,6 +53,25 @@ class FileContents:
     """For those of them that a file holds already."""
     transposed: Collection[str] = ()
     """The tensors that transformers holds with a row for each input."""
+
+    @classmethod
+    def of(
+        cls,
+        metadata: Metadata,
+        types: Mapping[str, int],
+        placements: Mapping[str, Placement],
+        stock: Collection[str],
+        **weights: Any,
+    ) -> Self:
+        """`types` has every tensor of the file, and `stock` names those that are floats cast to a stock type."""
+        placed = [(name, part.matrix) for name, place in placements.items() for part in place.parts]
+        return cls(
+            context=metadata[f"{metadata['general.architecture'].value}.context_length"].value,
+            has_experts=any("_exps." in name for name in types),
+            stock_types={matrix.tensor: types[name] for name, matrix in placed if name in stock},
+            transposed={matrix.tensor for _, matrix in placed if matrix.is_transposed},
+            **weights,
+        )
 
 
 def _as_stock_type(
@@ -105,7 +126,7 @@ class _Weights:
 
     def __init__(self, checkpoint: Checkpoint, contents: FileContents) -> None:
         self.checkpoint, self.contents, self.fingerprints = checkpoint, contents, dict[str, list[float]]()
-        self._rounded_keys = {*contents.rounded, *contents.in_blocks, *contents.learnt}
+        self._rounded_keys = {*contents.rounded, *contents.in_blocks, *contents.quantized}
         floats = [name for name in checkpoint.store.index if not checkpoint.is_quantized_part(name)]
         self.names = {name: name for name in [*floats, *(f"{module}.weight" for module in checkpoint)]}
         for usual, theirs in BITNET_NORMS.items():
@@ -115,8 +136,8 @@ class _Weights:
         matrix = floats.T if is_transposed else floats
         if key in self.contents.rounded:
             matrix = rounded_matrix(key, matrix, self.contents.rounded[key]())
-        elif key in self.contents.learnt:
-            matrix = self.contents.learnt[key]()
+        elif key in self.contents.quantized:
+            matrix = self.contents.quantized[key]()
         else:
             matrix = _in_blocks(key, matrix, *self.contents.in_blocks[key])
         self.fingerprints[key] = fingerprint(matrix)
@@ -129,8 +150,8 @@ class _Weights:
             self.fingerprints[module] = fingerprint(matrix)
             matrix = unrotated(checkpoint, module, matrix)
             return matrix.T if is_transposed else matrix[rows or slice(None)]
-        if rows and module in self.contents.learnt:
-            return self.contents.learnt[module]()[rows]
+        if rows and module in self.contents.quantized:
+            return self.contents.quantized[module]()[rows]
         if rows:
             return np.concatenate([checkpoint.store.read(name, slice(x, x + 1)) for x in rows]).astype(np.float32)
         values = checkpoint.store.read(name).astype(np.float32)

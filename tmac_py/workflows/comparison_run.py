@@ -19,7 +19,6 @@ from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.compiler.host import host_isa
 from tmac_py.devices.memory import memory_warning
-from tmac_py.evaluation.predictions import float_predictions, tuned_predictions
 from tmac_py.evaluation.shared_reference import score_against, windows_held
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import RUNTIME_BYTES, ModelFile
@@ -27,6 +26,7 @@ from tmac_py.llama_run.flags import Flags
 from tmac_py.llama_run.kcfg_fallback import without_unknown_schedules
 from tmac_py.llama_run.kernel_choice import preferred_matrices
 from tmac_py.llama_run.memory_footprint import Footprint, cache_mib, weight_bytes
+from tmac_py.nn.predictions import float_predictions, tuned_predictions
 from tmac_py.quantizers.recipe import MAX_CONTEXT, MAX_WINDOWS
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.workflows import candidates
