@@ -15,7 +15,8 @@
 
 __attribute__((noinline)) void trace_mark(void) { __asm__ volatile(""); }
 
-static bool on_ggml(int type, bool is_repacked, const tmac_tensor *t, const uint8_t *data, float *x, float *y, int tokens) {
+static bool on_ggml(int type, bool is_repacked, const tmac_tensor *t, const uint8_t *data, float *x, float *y,
+                    int tokens) {
     ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
     ggml_backend_dev_get_extra_bufts_t extra = (ggml_backend_dev_get_extra_bufts_t) ggml_backend_reg_get_proc_address(
         ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts");
@@ -26,7 +27,8 @@ static bool on_ggml(int type, bool is_repacked, const tmac_tensor *t, const uint
     ggml_backend_tensor_set(weight, data, 0, ggml_nbytes(weight));
     struct ggml_tensor *input = ggml_new_tensor_2d(context, GGML_TYPE_F32, t->cols, tokens);
     struct ggml_tensor *result = ggml_mul_mat(context, weight, input);
-    input->data = x, result->data = y;
+    input->data = x;
+    result->data = y;
     struct ggml_cgraph *graph = ggml_new_graph(context);
     ggml_build_forward_expand(graph, result);
     struct ggml_threadpool_params pool = ggml_threadpool_params_default(1);

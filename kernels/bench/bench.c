@@ -1,4 +1,5 @@
-/* tmac-bench: the command `time` of tmac-kernels, with the peers "read:WAY", "peak:" and "ggml:TYPE:IS_REPACKED:COLS". */
+/* tmac-bench: the command `time` of tmac-kernels, with the peers "read:WAY", "peak:" and "ggml:TYPE:IS_REPACKED:COLS".
+ */
 #include <string.h>
 
 #include "peers.h"

@@ -25,7 +25,8 @@ static ggml_backend_buffer_type_t repacking_buffer_type(struct ggml_context *con
     ggml_backend_dev_get_extra_bufts_t list = (ggml_backend_dev_get_extra_bufts_t) ggml_backend_reg_get_proc_address(
         ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts");
     require_usage(*list(cpu), "ggml was built without its repacked kernels");
-    struct ggml_tensor *product = ggml_mul_mat(context, weight, ggml_new_tensor_1d(context, GGML_TYPE_F32, weight->ne[0]));
+    struct ggml_tensor *product =
+        ggml_mul_mat(context, weight, ggml_new_tensor_1d(context, GGML_TYPE_F32, weight->ne[0]));
     for (ggml_backend_buffer_type_t *type = list(cpu); *type; type++) {
         weight->buffer = ggml_backend_buft_alloc_buffer(*type, 0);
         const bool is_taken = ggml_backend_dev_supports_op(cpu, product);
@@ -67,7 +68,8 @@ static bool is_right(const struct ggml_tensor *like, const uint8_t *matrix, cons
         ggml_get_type_traits(like->type)->to_float(matrix + row * like->nb[1], weights, like->ne[0]);
         double exact = 0;
         for (int64_t col = 0; col < like->ne[0]; col++) exact += (double) weights[col] * x[col];
-        signal += exact * exact, noise += (y[row] - exact) * (y[row] - exact);
+        signal += exact * exact;
+        noise += (y[row] - exact) * (y[row] - exact);
     }
     return noise < MAX_NMSE * signal;
 }
@@ -77,14 +79,16 @@ readiness make_ggml_product(int type, bool is_repacked, int cols, contender *sel
     const workload *work = self->work;
     const tmac_tensor *shape = &work->plan.tensor;
     peer *p = self->own = allocate(sizeof *p);
-    self->bytes = ggml_row_size(type, cols) * shape->rows, self->sample = sample;
+    self->bytes = ggml_row_size(type, cols) * shape->rows;
+    self->sample = sample;
     p->copies = work->cold_bytes / self->bytes < MAX_COPIES ? work->cold_bytes / self->bytes + 1 : MAX_COPIES;
     size_t nodes = 2 * MAX_COPIES + 8;
     struct ggml_init_params room = {nodes * ggml_tensor_overhead() + ggml_graph_overhead_custom(nodes, 0), NULL, true};
     struct ggml_context *weights = ggml_init(room), *products = ggml_init(room);
     for (size_t i = 0; i < p->copies; i++) ggml_new_tensor_2d(weights, type, cols, shape->rows);
     struct ggml_tensor *first = ggml_get_first_tensor(weights);
-    ggml_backend_buffer_type_t kind = is_repacked ? repacking_buffer_type(products, first) : ggml_backend_cpu_buffer_type();
+    ggml_backend_buffer_type_t kind =
+        is_repacked ? repacking_buffer_type(products, first) : ggml_backend_cpu_buffer_type();
     if (!kind) return CONTENDER_ABSENT;
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights, kind);
     tmac_error error;

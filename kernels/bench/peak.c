@@ -1,4 +1,5 @@
-/* The int8 peak: the core's best multiply-add of bytes, into twelve sums that never wait for each other or for memory. */
+/* The int8 peak: the core's best multiply-add of bytes, into twelve sums that never wait for each other or for memory.
+ */
 #include "peers.h"
 
 #define SUMS 12
@@ -33,7 +34,10 @@
 
 static void multiply_part(contender *self, const tmac_thread *thread) {
     for (int turn = 0; turn < TURNS; turn++)
-        __asm__ volatile(TURN TURN : : : V(0), V(1), V(2), V(3), V(4), V(5), V(6), V(7), V(8), V(9), V(10), V(11), V(13));
+        __asm__ volatile(TURN TURN
+                         :
+                         :
+                         : V(0), V(1), V(2), V(3), V(4), V(5), V(6), V(7), V(8), V(9), V(10), V(11), V(13));
 }
 
 /* The time that the workload's multiply-adds would take at this rate. */

@@ -6,7 +6,8 @@
 
 typedef tmac_ggml_tensor tensor;
 
-/* TMAC_ACTIVATIONS for any other operation. The first parameter names the function, and GEGLU's second swaps the halves. */
+/* TMAC_ACTIVATIONS for any other operation. The first parameter names the function, and GEGLU's second swaps the
+ * halves. */
 static tmac_activation activation_of(const tensor *op) {
     static const char *const names[TMAC_ACTIVATIONS] = {"TANH", "SIGMOID", "GELU", "GEGLU"};
     tmac_activation which = 0;
@@ -26,8 +27,10 @@ static bool compute(const tmac_ggml_thread *own, tensor *op) {
         const int64_t row = i / pieces, col = i % pieces * PIECE_COLS;
         const float *x = tmac_row_of(op->src[0], row) + col, *gates = NULL;
         if (op->src[1]) gates = tmac_row_of(op->src[1], row) + col;
-        else if (which == TMAC_GEGLU && op->op_params[1]) gates = x, x += cols;
-        else if (which == TMAC_GEGLU) gates = x + cols;
+        else if (which == TMAC_GEGLU && op->op_params[1]) {
+            gates = x;
+            x += cols;
+        } else if (which == TMAC_GEGLU) gates = x + cols;
         tmac_activate(tmac_ggml_float_kernels()->activations[which], x, gates, tmac_row_of(op, row) + col,
                       least(PIECE_COLS, cols - col));
     }

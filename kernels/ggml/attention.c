@@ -32,7 +32,8 @@ static tmac_cache cache_of(const tensor *t) {
 }
 
 static bool is_a_row_list(const tensor *list, const tensor *q) {
-    return list->type == TMAC_GGML_I32 && list->nb[0] == sizeof(int32_t) && list->ne[1] == q->ne[3] && tmac_ggml_is_matrix(list);
+    return list->type == TMAC_GGML_I32 && list->nb[0] == sizeof(int32_t) && list->ne[1] == q->ne[3] &&
+           tmac_ggml_is_matrix(list);
 }
 
 /* NULL if the kernels know its form. */
@@ -51,19 +52,33 @@ static const char *why_unusual(const tensor *op) {
     if (q->type != TMAC_GGML_F32 || op->type != TMAC_GGML_F32 || !tmac_is_dense(op))
         return "its queries or its result are not plain float32";
     if (k->ne[2] != v->ne[2]) return "its keys and its values differ in their number of heads";
-    return mask && (mask->type != TMAC_GGML_F16 || mask->ne[2] != 1) ? "its mask is not one of float16 for all heads" : NULL;
+    return mask && (mask->type != TMAC_GGML_F16 || mask->ne[2] != 1) ? "its mask is not one of float16 for all heads"
+                                                                     : NULL;
 }
 
 static tmac_attention attention_of(const tensor *op) {
     const tensor *q = op->src[0], *k = op->src[1], *sinks = op->src[4], *list = op->src[5];
-    struct { float scale, max_bias, cap; } given;
+    struct {
+        float scale, max_bias, cap;
+    } given;
     memcpy(&given, op->op_params, sizeof given);
     return (tmac_attention){
-        .sequences = q->ne[3], .tokens = q->ne[1], .heads = q->ne[2], .cache_heads = k->ne[2],
-        .positions = list ? list->ne[0] : k->ne[1], .row_list = {list ? list->data : NULL, 0, 0, list ? list->nb[1] : 0},
-        .queries = rows_of(q), .keys = cache_of(k), .values = cache_of(op->src[2]), .mask = rows_of(op->src[3]),
-        .sinks = sinks ? sinks->data : NULL, .scale = given.scale, .cap = given.cap, .max_bias = given.max_bias,
-        .is_prompt = tmac_ggml.is_in_a_prompt, .out = op->data,
+        .sequences = q->ne[3],
+        .tokens = q->ne[1],
+        .heads = q->ne[2],
+        .cache_heads = k->ne[2],
+        .positions = list ? list->ne[0] : k->ne[1],
+        .row_list = {list ? list->data : NULL, 0, 0, list ? list->nb[1] : 0},
+        .queries = rows_of(q),
+        .keys = cache_of(k),
+        .values = cache_of(op->src[2]),
+        .mask = rows_of(op->src[3]),
+        .sinks = sinks ? sinks->data : NULL,
+        .scale = given.scale,
+        .cap = given.cap,
+        .max_bias = given.max_bias,
+        .is_prompt = tmac_ggml.is_in_a_prompt,
+        .out = op->data,
     };
 }
 
@@ -116,8 +131,8 @@ void tmac_leave_row_lists_to_ggml(void) { are_row_lists_left = true; }
 static void take_over(void) {
     tmac_error why;
     if (is_left) return;
-    if (tmac_kcfg_leaves_to_ggml(tmac_ggml.runtime, "attention")) return (void) decline("the kcfg says so");
-    if (tmac_choose_attention(tmac_ggml.runtime, schedules, &why)) tmac_ggml_decline(&why);
+    if (tmac_kcfg_leaves_to_ggml(tmac_ggml.runtime, "attention")) decline("the kcfg says so");
+    else if (tmac_choose_attention(tmac_ggml.runtime, schedules, &why)) tmac_ggml_decline(&why);
     else is_taken = true;
 }
 

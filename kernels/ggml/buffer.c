@@ -28,7 +28,10 @@ static void report(const tmac_store *store) {
         const tmac_plan *plan;
         int count = 0, tuned = 0;
         for (size_t i = 0; (plan = tmac_store_plan(store, i)); i++)
-            if (plan->tensor.source == source) count++, tuned += tmac_plan_is_tuned(plan);
+            if (plan->tensor.source == source) {
+                count++;
+                tuned += tmac_plan_is_tuned(plan);
+            }
         bool is_wide = tmac_runtime_table_bits(runtime) == 16;
         if (count)
             tmac_ggml_say("tmac: %d %s tensors are on the lookup-table kernels (%s, %d with %s)", count,
@@ -44,8 +47,11 @@ static int init_tensor(void *buffer, tmac_ggml_tensor *tensor) {
     if (tensor->view_src) return -tmac_ggml_is_a_part(tensor);
     tmac_error error;
     const tmac_shape *shape = tmac_ggml_shape_of(tensor, &error);
-    if (shape && !tmac_store_announce(tmac_ggml_store_of(buffer), tmac_ggml_offset_of(tensor), shape->plan, tensor->ne[2], &error)) return 0;
-    return tmac_ggml_fail(&error, true), -1;
+    if (shape && !tmac_store_announce(tmac_ggml_store_of(buffer), tmac_ggml_offset_of(tensor), shape->plan,
+                                      tensor->ne[2], &error))
+        return 0;
+    tmac_ggml_fail(&error, true);
+    return -1;
 }
 
 static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data, size_t offset, size_t bytes) {
@@ -58,8 +64,10 @@ static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data,
     }
     if (tmac_store_fill(store, tmac_ggml_offset_of(tensor), data, &error)) {
         tmac_fail(&named, error.status, error.fix, "in %s, %s", tensor->name, error.cause);
-        /* A quantizer writes NaN for an expert that its text never reached, and that other text may not reach either. */
-        const bool may_be_idle = tensor->ne[2] > 1 && !tmac_is_int_n_source(tmac_ggml_known_shape(tensor)->plan->tensor.source);
+        /* A quantizer writes NaN for an expert that its text never reached, and that other text may not reach either.
+         */
+        const bool may_be_idle =
+            tensor->ne[2] > 1 && !tmac_is_int_n_source(tmac_ggml_known_shape(tensor)->plan->tensor.source);
         if (may_be_idle) tmac_ggml_say("tmac: warning: %s, so no token can use that expert.", named.cause);
         else tmac_ggml_fail(&named, true);
     }
@@ -96,9 +104,12 @@ static void *allocate(void *type, size_t bytes) {
     if (!store) return NULL;
     tmac_method **buffer = host.backend_cpu_buffer_from_ptr(tmac_store_range(store), bytes), *base = buffer[slots.base];
     memset(buffer, 0, slots.type * sizeof *buffer);
-    buffer[slots.base] = base, buffer[slots.free] = (tmac_method *) free_buffer;
-    buffer[slots.init_tensor] = (tmac_method *) init_tensor, buffer[slots.clear] = (tmac_method *) clear;
-    buffer[slots.set] = (tmac_method *) set_tensor, buffer[slots.get] = (tmac_method *) get_tensor;
+    buffer[slots.base] = base;
+    buffer[slots.free] = (tmac_method *) free_buffer;
+    buffer[slots.init_tensor] = (tmac_method *) init_tensor;
+    buffer[slots.clear] = (tmac_method *) clear;
+    buffer[slots.set] = (tmac_method *) set_tensor;
+    buffer[slots.get] = (tmac_method *) get_tensor;
     memcpy(&buffer[slots.type], &type, sizeof type);
     return buffer;
 }
@@ -116,10 +127,14 @@ static size_t tensor_bytes(void *type, const tmac_ggml_tensor *tensor) {
 
 void tmac_make_buffer_type(const tmac_slots *found) {
     static void *type[TMAC_METHODS];
-    slots = *found, tmac_ggml.type_slot = slots.type;
-    type[slots.name] = (void *) name, type[slots.allocate] = (void *) allocate;
-    type[slots.alignment] = (void *) alignment, type[slots.tensor_bytes] = (void *) tensor_bytes;
-    type[slots.device] = tmac_ggml.device, type[slots.device + 1] = &tmac_extra_type;
+    slots = *found;
+    tmac_ggml.type_slot = slots.type;
+    type[slots.name] = (void *) name;
+    type[slots.allocate] = (void *) allocate;
+    type[slots.alignment] = (void *) alignment;
+    type[slots.tensor_bytes] = (void *) tensor_bytes;
+    type[slots.device] = tmac_ggml.device;
+    type[slots.device + 1] = &tmac_extra_type;
     tmac_make_extra_type();
     tmac_ggml.buffer_type = type;
 }

@@ -52,54 +52,54 @@ typedef struct {
 } tmac_ggml_cpu_type;
 
 /* F(result, its name after "ggml_", arguments). The first list is from ggml-base, and the second from ggml-cpu. */
-#define TMAC_GGML_FUNCTIONS(F, T)                                                                 \
-    F(void *, init, tmac_ggml_init_params)                                                        \
-    F(void, free, void *)                                                                         \
-    F(T *, new_tensor_4d, void *, int, int64_t, int64_t, int64_t, int64_t)                        \
-    F(T *, view_1d, void *, T *, int64_t, size_t)                                                 \
-    F(T *, set_name, T *, const char *)                                                           \
-    F(T *, mul, void *, T *, T *)                                                                 \
-    F(T *, mul_mat, void *, T *, T *)                                                             \
-    F(T *, mul_mat_id, void *, T *, T *, T *)                                                     \
-    F(T *, get_rows, void *, T *, T *)                                                            \
-    F(T *, flash_attn_ext, void *, T *, T *, T *, T *, float, float, float)                       \
-    F(void, flash_attn_ext_add_sinks, T *, T *)                                                   \
-    F(void *, new_graph, void *)                                                                  \
-    F(void, build_forward_expand, void *, T *)                                                    \
-    F(size_t, nbytes, const T *)                                                                  \
-    F(const char *, op_desc, const T *)                                                           \
-    F(const char *, type_name, int)                                                               \
-    F(const tmac_ggml_type *, get_type_traits, int)                                               \
-    F(void, threadpool_params_init, void *, int)                                                  \
-    F(const char *, backend_reg_name, void *)                                                     \
-    F(void *, backend_reg_dev_get, void *, size_t)                                                \
-    F(void *, backend_reg_get_proc_address, void *, const char *)                                 \
-    F(void *, backend_dev_init, void *, const char *)                                             \
-    F(bool, backend_dev_supports_op, void *, const T *)                                           \
-    F(int, backend_graph_compute, void *, void *)                                                 \
-    F(void, backend_free, void *)                                                                 \
-    F(const char *, backend_buft_name, void *)                                                    \
-    F(void *, backend_buft_alloc_buffer, void *, size_t)                                          \
-    F(size_t, backend_buft_get_alignment, void *)                                                 \
-    F(size_t, backend_buft_get_alloc_size, void *, const T *)                                     \
-    F(void *, backend_buft_get_device, void *)                                                    \
-    F(void *, backend_cpu_buffer_from_ptr, void *, size_t)                                        \
-    F(void *, backend_buffer_get_type, void *)                                                    \
-    F(void *, backend_buffer_get_base, void *)                                                    \
-    F(int, backend_buffer_init_tensor, void *, T *)                                               \
-    F(bool, backend_buffer_is_host, void *)                                                       \
-    F(int, backend_buffer_get_usage, void *)                                                      \
-    F(void, backend_buffer_clear, void *, uint8_t)                                                \
-    F(void, backend_buffer_free, void *)                                                          \
-    F(int, backend_tensor_alloc, void *, T *, void *)                                             \
-    F(void, backend_tensor_set, T *, const void *, size_t, size_t)                                \
+#define TMAC_GGML_FUNCTIONS(F, T)                                           \
+    F(void *, init, tmac_ggml_init_params)                                  \
+    F(void, free, void *)                                                   \
+    F(T *, new_tensor_4d, void *, int, int64_t, int64_t, int64_t, int64_t)  \
+    F(T *, view_1d, void *, T *, int64_t, size_t)                           \
+    F(T *, set_name, T *, const char *)                                     \
+    F(T *, mul, void *, T *, T *)                                           \
+    F(T *, mul_mat, void *, T *, T *)                                       \
+    F(T *, mul_mat_id, void *, T *, T *, T *)                               \
+    F(T *, get_rows, void *, T *, T *)                                      \
+    F(T *, flash_attn_ext, void *, T *, T *, T *, T *, float, float, float) \
+    F(void, flash_attn_ext_add_sinks, T *, T *)                             \
+    F(void *, new_graph, void *)                                            \
+    F(void, build_forward_expand, void *, T *)                              \
+    F(size_t, nbytes, const T *)                                            \
+    F(const char *, op_desc, const T *)                                     \
+    F(const char *, type_name, int)                                         \
+    F(const tmac_ggml_type *, get_type_traits, int)                         \
+    F(void, threadpool_params_init, void *, int)                            \
+    F(const char *, backend_reg_name, void *)                               \
+    F(void *, backend_reg_dev_get, void *, size_t)                          \
+    F(void *, backend_reg_get_proc_address, void *, const char *)           \
+    F(void *, backend_dev_init, void *, const char *)                       \
+    F(bool, backend_dev_supports_op, void *, const T *)                     \
+    F(int, backend_graph_compute, void *, void *)                           \
+    F(void, backend_free, void *)                                           \
+    F(const char *, backend_buft_name, void *)                              \
+    F(void *, backend_buft_alloc_buffer, void *, size_t)                    \
+    F(size_t, backend_buft_get_alignment, void *)                           \
+    F(size_t, backend_buft_get_alloc_size, void *, const T *)               \
+    F(void *, backend_buft_get_device, void *)                              \
+    F(void *, backend_cpu_buffer_from_ptr, void *, size_t)                  \
+    F(void *, backend_buffer_get_type, void *)                              \
+    F(void *, backend_buffer_get_base, void *)                              \
+    F(int, backend_buffer_init_tensor, void *, T *)                         \
+    F(bool, backend_buffer_is_host, void *)                                 \
+    F(int, backend_buffer_get_usage, void *)                                \
+    F(void, backend_buffer_clear, void *, uint8_t)                          \
+    F(void, backend_buffer_free, void *)                                    \
+    F(int, backend_tensor_alloc, void *, T *, void *)                       \
+    F(void, backend_tensor_set, T *, const void *, size_t, size_t)          \
     F(void, backend_tensor_get, const T *, void *, size_t, size_t)
-#define TMAC_GGML_CPU_FUNCTIONS(F, T)                                                             \
-    F(void, barrier, void *)                                                                      \
-    F(void *, threadpool_new, void *)                                                             \
-    F(void, threadpool_free, void *)                                                              \
-    F(void, backend_cpu_set_n_threads, void *, int)                                               \
-    F(void, backend_cpu_set_threadpool, void *, void *)                                           \
+#define TMAC_GGML_CPU_FUNCTIONS(F, T)                   \
+    F(void, barrier, void *)                            \
+    F(void *, threadpool_new, void *)                   \
+    F(void, threadpool_free, void *)                    \
+    F(void, backend_cpu_set_n_threads, void *, int)     \
+    F(void, backend_cpu_set_threadpool, void *, void *) \
     F(const tmac_ggml_cpu_type *, get_type_traits_cpu, int)
 
 typedef struct tmac_ggml_host {

@@ -77,7 +77,8 @@ static bool is_right(const tmac_in_place_kernel *kernel) {
         double dot = 0, magnitude = 0;
         for (int col = 0; col < COLS; col++) {
             const double term = (double) tmac_half_value(weights[row * COLS + col]) * x[col];
-            dot += term, magnitude += fabs(term);
+            dot += term;
+            magnitude += fabs(term);
         }
         if (!(fabs(y[row] - dot) <= 1e-6 * magnitude)) return false;
     }

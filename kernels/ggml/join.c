@@ -12,7 +12,8 @@ static bool has_joined;
 static tmac_status read_options(const tmac_ggml_options *given, tmac_error *error) {
     tmac_ggml_options options = TMAC_DEFAULT_GGML_OPTIONS;
     if (given && (given->size < sizeof given->size || given->size > sizeof options))
-        return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Start from TMAC_DEFAULT_GGML_OPTIONS, with this library's own header",
+        return tmac_fail(error, TMAC_ERROR_ARGUMENT,
+                         "Start from TMAC_DEFAULT_GGML_OPTIONS, with this library's own header",
                          "the options give their size as %zu bytes", given->size);
     if (given) memcpy(&options, given, given->size);
     const char *setting = options.weight_cache ? options.weight_cache : "";
@@ -20,7 +21,8 @@ static tmac_status read_options(const tmac_ggml_options *given, tmac_error *erro
     if (!copy) return tmac_out_of_memory(error);
     free((char *) tmac_ggml.options.weight_cache);
     options.weight_cache = strcpy(copy, setting);
-    return tmac_ggml.options = options, TMAC_OK;
+    tmac_ggml.options = options;
+    return TMAC_OK;
 }
 
 static void on_fallback(const tmac_error *why, void *context) { tmac_ggml_warn(why, "the default runs"); }
@@ -28,7 +30,8 @@ static void on_fallback(const tmac_error *why, void *context) { tmac_ggml_warn(w
 tmac_status tmac_ggml_start_runtime(const tmac_ggml_options *given, tmac_error *error) {
     TMAC_TRY(read_options(given, error));
     tmac_options options = TMAC_DEFAULT_OPTIONS;
-    options.kcfg_path = tmac_ggml.options.kcfg_path, options.kcfg_text = tmac_ggml.options.kcfg_text;
+    options.kcfg_path = tmac_ggml.options.kcfg_path;
+    options.kcfg_text = tmac_ggml.options.kcfg_text;
     options.on_fallback = on_fallback;
     tmac_ggml.options.kcfg_path = tmac_ggml.options.kcfg_text = NULL;
     return tmac_runtime_new(&tmac_linked_kernels, &options, &tmac_ggml.runtime, error);
@@ -36,7 +39,8 @@ tmac_status tmac_ggml_start_runtime(const tmac_ggml_options *given, tmac_error *
 
 tmac_status tmac_ggml_open(const tmac_ggml_host *host, tmac_error *error) {
     tmac_slots slots;
-    tmac_ggml.host = *host, tmac_ggml.device = host->backend_reg_dev_get(host->cpu, 0);
+    tmac_ggml.host = *host;
+    tmac_ggml.device = host->backend_reg_dev_get(host->cpu, 0);
     TMAC_TRY(tmac_probe_structures(&slots, error));
     tmac_make_buffer_type(&slots);
     return TMAC_OK;
@@ -70,7 +74,10 @@ tmac_status tmac_ggml_join(const tmac_ggml_host *host, const tmac_ggml_options *
     tmac_error unheard;
     if (has_joined) return TMAC_OK;
     tmac_status status = join(host, options, error ? error : &unheard);
-    if (status) tmac_runtime_free(tmac_ggml.runtime), tmac_ggml.runtime = tmac_ggml.buffer_type = NULL;
+    if (status) {
+        tmac_runtime_free(tmac_ggml.runtime);
+        tmac_ggml.runtime = tmac_ggml.buffer_type = NULL;
+    }
     has_joined = !status;
     return status;
 }

@@ -20,6 +20,7 @@ static inline uintptr_t tmac_do_nothing(void) { return 0; }
 /* All other methods do nothing, and return 0. */
 static inline void tmac_make_object(tmac_object *object, tmac_method *first, tmac_method *second) {
     for (int i = 0; i < TMAC_METHODS; i++) object->methods[i] = (tmac_method *) tmac_do_nothing;
-    object->methods[TMAC_FIRST_VIRTUAL] = first, object->methods[TMAC_SECOND_VIRTUAL] = second;
+    object->methods[TMAC_FIRST_VIRTUAL] = first;
+    object->methods[TMAC_SECOND_VIRTUAL] = second;
     object->table = object->methods;
 }

@@ -35,7 +35,8 @@ void tmac_leave_attention_to_ggml(void);
 void tmac_leave_row_lists_to_ggml(void);
 
 static inline bool tmac_ggml_can_multiply(const tmac_ggml_tensor *weight, int32_t op) {
-    return (op == tmac_ggml.mul_mat && tmac_ggml_is_matrix(weight)) || (op == tmac_ggml.mul_mat_id && weight->ne[3] == 1);
+    return (op == tmac_ggml.mul_mat && tmac_ggml_is_matrix(weight)) ||
+           (op == tmac_ggml.mul_mat_id && weight->ne[3] == 1);
 }
 
 static inline bool tmac_ggml_is_output_layer(const tmac_ggml_tensor *weight) {

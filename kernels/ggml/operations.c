@@ -15,16 +15,11 @@ typedef struct {
 } entry;
 
 static entry table[] = {
-    {.operation = &tmac_product_operation},
-    {.operation = &tmac_spreading_operation},
-    {.operation = &tmac_lookup_operation},
-    {.operation = &tmac_attention_operation},
-    {.operation = &tmac_in_place_operation},
-    {.operation = &tmac_grid_operation},
-    {.operation = &tmac_scaling_operation},
-    {.operation = &tmac_activation_operation},
-    {.operation = &tmac_convolution_operation},
-    {.operation = &tmac_delta_net_operation},
+    {.operation = &tmac_product_operation},     {.operation = &tmac_spreading_operation},
+    {.operation = &tmac_lookup_operation},      {.operation = &tmac_attention_operation},
+    {.operation = &tmac_in_place_operation},    {.operation = &tmac_grid_operation},
+    {.operation = &tmac_scaling_operation},     {.operation = &tmac_activation_operation},
+    {.operation = &tmac_convolution_operation}, {.operation = &tmac_delta_net_operation},
     {.operation = &tmac_state_copy_operation},
 };
 #define TABLE_END (table + sizeof table / sizeof *table)
@@ -76,9 +71,10 @@ static void notice_if_idle(const tmac_ggml_tensor *op) {
     if (__atomic_load_n(&has_looked, __ATOMIC_RELAXED) || !op->data || !op->src[0]->data) return;
     __atomic_store_n(&has_looked, true, __ATOMIC_RELAXED);
     if (!__atomic_load_n(&tmac_ggml.has_held, __ATOMIC_RELAXED))
-        tmac_ggml_say("tmac: warning: no tensor of this model is on the lookup-table kernels. They take most quantized "
-                      "types on the CPU, unless repacking is turned off, or a GPU or a matrix unit has the first claim; "
-                      "`tmac inspect` says more.");
+        tmac_ggml_say(
+            "tmac: warning: no tensor of this model is on the lookup-table kernels. They take most quantized "
+            "types on the CPU, unless repacking is turned off, or a GPU or a matrix unit has the first claim; "
+            "`tmac inspect` says more.");
 }
 
 static entry *get_tensor_traits(const tmac_object *self, const tmac_ggml_tensor *op) {

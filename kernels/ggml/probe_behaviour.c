@@ -1,4 +1,5 @@
-/* Runs small graphs on one thread: first past stand-ins that only watch, and then on the kernels, against ggml's own. */
+/* Runs small graphs on one thread: first past stand-ins that only watch, and then on the kernels, against ggml's own.
+ */
 #include <string.h>
 
 #include "operations.h"
@@ -27,7 +28,10 @@ static bool run(const bench *b, tensor *result) {
 static tensor *random_floats(const bench *b, int type, int64_t cols, int64_t rows, int64_t matrices) {
     static uint64_t seed;
     tensor *t = tmac_probe_tensor(b->context, type, cols, rows, matrices);
-    if (type == TMAC_GGML_F32) return tmac_random_activations(t->data, cols * rows * matrices, ++seed), t;
+    if (type == TMAC_GGML_F32) {
+        tmac_random_activations(t->data, cols * rows * matrices, ++seed);
+        return t;
+    }
     /* Of either sign, between 0.5 and 1. */
     for (int64_t i = 0; i < cols * rows * matrices; i++)
         ((uint16_t *) t->data)[i] = (tmac_random_word(&seed) & 0x83ff) | 0x3800;
@@ -44,32 +48,39 @@ static struct {
 } watch;
 
 static bool supports_op(void *self, void *device, const tensor *op) {
-    return watch.was_asked = device == tmac_ggml.device && op == watch.op, false;
+    watch.was_asked = device == tmac_ggml.device && op == watch.op;
+    return false;
 }
 
 static tmac_object *get_tensor_traits(void *self, const tensor *op) { return op == watch.op ? &watch.traits : NULL; }
 
 static bool work_size(void *self, int threads, const tensor *op, size_t *bytes) {
     if (threads != 1 || op != watch.op) return false;
-    return *bytes = ASKED_BYTES, watch.was_planned = true;
+    *bytes = ASKED_BYTES;
+    watch.was_planned = true;
+    return true;
 }
 
 static bool compute_forward(void *self, const tmac_ggml_thread *thread, tensor *op) {
     if (!watch.was_planned || op != watch.op) return false;
-    watch.was_computed = !thread->index && thread->count == 1 && thread->pool == watch.bench->pool && thread->workspace &&
-                         thread->workspace_bytes >= ASKED_BYTES && thread->workspace_bytes < 2 * ASKED_BYTES;
+    watch.was_computed = !thread->index && thread->count == 1 && thread->pool == watch.bench->pool &&
+                         thread->workspace && thread->workspace_bytes >= ASKED_BYTES &&
+                         thread->workspace_bytes < 2 * ASKED_BYTES;
     return true;
 }
 
 static tmac_status probe_calls(const bench *b, tmac_error *error) {
     tensor *weight = random_floats(b, TMAC_GGML_F32, 32, 4, 1);
     tensor *op = host.mul_mat(b->context, weight, random_floats(b, TMAC_GGML_F32, 32, 1, 1));
-    watch.bench = b, watch.op = op, watch.was_asked = watch.was_planned = watch.was_computed = false;
+    watch.bench = b;
+    watch.op = op;
+    watch.was_asked = watch.was_planned = watch.was_computed = false;
     tmac_make_object(&watch.traits, (tmac_method *) work_size, (tmac_method *) compute_forward);
     tmac_make_object(&tmac_extra_type, (tmac_method *) supports_op, (tmac_method *) get_tensor_traits);
     weight->buffer = host.backend_buft_alloc_buffer(tmac_ggml.buffer_type, 0);
     host.backend_dev_supports_op(tmac_ggml.device, op);
-    host.backend_buffer_free(weight->buffer), weight->buffer = NULL;
+    host.backend_buffer_free(weight->buffer);
+    weight->buffer = NULL;
     if (watch.was_asked) run(b, op);
     tmac_make_extra_type();
     if (!watch.was_asked || !watch.was_planned) return tmac_unknown_host(error, "extra buffer types are");
@@ -81,8 +92,10 @@ static tmac_status probe_calls(const bench *b, tmac_error *error) {
 static bool agree(const tensor *theirs, const tensor *ours) {
     const float *expected = theirs->data, *found = ours->data;
     double signal = 0, noise = 0;
-    for (size_t i = 0; i < host.nbytes(theirs) / sizeof(float); i++)
-        signal += expected[i] * expected[i], noise += (found[i] - expected[i]) * (found[i] - expected[i]);
+    for (size_t i = 0; i < host.nbytes(theirs) / sizeof(float); i++) {
+        signal += expected[i] * expected[i];
+        noise += (found[i] - expected[i]) * (found[i] - expected[i]);
+    }
     return noise < MAX_NMSE * signal;
 }
 
@@ -115,7 +128,8 @@ static tmac_status probe_product(const bench *b, int experts, tmac_error *error)
     return has_run && agree(theirs, ours) ? TMAC_OK : tmac_unknown_host(error, "matrix products are");
 }
 
-/* With shared heads, a mask, ALiBi, a soft cap and sinks. A ggml that has no lists of rows ignores one, and so differs. */
+/* With shared heads, a mask, ALiBi, a soft cap and sinks. A ggml that has no lists of rows ignores one, and so differs.
+ */
 static bool attends_alike(const bench *b, bool with_row_list) {
     enum { SIZE = 32, POSITIONS = 256, HEADS = 4, TOKENS = 2, PADDED_TOKENS = 64, HIDDEN = 0xfc00 };
     tensor *queries = random_floats(b, TMAC_GGML_F32, SIZE, TOKENS, HEADS);
@@ -155,9 +169,13 @@ static tmac_status probe(const bench *b, tmac_error *error) {
 tmac_status tmac_probe_behaviour(tmac_error *error) {
     _Alignas(TMAC_ALIGNMENT) char pool_params[8192] = {0}; /* room for whatever the host's are */
     host.threadpool_params_init(pool_params, 1);
-    const bench b = {tmac_probe_context(), host.backend_dev_init(tmac_ggml.device, NULL), host.threadpool_new(pool_params)};
+    const bench b = {tmac_probe_context(), host.backend_dev_init(tmac_ggml.device, NULL),
+                     host.threadpool_new(pool_params)};
     const bool is_ready = b.context && b.backend && b.pool;
-    if (is_ready) host.backend_cpu_set_n_threads(b.backend, 1), host.backend_cpu_set_threadpool(b.backend, b.pool);
+    if (is_ready) {
+        host.backend_cpu_set_n_threads(b.backend, 1);
+        host.backend_cpu_set_threadpool(b.backend, b.pool);
+    }
     const tmac_status status = is_ready ? probe(&b, error) : tmac_out_of_memory(error);
     if (b.backend) host.backend_free(b.backend);
     if (b.pool) host.threadpool_free(b.pool);

@@ -33,10 +33,15 @@ static bool has_known_fields(void *context) {
 }
 
 static bool has_known_types(void) {
-    const struct { int number; const char *name; int64_t cols; size_t bytes; } known[] = {
-        {TMAC_GGML_F32, "f32", 1, 4}, {TMAC_GGML_F16, "f16", 1, 2}, {TMAC_GGML_Q4_0, "q4_0", 32, 18},
-        {TMAC_GGML_Q8_0, "q8_0", 32, 34}, {13, "q5_K", 256, 176}, {14, "q6_K", 256, 210}, {15, "q8_K", 256, 292},
-        {TMAC_GGML_I32, "i32", 1, 4},
+    const struct {
+        int number;
+        const char *name;
+        int64_t cols;
+        size_t bytes;
+    } known[] = {
+        {TMAC_GGML_F32, "f32", 1, 4},     {TMAC_GGML_F16, "f16", 1, 2}, {TMAC_GGML_Q4_0, "q4_0", 32, 18},
+        {TMAC_GGML_Q8_0, "q8_0", 32, 34}, {13, "q5_K", 256, 176},       {14, "q6_K", 256, 210},
+        {15, "q8_K", 256, 292},           {TMAC_GGML_I32, "i32", 1, 4},
     };
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         const char *name = host.type_name(known[i].number);
@@ -53,16 +58,23 @@ static bool has_sources(const tensor *op, const tensor *first, const tensor *sec
 }
 
 static bool has_known_operations(void *c) {
-    tensor *matrix = tmac_probe_tensor(c, TMAC_GGML_F32, 32, 8, 1), *stack = tmac_probe_tensor(c, TMAC_GGML_F32, 32, 8, 2);
+    tensor *matrix = tmac_probe_tensor(c, TMAC_GGML_F32, 32, 8, 1),
+           *stack = tmac_probe_tensor(c, TMAC_GGML_F32, 32, 8, 2);
     tensor *x = tmac_probe_tensor(c, TMAC_GGML_F32, 32, 1, 1), *ids = tmac_probe_tensor(c, TMAC_GGML_I32, 1, 1, 1);
-    tensor *keys = tmac_probe_tensor(c, TMAC_GGML_F16, 32, 8, 1), *values = tmac_probe_tensor(c, TMAC_GGML_F16, 32, 8, 1);
+    tensor *keys = tmac_probe_tensor(c, TMAC_GGML_F16, 32, 8, 1),
+           *values = tmac_probe_tensor(c, TMAC_GGML_F16, 32, 8, 1);
     const tensor *product = host.mul_mat(c, matrix, x), *experts = host.mul_mat_id(c, stack, x, ids);
-    const tensor *rows = host.get_rows(c, matrix, ids), *attention = host.flash_attn_ext(c, x, keys, values, NULL, 2, 0, 3);
+    const tensor *rows = host.get_rows(c, matrix, ids),
+                 *attention = host.flash_attn_ext(c, x, keys, values, NULL, 2, 0, 3);
     const tensor *scaled = host.mul(c, matrix, x);
-    tmac_ggml.mul = scaled->op, tmac_ggml.mul_mat = product->op, tmac_ggml.mul_mat_id = experts->op;
-    tmac_ggml.get_rows = rows->op, tmac_ggml.flash_attention = attention->op;
-    return has_sources(product, matrix, x, NULL) && has_sources(experts, stack, x, ids) && has_sources(scaled, matrix, x, NULL) &&
-           has_sources(rows, matrix, ids, NULL) && has_sources(attention, x, keys, values) && product->op != experts->op;
+    tmac_ggml.mul = scaled->op;
+    tmac_ggml.mul_mat = product->op;
+    tmac_ggml.mul_mat_id = experts->op;
+    tmac_ggml.get_rows = rows->op;
+    tmac_ggml.flash_attention = attention->op;
+    return has_sources(product, matrix, x, NULL) && has_sources(experts, stack, x, ids) &&
+           has_sources(scaled, matrix, x, NULL) && has_sources(rows, matrix, ids, NULL) &&
+           has_sources(attention, x, keys, values) && product->op != experts->op;
 }
 
 static tmac_status probe(void *context, tmac_slots *slots, tmac_error *error) {

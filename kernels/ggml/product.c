@@ -31,9 +31,7 @@ typedef struct {
     tmac_error error;
 } series;
 
-static const uint8_t *weights_of(const series *s, int64_t matrix) {
-    return s->weights + matrix * s->matrix_bytes;
-}
+static const uint8_t *weights_of(const series *s, int64_t matrix) { return s->weights + matrix * s->matrix_bytes; }
 
 static void wait_for_workspace(series *s) {
     if (s->has_begun) s->thread.barrier(s->thread.context);
@@ -75,8 +73,10 @@ static bool are_in_range(series *s, const tensor *ids, int64_t count) {
     for (int64_t token = 0; token < ids->ne[1]; token++)
         for (int64_t slot = 0; slot < ids->ne[0]; slot++)
             if (id_at(ids, token, slot) < 0 || id_at(ids, token, slot) >= count)
-                return !tmac_fail(&s->error, TMAC_ERROR_MODEL, "Download the model again", "the model asks for number %d of "
-                                  "%lld rows or experts", id_at(ids, token, slot), (long long) count);
+                return !tmac_fail(&s->error, TMAC_ERROR_MODEL, "Download the model again",
+                                  "the model asks for number %d of "
+                                  "%lld rows or experts",
+                                  id_at(ids, token, slot), (long long) count);
     return true;
 }
 
@@ -107,7 +107,8 @@ static routing sort_tokens(const tensor *y, tmac_lone_product *room) {
     for (int64_t token = 0; token < tokens; token++) {
         for (int64_t slot = 0; slot < slots; slot++) {
             int32_t at = ends[id_at(ids, token, slot)]++;
-            from[at] = slot_row(x, x_stride, token, slot), to[at] = slot_row(y, y_stride, token, slot);
+            from[at] = slot_row(x, x_stride, token, slot);
+            to[at] = slot_row(y, y_stride, token, slot);
         }
     }
     return (routing){room, ends, {x->data, x_stride / sizeof(float), from}, {y->data, y_stride / sizeof(float), to}};
@@ -121,7 +122,8 @@ typedef struct {
 
 static expert_batch batch_of(routing r, int64_t expert) {
     const int32_t start = expert ? r.ends[expert - 1] : 0;
-    r.x.list += start, r.y.list += start;
+    r.x.list += start;
+    r.y.list += start;
     return (expert_batch){r.ends[expert] - start, r.x, r.y};
 }
 
@@ -139,7 +141,8 @@ static size_t small_workspaces_bytes(const tmac_plan *plan, const tensor *y, int
 
 /* The larger ones go first, so that the threads end together. */
 static void multiply_small_experts(series *s, const tensor *y, routing r, int64_t fewest) {
-    const int64_t experts = y->src[0]->ne[2], limit = small_batch(y, s->thread.count), mean = tmac_ggml_rows(y) / experts;
+    const int64_t experts = y->src[0]->ne[2], limit = small_batch(y, s->thread.count),
+                  mean = tmac_ggml_rows(y) / experts;
     atomic_int *next = s->workspace;
     const size_t each = small_workspace_bytes(s->plan, y, s->thread.count);
     uint8_t *own = (uint8_t *) s->workspace + TMAC_ALIGNMENT + s->thread.index * each;
@@ -149,7 +152,8 @@ static void multiply_small_experts(series *s, const tensor *y, routing r, int64_
     for (int64_t claim; (claim = (*next)++) < 2 * experts;) {
         const expert_batch b = batch_of(r, claim % experts);
         if (b.tokens >= fewest && b.tokens <= limit && (b.tokens > mean) == (claim < experts))
-            tmac_multiply_by(s->arithmetic, s->plan, weights_of(s, claim % experts), b.x, b.y, b.tokens, own, NULL, &s->error);
+            tmac_multiply_by(s->arithmetic, s->plan, weights_of(s, claim % experts), b.x, b.y, b.tokens, own, NULL,
+                             &s->error);
     }
 }
 
@@ -167,7 +171,8 @@ static void multiply_experts(series *s, tensor *y, void *room) {
         const expert_batch b = batch_of(r, expert);
         if (!b.tokens) continue;
         if (b.tokens < fewest)
-            r.lone[lone_count++] = (tmac_lone_product){weights_of(s, expert), tmac_token_of(b.x, 0), tmac_results_of(b.y, 0)};
+            r.lone[lone_count++] =
+                (tmac_lone_product){weights_of(s, expert), tmac_token_of(b.x, 0), tmac_results_of(b.y, 0)};
         else if (b.tokens > limit) multiply(s, expert, b.x, b.y, b.tokens);
         else small_count++;
     }
@@ -222,10 +227,14 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     uint8_t *sorting = own->workspace;
     void *own_sorting = sorting + own->index * sorting_bytes(y);
     series s;
-    s.plan = plan_of(weight), s.weights = data_of(weight), s.thread = tmac_thread_of(own);
+    s.plan = plan_of(weight);
+    s.weights = data_of(weight);
+    s.thread = tmac_thread_of(own);
     s.arithmetic = arithmetic_of(s.plan, y);
     s.matrix_bytes = s.plan && tmac_ggml_holds(weight) ? tmac_stored_matrix_bytes(s.plan) : weight->nb[2];
-    s.workspace = sorting + own->count * sorting_bytes(y), s.has_begun = false, s.error.status = TMAC_OK;
+    s.workspace = sorting + own->count * sorting_bytes(y);
+    s.has_begun = false;
+    s.error.status = TMAC_OK;
     s.workspace_bytes = own->workspace_bytes - own->count * sorting_bytes(y);
     if (!s.plan)
         tmac_fail(&s.error, TMAC_ERROR_MISSING_KERNEL, TMAC_LEAVE_IT_TO_GGML,
@@ -233,7 +242,10 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     else if (y->op == tmac_ggml.get_rows) look_up_rows(&s, y);
     else if (y->op == tmac_ggml.mul_mat_id) multiply_experts(&s, y, own_sorting);
     else multiply_matrix(&s, y);
-    if (s.error.status) tmac_ggml_fail(&s.error, false), spoil(y);
+    if (s.error.status) {
+        tmac_ggml_fail(&s.error, false);
+        spoil(y);
+    }
     return true;
 }
 
@@ -269,7 +281,11 @@ static bool is_long_batch_of_grid(const tensor *op) {
 }
 
 const tmac_operation tmac_grid_operation = {
-    "tmac: the panels ran %lld products of the IQ1 to IQ3 types", take_grids, is_long_batch_of_grid, workspace_bytes, compute,
+    "tmac: the panels ran %lld products of the IQ1 to IQ3 types",
+    take_grids,
+    is_long_batch_of_grid,
+    workspace_bytes,
+    compute,
 };
 const tmac_operation tmac_product_operation = {
     "tmac: the lookup-table kernels ran %lld products", NULL, is_product, workspace_bytes, compute,

@@ -1,5 +1,5 @@
-/* A recurrent layer's work: its convolution, its gated delta net, and the copies of its state. The threads share the last
- * two out alike, so a part of the state stays with one core. */
+/* A recurrent layer's work: its convolution, its gated delta net, and the copies of its state. The threads share the
+ * last two out alike, so a part of the state stays with one core. */
 #include <math.h>
 
 #include "counting.h"
@@ -18,8 +18,12 @@ static bool is_convolution(const tensor *op) {
 static bool convolve(const tmac_ggml_thread *own, tensor *op) {
     const int64_t channels = op->ne[0], groups = channels / TMAC_CHANNEL_MULTIPLE;
     for (int64_t sequence = 0; sequence < op->ne[2]; sequence++) {
-        const tmac_convolution work = {tmac_row_of(op->src[0], sequence * channels), op->src[1]->data,
-                                       tmac_row_of(op, sequence * op->ne[1]), op->ne[1], channels, op->src[1]->ne[0]};
+        const tmac_convolution work = {tmac_row_of(op->src[0], sequence * channels),
+                                       op->src[1]->data,
+                                       tmac_row_of(op, sequence * op->ne[1]),
+                                       op->ne[1],
+                                       channels,
+                                       op->src[1]->ne[0]};
         tmac_convolve(&work, tmac_share_of(groups, own, false) * TMAC_CHANNEL_MULTIPLE,
                       tmac_share_of(groups, own, true) * TMAC_CHANNEL_MULTIPLE);
     }
@@ -32,13 +36,15 @@ enum { Q, K, V, GATE, BETA, STATE, SOURCES };
 static bool is_delta_net(const tensor *op) {
     if (!tmac_ggml.overlay.is_own_build || !tmac_is_float_operation(op, "GATED_DELTA_NET", SOURCES, 1)) return false;
     const tensor *v = op->src[V], *state = op->src[STATE];
-    return op->op_params[0] >= 1 && v->ne[0] % TMAC_DELTA_ROWS == 0 && op->src[GATE]->ne[0] == 1 && tmac_is_dense(state) &&
-           state->ne[0] == v->ne[0] && state->ne[1] == v->ne[0] && op->src[Q]->ne[3] == v->ne[3] && op->src[K]->ne[3] == v->ne[3];
+    return op->op_params[0] >= 1 && v->ne[0] % TMAC_DELTA_ROWS == 0 && op->src[GATE]->ne[0] == 1 &&
+           tmac_is_dense(state) && state->ne[0] == v->ne[0] && state->ne[1] == v->ne[0] &&
+           op->src[Q]->ne[3] == v->ne[3] && op->src[K]->ne[3] == v->ne[3];
 }
 
 /* Of an array [sequence][token][head], whose heads repeat if it has fewer. */
 static const float *vector_of(const tensor *t, int64_t sequence, int64_t token, int64_t head) {
-    return (const float *) ((const char *) t->data + sequence * t->nb[3] + token * t->nb[2] + head % t->ne[1] * t->nb[1]);
+    return (const float *) ((const char *) t->data + sequence * t->nb[3] + token * t->nb[2] +
+                            head % t->ne[1] * t->nb[1]);
 }
 
 /* A head's vectors lie far apart from token to token. */
@@ -55,28 +61,32 @@ static void run_head(const tensor *op, int64_t sequence, int64_t head) {
     const float *before = (const float *) op->src[STATE]->data + first, scale = 1 / __builtin_sqrtf(size);
     for (int64_t token = 0; token < tokens; token++) {
         const float *given[STATE];
-        for (int source = Q; source <= BETA; source++) given[source] = vector_of(op->src[source], sequence, token, head);
+        for (int source = Q; source <= BETA; source++)
+            given[source] = vector_of(op->src[source], sequence, token, head);
         if (token + 1 < tokens) prefetch_token(op, sequence, token + 1, head);
-        float *after = (float *) op->data + all_rows * (tokens + least(tokens - 1 - token, op->op_params[0] - 1) * size) + first;
+        float *after =
+            (float *) op->data + all_rows * (tokens + least(tokens - 1 - token, op->op_params[0] - 1) * size) + first;
         float *out = (float *) op->data + ((sequence * tokens + token) * heads + head) * size;
         const float decay = expf(*given[GATE]);
         for (int64_t row = 0; row < size; row += TMAC_DELTA_ROWS)
-            tmac_ggml_float_kernels()->delta_rule(before + row * size, after + row * size, given[Q], given[K], given[V] + row,
-                                                  out + row, size, decay, *given[BETA], scale);
+            tmac_ggml_float_kernels()->delta_rule(before + row * size, after + row * size, given[Q], given[K],
+                                                  given[V] + row, out + row, size, decay, *given[BETA], scale);
         before = after;
     }
 }
 
 static bool run_delta_net(const tmac_ggml_thread *own, tensor *op) {
     const int64_t heads = op->src[V]->ne[1], count = op->src[V]->ne[3] * heads;
-    for (int64_t i = tmac_share_of(count, own, false); i < tmac_share_of(count, own, true); i++) run_head(op, i / heads, i % heads);
+    for (int64_t i = tmac_share_of(count, own, false); i < tmac_share_of(count, own, true); i++)
+        run_head(op, i / heads, i % heads);
     return true;
 }
 
 static bool is_gathering(const tensor *op) {
     const tensor *table = op->src[0], *ids = op->src[1];
     return op->op == tmac_ggml.get_rows && tmac_ggml_float_kernels() && table->type == TMAC_GGML_F32 &&
-           table->nb[0] == sizeof(float) && op->type == TMAC_GGML_F32 && tmac_ggml_is_matrix(table) && tmac_ggml_rows(ids) == 1;
+           table->nb[0] == sizeof(float) && op->type == TMAC_GGML_F32 && tmac_ggml_is_matrix(table) &&
+           tmac_ggml_rows(ids) == 1;
 }
 
 /* ggml gives each row to one thread. */

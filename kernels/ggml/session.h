@@ -15,7 +15,7 @@ typedef struct {
     void (*on_failure)(const tmac_error *error, bool is_loading);
     const char *(*model_path)(void);
     const tmac_error *start_failure; /* why there is no runtime */
-    bool is_own_build; /* which reports its tensors, so that the kernels need not */
+    bool is_own_build;               /* which reports its tensors, so that the kernels need not */
 } tmac_ggml_overlay;
 
 typedef struct {
@@ -25,8 +25,8 @@ typedef struct {
     tmac_runtime *runtime; /* if NULL, nothing is taken */
     void *device, *buffer_type;
     int32_t mul, mul_mat, mul_mat_id, get_rows, flash_attention; /* the host's numbers of its operations */
-    int type_slot;                                          /* the word of a buffer that has its type */
-    bool is_probing, has_held;                              /* the second: a model has been loaded into the buffer type */
+    int type_slot;                                               /* the word of a buffer that has its type */
+    bool is_probing, has_held; /* the second: a model has been loaded into the buffer type */
     bool is_in_a_prompt; /* as the server says. Such tokens get the arithmetic of a long batch, however few they are */
 } tmac_ggml_session;
 

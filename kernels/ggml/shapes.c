@@ -27,15 +27,18 @@ static const char *host_type_name(int32_t type, char name[TMAC_TYPE_NAME_BYTES])
 static bool is_read_alike(int32_t type, tmac_source source) {
     const tmac_ggml_type *theirs = tmac_ggml.host.get_type_traits(type);
     const tmac_block_type *ours = &tmac_block_types[source];
-    if (theirs->block_cols != ours->cols || theirs->block_bytes != (size_t) ours->bytes || !theirs->to_float) return false;
+    if (theirs->block_cols != ours->cols || theirs->block_bytes != (size_t) ours->bytes || !theirs->to_float)
+        return false;
     tmac_tensor one_block = {source, 1, ours->cols};
     _Alignas(TMAC_ALIGNMENT) uint8_t block[MAX_BLOCK_COLS];
     float values[MAX_BLOCK_COLS], size = 0, miss = 0;
     tmac_tensor_complete(&one_block, NULL);
     tmac_random_tensor(&one_block, block, 1);
     theirs->to_float(block, values, ours->cols);
-    for (int col = 0; col < ours->cols; col++)
-        size += fabsf(values[col]), miss += fabsf(values[col] - ours->reader->weight(block, col));
+    for (int col = 0; col < ours->cols; col++) {
+        size += fabsf(values[col]);
+        miss += fabsf(values[col] - ours->reader->weight(block, col));
+    }
     return miss < 1e-5f * size;
 }
 
@@ -71,7 +74,8 @@ bool tmac_ggml_describe_grid(const tmac_ggml_tensor *weight, tmac_tensor *tensor
 const char *tmac_ggml_type_name(const tmac_ggml_tensor *weight, char name[TMAC_TYPE_NAME_BYTES]) {
     tmac_tensor tensor;
     if (!tmac_ggml_describe(weight, &tensor)) return host_type_name(weight->type, name);
-    return snprintf(name, TMAC_TYPE_NAME_BYTES, "%s", tmac_source_name(tensor.source)), name;
+    snprintf(name, TMAC_TYPE_NAME_BYTES, "%s", tmac_source_name(tensor.source));
+    return name;
 }
 
 bool tmac_ggml_wants(const tmac_ggml_tensor *weight) {
@@ -79,11 +83,14 @@ bool tmac_ggml_wants(const tmac_ggml_tensor *weight) {
     if (!tmac_ggml.runtime || !tmac_ggml_describe(weight, &tensor)) return false;
     if (tmac_ggml.is_probing || tmac_is_int_n_source(tensor.source)) return true;
     if (!tmac_runtime_prefers(tmac_ggml.runtime, &tensor)) return false;
-    if (tmac_kcfg_states_owner(tmac_ggml.runtime, &tensor) || tmac_runtime_table_bits(tmac_ggml.runtime) == 16) return true;
+    if (tmac_kcfg_states_owner(tmac_ggml.runtime, &tensor) || tmac_runtime_table_bits(tmac_ggml.runtime) == 16)
+        return true;
     const char *unit = tmac_ggml_matrix_unit_for(weight);
     if (unit)
-        tmac_ggml_say("tmac: %s tensors stay on this llama.cpp's %s kernels, as tmac's have not been timed against them. "
-                      "`kernels = tmac` in a kcfg's [tmac] section takes them.", tmac_source_name(tensor.source), unit);
+        tmac_ggml_say(
+            "tmac: %s tensors stay on this llama.cpp's %s kernels, as tmac's have not been timed against them. "
+            "`kernels = tmac` in a kcfg's [tmac] section takes them.",
+            tmac_source_name(tensor.source), unit);
     return !unit;
 }
 
@@ -92,7 +99,10 @@ static tmac_shape *_Atomic shapes;
 tmac_shape *tmac_ggml_shapes(void) { return shapes; }
 
 void tmac_ggml_forget_shapes(void) {
-    for (tmac_shape *shape; (shape = shapes); free(shape)) shapes = shape->next, tmac_plan_free(shape->plan);
+    for (tmac_shape *shape; (shape = shapes); free(shape)) {
+        shapes = shape->next;
+        tmac_plan_free(shape->plan);
+    }
 }
 
 tmac_shape *tmac_ggml_known_shape(const tmac_ggml_tensor *weight) {
@@ -105,14 +115,24 @@ tmac_shape *tmac_ggml_known_shape(const tmac_ggml_tensor *weight) {
 static tmac_shape *add_shape(const tmac_ggml_tensor *weight, tmac_error *error) {
     tmac_tensor tensor;
     tmac_plan *plan;
-    if (!tmac_ggml.runtime || !describe_any(weight, &tensor) || (tmac_is_grid(tensor.source) && tmac_ggml_holds(weight)))
-        return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Do not override its buffer type", "missing kernel: %s cannot "
-                         "be held by the kernels", weight->name), NULL;
+    if (!tmac_ggml.runtime || !describe_any(weight, &tensor) ||
+        (tmac_is_grid(tensor.source) && tmac_ggml_holds(weight))) {
+        tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Do not override its buffer type",
+                  "missing kernel: %s cannot "
+                  "be held by the kernels",
+                  weight->name);
+        return NULL;
+    }
     if (tmac_plan_new(tmac_ggml.runtime, &tensor, &plan, error)) return NULL;
     tmac_shape *shape = malloc(sizeof *shape);
-    if (!shape) return tmac_plan_free(plan), tmac_out_of_memory(error), NULL;
+    if (!shape) {
+        tmac_plan_free(plan);
+        tmac_out_of_memory(error);
+        return NULL;
+    }
     *shape = (tmac_shape){weight->type, weight->ne[0], weight->ne[1], plan, .next = shapes};
-    return shapes = shape;
+    shapes = shape;
+    return shape;
 }
 
 tmac_shape *tmac_ggml_shape_of(const tmac_ggml_tensor *weight, tmac_error *error) {

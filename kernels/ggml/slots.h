@@ -6,8 +6,8 @@
 #include "session.h"
 
 typedef struct {
-    int name, allocate, alignment, tensor_bytes, device;     /* of a buffer type */
-    int free, base, init_tensor, set, get, clear, type;      /* of a buffer, whose methods come before its type */
+    int name, allocate, alignment, tensor_bytes, device; /* of a buffer type */
+    int free, base, init_tensor, set, get, clear, type;  /* of a buffer, whose methods come before its type */
 } tmac_slots;
 
 /* `tensor` is any that has data. */

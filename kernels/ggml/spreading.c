@@ -1,5 +1,6 @@
 /* Some programs start their threads anew for each token, and the system now and then puts one on the caller's own core.
- * The two then spin at ggml's barriers for each other's time slices. So at a graph's first operation such a thread moves. */
+ * The two then spin at ggml's barriers for each other's time slices. So at a graph's first operation such a thread
+ * moves. */
 #include <stdatomic.h>
 
 #include "operation.h"

@@ -28,12 +28,17 @@ static bool set_extra(void *type, bool is_listed) {
     vector *types = extra_types();
     const size_t count = (size_t) (types->end - types->begin);
     if (count > MAX_EXTRA_TYPES || types->limit < types->end) return false;
-    if (!is_listed) return memmove(types->begin, types->begin + 1, (count - 1) * sizeof type), types->end--, true;
+    if (!is_listed) {
+        memmove(types->begin, types->begin + 1, (count - 1) * sizeof type);
+        types->end--;
+        return true;
+    }
     void **longer = cxx_new((count + 1) * sizeof type);
     longer[0] = type;
     if (count) memcpy(longer + 1, types->begin, count * sizeof type);
     cxx_delete(types->begin);
-    return *types = (vector){longer, longer + count + 1, longer + count + 1}, true;
+    *types = (vector){longer, longer + count + 1, longer + count + 1};
+    return true;
 }
 
 static tmac_status find(const void *address, const char *name, void *function, tmac_error *error) {
@@ -47,7 +52,9 @@ static tmac_status find(const void *address, const char *name, void *function, t
 /* A program may have replaced these for all its libraries. */
 static tmac_status find_in_cxx(const void *address, const char *name, void *function, tmac_error *error) {
     void *global = dlsym(RTLD_DEFAULT, name);
-    return global ? memcpy(function, &global, sizeof global), TMAC_OK : find(address, name, function, error);
+    if (!global) return find(address, name, function, error);
+    memcpy(function, &global, sizeof global);
+    return TMAC_OK;
 }
 
 tmac_status tmac_find_ggml(const void *address, tmac_ggml_host *host, tmac_error *error) {
@@ -61,7 +68,8 @@ tmac_status tmac_find_ggml(const void *address, tmac_ggml_host *host, tmac_error
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Add the kernels after ggml's back ends are loaded",
                          "ggml has no CPU back end yet");
     TMAC_GGML_CPU_FUNCTIONS(FIND, )
-    host->set_extra = set_extra, host->extra_types_query = "ggml_backend_dev_get_extra_bufts";
+    host->set_extra = set_extra;
+    host->extra_types_query = "ggml_backend_dev_get_extra_bufts";
     TMAC_TRY(find(address, "_Z39ggml_backend_cpu_get_extra_buffer_typesv", &extra_types, error));
     TMAC_TRY(find_in_cxx(address, "_Znwm", &cxx_new, error));
     return find_in_cxx(address, "_ZdlPv", &cxx_delete, error);

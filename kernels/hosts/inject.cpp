@@ -30,5 +30,6 @@ void llama_backend_init(void) {
     tmac_error error;
     if (!tmac_add_to_ggml(&options, &error)) return;
     const std::string cause = error.cause;
-    log_line(("tmac: warning: " + cause + ", so llama.cpp runs on its own kernels. " + error.fix + ".").c_str(), nullptr);
+    log_line(("tmac: warning: " + cause + ", so llama.cpp runs on its own kernels. " + error.fix + ".").c_str(),
+             nullptr);
 }

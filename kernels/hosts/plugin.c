@@ -31,10 +31,12 @@ static void rehearse_in_child(const tmac_ggml_host *host, const tmac_ggml_option
     static const int endings[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGALRM};
     sigset_t none;
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) signal(endings[i], SIG_DFL);
-    sigemptyset(&none), sigprocmask(SIG_SETMASK, &none, NULL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     putenv("GGML_NO_BACKTRACE=1");
-    close(STDOUT_FILENO), close(STDERR_FILENO);
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
     alarm(REHEARSAL_SECONDS);
     tmac_error error = {TMAC_OK};
     if (!tmac_ggml_join(host, options, &error)) tmac_ggml_take_over();
@@ -66,7 +68,8 @@ static tmac_status attach(const void *address, const char *kcfg_path, tmac_error
     if (tmac_ggml_has_joined()) return TMAC_OK;
     tmac_ggml_host host;
     tmac_ggml_options options = TMAC_DEFAULT_GGML_OPTIONS;
-    options.kcfg_path = kcfg_path, options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
+    options.kcfg_path = kcfg_path;
+    options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
     TMAC_TRY(tmac_check_cpu(&tmac_linked_kernels, error));
     TMAC_TRY(tmac_find_ggml(address, &host, error));
     TMAC_TRY(rehearse(&host, &options, error));
@@ -80,12 +83,13 @@ static tmac_status attach(const void *address, const char *kcfg_path, tmac_error
 EXPORTED tmac_status tmac_plugin_attach(const void *address, tmac_error *error) { return attach(address, NULL, error); }
 
 static bool attach_or_say_why(const void *address) {
-    static char said[sizeof ((tmac_error *) 0)->cause];
+    static char said[sizeof((tmac_error *) 0)->cause];
     const char *kcfg_path = getenv("TMAC_KCFG_FILE");
     tmac_error why;
     if (!attach(address, kcfg_path && *kcfg_path ? kcfg_path : NULL, &why)) return true;
     if (strcmp(said, why.cause))
-        fprintf(stderr, "tmac: warning: %s, so the plug-in stays out, and llama.cpp runs on its own kernels. %s. [%s]\n",
+        fprintf(stderr,
+                "tmac: warning: %s, so the plug-in stays out, and llama.cpp runs on its own kernels. %s. [%s]\n",
                 strcpy(said, why.cause), why.fix, tmac_status_name(why.status));
     return false;
 }
@@ -101,11 +105,15 @@ static int look_for_real(struct dl_phdr_info *library, size_t size, void *real) 
     void *found = handle ? dlsym(handle, "llama_backend_init") : NULL;
     const bool is_real = found && !dlsym(handle, "tmac_plugin_attach");
     if (handle) dlclose(handle);
-    return is_real ? *(void **) real = found, 1 : 0;
+    if (is_real) *(void **) real = found;
+    return is_real;
 }
 
 void llama_backend_init(void) {
     void (*real)(void) = dlsym(RTLD_NEXT, "llama_backend_init");
     if (!real) dl_iterate_phdr(look_for_real, &real); /* in a library that was loaded privately */
-    if (real) real(), attach_or_say_why(real);
+    if (real) {
+        real();
+        attach_or_say_why(real);
+    }
 }

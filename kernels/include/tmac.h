@@ -202,8 +202,8 @@ size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens);
 tmac_status tmac_multiply(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
                           void *workspace, const tmac_thread *thread, tmac_error *error);
 
-/* The same in two steps and without panels, for up to TMAC_BATCH_TOKENS. What is prepared once serves any weights of the
- * same plan, and those of other plans with the same width and kind of kernel; with others the product fails. */
+/* The same in two steps and without panels, for up to TMAC_BATCH_TOKENS. What is prepared once serves any weights of
+ * the same plan, and those of other plans with the same width and kind of kernel; with others the product fails. */
 tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input x, int64_t tokens, void *workspace,
                          const tmac_thread *thread, tmac_error *error);
 tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, void *workspace,

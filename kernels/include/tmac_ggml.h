@@ -25,9 +25,9 @@ typedef struct {
 } tmac_ggml_options;
 #define TMAC_DEFAULT_GGML_OPTIONS {sizeof(tmac_ggml_options), NULL, NULL, NULL, false, NULL, NULL}
 
-/* Call it once ggml's back ends are loaded, and before the first model, while no other thread uses ggml. It first probes
- * ggml. After a failure llama.cpp is as it was, and runs on its own kernels. After a success, further calls do nothing.
- * `options` may be NULL. */
+/* Call it once ggml's back ends are loaded, and before the first model, while no other thread uses ggml. It first
+ * probes ggml. After a failure llama.cpp is as it was, and runs on its own kernels. After a success, further calls do
+ * nothing. `options` may be NULL. */
 tmac_status tmac_add_to_ggml(const tmac_ggml_options *options, tmac_error *error);
 
 #ifdef __cplusplus

@@ -1,10 +1,11 @@
-// ggml chooses its BF16 prefill as it is compiled, and the avx512 programs also run on CPUs without BF16 instructions. So
-// this is a second copy of that code with them. It is called only for BF16, so the compiler drops the rest.
+// ggml chooses its BF16 prefill as it is compiled, and the avx512 programs also run on CPUs without BF16 instructions.
+// So this is a second copy of that code with them. It is called only for BF16, so the compiler drops the rest.
 #include <cstdint>
 
-#define SGEMM(name)                                                                                                     \
-    bool name(const struct ggml_compute_params *params, int64_t m, int64_t n, int64_t k, const void *a, int64_t a_stride, \
-              const void *b, int64_t b_stride, void *c, int64_t c_stride, int a_type, int b_type, int c_type)
+#define SGEMM(name)                                                                                                 \
+    bool name(const struct ggml_compute_params *params, int64_t m, int64_t n, int64_t k, const void *a,             \
+              int64_t a_stride, const void *b, int64_t b_stride, void *c, int64_t c_stride, int a_type, int b_type, \
+              int c_type)
 
 extern "C" {
 static SGEMM(sgemm_with_bf16);

@@ -49,8 +49,12 @@ ggml_type intern(const tmac_tensor &layout) {
     const int factor_bytes = layout.source == TMAC_SOURCE_INT_N ? 4 : 2;
     traits->type_name = names[layout.bits - 1];
     traits->blck_size = tmac_group_cols(&layout);
-    traits->type_size = traits->blck_size * layout.bits / 8 + (layout.group_size ? factor_bytes * (1 + layout.zeros) : 0);
-    if (layout.inputs) traits->blck_size = layout.inputs, traits->type_size = tmac_tensor_bytes(&layout) / layout.rows;
+    traits->type_size =
+        traits->blck_size * layout.bits / 8 + (layout.group_size ? factor_bytes * (1 + layout.zeros) : 0);
+    if (layout.inputs) {
+        traits->blck_size = layout.inputs;
+        traits->type_size = tmac_tensor_bytes(&layout) / layout.rows;
+    }
     traits->is_quantized = true;
     return type;
 }
@@ -108,14 +112,15 @@ void file_reader::read_metadata() {
     if (!describes_itself) return;
     const uint32_t version = scalar(file, "tmac.format_version");
     if (version < 1 || version > version_with_levels)
-        refuse(TMAC_ERROR_MODEL, "the file has tmac format version " + std::to_string(version) +
-               ", and this build reads versions 1 to 3", "Upgrade tmac and run `tmac build` again");
+        refuse(TMAC_ERROR_MODEL,
+               "the file has tmac format version " + std::to_string(version) + ", and this build reads versions 1 to 3",
+               "Upgrade tmac and run `tmac build` again");
     int64_t names = array(file, "tmac.tensors", GGUF_TYPE_STRING);
     const size_t count = gguf_get_arr_n(file, names);
     const std::pair<const char *, int32_t tmac_tensor::*> columns[] = {
-        {"tmac.bits", &tmac_tensor::bits}, {"tmac.group_size", &tmac_tensor::group_size},
-        {"tmac.zeros", &tmac_tensor::zeros}, {"tmac.bm", &tmac_tensor::bm}, {"tmac.kfactor", &tmac_tensor::kfactor},
-        {"tmac.columns", &tmac_tensor::cols}};
+        {"tmac.bits", &tmac_tensor::bits},       {"tmac.group_size", &tmac_tensor::group_size},
+        {"tmac.zeros", &tmac_tensor::zeros},     {"tmac.bm", &tmac_tensor::bm},
+        {"tmac.kfactor", &tmac_tensor::kfactor}, {"tmac.columns", &tmac_tensor::cols}};
     for (auto [key, field] : columns) {
         if (field == &tmac_tensor::cols && gguf_find_key(file, key) < 0) continue;
         const int32_t *values = numbers(file, key, count);
@@ -142,9 +147,10 @@ tmac_tensor file_reader::layout_of(const char *name, const int64_t *ne, int32_t 
     (layout.cols ? layout.inputs : layout.cols) = int32_t(std::min<int64_t>(ne[0], INT32_MAX));
     if (ne[0] < 1) damaged(std::string(name) + " has no columns");
     if (!describes_itself && !kcfg)
-        refuse(TMAC_ERROR_KCFG, "this INT_N file has no tmac metadata, so only its kcfg gives its layout",
-               "Set TMAC_KCFG_FILE to the kcfg.ini that T-MAC converted it with (an MXFP4 file, which uses the same ids, "
-               "needs stock llama.cpp)");
+        refuse(
+            TMAC_ERROR_KCFG, "this INT_N file has no tmac metadata, so only its kcfg gives its layout",
+            "Set TMAC_KCFG_FILE to the kcfg.ini that T-MAC converted it with (an MXFP4 file, which uses the same ids, "
+            "needs stock llama.cpp)");
     tmac_error error;
     if (describes_itself ? tmac_tensor_complete(&layout, &error) : tmac_kcfg_tiling(kcfg.get(), &layout, &error))
         throw error;
@@ -174,9 +180,10 @@ void file_reader::compare_with_kcfg() const {
                    l.group_size == wanted.group_size && l.zeros == wanted.zeros;
         };
         if (std::any_of(seen.begin(), seen.end(), matches)) continue;
-        tmac_fail(&error, TMAC_ERROR_KCFG, "Use this model's own kcfg, or unset TMAC_KCFG_FILE", "the kcfg is for another "
-                  "model: it gives %d x %d tensors groups of %d %s zeros, unlike this file", wanted.rows, wanted.cols,
-                  wanted.group_size, wanted.zeros ? "with" : "without");
+        tmac_fail(&error, TMAC_ERROR_KCFG, "Use this model's own kcfg, or unset TMAC_KCFG_FILE",
+                  "the kcfg is for another "
+                  "model: it gives %d x %d tensors groups of %d %s zeros, unlike this file",
+                  wanted.rows, wanted.cols, wanted.group_size, wanted.zeros ? "with" : "without");
         throw error;
     }
 }

@@ -20,7 +20,8 @@ bool is_finite(const ggml_tensor *t) {
 // The logits alone would not do: ggml rounds NaN activations to 0 for a quantized output layer.
 bool tmac::are_finite(const ggml_tensor *hidden_state, const ggml_tensor *logits) {
     if (is_finite(hidden_state) && is_finite(logits)) return true;
-    tmac_ggml_say("tmac: error: the model's output is NaN or infinite: it has met such a weight, or a sum has overflowed. "
-                  "Give the model and any adapter to `tmac doctor`, which names such weights. [not-finite]");
+    tmac_ggml_say(
+        "tmac: error: the model's output is NaN or infinite: it has met such a weight, or a sum has overflowed. "
+        "Give the model and any adapter to `tmac doctor`, which names such weights. [not-finite]");
     return false;
 }

@@ -48,13 +48,15 @@ void begin_loading(const std::string &path) {
         tmac_ggml.overlay.model_path = [] { return model_path.empty() ? nullptr : model_path.c_str(); };
         return true;
     }();
-    model_path = path, failure.reset();
+    model_path = path;
+    failure.reset();
 }
 
 ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op, bool is_tied_and_ours) {
     tmac_error error;
     if (tmac_is_int_n(weight->type) && !tmac_ggml.buffer_type) {
-        tmac_fail(&error, TMAC_ERROR_ARGUMENT, "Call tmac_add_to_ggml before the model is loaded, and look at its error",
+        tmac_fail(&error, TMAC_ERROR_ARGUMENT,
+                  "Call tmac_add_to_ggml before the model is loaded, and look at its error",
                   "%s is stored as INT_N, and the kernels have not been added", weight->name);
         refuse(error);
     }
@@ -72,7 +74,8 @@ ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op
 }
 
 bool has_tensors_to_repack(const std::vector<const ggml_tensor *> &in_file) {
-    return std::any_of(in_file.begin(), in_file.end(), [](const ggml_tensor *t) { return tmac_ggml_wants(as_ours(t)); });
+    return std::any_of(in_file.begin(), in_file.end(),
+                       [](const ggml_tensor *t) { return tmac_ggml_wants(as_ours(t)); });
 }
 
 void finish_loading(const named_tensors &tensors, bool may_repack, bool should_lock) {

@@ -12,8 +12,10 @@ constexpr long harmless_swap_kib = 32 << 10;
 
 // adbd shields its children from the killer, so a model that is too large would take the user's apps down first.
 __attribute__((constructor)) void be_first_to_be_killed() {
-    if (FILE *file = tmac_os_is_android() ? fopen("/proc/self/oom_score_adj", "w") : nullptr)
-        fputs("1000", file), fclose(file);
+    if (FILE *file = tmac_os_is_android() ? fopen("/proc/self/oom_score_adj", "w") : nullptr) {
+        fputs("1000", file);
+        fclose(file);
+    }
 }
 
 long swapped_kib() {
@@ -31,8 +33,10 @@ void tmac::watch_memory() {
     if (ggml_time_us() < next_look) return;
     next_look = ggml_time_us() + 1'000'000;
     if (long kib = swapped_kib(); kib > harmless_swap_kib) {
-        tmac_ggml_say("tmac: warning: %ld MiB of this program has been swapped out, which makes it slow. Close other apps, "
-                      "or use a smaller model or context.", kib >> 10);
+        tmac_ggml_say(
+            "tmac: warning: %ld MiB of this program has been swapped out, which makes it slow. Close other apps, "
+            "or use a smaller model or context.",
+            kib >> 10);
         next_look = INT64_MAX;
     }
 }

@@ -27,7 +27,8 @@ bool start_runtime() {
     options.log = [](const char *line, void *) { fprintf(stderr, "%s\n", line); };
     tmac_ggml.overlay.is_own_build = true;
     tmac_ggml.overlay.on_failure = [](const tmac_error *why, bool is_loading) {
-        is_loading ? hear_of_failure(*why) : stop(*why);
+        if (is_loading) hear_of_failure(*why);
+        else stop(*why);
     };
     if (tmac_ggml_start_runtime(&options, &failure)) tmac_ggml.overlay.start_failure = &failure;
     return !atexit(tmac_ggml_report_work);
@@ -54,8 +55,10 @@ ggml_backend_buffer_type_t buffer_type() {
 void ask_for_huge_pages([[maybe_unused]] ggml_backend_buffer_t buffer) {
 #ifdef MADV_HUGEPAGE
     constexpr uintptr_t huge_page = 2 << 20;
-    const uintptr_t start = uintptr_t(ggml_backend_buffer_get_base(buffer)), end = start + ggml_backend_buffer_get_size(buffer);
-    if (const uintptr_t first = GGML_PAD(start, huge_page); first < end) madvise((void *) first, end - first, MADV_HUGEPAGE);
+    const uintptr_t start = uintptr_t(ggml_backend_buffer_get_base(buffer)),
+                    end = start + ggml_backend_buffer_get_size(buffer);
+    if (const uintptr_t first = GGML_PAD(start, huge_page); first < end)
+        madvise((void *) first, end - first, MADV_HUGEPAGE);
 #endif
 }
 

@@ -131,7 +131,11 @@ int tmac_place_threads(int wanted, const bool *mask, int mask_size) {
 
     int threads = std::min(wanted, int(cores.size()));
     usable = int(std::copy(cores.begin(), cores.end(), cpu_of_thread) - cpu_of_thread);
-    if (is_worth_pinning(supply, threads)) cores.resize(pinned = threads), has_ever_pinned = true;
+    if (is_worth_pinning(supply, threads)) {
+        pinned = threads;
+        cores.resize(threads);
+        has_ever_pinned = true;
+    }
     if (cpu_list missing = supply.missing(std::max(wanted, placement().threads));
         pinned && masked.empty() && !missing.empty())
         report_missing(missing);

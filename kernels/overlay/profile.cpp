@@ -32,7 +32,8 @@ std::string kind_of(const ggml_tensor *op) {
     if (!is_product(op)) return ggml_op_desc(op);
     const ggml_tensor *weight = op->src[0];
     if (!strncmp(weight->name, "cache_", 6)) return "attention";
-    return (tmac_ggml_is_output_layer(tmac::as_ours(weight)) ? "output layer, " : "products, ") + tmac::type_name_of(weight);
+    return (tmac_ggml_is_output_layer(tmac::as_ours(weight)) ? "output layer, " : "products, ") +
+           tmac::type_name_of(weight);
 }
 
 // Medians, since a program's first graphs also wait for their pages.
@@ -58,7 +59,8 @@ void tmac_profile(const ggml_tensor *next) {
     if (graph.current) *graph.current += std::chrono::nanoseconds(steady_clock::now() - graph.since).count();
     if (next) {
         if (!graph.tokens && is_product(next)) graph.tokens = ggml_nrows(next->src[1]);
-        graph.current = &graph.nanoseconds[kind_of(next)], graph.since = steady_clock::now();
+        graph.current = &graph.nanoseconds[kind_of(next)];
+        graph.since = steady_clock::now();
         return;
     }
     std::lock_guard<std::mutex> guard(recording);

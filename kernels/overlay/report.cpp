@@ -40,7 +40,8 @@ const char *why_left(const ggml_tensor *t, bool may_repack) {
     if (!may_repack) return "repacking is turned off";
     if (runtime && tmac_ggml_describe_grid(as_ours(t), &described))
         return tmac_runtime_prefers(runtime, &described) || !tmac_kcfg_states_owner(runtime, &described)
-                   ? "tmac reads the type only in long prompts" : "the kcfg says so";
+                   ? "tmac reads the type only in long prompts"
+                   : "the kcfg says so";
     if (!runtime || !tmac_ggml_describe(as_ours(t), &described)) return "the lookup-table kernels do not read the type";
     if (tmac_runtime_prefers(runtime, &described)) return "llama.cpp has not offered them for a plain product";
     return tmac_kcfg_states_owner(runtime, &described) ? "the kcfg says so" : "ggml's are faster for their shape";
@@ -57,14 +58,15 @@ void report_left(const std::string &type, const tally &own) {
     if (own.in_place == count) fputs(", except in decoding", stderr);
     else if (own.in_place) fprintf(stderr, ", except for %d in decoding", own.in_place);
     const char *joint = ", as";
-    for (const std::string &reason : own.reasons) fprintf(stderr, "%s %s", std::exchange(joint, ", or"), reason.c_str());
+    for (const std::string &reason : own.reasons)
+        fprintf(stderr, "%s %s", std::exchange(joint, ", or"), reason.c_str());
     fputs("\n", stderr);
 }
 
 void report_taken(const std::string &type, const tally &own, const tmac_runtime *runtime) {
     bool is_wide = tmac_runtime_table_bits(runtime) == 16;
-    fprintf(stderr, "tmac: %d of %d %s tensors are on the lookup-table kernels (%s, %d with %s)\n", own.taken, own.tensors,
-            type.c_str(), tmac_runtime_isa(runtime), is_wide ? own.taken : own.tuned,
+    fprintf(stderr, "tmac: %d of %d %s tensors are on the lookup-table kernels (%s, %d with %s)\n", own.taken,
+            own.tensors, type.c_str(), tmac_runtime_isa(runtime), is_wide ? own.taken : own.tuned,
             is_wide ? "16-bit tables" : "tuned schedules");
 }
 
@@ -81,9 +83,12 @@ void report_loaded(const named_tensors &tensors, bool may_repack) {
     for (const auto &[name, t] : loaded) {
         if (!holds(t) && !is_multiplied(t, is_tied)) continue;
         tally &own = tallies[type_name_of(t)];
-        own.tensors++, bytes += ggml_nbytes(t);
+        own.tensors++;
+        bytes += ggml_nbytes(t);
         if (holds(t)) {
-            own.taken++, own.tuned += is_tuned(t), taken_bytes += ggml_nbytes(t);
+            own.taken++;
+            own.tuned += is_tuned(t);
+            taken_bytes += ggml_nbytes(t);
             continue;
         }
         own.left.insert(role_of(name));

@@ -13,7 +13,8 @@ class server_steps {
         const bool looks_up = can_speculate && drafts_by_lookup(params);
         *this = {};
         drafts = speculation(looks_up ? llama_model_get_vocab(llama_get_model(context)) : nullptr);
-        is_lookup = looks_up, longest = looks_up ? longest_draft_for(context) : longest_draft;
+        is_lookup = looks_up;
+        longest = looks_up ? longest_draft_for(context) : longest_draft;
         batch_tokens = int(llama_n_ubatch(context));
     }
 
@@ -28,24 +29,28 @@ class server_steps {
         }
         const int64_t now = ggml_time_us();
         if (answering && has_answer) drafts.end_step(answering, drafted / answering, 1e-6 * double(now - began));
-        began = now, answering = drafted = 0;
-        return is_prompts_turn = has_prompt && may_interrupt_answers && !is_prompts_turn;
+        began = now;
+        answering = drafted = 0;
+        is_prompts_turn = has_prompt && may_interrupt_answers && !is_prompts_turn;
+        return is_prompts_turn;
     }
 
     template <typename Slots> void limit_drafts(common_speculative *drafter, const Slots &drafting, size_t generating) {
         std::vector<speculation::sequence> sequences;
         for (const auto *slot : drafting) {
             const auto &wishes = slot->task->params;
-            const bool needs_single_tokens = wishes.post_sampling_probs && wishes.sampling.n_probs > 0;  // llama.cpp's limit
-            const int room = std::min({slot->get_n_draft_max(), wishes.speculative.draft.n_max, longest,
-                                       batch_tokens / int(generating) - 1});
+            const bool needs_single_tokens =
+                wishes.post_sampling_probs && wishes.sampling.n_probs > 0;  // llama.cpp's limit
+            const int room = std::min(
+                {slot->get_n_draft_max(), wishes.speculative.draft.n_max, longest, batch_tokens / int(generating) - 1});
             const bool may_draft = drafting.size() == generating && !needs_single_tokens;
             sequences.push_back({slot->id, &slot->spec_prompt, slot->sampled, may_draft ? room : 0});
         }
         const int length = drafts.choose_length(sequences);
         for (const auto *slot : drafting) {
             auto &own = common_speculative_get_draft_params(drafter, slot->id);
-            own.n_max = length, own.drafting = length > 0;
+            own.n_max = length;
+            own.drafting = length > 0;
         }
     }
 
@@ -58,7 +63,9 @@ class server_steps {
     }
 
     // More answers than are few have no drafts, and so can be split anywhere.
-    int most_tokens(int otherwise) const { return answering && !drafted ? std::min(otherwise, TMAC_FEW_TOKENS) : otherwise; }
+    int most_tokens(int otherwise) const {
+        return answering && !drafted ? std::min(otherwise, TMAC_FEW_TOKENS) : otherwise;
+    }
 
   private:
     speculation drafts;

@@ -16,7 +16,8 @@ inline void set_speculation_defaults(common_params &params) {
     const bool has_choice = own.types != common_params_speculative().types || own.has_dft();
     if (!has_choice && !params.embedding && std::min(params.n_batch, params.n_ubatch) >= TMAC_FEW_TOKENS) {
         own.types = {COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE};
-        own.ngram_simple.size_n = 0, own.ngram_simple.size_m = longest_draft;
+        own.ngram_simple.size_n = 0;
+        own.ngram_simple.size_m = longest_draft;
     }
     // Draft heads always run to their whole length, so they keep llama.cpp's short one.
     const auto is_a_head = [](common_speculative_type type) {
@@ -24,7 +25,8 @@ inline void set_speculation_defaults(common_params &params) {
         alone.types = {type};
         return alone.need_n_rs_seq() > 0;
     };
-    if (!has_stated_draft_length && std::none_of(own.types.begin(), own.types.end(), is_a_head)) own.draft.n_max = longest_draft;
+    if (!has_stated_draft_length && std::none_of(own.types.begin(), own.types.end(), is_a_head))
+        own.draft.n_max = longest_draft;
 }
 
 }  // namespace tmac

@@ -48,15 +48,18 @@ bool tmac::has_plausible_tiling(llama_model *model) {
     if (!took_tiling_from_kcfg()) return true;
     const llama_vocab *vocab = llama_model_get_vocab(model);
     if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE || llama_vocab_n_tokens(vocab) < least_vocabulary) {
-        tmac_ggml_say("tmac: warning: this file does not record its tiling, and has too few tokens to be probed with text, "
-                      "so bm and kfactor are taken from the kcfg on trust.");
+        tmac_ggml_say(
+            "tmac: warning: this file does not record its tiling, and has too few tokens to be probed with text, "
+            "so bm and kfactor are taken from the kcfg on trust.");
         return true;
     }
     const double loss = passage_loss(model, vocab);
     if (loss < most_of_chance * std::log(llama_vocab_n_tokens(vocab))) return true;
-    tmac_ggml_say("tmac: error: with the kcfg's bm and kfactor this model makes nonsense of plain English (perplexity %.3g), "
-                  "so the file, which does not record its tiling, was converted with others. Use the kcfg that T-MAC "
-                  "converted it with, from before any retuning; if this is that one, `tmac pack --kcfg --no-check` records "
-                  "it in a copy. [kcfg]", std::exp(loss));
+    tmac_ggml_say(
+        "tmac: error: with the kcfg's bm and kfactor this model makes nonsense of plain English (perplexity %.3g), "
+        "so the file, which does not record its tiling, was converted with others. Use the kcfg that T-MAC "
+        "converted it with, from before any retuning; if this is that one, `tmac pack --kcfg --no-check` records "
+        "it in a copy. [kcfg]",
+        std::exp(loss));
     return false;
 }

@@ -81,7 +81,8 @@ void hear_of_failure(const tmac_error &error);
 // Null leaves the choice to llama.cpp. Throws if the kernels cannot take a tensor that no other code can read.
 ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op, bool is_tied_and_ours);
 
-// Whether it is an embedding that is the output layer too, and that we are first to be offered. One copy then serves both.
+// Whether it is an embedding that is the output layer too, and that we are first to be offered. One copy then serves
+// both.
 template <typename Weights, typename BufferTypes>
 bool is_tied_and_ours(const ggml_tensor *weight, const Weights &in_file, const BufferTypes &for_output) {
     return std::string(weight->name) == "token_embd.weight" && !in_file.count("output.weight") &&

@@ -10,12 +10,16 @@
 /* Ends the program unless the status is TMAC_OK. */
 static inline void require(tmac_status status, const tmac_error *error) {
     char line[TMAC_ERROR_LINE_BYTES];
-    if (status) fprintf(stderr, "%s\n", tmac_error_line(error, line)), exit(1);
+    if (status) {
+        fprintf(stderr, "%s\n", tmac_error_line(error, line));
+        exit(1);
+    }
 }
 
 static inline void require_usage(bool is_right, const char *otherwise) {
     tmac_error error;
-    if (!is_right) require(tmac_fail(&error, TMAC_ERROR_ARGUMENT, "Leave this program to tmac", "%s", otherwise), &error);
+    if (!is_right)
+        require(tmac_fail(&error, TMAC_ERROR_ARGUMENT, "Leave this program to tmac", "%s", otherwise), &error);
 }
 
 static inline void *allocate(size_t bytes) {

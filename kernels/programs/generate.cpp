@@ -2,8 +2,8 @@
 //
 // Continues the prompt, and writes the text as it comes. THREADS may be 0, for the usual number. Sampling is
 // llama-cli's: top-k, top-p, min-p and then the temperature, with the model's own values where its file has them.
-// The log's last line is "tmac-generate: PROMPT_TOKENS_PER_SECOND GENERATED_TOKENS_PER_SECOND END", where END is "stop" if the
-// model ended its turn, and else "length".
+// The log's last line is "tmac-generate: PROMPT_TOKENS_PER_SECOND GENERATED_TOKENS_PER_SECOND END", where END is "stop"
+// if the model ended its turn, and else "length".
 #include "ggml-cpu.h"
 #include "llama_program.h"
 #include "speculation.h"
@@ -24,13 +24,17 @@ llama_sampler *sampler_for(const llama_model *model, float temperature, uint32_t
     std::vector<llama_logit_bias> biases;
     for (int i = 0; i < count; i++) biases.push_back({suppressed[i], -__builtin_inff()});
     if (count)
-        llama_sampler_chain_add(chain, llama_sampler_init_logit_bias(llama_vocab_n_tokens(vocab), count, biases.data()));
-    if (temperature == 0) return llama_sampler_chain_add(chain, llama_sampler_init_greedy()), chain;
-    for (llama_sampler *step : {
-             llama_sampler_init_top_k(int(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_K, 40))),
-             llama_sampler_init_top_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_P, 0.95f), 0),
-             llama_sampler_init_min_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_MIN_P, 0.05f), 0),
-             llama_sampler_init_temp(temperature), llama_sampler_init_dist(seed)})
+        llama_sampler_chain_add(chain,
+                                llama_sampler_init_logit_bias(llama_vocab_n_tokens(vocab), count, biases.data()));
+    if (temperature == 0) {
+        llama_sampler_chain_add(chain, llama_sampler_init_greedy());
+        return chain;
+    }
+    for (llama_sampler *step :
+         {llama_sampler_init_top_k(int(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_K, 40))),
+          llama_sampler_init_top_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_TOP_P, 0.95f), 0),
+          llama_sampler_init_min_p(sampling_value(model, LLAMA_MODEL_META_KEY_SAMPLING_MIN_P, 0.05f), 0),
+          llama_sampler_init_temp(temperature), llama_sampler_init_dist(seed)})
         llama_sampler_chain_add(chain, step);
     return chain;
 }
@@ -60,8 +64,10 @@ class answer {
 
     // `room` is how many more may follow the next.
     void advance(int room) {
-        if (checked + 1 < batch.n_tokens && batch.token[checked + 1] == last) checked++, accepted++;
-        else decode_with_draft(room);
+        if (checked + 1 < batch.n_tokens && batch.token[checked + 1] == last) {
+            checked++;
+            accepted++;
+        } else decode_with_draft(room);
         text.push_back(last);
         last = llama_sampler_sample(sampler, context, checked);
     }
@@ -80,9 +86,15 @@ class answer {
         const int length = drafts.choose_length({{0, &text, last, std::min(room, longest_draft)}});
         for (int i = 0; i <= length; i++) {
             batch.token[i] = i ? drafts.looked_up(0)[i - 1] : last;
-            batch.pos[i] = position + i, batch.n_seq_id[i] = 1, batch.seq_id[i][0] = 0, batch.logits[i] = true;
+            batch.pos[i] = position + i;
+            batch.n_seq_id[i] = 1;
+            batch.seq_id[i][0] = 0;
+            batch.logits[i] = true;
         }
-        batch.n_tokens = 1 + length, checked = 0, drafted += length, began = now;
+        batch.n_tokens = 1 + length;
+        checked = 0;
+        drafted += length;
+        began = now;
         if (llama_decode(context, batch)) exit(1);
     }
 
@@ -97,22 +109,34 @@ class answer {
     int64_t began = 0;
 };
 
-double per_second(int tokens, int64_t microseconds) { return 1e6 * tokens / double(std::max<int64_t>(microseconds, 1)); }
+double per_second(int tokens, int64_t microseconds) {
+    return 1e6 * tokens / double(std::max<int64_t>(microseconds, 1));
+}
 
 }  // namespace
 
 int main(int argc, char **argv) {
-    if (argc < 7) return fputs("tmac-generate is run by `tmac run`, not by hand\n", stderr), 2;
+    if (argc < 7) {
+        fputs("tmac-generate is run by `tmac run`, not by hand\n", stderr);
+        return 2;
+    }
     llama_model *model = load_model(argv[1], llama_model_default_params());
     const llama_vocab *vocab = llama_model_get_vocab(model);
     std::vector<llama_token> prompt = tokenize(vocab, read_file(argv[2]), true);
     int count = int(prompt.size()), longest = atoi(argv[4]), most = std::min(atoi(argv[3]), longest - count);
-    if (!count) return fputs("tmac: error: the prompt has no tokens. Give some text with -p. [arguments]\n", stderr), 1;
-    if (most < 1) return fprintf(stderr, "the prompt is too long: %d tokens, for a context of %d\n", count, longest), 1;
+    if (!count) {
+        fputs("tmac: error: the prompt has no tokens. Give some text with -p. [arguments]\n", stderr);
+        return 1;
+    }
+    if (most < 1) {
+        fprintf(stderr, "the prompt is too long: %d tokens, for a context of %d\n", count, longest);
+        return 1;
+    }
 
     llama_context_params parameters = llama_context_default_params();
     const bool speculates = most > TMAC_FEW_TOKENS && (argc <= 8 || atoi(argv[8]));
-    parameters.n_ctx = count + most, parameters.n_rs_seq = speculates ? tmac::longest_recurrent_draft : 0;
+    parameters.n_ctx = count + most;
+    parameters.n_rs_seq = speculates ? tmac::longest_recurrent_draft : 0;
     parameters.n_threads = parameters.n_threads_batch = thread_count(atoi(argv[5]));
     llama_context *context = llama_init_from_model(model, parameters);
     if (!context) return 1;

@@ -25,7 +25,10 @@
 static pid_t child;
 
 static void abandon(int number) {
-    if (child > 0) kill(child, SIGKILL), kill(-child, SIGKILL);
+    if (child > 0) {
+        kill(child, SIGKILL);
+        kill(-child, SIGKILL);
+    }
     _exit(128 + number);
 }
 
@@ -58,9 +61,13 @@ static void become(char **argv, int out, int err) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* adbd shields its children from the killer, so a model that is too large would take the user's apps down first. */
     FILE *score = fopen("/proc/self/oom_score_adj", "w");
-    if (score) fputs("1000", score), fclose(score);
+    if (score) {
+        fputs("1000", score);
+        fclose(score);
+    }
     if (!atoi(argv[1])) dup2(open("/dev/null", O_RDONLY), 0);
-    dup2(out, 1), dup2(err, 2);
+    dup2(out, 1);
+    dup2(err, 2);
     pin(argv[0]);
     for (argv += 2; *argv && strcmp(*argv, "--"); argv++) putenv(*argv);
     execv(argv[1], argv + 1);
@@ -72,8 +79,14 @@ static ssize_t forward(struct pollfd *stream, const char *tag) {
     unsigned char data[2048];
     char line[8 + 2 * sizeof data], *at = stpcpy(line, tag);
     ssize_t size = read(stream->fd, data, sizeof data);
-    if (size <= 0) return stream->fd = -1, 0;
-    for (ssize_t i = 0; i < size; i++) *at++ = "0123456789abcdef"[data[i] >> 4], *at++ = "0123456789abcdef"[data[i] & 15];
+    if (size <= 0) {
+        stream->fd = -1;
+        return 0;
+    }
+    for (ssize_t i = 0; i < size; i++) {
+        *at++ = "0123456789abcdef"[data[i] >> 4];
+        *at++ = "0123456789abcdef"[data[i] & 15];
+    }
     *at = 0;
     send_line(line);
     return size;
@@ -82,10 +95,17 @@ static ssize_t forward(struct pollfd *stream, const char *tag) {
 int main(int argc, char **argv) {
     int out[2], err[2], status = 0;
     if (argc < 7 || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC)) return 2;
-    signal(SIGHUP, abandon), signal(SIGINT, abandon), signal(SIGTERM, abandon), signal(SIGPIPE, abandon);
-    if ((child = fork()) < 0) return perror("cannot fork"), 126;
+    signal(SIGHUP, abandon);
+    signal(SIGINT, abandon);
+    signal(SIGTERM, abandon);
+    signal(SIGPIPE, abandon);
+    if ((child = fork()) < 0) {
+        perror("cannot fork");
+        return 126;
+    }
     if (!child) become(argv + 3, out[1], err[1]);
-    close(out[1]), close(err[1]);
+    close(out[1]);
+    close(err[1]);
     char line[32];
     snprintf(line, sizeof line, "\n@pid %d", getpid());
     send_line(line);
@@ -103,12 +123,17 @@ int main(int argc, char **argv) {
             break;
         }
         if (bytes_left < 0 || now() > deadline) {
-            kill(child, SIGKILL), kill(-child, SIGKILL), waitpid(child, NULL, 0);
+            kill(child, SIGKILL);
+            kill(-child, SIGKILL);
+            waitpid(child, NULL, 0);
             strcpy(line, bytes_left < 0 ? "@end output" : "@end time");
             break;
         }
         /* Writing is also how a lost link is noticed, where no signal tells of it. */
-        if (now() > next_beat) next_beat = now() + 1, send_line("@alive");
+        if (now() > next_beat) {
+            next_beat = now() + 1;
+            send_line("@alive");
+        }
     }
     if (seconds_asleep() - slept_before >= 1) printf("@slept %.0f\n", seconds_asleep() - slept_before);
     send_line(line);

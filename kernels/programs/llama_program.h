@@ -45,10 +45,14 @@ inline llama_model *load_model(const char *path, llama_model_params parameters) 
 inline std::vector<llama_token> tokenize(const llama_vocab *vocab, const std::string &text, bool add_special) {
     std::vector<llama_token> tokens(text.size() + 2);
     auto attempt = [&] {
-        return llama_tokenize(vocab, text.data(), int(text.size()), tokens.data(), int(tokens.size()), add_special, true);
+        return llama_tokenize(vocab, text.data(), int(text.size()), tokens.data(), int(tokens.size()), add_special,
+                              true);
     };
     int count = attempt();
-    if (count < 0) tokens.resize(-int64_t(count)), count = attempt();
+    if (count < 0) {
+        tokens.resize(-int64_t(count));
+        count = attempt();
+    }
     tokens.resize(count);
     return tokens;
 }

@@ -4,7 +4,10 @@
 #include "llama_program.h"
 
 int main(int argc, char **argv) {
-    if (argc != 3) return fputs("tmac-logits is run by `tmac eval`, not by hand\n", stderr), 2;
+    if (argc != 3) {
+        fputs("tmac-logits is run by `tmac eval`, not by hand\n", stderr);
+        return 2;
+    }
     llama_model *model = load_model(argv[1], llama_model_default_params());
     const size_t vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
     const int length = atoi(argv[2]), batch_tokens = std::min(length, 512);
@@ -23,8 +26,11 @@ int main(int argc, char **argv) {
         for (int done = 0; done < length - 1; done += batch.n_tokens) {
             batch.n_tokens = std::min(batch_tokens, length - 1 - done);
             for (int i = 0; i < batch.n_tokens; i++) {
-                batch.token[i] = window[done + i], batch.pos[i] = done + i, batch.logits[i] = true;
-                batch.n_seq_id[i] = 1, batch.seq_id[i][0] = 0;
+                batch.token[i] = window[done + i];
+                batch.pos[i] = done + i;
+                batch.logits[i] = true;
+                batch.n_seq_id[i] = 1;
+                batch.seq_id[i][0] = 0;
             }
             if (llama_decode(context, batch)) return 1;
             const size_t count = vocabulary * batch.n_tokens;

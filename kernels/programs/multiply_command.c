@@ -11,8 +11,8 @@
 
 int multiply_command(int argc, char **a) {
     require_usage(argc >= TENSOR_ARGUMENTS + 5, "multiply has too few arguments");
-    tmac_tensor tensor = {atoi(a[0]), atoi(a[1]), atoi(a[2]), atoi(a[3]), atoi(a[4]), atoi(a[5]), atoi(a[6]), atoi(a[7]),
-                          atoi(a[8])};
+    tmac_tensor tensor = {atoi(a[0]), atoi(a[1]), atoi(a[2]), atoi(a[3]), atoi(a[4]),
+                          atoi(a[5]), atoi(a[6]), atoi(a[7]), atoi(a[8])};
     tmac_error error;
     require(tmac_tensor_complete(&tensor, &error), &error);
     a += TENSOR_ARGUMENTS;

@@ -43,7 +43,10 @@ struct walker {
         if (llama_vocab_is_eog(vocab, token)) return at == text.size();
         const std::string &piece = pieces[token];
         const bool is_lone_byte = piece.size() == 1 && piece[0] & 0x80 && piece[0] != *replacement;
-        if (is_lone_byte && !text.compare(at, 3, replacement)) return at += 3, true;
+        if (is_lone_byte && !text.compare(at, 3, replacement)) {
+            at += 3;
+            return true;
+        }
         size_t i = at ? 0 : std::min(piece.find_first_not_of(white_space), piece.size());
         for (; i < piece.size() && at < text.size(); i++, at++)
             if (piece[i] != text[at]) return false;
@@ -56,7 +59,8 @@ struct walker {
         auto best = llama_token(std::max_element(logits, logits + pieces.size()) - logits);
         std::vector<step> found;
         for (llama_token token = 0; token < llama_token(pieces.size()); token++)
-            if (size_t next = at; spells(token, next)) found.push_back({token, best, logits[best] - logits[token], next});
+            if (size_t next = at; spells(token, next))
+                found.push_back({token, best, logits[best] - logits[token], next});
         std::stable_sort(found.begin(), found.end(), [](const step &a, const step &b) { return a.gap < b.gap; });
         return found;
     }
@@ -65,9 +69,12 @@ struct walker {
     void decode(llama_token *tokens, int count, int position) {
         seen.resize(position);
         seen.insert(seen.end(), tokens, tokens + count);
-        if (!llama_memory_seq_rm(llama_get_memory(context), 0, position, -1))
-            llama_memory_clear(llama_get_memory(context), true), position = 0;
-        if (llama_decode(context, llama_batch_get_one(&seen[position], int(seen.size()) - position))) throw failed_decoding();
+        if (!llama_memory_seq_rm(llama_get_memory(context), 0, position, -1)) {
+            llama_memory_clear(llama_get_memory(context), true);
+            position = 0;
+        }
+        if (llama_decode(context, llama_batch_get_one(&seen[position], int(seen.size()) - position)))
+            throw failed_decoding();
     }
 
     // Returns whether this step ends the generation; if not, the model has moved on to the next one.
@@ -117,7 +124,10 @@ void score(walker walk, std::vector<llama_token> prompt, float margin) {
 }  // namespace
 
 int main(int argc, char **argv) {
-    if (argc != 6) return fputs("tmac-score is run by `tmac validate`, not by hand\n", stderr), 2;
+    if (argc != 6) {
+        fputs("tmac-score is run by `tmac validate`, not by hand\n", stderr);
+        return 2;
+    }
     llama_model_params loading = llama_model_default_params();
     loading.use_extra_bufts = false;  // a stock file is its own reference, so it must stay off the kernels under test
     llama_model *model = load_model(argv[1], loading);
@@ -135,8 +145,7 @@ int main(int argc, char **argv) {
             score({context, vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}, {}}, tokens,
                   float(atof(argv[5])));
             return 0;
-        } catch (const failed_decoding &) {
-        }
+        } catch (const failed_decoding &) {}
     }
     return 1;
 }

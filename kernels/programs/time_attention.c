@@ -27,7 +27,9 @@ static const void *cold_rows(const workload *work, size_t bytes) {
             halves[i] = i < bytes ? (tmac_random_word(&seed) & 0x83ff) | 0x3800 : halves[i - bytes];
     }
     if (next + bytes > total) next = 0;
-    return halves + ((next += bytes) - bytes) / 2;
+    const uint16_t *rows = halves + next / 2;
+    next += bytes;
+    return rows;
 }
 
 static void attend_layers(contender *self, const tmac_thread *thread) {
@@ -35,7 +37,8 @@ static void attend_layers(contender *self, const tmac_thread *thread) {
     tmac_attention a = own->widest;
     for (a.heads = CACHE_HEADS; a.heads <= own->widest.heads; a.heads *= 2) {
         const size_t bytes = a.positions * a.keys.rows.row_stride;
-        a.keys.rows.data = cold_rows(self->work, bytes), a.values.rows.data = cold_rows(self->work, bytes);
+        a.keys.rows.data = cold_rows(self->work, bytes);
+        a.values.rows.data = cold_rows(self->work, bytes);
         tmac_attend(own->kernels, own->schedule, &a, own->workspace, thread);
     }
 }
@@ -49,13 +52,22 @@ readiness make_attention(const char *name, contender *self) {
     require_usage(own->schedule && self->threads == 1, "attention is timed on one core, by a schedule that is linked");
     if (tmac_verify_attention(own->kernels, own->schedule, NULL)) return CONTENDER_WRONG;
 
-    const int heads = CACHE_HEADS * TMAC_MAX_QUERIES, positions = self->work->cold_bytes ? MOST_POSITIONS : FEWEST_POSITIONS;
+    const int heads = CACHE_HEADS * TMAC_MAX_QUERIES,
+              positions = self->work->cold_bytes ? MOST_POSITIONS : FEWEST_POSITIONS;
     float *queries = allocate(2 * heads * HEAD_SIZE * sizeof(float));
     tmac_random_activations(queries, heads * HEAD_SIZE, 1);
     const tmac_cache cache = {{NULL, 2 * CACHE_HEADS * HEAD_SIZE, 2 * HEAD_SIZE}, TMAC_CACHE_F16, HEAD_SIZE};
     own->widest = (tmac_attention){
-        .sequences = 1, .tokens = 1, .positions = positions, .heads = heads, .cache_heads = CACHE_HEADS, .scale = 0.125f,
-        .queries = {queries, 0, HEAD_SIZE * sizeof(float)}, .keys = cache, .values = cache, .out = queries + heads * HEAD_SIZE,
+        .sequences = 1,
+        .tokens = 1,
+        .positions = positions,
+        .heads = heads,
+        .cache_heads = CACHE_HEADS,
+        .scale = 0.125f,
+        .queries = {queries, 0, HEAD_SIZE * sizeof(float)},
+        .keys = cache,
+        .values = cache,
+        .out = queries + heads * HEAD_SIZE,
     };
     own->workspace = allocate(tmac_attention_workspace_bytes(own->kernels, &own->widest, 1));
     cold_rows(self->work, positions * cache.rows.row_stride);

@@ -22,8 +22,23 @@
 #include "timing.h"
 #include "verify.h"
 
-enum { SOURCE, ROWS, COLS, BITS, GROUP_SIZE, ZEROS, TOKENS, COLD_BYTES, READ_BYTES, SAMPLE_NANOSECONDS, MIN_ROUNDS,
-       MAX_ROUNDS, MILLISECONDS, CHECKED_COLS, NUMBERS };
+enum {
+    SOURCE,
+    ROWS,
+    COLS,
+    BITS,
+    GROUP_SIZE,
+    ZEROS,
+    TOKENS,
+    COLD_BYTES,
+    READ_BYTES,
+    SAMPLE_NANOSECONDS,
+    MIN_ROUNDS,
+    MAX_ROUNDS,
+    MILLISECONDS,
+    CHECKED_COLS,
+    NUMBERS
+};
 
 #define REST_MICROSECONDS 3000 /* lets the threads of another pool stop spinning */
 #define ATTEMPTS 4             /* at a sample during which a core was taken away */
@@ -37,7 +52,8 @@ void check_core(contender *self, int thread) {
 static bool pin(int cpu) {
     if (tmac_os_pin(&cpu, 1)) return true;
     if (!tmac_os_pin_awake(&cpu, 1)) return false;
-    return tmac_os_keep_awake(cpu), true;
+    tmac_os_keep_awake(cpu);
+    return true;
 }
 
 void take_core(contender *self, int thread) {
@@ -109,8 +125,9 @@ static void multiply_copies(contender *self, const tmac_thread *thread) {
         tmac_input x = {w->x[turn % 2], w->plan.tensor.cols, NULL};
         tmac_output y = {w->y, w->plan.tensor.rows, NULL};
         tmac_error error;
-        require(tmac_multiply(&ours->plan, ours->weights + turn % w->copies * self->bytes, x, y, w->tokens, ours->workspace,
-                              thread, &error), &error);
+        require(tmac_multiply(&ours->plan, ours->weights + turn % w->copies * self->bytes, x, y, w->tokens,
+                              ours->workspace, thread, &error),
+                &error);
     }
 }
 
@@ -132,7 +149,8 @@ static readiness make_ours(const char *schedule, int checked_cols, contender *se
     }
     ours->weights = weights_for(self->work, &ours->plan);
     ours->workspace = allocate(tmac_workspace_bytes(&ours->plan, self->work->tokens));
-    self->bytes = tmac_all_tiles_bytes(&ours->plan), self->sample = sample_ours;
+    self->bytes = tmac_all_tiles_bytes(&ours->plan);
+    self->sample = sample_ours;
     return CONTENDER_READY;
 }
 
@@ -173,7 +191,10 @@ static void print_midr(void) {
 }
 
 /* A contender that cannot take part is left without `sample`. */
-static void drop(contender *self, const char *why, int index) { self->sample = NULL, printf("%s %d\n", why, index); }
+static void drop(contender *self, const char *why, int index) {
+    self->sample = NULL;
+    printf("%s %d\n", why, index);
+}
 
 static void enter(contender *self, int index, char *name, int checked_cols, peer_fn *make_peer) {
     char *cpus = strchr(name, '@');
@@ -183,7 +204,7 @@ static void enter(contender *self, int index, char *name, int checked_cols, peer
     printf("checking %d\n", index);
     if (!pin(*self->cpus)) return drop(self, "unpinned", index);
     if (index == 0) print_midr();
-    readiness found = strchr(name, ':')           ? make_peer(name, self)
+    readiness found = strchr(name, ':')            ? make_peer(name, self)
                       : !strncmp(name, "rows.", 5) ? make_attention(name, self)
                                                    : make_ours(name, checked_cols, self);
     if (found == CONTENDER_READY) printf("bytes %d %zu\n", index, self->bytes);

@@ -17,8 +17,8 @@ typedef struct {
 
 typedef struct contender {
     int cpus[TMAC_MAX_THREADS], threads;
-    size_t bytes;                                /* that one product reads */
-    int64_t (*sample)(struct contender *self);   /* the nanoseconds of one product */
+    size_t bytes;                              /* that one product reads */
+    int64_t (*sample)(struct contender *self); /* the nanoseconds of one product */
     atomic_bool has_lost_core;
     workload *work;
     void *own;

@@ -2,7 +2,10 @@
 #include "llama_program.h"
 
 int main(int argc, char **argv) {
-    if (argc != 2) return fputs("tmac-tokenize is run by `tmac eval`, not by hand\n", stderr), 2;
+    if (argc != 2) {
+        fputs("tmac-tokenize is run by `tmac eval`, not by hand\n", stderr);
+        return 2;
+    }
     llama_model_params parameters = llama_model_default_params();
     parameters.vocab_only = true;
     const llama_vocab *vocab = llama_model_get_vocab(load_model(argv[1], parameters));

@@ -45,7 +45,10 @@ void print_prediction(const float *logits, int vocabulary, std::vector<llama_tok
 }  // namespace
 
 int main(int argc, char **argv) {
-    if (argc != 3) return fputs("tmac-witness is run by `tmac pack` and `tmac validate`, not by hand\n", stderr), 2;
+    if (argc != 3) {
+        fputs("tmac-witness is run by `tmac pack` and `tmac validate`, not by hand\n", stderr);
+        return 2;
+    }
     // Only tmac's, which is the first. What that leaves must stay as it is in the file, for multiply_exactly.
     ggml_backend_cpu_get_extra_buffer_types().resize(1);
     llama_model *model = load_model(argv[1], llama_model_default_params());
@@ -77,12 +80,16 @@ int main(int argc, char **argv) {
         std::vector<std::vector<llama_token>> wanted;
         for (int i = 0; i < batch.n_tokens; i++) {
             wanted.push_back(next_list(at));
-            batch.token[i] = passage[done + i], batch.pos[i] = done + i, batch.logits[i] = !wanted[i].empty();
-            batch.n_seq_id[i] = 1, batch.seq_id[i][0] = 0;
+            batch.token[i] = passage[done + i];
+            batch.pos[i] = done + i;
+            batch.logits[i] = !wanted[i].empty();
+            batch.n_seq_id[i] = 1;
+            batch.seq_id[i][0] = 0;
         }
         if (llama_decode(context, batch)) return 1;
         for (int i = 0; i < batch.n_tokens; i++)
-            if (batch.logits[i]) print_prediction(llama_get_logits_ith(context, i), llama_vocab_n_tokens(vocab), wanted[i]);
+            if (batch.logits[i])
+                print_prediction(llama_get_logits_ith(context, i), llama_vocab_n_tokens(vocab), wanted[i]);
     }
     return fclose(stdout) != 0;
 }

@@ -49,10 +49,15 @@ static tmac_status follow_tuned_layout(tmac_plan *plan, tmac_error *error) {
         const char *tuned = tuned_schedule(plan, index / TMAC_PHASES, index % TMAC_PHASES);
         tmac_choice choice;
         if (!tuned || tmac_plan_find(plan, tuned, &choice, NULL)) continue;
-        if (!first) plan->format = (first = choice.kernel)->format;
+        if (!first) {
+            first = choice.kernel;
+            plan->format = first->format;
+        }
         if (choice.kernel->format != plan->format)
-            return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg gives one shape both %s and %s, "
-                             "which read the weights in different layouts", first->schedule, choice.kernel->schedule);
+            return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again",
+                             "the kcfg gives one shape both %s and %s, "
+                             "which read the weights in different layouts",
+                             first->schedule, choice.kernel->schedule);
     }
     return TMAC_OK;
 }
@@ -68,8 +73,10 @@ static tmac_status choose(tmac_plan *plan, int type, int phase, tmac_error *erro
     }
     choice->is_tuned = true;
     if (phase == TMAC_PREFILL || tmac_can_decode(choice->kernel)) return TMAC_OK;
-    return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg's decode schedule %s takes more than one "
-                     "token", choice->kernel->schedule);
+    return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again",
+                     "the kcfg's decode schedule %s takes more than one "
+                     "token",
+                     choice->kernel->schedule);
 }
 
 /* The threads share one batch of prepared activations, and a result must not depend on which core claimed its tile. A
@@ -83,9 +90,10 @@ static tmac_status agree_on_family(tmac_plan *plan, int role, tmac_error *error)
         tmac_choice *choice = &plan->choices[type][role];
         if (choice->kernel->preparation == leader.kernel->preparation) continue;
         if (choice->is_tuned)
-            return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again", "the kcfg gives one shape both %s and %s, "
-                             "and all cores must %s by one family of kernels", choice->kernel->schedule,
-                             leader.kernel->schedule, tmac_phase_names[role]);
+            return tmac_fail(error, TMAC_ERROR_KCFG, "Run `tmac tune` again",
+                             "the kcfg gives one shape both %s and %s, "
+                             "and all cores must %s by one family of kernels",
+                             choice->kernel->schedule, leader.kernel->schedule, tmac_phase_names[role]);
         *choice = (tmac_choice){.kernel = leader.kernel, .prefetch_bytes = leader.prefetch_bytes};
     }
     return TMAC_OK;

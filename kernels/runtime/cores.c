@@ -8,7 +8,8 @@
 #include "text.h"
 
 enum { IMPLEMENTER, PART, VARIANT, VENDOR, FAMILY, MODEL, FIELDS };
-static const char *const keys[FIELDS] = {"CPU implementer", "CPU part", "CPU variant", "vendor_id", "cpu family", "model"};
+static const char *const keys[FIELDS] = {"CPU implementer", "CPU part",   "CPU variant",
+                                         "vendor_id",       "cpu family", "model"};
 
 typedef struct {
     bool is_listed;
@@ -26,10 +27,8 @@ static void identify(const char *const f[FIELDS], char *id, size_t size) {
     unsigned long implementer, part, variant;
     if (read_hex(f[IMPLEMENTER], &implementer) && read_hex(f[PART], &part) && read_hex(f[VARIANT], &variant))
         snprintf(id, size, "%02lx-%03lx-%lx", implementer, part, variant);
-    else if (f[VENDOR] && f[FAMILY] && f[MODEL])
-        snprintf(id, size, "%s-%s-%s", f[VENDOR], f[FAMILY], f[MODEL]);
-    else
-        snprintf(id, size, "unknown");
+    else if (f[VENDOR] && f[FAMILY] && f[MODEL]) snprintf(id, size, "%s-%s-%s", f[VENDOR], f[FAMILY], f[MODEL]);
+    else snprintf(id, size, "unknown");
 }
 
 static int type_of(tmac_cores *cores, const char *id) {

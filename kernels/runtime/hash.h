@@ -12,8 +12,8 @@ static inline uint64_t tmac_hash_word(uint64_t state, uint64_t word) {
     return state ^ state >> 32;
 }
 
-/* The bulk is read as four distant streams. Each word is mixed with a key for its place, and adds itself and the product
- * of its halves to a lane. The lanes and the last few bytes are then hashed one after another. */
+/* The bulk is read as four distant streams. Each word is mixed with a key for its place, and adds itself and the
+ * product of its halves to a lane. The lanes and the last few bytes are then hashed one after another. */
 static inline uint64_t tmac_hash(uint64_t seed, const void *data, size_t bytes) {
     enum { STREAMS = 4, LINE = 64, AHEAD = 512 };
     const size_t stream_bytes = bytes / (STREAMS * LINE) * LINE;
@@ -30,6 +30,7 @@ static inline uint64_t tmac_hash(uint64_t seed, const void *data, size_t bytes) 
     }
     uint64_t hash = tmac_hash_word(seed, bytes + 1);
     for (int lane = 0; lane < 4 * STREAMS; lane++) hash = tmac_hash_word(hash, sums[lane / 4][lane % 4]);
-    for (size_t at = STREAMS * stream_bytes; at < bytes; at++) hash = tmac_hash_word(hash, ((const uint8_t *) data)[at]);
+    for (size_t at = STREAMS * stream_bytes; at < bytes; at++)
+        hash = tmac_hash_word(hash, ((const uint8_t *) data)[at]);
     return hash;
 }

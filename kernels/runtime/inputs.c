@@ -35,7 +35,9 @@ static bool update(float *restrict kept, const float *restrict x, int cols) {
     uint32_t changes = 0;
     for (int col = 0; col < cols; col++) {
         uint32_t old, new;
-        memcpy(&old, kept + col, 4), memcpy(&new, x + col, 4), memcpy(kept + col, &new, 4);
+        memcpy(&old, kept + col, 4);
+        memcpy(&new, x + col, 4);
+        memcpy(kept + col, &new, 4);
         changes |= old ^ new;
     }
     return changes;
@@ -50,14 +52,20 @@ const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *
     uint8_t *prepared = (uint8_t *) (kept + cols);
     x = tmac_gathered(plan, weights, x, own->floats);
     if (own->prepared_by != preparation->run || own->cols != cols) memcpy(kept, x, cols * sizeof(float));
-    else if (!update(kept, x, cols)) return *outliers = own->outliers, prepared;
+    else if (!update(kept, x, cols)) {
+        *outliers = own->outliers;
+        return prepared;
+    }
     preparation->run(tmac_take_outliers(kept, cols, own->floats, outliers), NULL, prepared, plan->groups);
-    own->prepared_by = preparation->run, own->cols = cols, own->outliers = *outliers;
+    own->prepared_by = preparation->run;
+    own->cols = cols;
+    own->outliers = *outliers;
     return prepared;
 }
 
 bool tmac_prepare_batch(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
-                        tmac_input x, int64_t tokens, uint8_t *out, tmac_outliers *outliers, const tmac_thread *thread) {
+                        tmac_input x, int64_t tokens, uint8_t *out, tmac_outliers *outliers,
+                        const tmac_thread *thread) {
     scratch *own = own_scratch(plan, preparation);
     if (!own) return false;
     own->prepared_by = NULL;

@@ -51,13 +51,17 @@ static tmac_status read_entries(tmac_kcfg *kcfg, tmac_error *error) {
         if (line[0] == '[' && line[length - 1] == ']') {
             line[length - 1] = 0;
             if (is_in_capitals(section = tmac_trim(line + 1)))
-                return FAIL("Write it in small letters", "line %d of the kcfg %s names a section in capitals, which no "
-                            "runtime would find", number, kcfg->origin);
+                return FAIL("Write it in small letters",
+                            "line %d of the kcfg %s names a section in capitals, which no "
+                            "runtime would find",
+                            number, kcfg->origin);
             continue;
         }
         if (!section || key_length == length)
-            return FAIL("Correct it, or use the kcfg that `tmac pack` wrote", "line %d of the kcfg %s is neither a "
-                        "[section] nor a key = value in one", number, kcfg->origin);
+            return FAIL("Correct it, or use the kcfg that `tmac pack` wrote",
+                        "line %d of the kcfg %s is neither a "
+                        "[section] nor a key = value in one",
+                        number, kcfg->origin);
         if (kcfg->count == MAX_ENTRIES)
             return FAIL("Use one kcfg for each model", "the kcfg %s has over %d values", kcfg->origin, MAX_ENTRIES);
         line[key_length] = 0;
@@ -74,15 +78,20 @@ static tmac_status read_entries(tmac_kcfg *kcfg, tmac_error *error) {
 static tmac_status check_settings(const tmac_kcfg *kcfg, tmac_error *error) {
     const char *version = tmac_kcfg_get(kcfg, "tmac", "version"), *bits = tmac_kcfg_get(kcfg, "tmac", "table_bits");
     if (version && strcmp(version, VERSION))
-        return FAIL("Upgrade tmac and run `tmac build` again", "the kcfg %s has version %s, and this build reads "
-                    "version " VERSION, kcfg->origin, version);
+        return FAIL("Upgrade tmac and run `tmac build` again",
+                    "the kcfg %s has version %s, and this build reads "
+                    "version " VERSION,
+                    kcfg->origin, version);
     if (bits && strcmp(bits, "8") && strcmp(bits, "16"))
         return FAIL("Make it 8 or 16", "the kcfg %s gives table_bits as %.20s", kcfg->origin, bits);
     for (const entry *e = kcfg->entries; e < kcfg->entries + kcfg->count; e++) {
         if (tmac_is_mistaken_section(e->section) || tmac_is_mistaken_key(e->section, e->key))
-            return FAIL("Correct it; `tmac inspect` of the kcfg says how", "%.40s in [%.60s] of the kcfg %s is misspelt "
-                        "or in the wrong section, and would do nothing", e->key, e->section, kcfg->origin);
-        if (is_ours(e->section) && starts_with(e->key, "kernels") && strcmp(e->value, "tmac") && strcmp(e->value, "ggml"))
+            return FAIL("Correct it; `tmac inspect` of the kcfg says how",
+                        "%.40s in [%.60s] of the kcfg %s is misspelt "
+                        "or in the wrong section, and would do nothing",
+                        e->key, e->section, kcfg->origin);
+        if (is_ours(e->section) && starts_with(e->key, "kernels") && strcmp(e->value, "tmac") &&
+            strcmp(e->value, "ggml"))
             return FAIL("Make it tmac or ggml", "the kcfg %s gives %.40s as %.20s", kcfg->origin, e->key, e->value);
     }
     return TMAC_OK;
@@ -91,7 +100,10 @@ static tmac_status check_settings(const tmac_kcfg *kcfg, tmac_error *error) {
 /* Takes over `text`. */
 static tmac_status from_text(char *text, const char *origin, tmac_kcfg **result, tmac_error *error) {
     tmac_kcfg *kcfg = text ? calloc(1, sizeof *kcfg) : NULL;
-    if (!kcfg) return free(text), tmac_out_of_memory(error);
+    if (!kcfg) {
+        free(text);
+        return tmac_out_of_memory(error);
+    }
     kcfg->text = text;
     snprintf(kcfg->origin, sizeof kcfg->origin, "%s", origin);
     tmac_status status = read_entries(kcfg, error);
@@ -104,7 +116,8 @@ static tmac_status from_text(char *text, const char *origin, tmac_kcfg **result,
 tmac_status tmac_kcfg_load(const char *path, tmac_kcfg **kcfg, tmac_error *error) {
     size_t size;
     char *text = tmac_os_read_file(path, MAX_BYTES + 1, &size);
-    if (!text) return FAIL("Correct TMAC_KCFG_FILE, or unset it", "cannot read the kcfg %s: %s", path, tmac_os_last_error());
+    if (!text)
+        return FAIL("Correct TMAC_KCFG_FILE, or unset it", "cannot read the kcfg %s: %s", path, tmac_os_last_error());
     if (size <= MAX_BYTES && strlen(text) == size) return from_text(text, path, kcfg, error);
     free(text);
     return FAIL("Point TMAC_KCFG_FILE at a kcfg.ini saved as UTF-8", "the kcfg %s is not UTF-8 text of at most 1 MiB",
@@ -147,8 +160,10 @@ static tmac_status get_count(const tmac_kcfg *kcfg, const char *section, const c
                              tmac_error *error) {
     const char *text = tmac_kcfg_get(kcfg, section, key);
     if (!text || *text < '1' || strlen(text) > 9 || text[strspn(text, "0123456789")])
-        return FAIL("Correct it, or use the kcfg that the model was packed with", "%s in [%s] of the kcfg %s must be a "
-                    "positive whole number", key, section, kcfg->origin);
+        return FAIL("Correct it, or use the kcfg that the model was packed with",
+                    "%s in [%s] of the kcfg %s must be a "
+                    "positive whole number",
+                    key, section, kcfg->origin);
     *count = atoi(text);
     return TMAC_OK;
 }
@@ -163,8 +178,10 @@ tmac_status tmac_kcfg_tiling(const tmac_kcfg *kcfg, tmac_tensor *t, tmac_error *
         found = tmac_kcfg_get(kcfg, section, "bm") != NULL;
     }
     if (!found)
-        return FAIL("Use this model's own kcfg", "the kcfg %s is for another model: it has no section for %d x %d at %d "
-                    "bits", kcfg->origin, t->rows, t->cols, t->bits);
+        return FAIL("Use this model's own kcfg",
+                    "the kcfg %s is for another model: it has no section for %d x %d at %d "
+                    "bits",
+                    kcfg->origin, t->rows, t->cols, t->bits);
     int32_t floats;
     TMAC_TRY(get_count(kcfg, section, "bm", &t->bm, error));
     TMAC_TRY(get_count(kcfg, section, "kfactor", &t->kfactor, error));
@@ -177,7 +194,9 @@ tmac_status tmac_kcfg_tiling(const tmac_kcfg *kcfg, tmac_tensor *t, tmac_error *
         return FAIL(unfit.fix, "in [%s] of the kcfg %s, %s", section, kcfg->origin, unfit.cause);
     t->zeros = t->group_size && (size_t) floats == 2 * tmac_int_n_floats(t);
     if ((size_t) floats != tmac_int_n_floats(t))
-        return FAIL("Use the kcfg that the model was packed with", "scales_size in [%s] of the kcfg %s does not fit its "
-                    "group_size", section, kcfg->origin);
+        return FAIL("Use the kcfg that the model was packed with",
+                    "scales_size in [%s] of the kcfg %s does not fit its "
+                    "group_size",
+                    section, kcfg->origin);
     return TMAC_OK;
 }

@@ -21,12 +21,16 @@ static bool is_among(const char *word, const char *words) {
 
 /* Whether so many changed, added, dropped or swapped letters make the first `length` of `text` the word. */
 static bool is_within(const char *text, size_t length, const char *word, int edits) {
-    for (; length && *word && *text == *word; length--) text++, word++;
+    for (; length && *word && *text == *word; length--) {
+        text++;
+        word++;
+    }
     if (!length || !*word) return length + strlen(word) <= (size_t) edits;
     if (!edits) return false;
     const bool is_swap = length > 1 && text[0] == word[1] && text[1] == word[0];
     return is_within(text + 1, length - 1, word + 1, edits - 1) || is_within(text + 1, length - 1, word, edits - 1) ||
-           is_within(text, length, word + 1, edits - 1) || (is_swap && is_within(text + 2, length - 2, word + 2, edits - 1));
+           is_within(text, length, word + 1, edits - 1) ||
+           (is_swap && is_within(text + 2, length - 2, word + 2, edits - 1));
 }
 
 static bool resembles(const char *text, size_t length, const char *word) {
@@ -44,16 +48,19 @@ static bool is_a_setting(const char *section, const char *key) {
     if (!strcmp(section, "tmac"))
         return subject ? is_among(subject, subjects) : is_among(key, " version table_bits cpus threads kernels ");
     if (!after(section, "tmac.core.")) return false;
-    return is_among(key, " isa cpus panels attention ") || is_a_shape(subject) || after(key, "decode.") || after(key, "prefill.");
+    return is_among(key, " isa cpus panels attention ") || is_a_shape(subject) || after(key, "decode.") ||
+           after(key, "prefill.");
 }
 
 bool tmac_is_mistaken_key(const char *section, const char *key) {
     if (!(after(section, "tmac") || after(section, "qgemm_lut_")) || is_a_setting(section, key)) return false;
     for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
-        if (resembles(key, strcspn(key, "."), settings[i]) || resembles(key, strcspn(key, "._- "), settings[i])) return true;
+        if (resembles(key, strcspn(key, "."), settings[i]) || resembles(key, strcspn(key, "._- "), settings[i]))
+            return true;
     return false;
 }
 
 bool tmac_is_mistaken_section(const char *section) {
-    return strcmp(section, "tmac") && !after(section, "tmac.core.") && resembles(section, strcspn(section, "._ "), "tmac");
+    return strcmp(section, "tmac") && !after(section, "tmac.core.") &&
+           resembles(section, strcspn(section, "._ "), "tmac");
 }

@@ -35,7 +35,8 @@ typedef struct tmac_weight_format {
     int32_t overread_bytes; /* that a kernel may load past the last tile */
     int32_t level_bytes;    /* a tile ends with so many first bytes of its own levels, and as many second ones */
     int32_t lookup_quads, paired_planes; /* for planes */
-    /* For bytes: the code vectors in a pack, the bits that are inverted in each stored byte, and a field without bits last. */
+    /* For bytes: the code vectors in a pack, the bits that are inverted in each stored byte, and a field without bits
+     * last. */
     int32_t pack_codes, code_flip;
     tmac_field fields[16];
 } tmac_weight_format;

@@ -62,14 +62,16 @@ static const tmac_preparation *preparation_of(const tmac_plan *plan, int role) {
 
 static bool takes_panels(const tmac_plan *plan, int64_t tokens, tmac_arithmetic arithmetic) {
     if (tmac_is_grid(plan->tensor.source)) return true;
-    return plan->panel_tokens && (arithmetic == TMAC_BY_SIZE ? tokens >= plan->panel_tokens : arithmetic == TMAC_AS_PROMPT);
+    return plan->panel_tokens &&
+           (arithmetic == TMAC_BY_SIZE ? tokens >= plan->panel_tokens : arithmetic == TMAC_AS_PROMPT);
 }
 
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens) {
     size_t bytes = takes_panels(plan, tokens, TMAC_AS_PROMPT) ? tmac_panel_workspace_bytes(plan, tokens) : 0;
     for (int role = 0; role < TMAC_ROLES && !tmac_is_grid(plan->tensor.source); role++) {
         const tmac_preparation *p = preparation_of(plan, role);
-        bytes = most(bytes, tmac_padded_tokens(p, least(tokens, TMAC_BATCH_TOKENS)) * tmac_token_stride(p, plan->groups));
+        bytes =
+            most(bytes, tmac_padded_tokens(p, least(tokens, TMAC_BATCH_TOKENS)) * tmac_token_stride(p, plan->groups));
     }
     return TMAC_ALIGNMENT + sizeof(workspace) + bytes;
 }
@@ -81,9 +83,9 @@ static int64_t tokens_at_once(const batch *b, const tmac_kernel *kernel) {
 static void call(const batch *b, tmac_choice choice, int64_t tile, int64_t passes, int64_t token, float *y,
                  int64_t y_stride) {
     const tmac_plan *plan = b->plan;
-    choice.kernel->run(b->weights + tile * plan->tile_bytes, b->inputs + token * b->token_stride, y, passes, plan->groups,
-                       plan->format->of.group_cols, b->tokens, plan->tile_bytes, b->token_stride, y_stride,
-                       choice.prefetch_bytes);
+    choice.kernel->run(b->weights + tile * plan->tile_bytes, b->inputs + token * b->token_stride, y, passes,
+                       plan->groups, plan->format->of.group_cols, b->tokens, plan->tile_bytes, b->token_stride,
+                       y_stride, choice.prefetch_bytes);
 }
 
 /* For results that a kernel cannot write in place: a tile that passes the last row, or tokens that lie scattered. */
@@ -102,7 +104,8 @@ static void multiply_tiles(const batch *b, tmac_choice choice, int64_t first, in
     int64_t passes = (least(last, b->plan->tensor.rows / tile_rows) - first) / pass_tiles;
     int64_t tokens = tokens_at_once(b, choice.kernel);
     if (passes && b->y.list && tokens > 1) call_and_copy(b, choice, first, passes, token);
-    else if (passes) call(b, choice, first, passes, token, tmac_results_of(b->y, token) + first * tile_rows, b->y.stride);
+    else if (passes)
+        call(b, choice, first, passes, token, tmac_results_of(b->y, token) + first * tile_rows, b->y.stride);
     choice.kernel = choice.kernel->edge;
     for (int64_t tile = first + passes * pass_tiles; tile < last; tile++)
         for (int64_t done = 0; done < tokens; done += tokens_at_once(b, choice.kernel))
@@ -113,7 +116,8 @@ static void multiply_tiles(const batch *b, tmac_choice choice, int64_t first, in
 static void multiply_piece(const batch *b, int64_t first, int64_t last) {
     for (int64_t token = 0; token < b->tokens;) {
         tmac_choice *choice = &b->choices[token ? role_for(b->choices, b->role, b->tokens - token) : b->role];
-        if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED)) __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
+        if (!__atomic_load_n(&choice->has_run, __ATOMIC_RELAXED))
+            __atomic_store_n(&choice->has_run, 1, __ATOMIC_RELAXED);
         tmac_choice own = {.kernel = choice->kernel, .prefetch_bytes = choice->prefetch_bytes};
         multiply_tiles(b, own, first, last, token);
         token += tokens_at_once(b, own.kernel);
@@ -124,7 +128,8 @@ static void multiply_piece(const batch *b, int64_t first, int64_t last) {
 }
 
 static void multiply_claim(const batch *b, int64_t first, int64_t last) {
-    const int64_t piece = b->role == TMAC_DECODE && b->tokens == 1 ? last - first : PREFILL_ROWS / b->plan->format->tile_rows;
+    const int64_t piece =
+        b->role == TMAC_DECODE && b->tokens == 1 ? last - first : PREFILL_ROWS / b->plan->format->tile_rows;
     for (; first < last; first += piece) multiply_piece(b, first, least(first + piece, last));
 }
 
@@ -146,7 +151,8 @@ static bool claim(const batch *b, claims *c) {
     size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
     c->first = atomic_fetch_add_explicit(c->next_tile, (int) size, memory_order_relaxed);
     if (c->first >= c->tiles) return false;
-    c->last = least(c->first + size, c->tiles), c->taken += c->last - c->first;
+    c->last = least(c->first + size, c->tiles);
+    c->taken += c->last - c->first;
     return true;
 }
 
@@ -171,8 +177,10 @@ static tmac_status prepare(const tmac_plan *plan, const void *weights, tmac_inpu
                            workspace *shared, const tmac_thread *thread, tmac_error *error) {
     const tmac_preparation *preparation = preparation_of(plan, role);
     if (thread->index == 0) {
-        shared->preparation = preparation, shared->mapped_for = plan->tensor.inputs ? weights : NULL;
-        shared->cols = plan->tensor.cols, shared->tokens = (int32_t) tokens;
+        shared->preparation = preparation;
+        shared->mapped_for = plan->tensor.inputs ? weights : NULL;
+        shared->cols = plan->tensor.cols;
+        shared->tokens = (int32_t) tokens;
     }
     bool ok = tmac_prepare_batch(plan, preparation, weights, x, tokens, shared->inputs, shared->outliers, thread);
     return ok ? TMAC_OK : tmac_out_of_memory(error);
@@ -188,10 +196,12 @@ tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input 
     return prepare(plan, weights, x, tokens, role, aligned(memory), thread ? thread : &alone, error);
 }
 
-/* How much of a product this core usually does, for one token or for a batch, where an even share is 1. It is the core's
- * and not the thread's, as some programs start their threads anew for each token. */
+/* How much of a product this core usually does, for one token or for a batch, where an even share is 1. It is the
+ * core's and not the thread's, as some programs start their threads anew for each token. */
 static _Atomic float *usual_share_here(int64_t tokens, const tmac_thread *thread) {
-    static struct { _Alignas(TMAC_ALIGNMENT) _Atomic float of[2]; } shares[REMEMBERED_CORES];
+    static struct {
+        _Alignas(TMAC_ALIGNMENT) _Atomic float of[2];
+    } shares[REMEMBERED_CORES];
     const int cpu = tmac_os_current_cpu(); /* which a Mac does not tell */
     return &shares[(cpu < 0 ? thread->index : cpu) % REMEMBERED_CORES].of[tokens > 1];
 }
@@ -213,7 +223,10 @@ static void multiply_prepared(tmac_plan *plan, const void *weights, tmac_output 
                               const tmac_thread *thread) {
     _Atomic float *usual_share = usual_share_here(shared->tokens, thread);
     batch work = batch_here(plan, shared->tokens, role);
-    work.weights = weights, work.inputs = shared->inputs, work.outliers = shared->outliers, work.y = y;
+    work.weights = weights;
+    work.inputs = shared->inputs;
+    work.outliers = shared->outliers;
+    work.y = y;
     claims c = claims_of(shared, plan->tiles, *usual_share, thread);
     while (claim(&work, &c)) multiply_claim(&work, c.first, c.last);
     update_share(usual_share, &c);
@@ -251,7 +264,9 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
             const tmac_lone_product *own = &products[before / plan->tiles];
             if (own != prepared) work.inputs = tmac_prepare_kept(plan, preparation, own->weights, own->x, &outliers);
             if (!work.inputs) return tmac_out_of_memory(error);
-            prepared = own, work.weights = own->weights, work.y = (tmac_output){own->y};
+            prepared = own;
+            work.weights = own->weights;
+            work.y = (tmac_output){own->y};
             multiply_claim(&work, c.first > before ? c.first - before : 0, least(c.last - before, plan->tiles));
         }
     }
@@ -261,11 +276,13 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
 
 /* A thread that has failed still comes to every meeting. */
 static tmac_status multiply_batch(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
-                                  tmac_arithmetic arithmetic, void *memory, const tmac_thread *thread, tmac_error *error) {
+                                  tmac_arithmetic arithmetic, void *memory, const tmac_thread *thread,
+                                  tmac_error *error) {
     workspace *shared = aligned(memory);
     if (takes_panels(plan, tokens, arithmetic)) {
         if (thread->index == 0) shared->preparation = NULL;
-        return tmac_multiply_panels(plan, weights, x, y, tokens, shared->inputs, thread) ? TMAC_OK : tmac_out_of_memory(error);
+        return tmac_multiply_panels(plan, weights, x, y, tokens, shared->inputs, thread) ? TMAC_OK
+                                                                                         : tmac_out_of_memory(error);
     }
     const int role = first_role(plan, tokens, arithmetic);
     if (tokens == 1 && role == TMAC_DECODE) {
@@ -280,11 +297,13 @@ static tmac_status multiply_batch(tmac_plan *plan, const void *weights, tmac_inp
 
 /* Panels take even batches, as a short last one would not repay its folding. */
 static int64_t batch_tokens(const tmac_plan *plan, int64_t tokens, tmac_arithmetic arithmetic) {
-    return takes_panels(plan, tokens, arithmetic) ? parts_of(tokens, parts_of(tokens, TMAC_PANEL_BATCH)) : TMAC_BATCH_TOKENS;
+    return takes_panels(plan, tokens, arithmetic) ? parts_of(tokens, parts_of(tokens, TMAC_PANEL_BATCH))
+                                                  : TMAC_BATCH_TOKENS;
 }
 
-tmac_status tmac_multiply_by(tmac_arithmetic arithmetic, tmac_plan *plan, const void *weights, tmac_input x, tmac_output y,
-                             int64_t tokens, void *memory, const tmac_thread *thread, tmac_error *error) {
+tmac_status tmac_multiply_by(tmac_arithmetic arithmetic, tmac_plan *plan, const void *weights, tmac_input x,
+                             tmac_output y, int64_t tokens, void *memory, const tmac_thread *thread,
+                             tmac_error *error) {
     if (!thread) thread = &alone;
     tmac_status status = TMAC_OK;
     for (int64_t done = 0, count; done < tokens; done += count) {

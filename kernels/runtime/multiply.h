@@ -7,8 +7,9 @@
 typedef enum { TMAC_BY_SIZE, TMAC_AS_PROMPT, TMAC_AS_PROMPT_WITHOUT_PANELS } tmac_arithmetic;
 
 /* tmac_multiply goes by size. */
-tmac_status tmac_multiply_by(tmac_arithmetic arithmetic, tmac_plan *plan, const void *weights, tmac_input x, tmac_output y,
-                             int64_t tokens, void *workspace, const tmac_thread *thread, tmac_error *error);
+tmac_status tmac_multiply_by(tmac_arithmetic arithmetic, tmac_plan *plan, const void *weights, tmac_input x,
+                             tmac_output y, int64_t tokens, void *workspace, const tmac_thread *thread,
+                             tmac_error *error);
 
 /* y = W x, for one token. */
 typedef struct {

@@ -16,13 +16,17 @@ static int32_t find_outlier(const float *x, int32_t cols) {
     for (int32_t col = 0; col < cols; col += LANES) {
         floats values = *(const floats *) (x + col), squares = values * values;
         masks is_higher = squares > peaks;
-        sums += squares, peaks = (floats) (((masks) squares & is_higher) | ((masks) peaks & ~is_higher));
+        sums += squares;
+        peaks = (floats) (((masks) squares & is_higher) | ((masks) peaks & ~is_higher));
     }
     float sum = 0, peak = 0;
     int32_t col = 0;
     for (int lane = 0; lane < LANES; lane++) {
         sum += sums[lane];
-        if (peaks[lane] > peak) peak = peaks[col = lane];
+        if (peaks[lane] > peak) {
+            peak = peaks[lane];
+            col = lane;
+        }
     }
     if (!(peak > MIN_SHARE * sum)) return -1;
     while (x[col] * x[col] != peak) col += LANES;
@@ -33,7 +37,9 @@ const float *tmac_take_outliers(const float *x, int32_t cols, float *room, tmac_
     int32_t col;
     for (taken->count = 0; taken->count < TMAC_MAX_OUTLIERS && (col = find_outlier(x, cols)) >= 0; taken->count++) {
         if (x != room) x = memcpy(room, x, cols * sizeof(float));
-        taken->cols[taken->count] = col, taken->values[taken->count] = x[col], room[col] = 0;
+        taken->cols[taken->count] = col;
+        taken->values[taken->count] = x[col];
+        room[col] = 0;
     }
     return x;
 }
@@ -51,7 +57,10 @@ void tmac_add_outliers(const tmac_plan *plan, const uint8_t *weights, const tmac
             for (int i = 0; i < outliers[token].count; i++) {
                 const int32_t col = outliers[token].cols[i], slot = col % KEPT_COLUMNS;
                 const float value = outliers[token].values[i];
-                if (kept_cols[slot] != col) tmac_read_column(plan, weights, kept_cols[slot] = col, first_row, rows, kept[slot]);
+                if (kept_cols[slot] != col) {
+                    kept_cols[slot] = col;
+                    tmac_read_column(plan, weights, col, first_row, rows, kept[slot]);
+                }
                 for (int64_t row = 0; row < rows; row++) results[row] += value * kept[slot][row];
             }
         }

@@ -18,8 +18,11 @@ const char *tmac_type_key(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]
 }
 
 const char *tmac_int_n_shape_name(const tmac_tensor *t, char name[TMAC_SHAPE_NAME_BYTES]) {
-    const char *levels = t->source == TMAC_SOURCE_INT_N_LEVELS ? "_l1" : t->source == TMAC_SOURCE_INT_N_ROW_LEVELS ? "_l2" : "";
-    snprintf(name, TMAC_SHAPE_NAME_BYTES, "m%d_k%d_b%d_g%d_z%d%s", t->rows, t->cols, t->bits, t->group_size, t->zeros, levels);
+    const char *levels = t->source == TMAC_SOURCE_INT_N_LEVELS       ? "_l1"
+                         : t->source == TMAC_SOURCE_INT_N_ROW_LEVELS ? "_l2"
+                                                                     : "";
+    snprintf(name, TMAC_SHAPE_NAME_BYTES, "m%d_k%d_b%d_g%d_z%d%s", t->rows, t->cols, t->bits, t->group_size, t->zeros,
+             levels);
     return name;
 }
 
@@ -60,9 +63,10 @@ tmac_status tmac_fall_back(const tmac_runtime *runtime, const tmac_error *why, t
 }
 
 tmac_status tmac_missing_schedule(const tmac_plan *plan, const char *schedule, tmac_error *error) {
-    return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, BUILD_IT, "missing kernel: this %s build has no schedule %s for "
-                     "%d-bit weights and %d-bit tables", plan->runtime->set->isa, schedule, plan->tensor.bits,
-                     plan->runtime->table_bits);
+    return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, BUILD_IT,
+                     "missing kernel: this %s build has no schedule %s for "
+                     "%d-bit weights and %d-bit tables",
+                     plan->runtime->set->isa, schedule, plan->tensor.bits, plan->runtime->table_bits);
 }
 
 tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor) {
@@ -71,7 +75,8 @@ tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor) {
     resized.tiles = (tensor->rows + plan->format->tile_rows - 1) / plan->format->tile_rows;
     resized.groups = tensor->cols / plan->format->of.group_cols;
     resized.tile_bytes = tmac_size_of(plan->format->tile, resized.groups);
-    if (tmac_is_grid(tensor->source)) resized.tile_bytes = tmac_tensor_bytes(tensor) / tensor->rows * plan->format->tile_rows;
+    if (tmac_is_grid(tensor->source))
+        resized.tile_bytes = tmac_tensor_bytes(tensor) / tensor->rows * plan->format->tile_rows;
     return resized;
 }
 
@@ -107,7 +112,8 @@ tmac_status tmac_choose_default(tmac_plan *plan, int type, int role, tmac_error 
     for (const tmac_default *row = plan->runtime->set->defaults; row->designs; row++) {
         const tmac_kernel *kernel = row->kernels[role];
         if (!suits(plan, plan->format, kernel) || (*row->designs && !strstr(row->designs, design))) continue;
-        choices[role] = (tmac_choice){kernel, role < TMAC_PHASES ? row->prefetch_bytes : prefetch_like(*choices, kernel)};
+        choices[role] =
+            (tmac_choice){kernel, role < TMAC_PHASES ? row->prefetch_bytes : prefetch_like(*choices, kernel)};
         return TMAC_OK;
     }
     return tmac_missing_schedule(plan, "at all", error);
@@ -115,7 +121,8 @@ tmac_status tmac_choose_default(tmac_plan *plan, int type, int role, tmac_error 
 
 void tmac_plan_force(tmac_plan *plan, tmac_choice choice) {
     const bool is_other_layout = choice.kernel->format != plan->format;
-    plan->format = choice.kernel->format, plan->panel_tokens = 0;
+    plan->format = choice.kernel->format;
+    plan->panel_tokens = 0;
     *plan = tmac_plan_resized(plan, &plan->tensor);
     for (int type = 0; type < plan->runtime->cores.type_count; type++) {
         if (tmac_can_decode(choice.kernel)) plan->choices[type][TMAC_DECODE] = choice;
@@ -132,7 +139,8 @@ const tmac_microkernel *tmac_find_microkernel(const tmac_runtime *runtime, const
 
 const tmac_fold *tmac_find_fold(const tmac_plan *plan, const tmac_microkernel *kernel) {
     for (const tmac_fold *fold = plan->runtime->set->folds; fold->run; fold++)
-        if (fold->format == plan->format && fold->turn_cols == kernel->turn_cols && fold->weight_bias == kernel->weight_bias)
+        if (fold->format == plan->format && fold->turn_cols == kernel->turn_cols &&
+            fold->weight_bias == kernel->weight_bias)
             return fold;
     return NULL;
 }
@@ -140,7 +148,8 @@ const tmac_fold *tmac_find_fold(const tmac_plan *plan, const tmac_microkernel *k
 bool tmac_plan_force_panels(tmac_plan *plan, const tmac_microkernel *kernel) {
     for (int type = 0; type < plan->runtime->cores.type_count; type++)
         plan->microkernels[type] = (tmac_microkernel_choice){kernel};
-    plan->fold = tmac_find_fold(plan, kernel), plan->panel_tokens = plan->fold != NULL;
+    plan->fold = tmac_find_fold(plan, kernel);
+    plan->panel_tokens = plan->fold != NULL;
     return plan->fold;
 }
 
@@ -175,7 +184,9 @@ void tmac_plan_report(const tmac_plan *plan, char *text, size_t size) {
             snprintf(text + used, size - used, "tmac: core %s ran %s.%s with %s.p%d (%s)\n", runtime->cores.ids[type],
                      tmac_phase_names[phase], tmac_shape_name(&plan->tensor, shape), choice->kernel->schedule,
                      choice->prefetch_bytes,
-                     choice->is_tuned ? "tuned" : runtime->table_bits == 16 ? "16-bit tables" : "default");
+                     choice->is_tuned            ? "tuned"
+                     : runtime->table_bits == 16 ? "16-bit tables"
+                                                 : "default");
         }
         const tmac_microkernel_choice *own = &plan->microkernels[type];
         if (!__atomic_load_n(&own->has_run, __ATOMIC_RELAXED)) continue;

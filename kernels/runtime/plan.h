@@ -23,9 +23,9 @@ struct tmac_plan {
     const tmac_weight_format *format;
     int32_t tiles, groups;
     size_t tile_bytes;
-    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_ROLES];  /* empty for a grid type */
-    const tmac_fold *fold;                                 /* or NULL */
-    int32_t panel_tokens;                                  /* from which a batch goes to panels, or 0 for never */
+    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_ROLES]; /* empty for a grid type */
+    const tmac_fold *fold;                                /* or NULL */
+    int32_t panel_tokens;                                 /* from which a batch goes to panels, or 0 for never */
     tmac_microkernel_choice microkernels[TMAC_MAX_CORE_TYPES];
 };
 

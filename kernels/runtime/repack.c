@@ -14,8 +14,10 @@ static tmac_status copy_map(const tmac_tensor *t, const uint8_t *data, int32_t *
     memcpy(map, data + tmac_tensor_bytes(t) - tmac_map_bytes(t), tmac_map_bytes(t));
     for (int col = 0; t->inputs && col < t->cols; col++)
         if (map[col] < -1 || map[col] >= t->inputs)
-            return tmac_fail(error, TMAC_ERROR_MODEL, "Pack it again with `tmac pack`", "column %d reads input %d of %d, "
-                             "so the file is damaged", col, map[col], t->inputs);
+            return tmac_fail(error, TMAC_ERROR_MODEL, "Pack it again with `tmac pack`",
+                             "column %d reads input %d of %d, "
+                             "so the file is damaged",
+                             col, map[col], t->inputs);
     return TMAC_OK;
 }
 
@@ -41,10 +43,14 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
     if (end == t->rows) TMAC_TRY(copy_map(t, data, (int32_t *) tile, error));
     if (bad_row < 0) return TMAC_OK;
     if (tmac_is_int_n_source(t->source))
-        return tmac_fail(error, TMAC_ERROR_MODEL, "Pack it again with `tmac pack`", "a scale near row %d is infinite or NaN, "
-                         "so the file is damaged or was read with another model's kcfg", bad_row);
-    return tmac_fail(error, TMAC_ERROR_MODEL, "Compare the file's SHA-256 with its source's; if they agree, its quantizer "
-                     "wrote this, so use another file", "a scale near row %d is infinite or NaN", bad_row);
+        return tmac_fail(error, TMAC_ERROR_MODEL, "Pack it again with `tmac pack`",
+                         "a scale near row %d is infinite or NaN, "
+                         "so the file is damaged or was read with another model's kcfg",
+                         bad_row);
+    return tmac_fail(error, TMAC_ERROR_MODEL,
+                     "Compare the file's SHA-256 with its source's; if they agree, its quantizer "
+                     "wrote this, so use another file",
+                     "a scale near row %d is infinite or NaN", bad_row);
 }
 
 void tmac_read_row(const tmac_plan *plan, const void *weights, int32_t row, float *values) {

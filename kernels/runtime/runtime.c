@@ -19,13 +19,16 @@ static tmac_status choose_set(const tmac_kernels *kernels, const char *isa, cons
     *chosen = NULL;
     for (const tmac_kernel_set *const *set = kernels->sets; *set; set++) {
         if (isa && strcmp(isa, (*set)->isa)) continue;
-        if (!missing_feature(*chosen = *set)) return TMAC_OK;
+        *chosen = *set;
+        if (!missing_feature(*set)) return TMAC_OK;
     }
     if (!*chosen)
         return tmac_fail(error, TMAC_ERROR_MISSING_KERNEL, "Leave the instruction set to the runtime",
                          "missing kernel: this build has none for %.40s", isa);
-    return tmac_fail(error, TMAC_ERROR_CPU_FEATURES, "Run `tmac build` for this device; the kernels need at least AVX2 "
-                     "or NEON", "this CPU lacks %s, which this %s build needs", missing_feature(*chosen), (*chosen)->isa);
+    return tmac_fail(error, TMAC_ERROR_CPU_FEATURES,
+                     "Run `tmac build` for this device; the kernels need at least AVX2 "
+                     "or NEON",
+                     "this CPU lacks %s, which this %s build needs", missing_feature(*chosen), (*chosen)->isa);
 }
 
 tmac_status tmac_check_cpu(const tmac_kernels *kernels, tmac_error *error) {
@@ -73,8 +76,10 @@ tmac_status tmac_runtime_new(const tmac_kernels *kernels, const tmac_options *gi
     const size_t checks = set->kernel_count + set->fold_count * set->microkernel_count;
     tmac_runtime *runtime = calloc(1, sizeof *runtime + checks * sizeof runtime->is_verified[0]);
     if (!runtime) return tmac_out_of_memory(error);
-    runtime->set = set, runtime->designs = kernels->designs;
-    runtime->on_fallback = options.on_fallback, runtime->context = options.context;
+    runtime->set = set;
+    runtime->designs = kernels->designs;
+    runtime->on_fallback = options.on_fallback;
+    runtime->context = options.context;
     tmac_status status = configure(runtime, &options, kernels->kcfg_text, error);
     if (status) tmac_runtime_free(runtime);
     else *result = runtime;

@@ -14,5 +14,6 @@ struct tmac_runtime {
     tmac_kcfg *kcfg; /* or NULL */
     int32_t table_bits;
     tmac_cores cores;
-    atomic_bool is_verified[][TMAC_MAX_SOURCES]; /* for each kernel of the set, and then each fold with each microkernel */
+    atomic_bool
+        is_verified[][TMAC_MAX_SOURCES]; /* for each kernel of the set, and then each fold with each microkernel */
 };

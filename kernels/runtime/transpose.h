@@ -8,8 +8,10 @@ typedef float side __attribute__((vector_size(4 * SIDE), aligned(4)));
 static inline void transpose(side square[SIDE]) {
     for (int pass = 0; pass < 2; pass++) {
         const side a = square[0], b = square[1], c = square[2], d = square[3];
-        square[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5), square[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
-        square[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5), square[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
+        square[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5);
+        square[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
+        square[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5);
+        square[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
     }
 }
 

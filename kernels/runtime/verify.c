@@ -13,7 +13,8 @@ tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols
     tmac_tensor t = plan->tensor;
     int width = tmac_group_cols(&t);
     bool is_one_group = width == t.cols;
-    t.rows = rows, t.inputs = 0;
+    t.rows = rows;
+    t.inputs = 0;
     if (t.cols > max_cols) {
         if (width > max_cols / 2) width = plan->format->of.group_cols * (is_one_group ? 3 : 1);
         t.cols = is_one_group ? width : max_cols / width * width;
@@ -28,8 +29,8 @@ void tmac_random_tensor(const tmac_tensor *tensor, uint8_t *data, uint64_t seed)
     tmac_reader_of(tensor)->mend_random(tensor, data, &seed);
 }
 
-static bool agrees(const tmac_tensor *t, const uint8_t *data, const float *x, const float *y, int tokens, float *weights,
-                   double max_nmse, double *nmse) {
+static bool agrees(const tmac_tensor *t, const uint8_t *data, const float *x, const float *y, int tokens,
+                   float *weights, double max_nmse, double *nmse) {
     double signal = 0, noise = 0, worst = 0;
     for (int row = 0; row < t->rows; row++) {
         tmac_reader_of(t)->dequantize_row(t, data, row, weights);
@@ -37,7 +38,9 @@ static bool agrees(const tmac_tensor *t, const uint8_t *data, const float *x, co
             double exact = 0;
             for (int col = 0; col < t->cols; col++) exact += (double) weights[col] * x[(size_t) token * t->cols + col];
             double miss = fabs(y[token * t->rows + row] - exact);
-            signal += exact * exact, noise += miss * miss, worst = fmax(worst, miss);
+            signal += exact * exact;
+            noise += miss * miss;
+            worst = fmax(worst, miss);
         }
     }
     *nmse = noise / signal;
@@ -51,8 +54,10 @@ static bool reads_back(const tmac_plan *plan, const uint8_t *weights, const uint
     for (int row = 0; row < 2 * TMAC_MAX_TILE_ROWS; row += 3) {
         tmac_reader_of(t)->dequantize_row(t, data, row, rows);
         tmac_read_row(plan, weights, row, rows + t->cols);
-        for (int col = 0; col < t->cols; col++)
-            signal += pow(rows[col], 2), noise += pow(rows[col] - rows[t->cols + col], 2);
+        for (int col = 0; col < t->cols; col++) {
+            signal += pow(rows[col], 2);
+            noise += pow(rows[col] - rows[t->cols + col], 2);
+        }
         const int lane = row % plan->format->tile_rows;
         for (int col = row % 7; col < t->cols; col += 7) {
             float column[TMAC_MAX_TILE_ROWS];
@@ -74,7 +79,8 @@ typedef struct {
 static subject subject_of(const tmac_plan *forced) {
     const tmac_microkernel *own = forced->microkernels[0].kernel;
     if (forced->panel_tokens)
-        return (subject){"microkernel", own->name, TMAC_PANEL_ROWS + TMAC_MAX_TILE_ROWS, own->tokens + 1, MAX_NMSE_OF_PANELS};
+        return (subject){"microkernel", own->name, TMAC_PANEL_ROWS + TMAC_MAX_TILE_ROWS, own->tokens + 1,
+                         MAX_NMSE_OF_PANELS};
     const tmac_kernel *kernel = forced->choices[0][TMAC_PREFILL].kernel;
     return (subject){"schedule", kernel->schedule, (2 * kernel->rows / TMAC_MAX_TILE_ROWS + 2) * TMAC_MAX_TILE_ROWS,
                      kernel->takes_batch ? 2 * kernel->tokens + 1 : kernel->tokens, kernel->preparation->max_nmse};
@@ -107,8 +113,8 @@ tmac_status tmac_verify(const tmac_plan *plan, int32_t max_cols, tmac_error *err
                            plan->runtime->set->isa, tested.kind, tested.name, nmse);
     if (!status && !plan->panel_tokens && !reads_back(&sample, weights, data, one_row))
         status = tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, "Report it",
-                           "wrong kernel: %s weights do not read back from the %s layout",
-                           tmac_source_name(t->source), plan->runtime->set->isa);
+                           "wrong kernel: %s weights do not read back from the %s layout", tmac_source_name(t->source),
+                           plan->runtime->set->isa);
     tmac_release(weights, bytes);
     return status;
 }

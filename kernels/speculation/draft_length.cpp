@@ -9,9 +9,10 @@ namespace {
 constexpr double hoped_cost_of_a_token = 0.1;  // low, so that every length gets tried
 constexpr size_t kept_costs = 5;               // their median hides a step that another program slowed
 constexpr int64_t comparable_steps = 4;
-constexpr double surprise = 1.3;         // a step that is so much slower than expected is measured again at once
-constexpr double cost_half_life = 1000;  // in steps. So a length that was measured at a bad moment is tried again at last
-constexpr double least_gain = 1.05;      // going back to single tokens also builds a graph anew
+constexpr double surprise = 1.3;  // a step that is so much slower than expected is measured again at once
+constexpr double cost_half_life =
+    1000;                            // in steps. So a length that was measured at a bad moment is tried again at last
+constexpr double least_gain = 1.05;  // going back to single tokens also builds a graph anew
 constexpr double plain_step_period = 8;  // times the square of what drafts gain, so that such steps cost little
 
 // For each amount of evidence, until the text has shown its own.
@@ -45,23 +46,28 @@ void step_costs::record(int length, double seconds) {
         own.latest.push_back(seconds / plain_seconds);
         std::vector<double> ranked = own.latest;
         std::sort(ranked.begin(), ranked.end());
-        own.median = ranked[(ranked.size() - 1) / 2], own.step = steps;
+        own.median = ranked[(ranked.size() - 1) / 2];
+        own.step = steps;
     }
 }
 
 double acceptance::of(int evidence) const {
     evidence = std::min(evidence, most_evidence);
-    return (right[evidence] + usual_chance_weight * usual_chances[evidence]) / (guessed[evidence] + usual_chance_weight);
+    return (right[evidence] + usual_chance_weight * usual_chances[evidence]) /
+           (guessed[evidence] + usual_chance_weight);
 }
 
 void acceptance::record(int evidence, bool was_right) {
     evidence = std::min(evidence, most_evidence);
-    right[evidence] += was_right, guessed[evidence]++;
+    right[evidence] += was_right;
+    guessed[evidence]++;
 }
 
 void acceptance::age() {
-    for (int evidence = 0; evidence <= most_evidence; evidence++)
-        right[evidence] *= acceptance_decay, guessed[evidence] *= acceptance_decay;
+    for (int evidence = 0; evidence <= most_evidence; evidence++) {
+        right[evidence] *= acceptance_decay;
+        guessed[evidence] *= acceptance_decay;
+    }
 }
 
 int best_length(const step_costs &costs, const std::vector<std::vector<double>> &chances) {
@@ -72,7 +78,10 @@ int best_length(const step_costs &costs, const std::vector<std::vector<double>> 
     int best = 0;
     for (int length = 1; length <= int(longest); length++) {
         for (size_t i = 0; i < chances.size(); i++) tokens += (all_right[i] *= chances[i][length - 1]) / chances.size();
-        if (const double rate = tokens / costs.of(length); rate > best_rate) best = length, best_rate = rate;
+        if (const double rate = tokens / costs.of(length); rate > best_rate) {
+            best = length;
+            best_rate = rate;
+        }
     }
     return costs.steps_since_plain() < plain_step_period * best_rate * best_rate ? best : 0;
 }

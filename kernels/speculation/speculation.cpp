@@ -10,7 +10,8 @@ namespace tmac {
 guess look_up(const tokens &history, llama_token last) {
     constexpr uint16_t longest = acceptance::most_evidence;  // llama.cpp gives nothing that is shorter than its match
     for (uint16_t matched = longest; matched; matched--)
-        if (tokens found = common_ngram_simple_draft({matched, longest}, history, last); !found.empty()) return {found, matched};
+        if (tokens found = common_ngram_simple_draft({matched, longest}, history, last); !found.empty())
+            return {found, matched};
     return {};
 }
 
@@ -36,7 +37,8 @@ void speculation::learn(memory &own, const sequence &now) {
         own.accepted.record(own.latest.evidence ? own.latest.evidence + int(i) : 0, was_right);
         if (!was_right) break;
     }
-    own.latest = {}, own.guessed_at = history.size() + 1;
+    own.latest = {};
+    own.guessed_at = history.size() + 1;
 }
 
 int speculation::choose_length(const std::vector<sequence> &all) {
@@ -47,8 +49,9 @@ int speculation::choose_length(const std::vector<sequence> &all) {
         int room = std::min(one.room, TMAC_FEW_TOKENS / int(all.size()) - 1);
         if (vocab && room > 0) {
             tokens &found = (own.latest = look_up(*one.history, one.last)).continuation;
-            found.erase(std::find_if(found.begin(), found.end(), [&](llama_token x) { return llama_vocab_is_eog(vocab, x); }),
-                        found.end());
+            found.erase(
+                std::find_if(found.begin(), found.end(), [&](llama_token x) { return llama_vocab_is_eog(vocab, x); }),
+                found.end());
             room = std::min(room, int(found.size()));
         }
         chances.emplace_back();

@@ -10,7 +10,10 @@ int main(void) {
     tmac_runtime *runtime;
     tmac_error error;
     options.kcfg_path = getenv("TMAC_KCFG_FILE");
-    if (tmac_runtime_new(&tmac_linked_kernels, &options, &runtime, &error)) return puts(error.cause), 1;
+    if (tmac_runtime_new(&tmac_linked_kernels, &options, &runtime, &error)) {
+        puts(error.cause);
+        return 1;
+    }
     tmac_place(runtime, &placement, &error);
     printf("%d %d", placement.threads, placement.chosen);
     for (int i = 0; i < placement.count; i++) printf(" %d", placement.cpus[i]);

@@ -12,7 +12,8 @@ int main(int, char **argv) {
         gguf_context *file = gguf_init_from_file(argv[2], {true, nullptr});
         for (int64_t i = 0; file && i < gguf_get_n_tensors(file); i++) {
             ggml_type type = gguf_get_tensor_type(file, i);
-            if (tmac_is_int_n(type) && gguf_get_tensor_size(file, i) != tmac_tensor_bytes(tmac_type_layout(type))) abort();
+            if (tmac_is_int_n(type) && gguf_get_tensor_size(file, i) != tmac_tensor_bytes(tmac_type_layout(type)))
+                abort();
         }
         (file ? opened : refused)++;
         gguf_free(file);

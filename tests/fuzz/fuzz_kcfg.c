@@ -22,7 +22,8 @@ int main(int argc, char **argv) {
         uint8_t *data = calloc(1, tmac_tensor_bytes(&tensor)), *weights = malloc(tmac_plan_weight_bytes(&plan));
         data[below(tmac_tensor_bytes(&tensor))] = 0xff;
         repacked += !tmac_repack(&plan, data, weights, NULL);
-        free(data), free(weights);
+        free(data);
+        free(weights);
     }
     printf("%d %d\n", refused, repacked);
 }

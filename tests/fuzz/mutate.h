@@ -13,17 +13,20 @@ static uint32_t below(uint32_t limit) {
 }
 
 /* Writes the first `size` bytes of `seed` to `path` with a few changes within them, and perhaps cut short. */
-static void write_mutant(const char *path, const unsigned char *seed, size_t size, const char *alphabet, size_t letters) {
+static void write_mutant(const char *path, const unsigned char *seed, size_t size, const char *alphabet,
+                         size_t letters) {
     unsigned char *copy = (unsigned char *) memcpy(malloc(size), seed, size);
     for (uint32_t changes = 1 + below(3); changes; changes--)
         copy[below(size)] = below(4) ? alphabet[below(letters)] : below(256);
     FILE *file = fopen(path, "wb");
     fwrite(copy, 1, below(16) ? size : below(size), file);
-    fclose(file), free(copy);
+    fclose(file);
+    free(copy);
 }
 
 static size_t read_seed(const char *path, unsigned char *seed, size_t capacity) {
     FILE *file = fopen(path, "rb");
     size_t size = fread(seed, 1, capacity, file);
-    return fclose(file), size;
+    fclose(file);
+    return size;
 }

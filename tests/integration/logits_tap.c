@@ -1,5 +1,5 @@
-/* Preloaded into a program of llama.cpp, it appends to $TAP_FILE after each batch: the batch's last token and the logits
- * that follow it, all as float32. */
+/* Preloaded into a program of llama.cpp, it appends to $TAP_FILE after each batch: the batch's last token and the
+ * logits that follow it, all as float32. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,5 +1,7 @@
 /* save_model IN OUT, for a libllama that comes without its headers. */
-typedef struct { long room[64]; } model_params; /* more than any release's, and only handed on */
+typedef struct {
+    long room[64];
+} model_params; /* more than any release's, and only handed on */
 
 void llama_backend_init(void);
 model_params llama_model_default_params(void);

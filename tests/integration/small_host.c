@@ -15,7 +15,8 @@ static ggml_backend_buffer_type_t choose(struct ggml_tensor *weight, struct ggml
     for (ggml_backend_buffer_type_t *type = extra(cpu); *type; type++) {
         weight->buffer = ggml_backend_buft_alloc_buffer(*type, 0);
         bool is_supported = ggml_backend_dev_supports_op(cpu, product);
-        ggml_backend_buffer_free(weight->buffer), weight->buffer = NULL;
+        ggml_backend_buffer_free(weight->buffer);
+        weight->buffer = NULL;
         if (is_supported) return *type;
     }
     return ggml_backend_cpu_buffer_type();
@@ -39,7 +40,10 @@ int main(void) {
     ggml_backend_tensor_set(weight, blocks, 0, ggml_nbytes(weight));
     char part[1000]; /* which begins and ends within a block */
     ggml_backend_tensor_get(weight, part, 1001, sizeof part);
-    if (memcmp(part, blocks + 1001, sizeof part)) return fputs("the weights read back wrong\n", stderr), 1;
+    if (memcmp(part, blocks + 1001, sizeof part)) {
+        fputs("the weights read back wrong\n", stderr);
+        return 1;
+    }
     struct ggml_cgraph *graph = ggml_new_graph(work);
     ggml_build_forward_expand(graph, y);
     ggml_graph_compute_with_ctx(work, graph, 2);
@@ -48,7 +52,8 @@ int main(void) {
     for (int row = 0; row < ROWS; row++) {
         double exact = 0, found = ((float *) y->data)[row];
         for (int col = 0; col < COLS; col++) exact += weights[row * COLS + col] * ((float *) x->data)[col];
-        signal += exact * exact, noise += (found - exact) * (found - exact);
+        signal += exact * exact;
+        noise += (found - exact) * (found - exact);
     }
     printf("%s %g\n", ggml_backend_buft_name(type), noise / signal);
 }

@@ -28,21 +28,47 @@ static tmac_cache take_cache(FILE *in, const tmac_attention *a, tmac_cache_type 
 
 static const tmac_attention_kernels *kernels(void) { return &tmac_linked_kernels.sets[0]->attention; }
 
-static void attend(void *work, const tmac_thread *thread) {
-    tmac_attend(kernels(), schedule, work, workspace, thread);
-}
+static void attend(void *work, const tmac_thread *thread) { tmac_attend(kernels(), schedule, work, workspace, thread); }
 
 int main(int argc, char **argv) {
-    enum { SEQUENCES = 3, TOKENS, POSITIONS, HEADS, CACHE_HEADS, KEY_TYPE, KEY_SIZE, VALUE_TYPE, VALUE_SIZE, HAS_MASK,
-           HAS_SINKS, THREADS, SCALE, CAP, MAX_BIAS, IS_PROMPT, SCHEDULE, ARGUMENTS };
+    enum {
+        SEQUENCES = 3,
+        TOKENS,
+        POSITIONS,
+        HEADS,
+        CACHE_HEADS,
+        KEY_TYPE,
+        KEY_SIZE,
+        VALUE_TYPE,
+        VALUE_SIZE,
+        HAS_MASK,
+        HAS_SINKS,
+        THREADS,
+        SCALE,
+        CAP,
+        MAX_BIAS,
+        IS_PROMPT,
+        SCHEDULE,
+        ARGUMENTS
+    };
     tmac_error error;
     schedule = argc == ARGUMENTS ? tmac_find_attention(kernels(), argv[SCHEDULE]) : kernels()->schedules;
-    if (tmac_verify_attention(kernels(), schedule, &error)) return puts(error.cause), 1;
+    if (tmac_verify_attention(kernels(), schedule, &error)) {
+        puts(error.cause);
+        return 1;
+    }
     if (argc != ARGUMENTS) return 2;
     double n[ARGUMENTS];
     for (int i = SEQUENCES; i < ARGUMENTS; i++) n[i] = atof(argv[i]);
-    tmac_attention a = {n[SEQUENCES], n[TOKENS], n[POSITIONS], n[HEADS], n[CACHE_HEADS], .scale = n[SCALE], .cap = n[CAP],
-                        .max_bias = n[MAX_BIAS], .is_prompt = n[IS_PROMPT]};
+    tmac_attention a = {n[SEQUENCES],
+                        n[TOKENS],
+                        n[POSITIONS],
+                        n[HEADS],
+                        n[CACHE_HEADS],
+                        .scale = n[SCALE],
+                        .cap = n[CAP],
+                        .max_bias = n[MAX_BIAS],
+                        .is_prompt = n[IS_PROMPT]};
     FILE *in = fopen(argv[1], "rb"), *out = fopen(argv[2], "wb");
     a.queries = take_rows(in, a.sequences, a.tokens, a.heads, 4 * n[KEY_SIZE]);
     if (n[HAS_SINKS]) a.sinks = take(in, 4 * a.heads);

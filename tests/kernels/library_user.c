@@ -6,8 +6,7 @@
 
 #include "tmac.h"
 
-#define CHECK(condition) \
-    if (!(condition)) printf("line %d: %s (%s)\n", __LINE__, #condition, error.cause), exit(1)
+#define CHECK(condition) check(condition, __LINE__, #condition)
 
 enum { ROWS = 203, COLS = 256, TOKENS = 100, THREADS = 3 };
 
@@ -17,6 +16,12 @@ static int32_t from[TOKENS], to[TOKENS];
 static tmac_plan *plan;
 static void *weights[2], *workspace;
 static int count;
+
+static void check(bool holds, int line, const char *condition) {
+    if (holds) return;
+    printf("line %d: %s (%s)\n", line, condition, error.cause);
+    exit(1);
+}
 
 static void *random_weights(const tmac_plan *own, tmac_tensor tensor) {
     CHECK(!tmac_tensor_complete(&tensor, &error));
@@ -67,7 +72,8 @@ static void check_listed(int matrix, bool in_two_steps) {
         CHECK(!tmac_multiply(plan, weights[matrix], input, output, count, workspace, NULL, &error));
     }
     CHECK(memcmp(expected[0], zeros, sizeof zeros));
-    for (int i = 0; i < TOKENS; i++) CHECK(!memcmp(found[matrix][to[i]], i < count ? expected[i] : zeros, sizeof zeros));
+    for (int i = 0; i < TOKENS; i++)
+        CHECK(!memcmp(found[matrix][to[i]], i < count ? expected[i] : zeros, sizeof zeros));
     memset(found[matrix], 0, sizeof found[matrix]);
 }
 
@@ -81,7 +87,11 @@ static void check_products(tmac_runtime *runtime, tmac_tensor tensor) {
         CHECK(!tmac_multiply(plan, weights[0], (tmac_input){*x, COLS, from}, (tmac_output){*found[0], ROWS, to}, count,
                              workspace, NULL, &error));
         check_listed(0, false);
-        if (count <= TMAC_BATCH_TOKENS) run_expert(), check_listed(0, true), check_listed(1, true);
+        if (count <= TMAC_BATCH_TOKENS) {
+            run_expert();
+            check_listed(0, true);
+            check_listed(1, true);
+        }
     }
 }
 
@@ -91,9 +101,11 @@ static void check_errors(tmac_runtime *runtime) {
     tmac_options options = TMAC_DEFAULT_OPTIONS;
     options.table_bits = 12;
     CHECK(tmac_runtime_new(&tmac_linked_kernels, &options, &other, &error) == TMAC_ERROR_ARGUMENT);
-    options.table_bits = 0, options.isa = "mmx";
+    options.table_bits = 0;
+    options.isa = "mmx";
     CHECK(tmac_runtime_new(&tmac_linked_kernels, &options, &other, NULL) == TMAC_ERROR_MISSING_KERNEL);
-    options.isa = NULL, options.kcfg_text = "[tmac]\nversion = 2";
+    options.isa = NULL;
+    options.kcfg_text = "[tmac]\nversion = 2";
     CHECK(tmac_runtime_new(&tmac_linked_kernels, &options, &other, &error) == TMAC_ERROR_KCFG && *error.fix);
     options.kcfg_text = "[tmac]\ntable_bits = 16";
     CHECK(!tmac_runtime_new(&tmac_linked_kernels, &options, &other, &error) && tmac_runtime_table_bits(other) == 16);
@@ -113,13 +125,15 @@ static void check_errors(tmac_runtime *runtime) {
 
 int main(void) {
     for (int token = 0; token < TOKENS; token++) {
-        from[token] = token * 7 % 31, to[token] = (token * 13 + 5) % TOKENS; /* a token may be read twice */
+        from[token] = token * 7 % 31;
+        to[token] = (token * 13 + 5) % TOKENS; /* a token may be read twice */
         for (int col = 0; col < COLS; col++) x[token][col] = rand() % 201 - 100;
     }
     tmac_runtime *runtime;
     CHECK(!tmac_runtime_new(&tmac_linked_kernels, NULL, &runtime, &error));
     check_products(runtime, (tmac_tensor){TMAC_SOURCE_Q2_0, ROWS, COLS});
-    check_products(runtime, (tmac_tensor){TMAC_SOURCE_INT_N, 200, COLS, .bits = 4, .group_size = 128, .zeros = 1, .bm = 32, .kfactor = 8});
+    check_products(runtime, (tmac_tensor){TMAC_SOURCE_INT_N, 200, COLS, .bits = 4, .group_size = 128, .zeros = 1,
+                                          .bm = 32, .kfactor = 8});
     check_errors(runtime);
     printf("passed on %s\n", tmac_runtime_isa(runtime));
 }

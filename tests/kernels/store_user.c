@@ -20,7 +20,8 @@ int main(int argc, char **argv) {
     tmac_plan *plan;
     const int file = open(argv[1], O_RDONLY);
     const size_t bytes = lseek(file, 0, SEEK_END) / MATRICES;
-    require(tmac_plan_new(start_runtime(), &(tmac_tensor){TMAC_SOURCE_Q4_0, bytes / ROW_BYTES, COLS}, &plan, &error), &error);
+    require(tmac_plan_new(start_runtime(), &(tmac_tensor){TMAC_SOURCE_Q4_0, bytes / ROW_BYTES, COLS}, &plan, &error),
+            &error);
     const uint8_t *model = mmap(NULL, MATRICES * bytes, PROT_READ, MAP_SHARED, file, 0);
     const size_t stride = tmac_stored_matrix_bytes(plan);
     tmac_store *store = tmac_store_new(MATRICES * stride);
@@ -28,11 +29,19 @@ int main(int argc, char **argv) {
     tmac_store_use_cache(store, argv[2], NULL);
     for (int i = 0; i < MATRICES; i++) {
         require(tmac_store_fill(store, i * stride, model + i * bytes, &error), &error);
-        if (i == 1 && !strcmp(argv[3], "wait")) puts("waiting"), fflush(stdout), getchar();
-        if (i == 1 && !strcmp(argv[3], "fail")) signal(SIGXFSZ, SIG_IGN), setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, 1});
+        if (i == 1 && !strcmp(argv[3], "wait")) {
+            puts("waiting");
+            fflush(stdout);
+            getchar();
+        }
+        if (i == 1 && !strcmp(argv[3], "fail")) {
+            signal(SIGXFSZ, SIG_IGN);
+            setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, 1});
+        }
     }
     uint8_t *expected = allocate(MATRICES * stride);
-    for (int i = 0; i < MATRICES; i++) require(tmac_repack(plan, model + i * bytes, expected + i * stride, &error), &error);
+    for (int i = 0; i < MATRICES; i++)
+        require(tmac_repack(plan, model + i * bytes, expected + i * stride, &error), &error);
     puts(tmac_store_note(store));
     return memcmp(expected, tmac_store_weights(store), MATRICES * stride) != 0;
 }

@@ -1,5 +1,6 @@
 // simulate CHANCE TOKEN_COST LATER_CHANCE LATER_TOKEN_COST
-// Drafts on a made-up machine, whose pace drifts and stumbles. Prints the tokens for each plain step's time in each half.
+// Drafts on a made-up machine, whose pace drifts and stumbles. Prints the tokens for each plain step's time in each
+// half.
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -19,10 +20,16 @@ int main(int, char **argv) {
             accepted.age();
             const int length = tmac::best_length(costs, {std::vector<double>(tmac::longest_draft, accepted.of(0))});
             bool is_right = true;
-            for (int i = 0; i < length && is_right; i++) accepted.record(0, is_right = uniform() < chance), tokens += is_right;
-            const double cost = 1 + token_cost * length, pace = (1 + 0.3 * std::sin(step / 40.0)) * (0.9 + 0.2 * uniform());
+            for (int i = 0; i < length && is_right; i++) {
+                is_right = uniform() < chance;
+                accepted.record(0, is_right);
+                tokens += is_right;
+            }
+            const double cost = 1 + token_cost * length,
+                         pace = (1 + 0.3 * std::sin(step / 40.0)) * (0.9 + 0.2 * uniform());
             costs.record(length, 0.03 * cost * pace * (uniform() < 0.02 ? 5 : 1));
-            tokens++, time += cost;
+            tokens++;
+            time += cost;
         }
         printf("%f\n", tokens / time);
     }

@@ -7,7 +7,8 @@
  *   lone     if set, a thread that asks for one idle core and no other gets it
  *   slept    seconds that the phone has spent asleep
  *
- * Nothing runs in the background. The state is brought up to date whenever a thread asks, so a busy host changes little. */
+ * Nothing runs in the background. The state is brought up to date whenever a thread asks, so a busy host changes
+ * little. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -101,24 +102,34 @@ static void update_parking(void) {
     static _Atomic double last_census;
     double now = seconds(CLOCK_MONOTONIC), cpu = seconds(CLOCK_THREAD_CPUTIME_ID), before = last_census;
     bool has_worked = (cpu - cpu_when_asked) * 20 > now - last_asked;
-    last_asked = now, cpu_when_asked = cpu;
+    last_asked = now;
+    cpu_when_asked = cpu;
     if (has_worked) cores->last_used[self->core] = now;
     if (now < before + CENSUS_SECONDS || !setting("idle")) return;
     last_census = now;
     int runnable = 1;
     for (struct thread *other = threads; other < threads + MAX_THREADS; other++)
-        if (other != self && other->id && is_runnable(other->id)) runnable++, cores->last_used[other->core] = now;
+        if (other != self && other->id && is_runnable(other->id)) {
+            runnable++;
+            cores->last_used[other->core] = now;
+        }
     for (int core = 0; core < 64; core++) {
-        if (runnable >= WAKING_THREADS) cores->last_used[core] = now, cores->awake |= 1ul << core;
-        else if (now > cores->last_used[core] + PARKING_SECONDS) cores->awake &= ~(1ul << core);
+        if (runnable >= WAKING_THREADS) {
+            cores->last_used[core] = now;
+            cores->awake |= 1ul << core;
+        } else if (now > cores->last_used[core] + PARKING_SECONDS) cores->awake &= ~(1ul << core);
     }
 }
 
 static void enrol(mask inherited) {
     int id = real(SYS_gettid), none = 0;
-    for (self = threads; self < threads + MAX_THREADS - 1 && !atomic_compare_exchange_strong(&self->id, &none, id);)
-        self++, none = 0;
-    own_mask = inherited, last_asked = seconds(CLOCK_MONOTONIC), self->core = current_core();
+    for (self = threads; self < threads + MAX_THREADS - 1 && !atomic_compare_exchange_strong(&self->id, &none, id);) {
+        self++;
+        none = 0;
+    }
+    own_mask = inherited;
+    last_asked = seconds(CLOCK_MONOTONIC);
+    self->core = current_core();
 }
 
 /* The main thread's mask lies in a file, where it survives exec. */
@@ -156,7 +167,8 @@ static void depart(void *thread) { ((struct thread *) thread)->id = 0; }
 static void *be_born(void *argument) {
     struct birth birth = *(struct birth *) argument;
     free(argument);
-    order = birth.order, enrol(birth.inherited);
+    order = birth.order;
+    enrol(birth.inherited);
     pthread_setspecific(departure, self);
     return birth.run(birth.argument);
 }
@@ -171,13 +183,19 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
 }
 
 static long set_mask(mask asked) {
-    if (!granted_of(asked)) return errno = EINVAL, -1;
+    if (!granted_of(asked)) {
+        errno = EINVAL;
+        return -1;
+    }
     own_mask = setting("narrows") ? granted_of(asked) : asked;
     self->core = current_core();
     char path[64];
     snprintf(path, sizeof path, "/virtual-cores/%s", process_name());
     FILE *file = real(SYS_gettid) == getpid() ? fopen(path, "w") : NULL;
-    if (file) fprintf(file, "%lx", own_mask), fclose(file);
+    if (file) {
+        fprintf(file, "%lx", own_mask);
+        fclose(file);
+    }
     return 0;
 }
 
@@ -192,8 +210,12 @@ long syscall(long number, ...) {
         return real(number, a[0], a[1], a[2], a[3], a[4], a[5]);
     update_parking();
     self->core = current_core();
-    if (number == SYS_getcpu) return *(unsigned *) a[0] = self->core, 0;
+    if (number == SYS_getcpu) {
+        *(unsigned *) a[0] = self->core;
+        return 0;
+    }
     if (number == SYS_sched_setaffinity) return set_mask(*(mask *) a[2]);
     memset((void *) a[2], 0, (unsigned) a[1]);
-    return *(mask *) a[2] = current_mask(), 8;
+    *(mask *) a[2] = current_mask();
+    return 8;
 }

@@ -5,5 +5,7 @@
 #include <unistd.h>
 
 int socket(int domain, int type, int protocol) {
-    return domain == AF_VSOCK ? (errno = EAFNOSUPPORT, -1) : (int) syscall(SYS_socket, domain, type, protocol);
+    if (domain != AF_VSOCK) return (int) syscall(SYS_socket, domain, type, protocol);
+    errno = EAFNOSUPPORT;
+    return -1;
 }

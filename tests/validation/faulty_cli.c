@@ -6,7 +6,10 @@
 #include <unistd.h>
 
 int main(int argc, char **argv) {
-    if (argc < 3) return puts("-m FILE -f FILE -n N -c N -t N --temp N --no-display-prompt"), 0;
+    if (argc < 3) {
+        puts("-m FILE -f FILE -n N -c N -t N --temp N --no-display-prompt");
+        return 0;
+    }
     fputs("ggml-tmac.cpp:38: ggml_tmac_init\n", stderr);
     if (!strcmp(FAULT, "write-to-mapping")) {
         volatile char *model = mmap(NULL, 4096, PROT_READ, MAP_SHARED, open(argv[2], O_RDONLY), 0);
@@ -18,7 +21,8 @@ int main(int argc, char **argv) {
 #endif
     if (!strcmp(FAULT, "wait")) {
         fputs("main: interactive mode on.\n", stderr);
-        fputs("\n> ", stdout), fflush(stdout);
+        fputs("\n> ", stdout);
+        fflush(stdout);
         pause();
     }
     return 0;

@@ -17,7 +17,10 @@ static void add_tmac() {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) return fputs("usage: generate MODEL PROMPT\n", stderr), 2;
+    if (argc != 3) {
+        fputs("usage: generate MODEL PROMPT\n", stderr);
+        return 2;
+    }
     llama_backend_init();
     add_tmac();
 
@@ -30,7 +33,10 @@ int main(int argc, char **argv) {
     const llama_vocab *vocab = llama_model_get_vocab(model);
     std::vector<llama_token> tokens(settings.n_ctx);
     int count = llama_tokenize(vocab, argv[2], int(strlen(argv[2])), tokens.data(), int(tokens.size()), true, true);
-    if (count < 1) return fputs("The prompt is empty or too long\n", stderr), 2;
+    if (count < 1) {
+        fputs("The prompt is empty or too long\n", stderr);
+        return 2;
+    }
     llama_sampler *greedy = llama_sampler_init_greedy();
     for (int step = 0; step < 16; step++, count = 1) {
         if (llama_decode(context, llama_batch_get_one(tokens.data(), count))) return 1;

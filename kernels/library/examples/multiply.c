@@ -32,8 +32,10 @@ static double error_of(int tokens) {
         for (int row = 0; row < ROWS; row++) {
             double exact = 0;
             for (int col = 0; col < COLS; col++)
-                exact += 0.25 * ((blocks[row][col / 32].codes[col % 16] >> (col / 16 % 2 * 4) & 15) - 8) * x[token][col];
-            signal += exact * exact, noise += (y[token][row] - exact) * (y[token][row] - exact);
+                exact +=
+                    0.25 * ((blocks[row][col / 32].codes[col % 16] >> (col / 16 % 2 * 4) & 15) - 8) * x[token][col];
+            signal += exact * exact;
+            noise += (y[token][row] - exact) * (y[token][row] - exact);
         }
     return noise / signal;
 }

@@ -13,8 +13,8 @@ size_t tmac_attention_workspace_bytes(const tmac_attention_kernels *kernels, con
     return is_prompt(a) ? tmac_prompt_workspace_bytes(kernels, a, threads) : tmac_decoding_workspace_bytes(a, threads);
 }
 
-void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule, const tmac_attention *a,
-                 void *workspace, const tmac_thread *thread) {
+void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule,
+                 const tmac_attention *a, void *workspace, const tmac_thread *thread) {
     if (is_prompt(a)) tmac_attend_prompt(kernels, a, workspace, thread);
     else tmac_attend_decoding(kernels, schedule, a, workspace, thread);
 }

@@ -29,8 +29,9 @@ typedef struct {
     int32_t heads, cache_heads; /* consecutive heads share one of the cache's */
     tmac_rows queries;          /* float32 */
     tmac_cache keys, values;
-    tmac_rows row_list; /* an int32 for each position: its row of the cache, or under 0 for none. No data is row i for i */
-    tmac_rows mask;     /* a float16 for each position, the same for all heads, or no data. -inf hides a position. */
+    tmac_rows
+        row_list;   /* an int32 for each position: its row of the cache, or under 0 for none. No data is row i for i */
+    tmac_rows mask; /* a float16 for each position, the same for all heads, or no data. -inf hides a position. */
     const float *sinks; /* or NULL */
     float scale, cap;   /* a cap of 0 is none */
     float max_bias;     /* gives ALiBi's slopes; with 0 they are 1 */
@@ -46,13 +47,14 @@ tmac_status tmac_verify_attention(const tmac_attention_kernels *kernels, const t
                                   tmac_error *error);
 
 /* The kcfg's, or else the default; verified. */
-tmac_status tmac_choose_attention(const tmac_runtime *runtime, const tmac_attention_schedule **by_core_type, tmac_error *error);
+tmac_status tmac_choose_attention(const tmac_runtime *runtime, const tmac_attention_schedule **by_core_type,
+                                  tmac_error *error);
 
 bool tmac_can_attend(const tmac_attention_kernels *kernels, const tmac_attention *work);
 size_t tmac_attention_workspace_bytes(const tmac_attention_kernels *kernels, const tmac_attention *work, int threads);
 /* The threads share the workspace. Each may have its own schedule. */
-void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule, const tmac_attention *work,
-                 void *workspace, const tmac_thread *thread);
+void tmac_attend(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule,
+                 const tmac_attention *work, void *workspace, const tmac_thread *thread);
 
 #ifdef __cplusplus
 }

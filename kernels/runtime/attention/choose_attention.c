@@ -11,7 +11,8 @@ const tmac_attention_schedule *tmac_find_attention(const tmac_attention_kernels 
     return schedule && schedule->name ? schedule : NULL;
 }
 
-tmac_status tmac_choose_attention(const tmac_runtime *runtime, const tmac_attention_schedule **by_core_type, tmac_error *error) {
+tmac_status tmac_choose_attention(const tmac_runtime *runtime, const tmac_attention_schedule **by_core_type,
+                                  tmac_error *error) {
     const tmac_attention_kernels *kernels = &runtime->set->attention;
     for (int type = 0; type < runtime->cores.type_count; type++) {
         const char *tuned = tmac_tuned_value(runtime, type, "attention");

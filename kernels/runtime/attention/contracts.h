@@ -43,11 +43,11 @@ typedef void tmac_cap_fn(tmac_scores *scores, int64_t queries, int64_t count, fl
 
 /* Adds the logits scale * scores + slope * biases to the states, and leaves exp(logit - peak) in the scores. It takes
  * a whole block, and ignores the scores whose bias is -inf. */
-typedef void tmac_weigh_fn(tmac_scores *scores, const float *biases, tmac_softmax *states, int64_t queries, float scale);
+typedef void tmac_weigh_fn(tmac_scores *scores, const float *biases, tmac_softmax *states, int64_t queries,
+                           float scale);
 
-/* For a tile of queries, which lie side by side: scores[position][query] and vectors[column][query]. The rows are floats.
- *   score: scores = rows . vectors
- *   mix:   vectors = fades * vectors + the transposed rows . scores */
+/* For a tile of queries, which lie side by side: scores[position][query] and vectors[column][query]. The rows are
+ * floats. score: scores = rows . vectors mix:   vectors = fades * vectors + the transposed rows . scores */
 typedef void tmac_tile_product_fn(const float *rows, float *scores, float *vectors, const float *fades, int64_t count,
                                   int64_t head_size);
 
@@ -63,7 +63,8 @@ typedef struct {
 typedef struct {
     const char *name;
     int64_t band_bytes;
-    tmac_rows_fn *score[TMAC_CACHE_TYPES][TMAC_MAX_QUERIES], *mix[TMAC_CACHE_TYPES][TMAC_MAX_QUERIES]; /* for 1 query, 2... */
+    tmac_rows_fn *score[TMAC_CACHE_TYPES][TMAC_MAX_QUERIES],
+        *mix[TMAC_CACHE_TYPES][TMAC_MAX_QUERIES]; /* for 1 query, 2... */
 } tmac_attention_schedule;
 
 typedef struct {

@@ -22,9 +22,9 @@ typedef struct {
     const tmac_attention *a;
     int64_t sharing, queries, segments; /* of one sequence */
     atomic_int *next_claim;
-    bool *is_seen;     /* [sequence][segment] */
-    uint8_t *prepared; /* [sequence][query] */
-    uint8_t *partials; /* [sequence][segment] */
+    bool *is_seen;       /* [sequence][segment] */
+    uint8_t *prepared;   /* [sequence][query] */
+    uint8_t *partials;   /* [sequence][segment] */
     tmac_scores *scores; /* [thread][query] */
 } work;
 
@@ -89,11 +89,14 @@ size_t tmac_decoding_workspace_bytes(const tmac_attention *a, int threads) {
 
 static int64_t token_of(const work *w, int64_t query) { return query / w->sharing % w->a->tokens; }
 
-static int head_of(const work *w, int64_t query) { return query / w->sharing / w->a->tokens * w->sharing + query % w->sharing; }
+static int head_of(const work *w, int64_t query) {
+    return query / w->sharing / w->a->tokens * w->sharing + query % w->sharing;
+}
 
 static int64_t row_at(const work *w, int64_t sequence, int64_t position) {
     const tmac_attention *a = w->a;
-    return a->row_list.data ? ((const int32_t *) row_of_token(a, a->row_list, sequence * a->tokens))[position] : position;
+    return a->row_list.data ? ((const int32_t *) row_of_token(a, a->row_list, sequence * a->tokens))[position]
+                            : position;
 }
 
 static const uint16_t open_mask[TMAC_BLOCK_POSITIONS];
@@ -128,8 +131,10 @@ static place next_place(const work *w, place at) {
             if (is_seen(w, at)) return at;
         const int64_t claim = atomic_fetch_add_explicit(w->next_claim, 1, memory_order_relaxed);
         if (claim >= w->a->sequences * w->segments) return (place){.segment = -1};
-        at.sequence = claim % w->a->sequences, at.segment = w->segments - 1 - claim / w->a->sequences;
-        at.first = segment_start(at.segment), at.end = least(segment_start(at.segment + 1), w->a->positions);
+        at.sequence = claim % w->a->sequences;
+        at.segment = w->segments - 1 - claim / w->a->sequences;
+        at.first = segment_start(at.segment);
+        at.end = least(segment_start(at.segment + 1), w->a->positions);
         w->is_seen[at.sequence * w->segments + at.segment] = false;
     }
 }
@@ -137,9 +142,16 @@ static place next_place(const work *w, place at) {
 /* Hidden rows are never read: they may be another sequence's, and hold anything. */
 static void gather_block(const work *w, place at, const uint16_t *mask, block *b) {
     const int64_t key_stride = w->a->keys.rows.row_stride, value_stride = w->a->values.rows.row_stride;
-    if (width_of(at) == TMAC_BLOCK_POSITIONS && !w->a->row_list.data && are_alike(mask, open_mask, TMAC_BLOCK_POSITIONS)) {
-        for (int64_t i = 0, key = at.first * key_stride, value = at.first * value_stride; i < TMAC_BLOCK_POSITIONS; i++)
-            b->key_offsets[i] = key, b->value_offsets[i] = value, b->biases[i] = 0, key += key_stride, value += value_stride;
+    if (width_of(at) == TMAC_BLOCK_POSITIONS && !w->a->row_list.data &&
+        are_alike(mask, open_mask, TMAC_BLOCK_POSITIONS)) {
+        for (int64_t i = 0, key = at.first * key_stride, value = at.first * value_stride; i < TMAC_BLOCK_POSITIONS;
+             i++) {
+            b->key_offsets[i] = key;
+            b->value_offsets[i] = value;
+            b->biases[i] = 0;
+            key += key_stride;
+            value += value_stride;
+        }
         b->count = TMAC_BLOCK_POSITIONS;
         return;
     }
@@ -168,8 +180,8 @@ typedef struct {
     const uint8_t *next; /* the rows that are read after these */
 } product;
 
-/* The cache has all heads of a position side by side. A band of it stays in L1 from its prefetch until its last head has
- * been read. Whole blocks would not, and reading those from L2 costs a third of the bandwidth. */
+/* The cache has all heads of a position side by side. A band of it stays in L1 from its prefetch until its last head
+ * has been read. Whole blocks would not, and reading those from L2 costs a third of the bandwidth. */
 static void multiply_bands(const work *w, place at, product p, int64_t first_query, int64_t queries, int64_t count) {
     const tmac_attention *a = w->a;
     const tmac_softmax *states = partial_of(w, at.sequence, at.segment).states;
@@ -178,13 +190,16 @@ static void multiply_bands(const work *w, place at, product p, int64_t first_que
     int64_t length = w->kernels->caches[p.cache->type].band_multiple;
     /* The eighth is for Q8_0's scales. */
     while (length < count && 2 * length * p.cache->rows.row_stride <= w->schedule->band_bytes * 9 / 8) length *= 2;
-    tmac_band band = {0, p.cache->head_size, p.vector_stride, a->cache_heads, p.cache->rows.head_stride, a->tokens * w->sharing};
+    tmac_band band = {
+        0, p.cache->head_size, p.vector_stride, a->cache_heads, p.cache->rows.head_stride, a->tokens * w->sharing};
     for (int64_t row = 0; row < count; row += length) {
         const uint8_t *ahead = row + length < count ? rows + p.offsets[row + length] : p.next;
-        band.count = least(length, count - row), band.fades = !row;
+        band.count = least(length, count - row);
+        band.fades = !row;
         for (int64_t query = first_query; query < end_query; query += at_once)
-            p.kernels[least(at_once, end_query - query) - 1](rows, p.offsets + row, ahead, (tmac_scores *) (w->scores[query] + row),
-                                                             p.vectors + query * p.vector_stride, states + query, &band);
+            p.kernels[least(at_once, end_query - query) - 1](
+                rows, p.offsets + row, ahead, (tmac_scores *) (w->scores[query] + row),
+                p.vectors + query * p.vector_stride, states + query, &band);
     }
 }
 
@@ -194,18 +209,22 @@ static void add_block(const work *w, place at, place next, int64_t token, int64_
     const tmac_cache *keys = &a->keys, *values = &a->values;
     const partial own = partial_of(w, at.sequence, at.segment);
     const int64_t first = token * w->sharing, each = tokens * w->sharing;
-    const product score = {keys, w->schedule->score[keys->type], b->key_offsets,
-                           w->prepared + at.sequence * w->queries * query_bytes(a), query_bytes(a),
-                           rows_of(values, at.sequence, 0) + b->value_offsets[0]};
+    const product score = {keys,           w->schedule->score[keys->type],
+                           b->key_offsets, w->prepared + at.sequence * w->queries * query_bytes(a),
+                           query_bytes(a), rows_of(values, at.sequence, 0) + b->value_offsets[0]};
     multiply_bands(w, at, score, first, each, b->count);
     for (int64_t query = first; query < w->queries; query += a->tokens * w->sharing) {
         if (a->cap) w->kernels->cap(w->scores + query, each, b->count, a->scale / a->cap);
         w->kernels->weigh(w->scores + query, b->biases, own.states + query, each, a->cap ? a->cap : a->scale);
     }
     if (next.segment < 0) next = at;
-    const product mix = {values, w->schedule->mix[values->type], b->value_offsets,
-                         (uint8_t *) own.sums, values->head_size * sizeof(float),
-                         rows_of(keys, next.sequence, 0) + most(0, row_at(w, next.sequence, next.first)) * keys->rows.row_stride};
+    const product mix = {values,
+                         w->schedule->mix[values->type],
+                         b->value_offsets,
+                         (uint8_t *) own.sums,
+                         values->head_size * sizeof(float),
+                         rows_of(keys, next.sequence, 0) +
+                             most(0, row_at(w, next.sequence, next.first)) * keys->rows.row_stride};
     multiply_bands(w, at, mix, first, each, b->count);
 }
 
@@ -213,7 +232,8 @@ static void begin_segment(const work *w, place at) {
     const partial own = partial_of(w, at.sequence, at.segment);
     memset(own.sums, 0, sizeof(float) * w->queries * w->a->values.head_size);
     for (int64_t query = 0; query < w->queries; query++)
-        own.states[query] = (tmac_softmax){-FLT_MAX, .slope = w->a->max_bias > 0 ? slope_of(w->a, head_of(w, query)) : 1};
+        own.states[query] =
+            (tmac_softmax){-FLT_MAX, .slope = w->a->max_bias > 0 ? slope_of(w->a, head_of(w, query)) : 1};
     w->is_seen[at.sequence * w->segments + at.segment] = true;
 }
 
@@ -239,7 +259,8 @@ static void merge(const work *w, int64_t sequence, int64_t first, int64_t end) {
     const int64_t size = w->a->values.head_size;
     const bool *is_seen = w->is_seen + sequence * w->segments;
     tmac_softmax *merged = (tmac_softmax *) w->scores;
-    for (int64_t query = first; query < end; query++) merged[query].peak = w->a->sinks ? w->a->sinks[head_of(w, query)] : -FLT_MAX;
+    for (int64_t query = first; query < end; query++)
+        merged[query].peak = w->a->sinks ? w->a->sinks[head_of(w, query)] : -FLT_MAX;
     for (int64_t i = 0; i < w->segments; i++) {
         const partial own = partial_of(w, sequence, i);
         for (int64_t query = first; is_seen[i] && query < end; query++)
@@ -265,14 +286,18 @@ static void prepare_query(const work *w, int64_t sequence, int64_t query) {
     const tmac_attention *a = w->a;
     const uint8_t *given = row_of_token(a, a->queries, sequence * a->tokens + token_of(w, query));
     w->kernels->caches[a->keys.type].prepare((const float *) (given + head_of(w, query) * a->queries.head_stride),
-                                             w->prepared + (sequence * w->queries + query) * query_bytes(a), a->keys.head_size);
+                                             w->prepared + (sequence * w->queries + query) * query_bytes(a),
+                                             a->keys.head_size);
 }
 
 void tmac_attend_decoding(const tmac_attention_kernels *kernels, const tmac_attention_schedule *schedule,
                           const tmac_attention *a, void *memory, const tmac_thread *thread) {
     work w = lay_out(a, thread->count, &(uintptr_t){(uintptr_t) memory});
-    w.kernels = kernels, w.schedule = schedule, w.scores += thread->index * w.queries;
-    const int64_t first = w.queries * thread->index / thread->count, end = w.queries * (thread->index + 1) / thread->count;
+    w.kernels = kernels;
+    w.schedule = schedule;
+    w.scores += thread->index * w.queries;
+    const int64_t first = w.queries * thread->index / thread->count,
+                  end = w.queries * (thread->index + 1) / thread->count;
     for (int64_t sequence = 0; sequence < a->sequences; sequence++)
         for (int64_t query = first; query < end; query++) prepare_query(&w, sequence, query);
     if (thread->index == 0) atomic_store_explicit(w.next_claim, 0, memory_order_relaxed);

@@ -27,5 +27,6 @@ static inline float slope_of(const tmac_attention *a, int head) {
 }
 
 static inline const uint8_t *rows_of(const tmac_cache *cache, int64_t sequence, int cache_head) {
-    return (const uint8_t *) cache->rows.data + sequence * cache->rows.sequence_stride + cache_head * cache->rows.head_stride;
+    return (const uint8_t *) cache->rows.data + sequence * cache->rows.sequence_stride +
+           cache_head * cache->rows.head_stride;
 }

@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     int64_t first, count;
     float *queries, *sums; /* [column][query] */
-    _Alignas(TMAC_ALIGNMENT) float peaks[TMAC_MAX_TILE_QUERIES], totals[TMAC_MAX_TILE_QUERIES], slopes[TMAC_MAX_TILE_QUERIES];
+    _Alignas(TMAC_ALIGNMENT) float peaks[TMAC_MAX_TILE_QUERIES], totals[TMAC_MAX_TILE_QUERIES],
+        slopes[TMAC_MAX_TILE_QUERIES];
     const uint16_t *masks[TMAC_MAX_TILE_QUERIES];
 } tile;
 
@@ -69,7 +70,10 @@ static void survey_mask(const tmac_attention *a, int64_t token, uint8_t *effects
         const int64_t first = index * TMAC_BLOCK_POSITIONS, count = least(TMAC_BLOCK_POSITIONS, a->positions - first);
         uint16_t shown = !mask, changed = 0;
         if (mask && count == TMAC_BLOCK_POSITIONS)
-            for (int i = 0; i < TMAC_BLOCK_POSITIONS; i++) shown |= mask[first + i] ^ HIDDEN, changed |= mask[first + i];
+            for (int i = 0; i < TMAC_BLOCK_POSITIONS; i++) {
+                shown |= mask[first + i] ^ HIDDEN;
+                changed |= mask[first + i];
+            }
         else if (mask) shown = changed = 1;
         effects[index * all_tokens(a) + token] = (shown ? SHOWS_SOME : 0) | (changed ? CHANGES_SOME : 0);
     }
@@ -92,13 +96,18 @@ static void begin_tile(const span *s, tile *t) {
     const int width = s->tiles->queries;
     const float *queries[TMAC_MAX_TILE_QUERIES];
     for (int lane = 0; lane < width; lane++) {
-        const int64_t query = t->first + least(lane, t->count - 1), token = token_of(s, query), head = head_of(s, query);
-        queries[lane] = (const float *) ((const uint8_t *) row_of_token(a, a->queries, token) + head * a->queries.head_stride);
+        const int64_t query = t->first + least(lane, t->count - 1), token = token_of(s, query),
+                      head = head_of(s, query);
+        queries[lane] =
+            (const float *) ((const uint8_t *) row_of_token(a, a->queries, token) + head * a->queries.head_stride);
         for (int col = 0; col < a->keys.head_size; col += 16) __builtin_prefetch(queries[lane] + col, 0, 2);
-        t->masks[lane] = mask_of(a, token), t->slopes[lane] = slope_of(a, head);
-        t->peaks[lane] = -FLT_MAX, t->totals[lane] = 0;
+        t->masks[lane] = mask_of(a, token);
+        t->slopes[lane] = slope_of(a, head);
+        t->peaks[lane] = -FLT_MAX;
+        t->totals[lane] = 0;
     }
-    for (int lane = 0; lane < width; lane += SIDE) into_lanes(queries + lane, a->keys.head_size, t->queries + lane, width);
+    for (int lane = 0; lane < width; lane += SIDE)
+        into_lanes(queries + lane, a->keys.head_size, t->queries + lane, width);
     memset(t->sums, 0, sizeof(float) * width * a->values.head_size);
 }
 
@@ -132,8 +141,9 @@ static void end_tile(const span *s, const tile *t) {
 static void widen(const span *s, const tmac_cache *cache, const int64_t *rows, float *floats) {
     int64_t offsets[TMAC_BLOCK_POSITIONS];
     for (int i = 0; i < TMAC_BLOCK_POSITIONS; i++) offsets[i] = rows[i] * cache->rows.row_stride;
-    s->kernels->caches[cache->type].widen(rows_of(cache, s->sequence, s->cache_head), offsets, NULL, NULL, floats, NULL,
-                                          &(tmac_band){TMAC_BLOCK_POSITIONS, cache->head_size, cache->head_size * sizeof(float)});
+    s->kernels->caches[cache->type].widen(
+        rows_of(cache, s->sequence, s->cache_head), offsets, NULL, NULL, floats, NULL,
+        &(tmac_band){TMAC_BLOCK_POSITIONS, cache->head_size, cache->head_size * sizeof(float)});
 }
 
 static bool are_finite(const float *values, int count) {
@@ -150,7 +160,10 @@ static block read_block(const span *s, int64_t index, bool hides_some) {
     int64_t rows[TMAC_BLOCK_POSITIONS];
     for (int i = 0; i < TMAC_BLOCK_POSITIONS; i++) {
         rows[i] = b.first + i >= a->positions ? -1 : row_list ? row_list[b.first + i] : b.first + i;
-        if (rows[i] < 0) rows[i] = 0, b.absent |= 1u << i;
+        if (rows[i] < 0) {
+            rows[i] = 0;
+            b.absent |= 1u << i;
+        }
     }
     widen(s, &a->keys, rows, s->keys);
     widen(s, &a->values, rows, s->values);
@@ -207,8 +220,10 @@ static void attend_span(const span *s, int64_t first_query, int64_t end_query) {
     tile tiles[MAX_SPAN_TILES];
     float *room = s->scores + TMAC_BLOCK_POSITIONS * width;
     for (tile *t = tiles; t < tiles + count; t++, first_query += width) {
-        t->first = first_query, t->count = least(width, end_query - first_query);
-        t->queries = room, t->sums = room + width * s->a->keys.head_size;
+        t->first = first_query;
+        t->count = least(width, end_query - first_query);
+        t->queries = room;
+        t->sums = room + width * s->a->keys.head_size;
         room = t->sums + width * s->a->values.head_size;
         begin_tile(s, t);
     }
@@ -224,10 +239,12 @@ static void attend_span(const span *s, int64_t first_query, int64_t end_query) {
     for (int i = 0; i < count; i++) end_tile(s, &tiles[i]);
 }
 
-void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attention *a, void *memory, const tmac_thread *thread) {
+void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attention *a, void *memory,
+                        const tmac_thread *thread) {
     workspace *shared = (workspace *) tmac_aligned((uintptr_t) memory);
     const int64_t tokens = all_tokens(a);
-    for (int64_t token = tokens * thread->index / thread->count; token < tokens * (thread->index + 1) / thread->count; token++)
+    for (int64_t token = tokens * thread->index / thread->count; token < tokens * (thread->index + 1) / thread->count;
+         token++)
         survey_mask(a, token, shared->bytes);
     if (thread->index == 0) atomic_store_explicit(&shared->next_claim, 0, memory_order_relaxed);
     if (thread->count > 1) thread->barrier(thread->context);
@@ -242,9 +259,11 @@ void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attent
     const int64_t length = least(MAX_SPAN_TILES, parts_of(tiles, CLAIMS_PER_THREAD * thread->count)) * s.tiles->queries;
     const int64_t spans = parts_of(queries, length);
     /* The last tokens see the most, so they go first. */
-    for (int64_t claim; (claim = atomic_fetch_add_explicit(&shared->next_claim, 1, memory_order_relaxed)) < caches * spans;) {
+    for (int64_t claim;
+         (claim = atomic_fetch_add_explicit(&shared->next_claim, 1, memory_order_relaxed)) < caches * spans;) {
         const int64_t first = (spans - 1 - claim / caches) * length;
-        s.sequence = claim % caches / a->cache_heads, s.cache_head = claim % a->cache_heads;
+        s.sequence = claim % caches / a->cache_heads;
+        s.cache_head = claim % a->cache_heads;
         attend_span(&s, first, least(first + length, queries));
     }
 }

@@ -41,7 +41,8 @@ void tmac_convolve(const tmac_convolution *c, int64_t first, int64_t end) {
     for (; first < end; first += TMAC_CHANNEL_MULTIPLE) {
         int64_t token = 0;
         for (; token + SIDE <= c->tokens; token += SIDE)
-            for (int64_t channel = first; channel < first + TMAC_CHANNEL_MULTIPLE; channel += SIDE) convolve_square(c, token, channel);
+            for (int64_t channel = first; channel < first + TMAC_CHANNEL_MULTIPLE; channel += SIDE)
+                convolve_square(c, token, channel);
         for (; token < c->tokens; token++)
             for (int64_t channel = first; channel < first + TMAC_CHANNEL_MULTIPLE; channel++)
                 c->y[token * c->channels + channel] = convolve_one(c, token, channel);

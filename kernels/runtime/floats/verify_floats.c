@@ -19,7 +19,11 @@ static double exact_activation(tmac_activation which, double x, double gate) {
 
 static bool activates(const tmac_float_kernels *kernels, tmac_activation which) {
     float x[SIZE + 3], gates[SIZE + 3], y[SIZE + 3];
-    for (int i = 0; i < SIZE + 3; i++) x[i] = (i - 17) * fabsf(i - 17.0f) / 20, gates[i] = i % 5 - 1.5f, y[i] = NAN;
+    for (int i = 0; i < SIZE + 3; i++) {
+        x[i] = (i - 17) * fabsf(i - 17.0f) / 20;
+        gates[i] = i % 5 - 1.5f;
+        y[i] = NAN;
+    }
     tmac_activate(kernels->activations[which], x, gates, y, SIZE + 3);
     for (int i = 0; i < SIZE + 3; i++)
         if (!is_near(y[i], exact_activation(which, x[i], gates[i]))) return false;
@@ -51,5 +55,6 @@ tmac_status tmac_verify_floats(const tmac_float_kernels *kernels, tmac_error *er
     for (tmac_activation which = 0; which < TMAC_ACTIVATIONS; which++)
         if (!activates(kernels, which)) wrong = "an activation function";
     if (!wrong) return TMAC_OK;
-    return tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, TMAC_WRONG_KERNEL_FIX, "wrong kernel: %s misses the reference on this CPU", wrong);
+    return tmac_fail(error, TMAC_ERROR_WRONG_KERNEL, TMAC_WRONG_KERNEL_FIX,
+                     "wrong kernel: %s misses the reference on this CPU", wrong);
 }

@@ -67,7 +67,9 @@ static void read_column_codes(const tmac_weight_format *f, const uint8_t *group,
         const int index = col / 4 * parts + part;
         if (f->lanes == 16) read_lanes(f, group, index, 0, 16, words + part * 16);
         else if (f->lanes == 8) read_lanes(f, group, index, 0, 8, words + part * 8);
-        else for (int lane = 0; lane < f->lanes; lane += 4) read_lanes(f, group, index, lane, 4, words + part * f->lanes + lane);
+        else
+            for (int lane = 0; lane < f->lanes; lane += 4)
+                read_lanes(f, group, index, lane, 4, words + part * f->lanes + lane);
     }
     for (int row = 0; row < f->tile_rows; row++) codes[row] = words[row] >> col % 4 * 8 & 255;
 }

@@ -20,7 +20,8 @@ INLINE void write_chunks(const tmac_weight_format *f, tmac_strip *strip, int fir
     int bits = f->of.bits, half = tile_rows / 2, end = first_quad + f->of.group_cols / 4;
     for (int plane = 0; !strip->has_planes && plane < bits; plane++)
         for (int quad = first_quad; quad < end; quad++)
-            for (int row = 0; row < tile_rows; row++) /* the product moves bit 0 of a word's four bytes to bits 28 to 31 */
+            for (int row = 0; row < tile_rows;
+                 row++) /* the product moves bit 0 of a word's four bytes to bits 28 to 31 */
                 strip->planes[plane][quad][row] = (strip->codes[quad][row] >> plane & 0x01010101u) * 0x10204080u >> 28;
     for (int quad = first_quad; quad < end; quad += 2 * quads) {
         for (int plane = 0; plane < f->paired_planes; plane += 2)
@@ -47,9 +48,15 @@ static void read_row_codes(const tmac_weight_format *f, const uint8_t *chunk, in
                 bool is_paired = plane < f->paired_planes;
                 int lane = is_paired ? row : row % half, side = is_paired ? plane % 2 : row / half;
                 int byte = chunk[((is_paired ? plane - side : plane) * f->tile_rows + 2 * lane + side) * quads + q];
-                for (int j = 0; j < 4; j++) low[j] |= (byte >> j & 1) << plane, high[j] |= (byte >> (4 + j) & 1) << plane;
+                for (int j = 0; j < 4; j++) {
+                    low[j] |= (byte >> j & 1) << plane;
+                    high[j] |= (byte >> (4 + j) & 1) << plane;
+                }
             }
-            for (int j = 0; j < 4; j++) codes[first + 4 * q + j] = low[j], codes[first + 4 * (quads + q) + j] = high[j];
+            for (int j = 0; j < 4; j++) {
+                codes[first + 4 * q + j] = low[j];
+                codes[first + 4 * (quads + q) + j] = high[j];
+            }
         }
     }
 }
@@ -62,7 +69,8 @@ INLINE uint32_t lane_at(const uint8_t *vectors, int lane, int quads) {
 INLINE void read_column(const tmac_weight_format *f, const uint8_t *group, int col, int32_t *restrict codes, int rows,
                         int quads) {
     const uint8_t *vectors = group + col / (8 * quads) * f->of.bits * quads * rows;
-    const int quad = col / 4 % (2 * quads), bit = quad % quads * 8 + quad / quads * 4 + col % 4, other_bit = bit + 8 * quads;
+    const int quad = col / 4 % (2 * quads), bit = quad % quads * 8 + quad / quads * 4 + col % 4,
+              other_bit = bit + 8 * quads;
     int plane = 0;
     for (int row = 0; row < rows; row++) codes[row] = 0;
     for (; plane < f->paired_planes; plane += 2, vectors += 2 * quads * rows)

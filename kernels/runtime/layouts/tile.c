@@ -61,7 +61,8 @@ static bool write_floats(const float *numbers, int rows, uint8_t *out) {
 /* A table for the whole tile is repeated to fill a vector. */
 static void write_levels(const tmac_weight_format *f, const tmac_strip *strip, uint8_t *out) {
     const int period = tmac_has_row_levels(&f->of) ? f->level_bytes : 16;
-    for (int at = 0; at < 2 * f->level_bytes; at += period) memcpy(out + at, strip->levels[at / f->level_bytes], period);
+    for (int at = 0; at < 2 * f->level_bytes; at += period)
+        memcpy(out + at, strip->levels[at / f->level_bytes], period);
 }
 
 bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const uint8_t *data, int32_t first_row,
@@ -69,8 +70,10 @@ bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const ui
     const tmac_source_reader *source = tmac_reader_of(t);
     bool is_finite = true;
     tmac_strip strip;
-    strip.first_row = first_row, strip.rows = f->tile_rows;
-    strip.wants_planes = f->layout == TMAC_LAYOUT_PLANES, strip.has_planes = false;
+    strip.first_row = first_row;
+    strip.rows = f->tile_rows;
+    strip.wants_planes = f->layout == TMAC_LAYOUT_PLANES;
+    strip.has_planes = false;
     source->read_units(t, data, &f->of, &strip);
     for (strip.first_col = 0; strip.first_col < t->cols; strip.first_col += TMAC_STRIP_COLS) {
         strip.cols = t->cols - strip.first_col < TMAC_STRIP_COLS ? t->cols - strip.first_col : TMAC_STRIP_COLS;

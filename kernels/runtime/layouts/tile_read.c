@@ -20,7 +20,9 @@ static const float *tail_of(const tmac_weight_format *f, const uint8_t *tile, in
 }
 
 static float midpoint_of(const tmac_format *f) { return ((1 << f->bits) - 1) / 2.0f; }
-INLINE float level_of(const tmac_format *f, int code) { return f->has_levels ? f->levels[code] : code - midpoint_of(f); }
+INLINE float level_of(const tmac_format *f, int code) {
+    return f->has_levels ? f->levels[code] : code - midpoint_of(f);
+}
 
 INLINE float own_level_of(const tmac_weight_format *f, const float *tail, int row, int code) {
     const int8_t *first = (const int8_t *) tail + f->tile.fixed - 2 * f->level_bytes;
@@ -34,7 +36,8 @@ INLINE uint16_t stored_factor(tmac_scales kind, group_parts g, int rows, int ind
     return kind == TMAC_SCALES_NIBBLE_MULTIPLE ? g.factors[row] >> 4 * index & 15 : g.factors[index * rows + row];
 }
 
-INLINE void read_as(tmac_scales kind, group_parts g, int rows, int index, int first, int count, float *restrict values) {
+INLINE void read_as(tmac_scales kind, group_parts g, int rows, int index, int first, int count,
+                    float *restrict values) {
     for (int row = first; row < first + count; row++, values++) {
         const uint16_t bits = stored_factor(kind, g, rows, index, row);
         if (kind == TMAC_SCALES_E8M0) memcpy(values, &(uint32_t){(uint32_t) bits << 23}, sizeof *values);
@@ -60,7 +63,10 @@ INLINE void read_numbers(const tmac_weight_format *f, group_parts g, int index, 
 INLINE void read_factors(const tmac_weight_format *f, group_parts g, const float *tail, int first, int count,
                          float *restrict scales, float *restrict offsets) {
     if (f->of.scales == TMAC_SCALES_ROW) {
-        for (int i = 0; i < count; i++) scales[i] = tail[first + i], offsets[i] = tail[f->tile_rows + first + i];
+        for (int i = 0; i < count; i++) {
+            scales[i] = tail[first + i];
+            offsets[i] = tail[f->tile_rows + first + i];
+        }
         return;
     }
     const bool is_minimum = f->of.offsets == TMAC_OFFSETS_MINIMUM;
@@ -74,7 +80,8 @@ INLINE void read_factors(const tmac_weight_format *f, group_parts g, const float
     }
 }
 
-void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int row, float *restrict values) {
+void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_t groups, int row,
+                        float *restrict values) {
     const float *tail = tail_of(f, tile, groups);
     for (int group = 0; group < groups; group++, values += f->of.group_cols) {
         const group_parts parts = find_group(f, tile, group);
@@ -83,9 +90,11 @@ void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_
         tmac_layout_of(f)->read_row(f, parts.codes, row, codes);
         read_factors(f, parts, tail, row, 1, &scale, &offset);
         if (f->of.own_levels)
-            for (int col = 0; col < f->of.group_cols; col++) values[col] = scale * own_level_of(f, tail, row, codes[col]) + offset;
+            for (int col = 0; col < f->of.group_cols; col++)
+                values[col] = scale * own_level_of(f, tail, row, codes[col]) + offset;
         else
-            for (int col = 0; col < f->of.group_cols; col++) values[col] = scale * level_of(&f->of, codes[col]) + offset;
+            for (int col = 0; col < f->of.group_cols; col++)
+                values[col] = scale * level_of(&f->of, codes[col]) + offset;
     }
 }
 
@@ -97,7 +106,10 @@ void tmac_read_tile_block(const tmac_weight_format *f, const uint8_t *tile, int 
         tmac_layout_of(f)->read_row(f, parts.codes, row, block->codes + group * f->of.group_cols);
         block->scales[group] = stored_factor(f->of.scales, parts, rows, 0, row);
         block->offsets[group] = has_offsets ? stored_factor(f->of.scales, parts, rows, 1, row) : 0;
-        if (f->header_bytes) block->d = parts.header[row], block->m = has_offsets ? parts.header[rows + row] : 0;
+        if (f->header_bytes) {
+            block->d = parts.header[row];
+            block->m = has_offsets ? parts.header[rows + row] : 0;
+        }
     }
 }
 
@@ -106,7 +118,8 @@ INLINE void scale_column(const tmac_weight_format *f, group_parts g, const float
     float scales[TMAC_MAX_TILE_ROWS], offsets[TMAC_MAX_TILE_ROWS];
     read_factors(f, g, tail, 0, rows, scales, offsets);
     if (f->of.own_levels)
-        for (int row = 0; row < rows; row++) values[row] = scales[row] * own_level_of(f, tail, row, codes[row]) + offsets[row];
+        for (int row = 0; row < rows; row++)
+            values[row] = scales[row] * own_level_of(f, tail, row, codes[row]) + offsets[row];
     else
         for (int row = 0; row < rows; row++) values[row] = scales[row] * level_of(&f->of, codes[row]) + offsets[row];
 }

@@ -16,7 +16,9 @@
 
 int tmac_os_current_cpu(void) { return sched_getcpu(); }
 bool tmac_os_is_android(void) { return !access("/system/bin/linker64", F_OK); }
-bool tmac_os_parks_cores(void) { return tmac_os_is_android() || !access("/sys/devices/system/cpu/cpu0/core_ctl", F_OK); }
+bool tmac_os_parks_cores(void) {
+    return tmac_os_is_android() || !access("/sys/devices/system/cpu/cpu0/core_ctl", F_OK);
+}
 
 static cpu_set_t own_mask(void) {
     cpu_set_t mask;
@@ -25,10 +27,12 @@ static cpu_set_t own_mask(void) {
 }
 
 void tmac_os_leave_cpu(int cpu) {
-    if (cpu < 0 || cpu != sched_getcpu() || tmac_os_parks_cores()) return; /* a mask read there would lack parked cores */
+    if (cpu < 0 || cpu != sched_getcpu() || tmac_os_parks_cores())
+        return; /* a mask read there would lack parked cores */
     cpu_set_t allowed = own_mask(), others = allowed;
     CPU_CLR(cpu, &others);
-    if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+    if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 void tmac_os_yield(void) { sched_yield(); }
@@ -83,7 +87,8 @@ bool tmac_os_pin_awake(const int *cpus, int count) {
     return under_load(WAKING_TICKS, pin_all, &(request){.cpus = cpus, .count = count});
 }
 
-/* A mask cannot be put back as it was, because reading it hides the parked cores. So trials get a thread of their own. */
+/* A mask cannot be put back as it was, because reading it hides the parked cores. So trials get a thread of their own.
+ */
 static void on_spare_thread(void *(*job)(void *), void *argument) {
     pthread_t thread;
     if (!pthread_create(&thread, NULL, job, argument)) pthread_join(thread, NULL);
@@ -91,7 +96,11 @@ static void on_spare_thread(void *(*job)(void *), void *argument) {
 
 static cpu_set_t allowed, awake_at_start;
 
-static void *find_awake(void *mask) { return unpin(), *(cpu_set_t *) mask = own_mask(), NULL; }
+static void *find_awake(void *mask) {
+    unpin();
+    *(cpu_set_t *) mask = own_mask();
+    return NULL;
+}
 
 static bool widen_allowed(void *unused) {
     cpu_set_t visible = own_mask();
@@ -123,10 +132,14 @@ static bool try_each(void *argument) {
         if (tmac_os_pin(cpu, 1)) CPU_SET(*cpu, &asked->granted);
         else has_all = false;
     }
-    return unpin(), has_all;
+    unpin();
+    return has_all;
 }
 
-static void *wake_each(void *asked) { return under_load(WAKING_TICKS, try_each, asked), NULL; }
+static void *wake_each(void *asked) {
+    under_load(WAKING_TICKS, try_each, asked);
+    return NULL;
+}
 
 int tmac_os_keep_granted(int *cpus, int count) {
     tmac_os_note_allowed_cores();

@@ -1,4 +1,5 @@
-/* macOS pins no thread. It gives the performance cores to those of a high class of service, so pinning asks for that. */
+/* macOS pins no thread. It gives the performance cores to those of a high class of service, so pinning asks for that.
+ */
 #if defined(__APPLE__)
 #include <pthread/qos.h>
 

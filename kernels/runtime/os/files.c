@@ -33,17 +33,23 @@ static bool map_whole(tmac_file *file) {
 #ifdef MADV_HUGEPAGE
     madvise(mapped, file->bytes, MADV_HUGEPAGE);
 #endif
-    return (file->mapped = mapped);
+    file->mapped = mapped;
+    return true;
 }
 
-static bool give_up(tmac_file *file, int why) { return tmac_os_close_file(file), errno = why, false; }
+static bool give_up(tmac_file *file, int why) {
+    tmac_os_close_file(file);
+    errno = why;
+    return false;
+}
 
 bool tmac_os_open_file(const char *path, size_t bytes, tmac_file *file) {
     int descriptor = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
     if (descriptor < 0) descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     *file = (tmac_file){descriptor, bytes, NULL, descriptor >= 0};
     struct stat facts;
-    bool fits = file->is_open && !fstat(descriptor, &facts) && S_ISREG(facts.st_mode) && (size_t) facts.st_size == bytes;
+    bool fits =
+        file->is_open && !fstat(descriptor, &facts) && S_ISREG(facts.st_mode) && (size_t) facts.st_size == bytes;
     return (fits && map_whole(file)) || give_up(file, errno);
 }
 
@@ -61,7 +67,8 @@ void tmac_os_close_file(tmac_file *file) {
 }
 
 static const char *partial_path(const char *path, char partial[PARTIAL_PATH_BYTES]) {
-    return snprintf(partial, PARTIAL_PATH_BYTES, "%s.partial", path), partial;
+    snprintf(partial, PARTIAL_PATH_BYTES, "%s.partial", path);
+    return partial;
 }
 
 bool tmac_os_begin_file(const char *path, size_t bytes, tmac_file *file) {
@@ -79,7 +86,8 @@ bool tmac_os_begin_file(const char *path, size_t bytes, tmac_file *file) {
     if (!why && (uint64_t) disk.f_bavail * disk.f_frsize < bytes + SPARE_DISK_BYTES) why = ENOSPC;
     if (!why && ftruncate(descriptor, (off_t) bytes)) why = errno;
     if (why) tmac_os_abandon_file(path, file);
-    return errno = why, !why;
+    errno = why;
+    return !why;
 }
 
 bool tmac_os_commit_file(const char *path, tmac_file *file) {
@@ -99,7 +107,10 @@ static bool transfer(const tmac_file *file, size_t offset, char *data, size_t by
         ssize_t moved = is_writing ? pwrite(file->descriptor, data + done, piece, (off_t) (offset + done))
                                    : pread(file->descriptor, data + done, piece, (off_t) (offset + done));
         if (moved > 0) done += (size_t) moved;
-        else if (!moved || errno != EINTR) return errno = moved ? errno : EIO, false;
+        else if (!moved || errno != EINTR) {
+            errno = moved ? errno : EIO;
+            return false;
+        }
     }
     return true;
 }
@@ -146,7 +157,8 @@ bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping) {
                &mapping->offset, &path_at);
         is_found = path_at && mapping->start <= (uintptr_t) address && (uintptr_t) address < mapping->end &&
                    !strcmp(rights, "r--s") && line[path_at] == '/' && !strstr(line, " (deleted)\n");
-        if (is_found) snprintf(mapping->path, TMAC_PATH_BYTES, "%.*s", (int) strcspn(line + path_at, "\n"), line + path_at);
+        if (is_found)
+            snprintf(mapping->path, TMAC_PATH_BYTES, "%.*s", (int) strcspn(line + path_at, "\n"), line + path_at);
     }
     if (maps) fclose(maps);
     if (!is_found) mapping->start = mapping->end = 0;
@@ -158,7 +170,8 @@ bool tmac_os_prefers_mapped_weights(void) {
     size_t size;
     char *setting = tmac_os_read_file("/sys/kernel/mm/transparent_hugepage/enabled", 100, &size);
     bool lacks = !setting || strstr(setting, "[never]");
-    return free(setting), lacks;
+    free(setting);
+    return lacks;
 }
 #else
 bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping) { return false; }
@@ -168,7 +181,8 @@ bool tmac_os_prefers_mapped_weights(void) { return false; } /* unknown */
 
 void tmac_os_drop_pages(const void *start, size_t bytes) {
     const uintptr_t page = (uintptr_t) sysconf(_SC_PAGESIZE);
-    const uintptr_t first = ((uintptr_t) start + page - 1) / page * page, end = ((uintptr_t) start + bytes) / page * page;
+    const uintptr_t first = ((uintptr_t) start + page - 1) / page * page,
+                    end = ((uintptr_t) start + bytes) / page * page;
     if (first < end) madvise((void *) first, end - first, MADV_DONTNEED);
 }
 

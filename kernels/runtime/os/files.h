@@ -46,6 +46,6 @@ void tmac_os_identify(tmac_mapping *mapping);
 void tmac_os_drop_pages(const void *start, size_t bytes);
 bool tmac_os_lock_pages(const void *start, size_t bytes);
 
-/* On Android, which would have to swap other memory; and where tmac_allocate's pages are as small as a mapped file's, so
- * that a file costs no speed. */
+/* On Android, which would have to swap other memory; and where tmac_allocate's pages are as small as a mapped file's,
+ * so that a file costs no speed. */
 bool tmac_os_prefers_mapped_weights(void);

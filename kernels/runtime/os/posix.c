@@ -26,17 +26,21 @@ void tmac_release(void *memory, size_t bytes) {
 char *tmac_os_read_file(const char *path, size_t max_bytes, size_t *size) {
     FILE *file = fopen(path, "rb");
     char *text = file ? malloc(max_bytes + 1) : NULL;
-    if (text) text[*size = fread(text, 1, max_bytes, file)] = 0;
+    if (text) {
+        *size = fread(text, 1, max_bytes, file);
+        text[*size] = 0;
+    }
     int fault = errno;
-    if (text && ferror(file)) free(text), text = NULL;
+    if (text && ferror(file)) {
+        free(text);
+        text = NULL;
+    }
     if (file) fclose(file);
     errno = fault;
     return text;
 }
 
-const char *tmac_os_last_error(void) {
-    return errno == EBUSY ? "another process is writing it" : strerror(errno);
-}
+const char *tmac_os_last_error(void) { return errno == EBUSY ? "another process is writing it" : strerror(errno); }
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 

@@ -98,7 +98,9 @@ tmac_status tmac_team_run(int count, tmac_job_fn *job, void *argument, tmac_erro
     lock();
     bool ok = count > 0 && count <= TMAC_MAX_THREADS && start_workers(count);
     if (ok) {
-        task.job = job, task.argument = argument, task.count = count;
+        task.job = job;
+        task.argument = argument;
+        task.count = count;
         for (int index = 1; index < count; index++) wake(&calls[index]);
         take_part(0);
     }

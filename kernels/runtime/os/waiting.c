@@ -14,7 +14,11 @@
 static void sleep_on(atomic_int *word, int old) { syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, old, NULL); }
 static void wake_all(atomic_int *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX); }
 #else
-static void sleep_on(atomic_int *word, int old) { (void) word, (void) old, sched_yield(); }
+static void sleep_on(atomic_int *word, int old) {
+    (void) word;
+    (void) old;
+    sched_yield();
+}
 static void wake_all(atomic_int *word) { (void) word; }
 #endif
 

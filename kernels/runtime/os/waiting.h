@@ -1,5 +1,5 @@
-/* How a thread waits for others at a barrier: it spins for a moment, and then sleeps. A thread that only spins keeps the
- * one that it waits for off its core, and one that yields loses a whole time slice to any other program there. */
+/* How a thread waits for others at a barrier: it spins for a moment, and then sleeps. A thread that only spins keeps
+ * the one that it waits for off its core, and one that yields loses a whole time slice to any other program there. */
 #pragma once
 
 #include <stdatomic.h>

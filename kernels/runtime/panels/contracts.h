@@ -22,9 +22,9 @@ typedef void tmac_microkernel_fn(const uint8_t *panel, const uint8_t *records, f
 typedef struct {
     tmac_fold_fn *run;
     const struct tmac_weight_format *format;
-    int32_t turn_cols, weight_bias; /* of the panel, which a microkernel must share */
+    int32_t turn_cols, weight_bias;       /* of the panel, which a microkernel must share */
     int32_t runs, run_cols, minimum_cols; /* the first is its place in a microkernel's ways */
-    int32_t min_tokens; /* from which panels are the fastest way, or 0 if they never are */
+    int32_t min_tokens;                   /* from which panels are the fastest way, or 0 if they never are */
 } tmac_fold;
 
 /* For one way to split a panel into runs. */

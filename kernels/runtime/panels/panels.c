@@ -128,7 +128,11 @@ static void fold_panel(const batch *b, stretches from, int64_t first_col) {
     int64_t tail = left / f->of.group_cols * f->tile.per_group;
     if (tmac_is_grid(plan->tensor.source)) {
         const int64_t groups = TMAC_PANEL_COLS / f->of.group_cols;
-        const tmac_expansion work = {from.first, from.count, from.stride, b->own->expanded, tmac_size_of(f->tile, groups),
+        const tmac_expansion work = {from.first,
+                                     from.count,
+                                     from.stride,
+                                     b->own->expanded,
+                                     tmac_size_of(f->tile, groups),
                                      tmac_block_types[plan->tensor.source].unit};
         tmac_block_types[plan->tensor.source].reader->expand(work);
         from = (stretches){work.tiles, parts_of(from.count, f->tile_rows), .stride = work.tile_bytes};
@@ -147,11 +151,14 @@ static void prefetch_some(prefetcher *p) {
     for (int64_t line = 0; line < p->lines_at_once && p->left.count > 0; line++) {
         __builtin_prefetch(p->left.first + p->offset, 0, 2);
         if ((p->offset += TMAC_ALIGNMENT) < p->left.bytes + TMAC_ALIGNMENT - 1) continue;
-        p->offset = 0, p->left.first += p->left.stride, p->left.count--;
+        p->offset = 0;
+        p->left.first += p->left.stride;
+        p->left.count--;
     }
 }
 
-static void copy_results(const batch *b, const float *totals, int64_t first_row, int64_t first_token, int64_t end_token) {
+static void copy_results(const batch *b, const float *totals, int64_t first_row, int64_t first_token,
+                         int64_t end_token) {
     const int64_t rows = least(TMAC_PANEL_ROWS, b->plan->tensor.rows - first_row);
     for (int64_t token = first_token; token < end_token; token++, totals += TMAC_PANEL_ROWS) {
         float *results = tmac_results_of(b->y, token) + first_row;
@@ -168,8 +175,8 @@ static void multiply_rows(const batch *b, int64_t first_row, int64_t first_token
     const int64_t end_row = least(first_row + TMAC_PANEL_ROWS, t->rows);
     if (end_row - first_row < TMAC_PANEL_ROWS) memset(b->own->panel, 0, PANEL_BYTES);
     memset(b->own->floats, 0, tiles * tile * TMAC_PANEL_ROWS * sizeof(float));
-    tmac_add_outliers(b->plan, b->weights, b->shared->outliers + first_token, end_token - first_token, first_row, end_row,
-                      (tmac_output){b->own->floats, TMAC_PANEL_ROWS});
+    tmac_add_outliers(b->plan, b->weights, b->shared->outliers + first_token, end_token - first_token, first_row,
+                      end_row, (tmac_output){b->own->floats, TMAC_PANEL_ROWS});
     for (int64_t col = 0; col < t->cols; col += TMAC_PANEL_COLS) {
         const bool is_last = col + TMAC_PANEL_COLS >= t->cols;
         const runs own = runs_at(b->plan, col);
@@ -191,17 +198,21 @@ static void multiply_rows(const batch *b, int64_t first_row, int64_t first_token
 /* Every core gives the same. The tokens are split further if the rows alone would leave threads idle. */
 static int64_t part_tokens(const tmac_plan *plan, int64_t tokens, int threads) {
     const int64_t tile = plan->microkernels[0].kernel->tokens, panels = parts_of(plan->tensor.rows, TMAC_PANEL_ROWS);
-    const int64_t wanted = threads > 1 ? least(parts_of(CLAIMS_PER_THREAD * threads, panels), tokens / MIN_PART_TOKENS) : 1;
+    const int64_t wanted =
+        threads > 1 ? least(parts_of(CLAIMS_PER_THREAD * threads, panels), tokens / MIN_PART_TOKENS) : 1;
     return parts_of(parts_of(tokens, most(wanted, 1)), tile) * tile;
 }
 
 bool tmac_multiply_panels(tmac_plan *plan, const uint8_t *weights, tmac_input x, tmac_output y, int64_t tokens,
                           void *memory, const tmac_thread *thread) {
     tmac_microkernel_choice *choice = &plan->microkernels[tmac_core_type(&plan->runtime->cores, tmac_os_current_cpu())];
-    const int64_t part = part_tokens(plan, tokens, thread->count), panels = parts_of(plan->tensor.rows, TMAC_PANEL_ROWS);
+    const int64_t part = part_tokens(plan, tokens, thread->count),
+                  panels = parts_of(plan->tensor.rows, TMAC_PANEL_ROWS);
     const int64_t totals = (part + choice->kernel->tokens) * TMAC_PANEL_ROWS;
     batch b = sized_batch(plan, choice->kernel, tokens);
-    b.weights = weights, b.y = y, b.shared = memory;
+    b.weights = weights;
+    b.y = y;
+    b.shared = memory;
     b.own = tmac_own_room(sizeof(scratch) + sizeof(float) * most(totals, plan->tensor.cols));
     if (b.own) round_tokens(&b, x, thread);
     if (thread->index == 0) atomic_store_explicit(&b.shared->next_claim, 0, memory_order_relaxed);

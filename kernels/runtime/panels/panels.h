@@ -1,4 +1,5 @@
-/* Products of long batches. The weights are made int8 a panel at a time, which stays in L1 while all tokens pass over it. */
+/* Products of long batches. The weights are made int8 a panel at a time, which stays in L1 while all tokens pass over
+ * it. */
 #pragma once
 
 #include "plan.h"

@@ -45,24 +45,31 @@ typedef struct {
 extern const tmac_block_type tmac_block_types[TMAC_MAX_SOURCES];
 
 /* Its weights stay as they are in the file, and only panels multiply them. */
-static inline bool tmac_is_grid(tmac_source source) { return source >= TMAC_SOURCE_IQ1_S && source <= TMAC_SOURCE_IQ3_S; }
+static inline bool tmac_is_grid(tmac_source source) {
+    return source >= TMAC_SOURCE_IQ1_S && source <= TMAC_SOURCE_IQ3_S;
+}
 
 /* ---- For the readers ---- */
 
 static inline uint16_t bits_at(const uint8_t *bytes) { return bytes[0] | bytes[1] << 8; }
-static inline void put_bits(uint8_t *bytes, uint16_t bits) { bytes[0] = (uint8_t) bits, bytes[1] = bits >> 8; }
+static inline void put_bits(uint8_t *bytes, uint16_t bits) {
+    bytes[0] = (uint8_t) bits;
+    bytes[1] = bits >> 8;
+}
 static inline float half_at(const uint8_t *bytes) { return tmac_half_value(bits_at(bytes)); }
 
 /* Each run of `run` bytes holds 8 / bits runs of fields, the first in its lowest bits. A field is a code's bits from
  * `first_bit` up, and the lowest is read first. */
-static inline void read_runs(const uint8_t *restrict in, uint8_t *restrict codes, int cols, int first_bit, int bits, int run) {
+static inline void read_runs(const uint8_t *restrict in, uint8_t *restrict codes, int cols, int first_bit, int bits,
+                             int run) {
     for (; cols; cols -= run * 8 / bits, in += run)
         for (int shift = 0; shift < 8; shift += bits, codes += run)
             for (int i = 0; i < run; i++)
                 codes[i] = (first_bit ? codes[i] : 0) | (in[i] >> shift & ((1 << bits) - 1)) << first_bit;
 }
 
-static inline void write_runs(const uint8_t *restrict codes, uint8_t *restrict out, int cols, int first_bit, int bits, int run) {
+static inline void write_runs(const uint8_t *restrict codes, uint8_t *restrict out, int cols, int first_bit, int bits,
+                              int run) {
     for (; cols; cols -= run * 8 / bits, out += run)
         for (int shift = 0; shift < 8; shift += bits, codes += run)
             for (int i = 0; i < run; i++) out[i] |= (codes[i] >> first_bit & ((1 << bits) - 1)) << shift;

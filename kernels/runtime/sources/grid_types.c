@@ -19,7 +19,8 @@ typedef struct {
 
 INLINE uint32_t word_at(const uint8_t *bytes) { return bits_at(bytes) | (uint32_t) bits_at(bytes + 2) << 16; }
 
-INLINE void expand(tmac_expansion e, int group_cols, uint16_t (*d_of)(const uint8_t *), piece (*piece_of)(const uint8_t *, int)) {
+INLINE void expand(tmac_expansion e, int group_cols, uint16_t (*d_of)(const uint8_t *),
+                   piece (*piece_of)(const uint8_t *, int)) {
     const int rows = TMAC_GRID_TILE_ROWS, octets = group_cols / 8;
     for (int row = 0; row < (e.rows + rows - 1) / rows * rows; row++) {
         const uint8_t *block = e.blocks + (row < e.rows ? row : 0) * e.row_bytes;
@@ -59,13 +60,16 @@ static void expand_iq1_s(tmac_expansion e) { expand(e, 32, bits_at, piece_iq1_s)
 
 static float weight_iq1_s(const uint8_t *in, int col) {
     const int rest = bits_at(in + 34 + col / 32 * 2), entry = in[2 + col / 8] + (rest >> col / 8 % 4 * 3) % 8 * 256;
-    return half_at(in) * (rest / 4096 % 8 * 2 + 1) * (tmac_iq1_s_grid[8 * entry + col % 8] + (rest < 32768 ? 0.125f : -0.125f));
+    return half_at(in) * (rest / 4096 % 8 * 2 + 1) *
+           (tmac_iq1_s_grid[8 * entry + col % 8] + (rest < 32768 ? 0.125f : -0.125f));
 }
 
 /* ---- IQ1_M: a byte of index for each octet, and a nibble with 3 more bits and its sign; then four times 16 bits, with
  * an s of 3 bits for each 16 columns and a nibble of d ---- */
 
-INLINE uint16_t d_iq1_m(const uint8_t *in) { return in[49] >> 4 | (in[51] & 0xF0) | in[53] >> 4 << 8 | in[55] >> 4 << 12; }
+INLINE uint16_t d_iq1_m(const uint8_t *in) {
+    return in[49] >> 4 | (in[51] & 0xF0) | in[53] >> 4 << 8 | in[55] >> 4 << 12;
+}
 
 static void put_d_iq1_m(uint8_t *out, uint16_t d) {
     for (int i = 0; i < 4; i++) out[49 + 2 * i] = (out[49 + 2 * i] & 15) | (d >> 4 * i & 15) << 4;
@@ -75,7 +79,8 @@ INLINE piece piece_iq1_m(const uint8_t *in, int index) {
     const uint32_t rest = bits_at(in + 32 + 2 * index), scales = bits_at(in + 48 + index / 2 * 2) >> index % 2 * 6;
     piece p = {.s = {scales & 7, scales >> 3 & 7}};
     for (int i = 0; i < 4; i++)
-        p.octets[i] = tmac_iq1_s_codes[in[4 * index + i] | (rest >> 4 * i & 7) << 8] | (rest >> (4 * i + 3) & 1) * SHIFT_DOWN;
+        p.octets[i] =
+            tmac_iq1_s_codes[in[4 * index + i] | (rest >> 4 * i & 7) << 8] | (rest >> (4 * i + 3) & 1) * SHIFT_DOWN;
     return p;
 }
 
@@ -95,7 +100,8 @@ static float weight_iq1_m(const uint8_t *in, int col) {
 INLINE piece piece_iq2_xxs(const uint8_t *in, int index) {
     const uint32_t rest = word_at(in + 6 + 8 * index);
     piece p = {.s = {rest >> 28}};
-    for (int i = 0; i < 4; i++) p.octets[i] = tmac_iq2_xxs_codes[in[2 + 8 * index + i]] | tmac_seven_signs[rest >> 7 * i & 127];
+    for (int i = 0; i < 4; i++)
+        p.octets[i] = tmac_iq2_xxs_codes[in[2 + 8 * index + i]] | tmac_seven_signs[rest >> 7 * i & 127];
     return p;
 }
 
@@ -143,7 +149,8 @@ static float weight_iq2_s(const uint8_t *in, int col) {
     return half_at(in) * (2 * s + 1) / 8 * tmac_iq2_s_grid[8 * entry + col % 8] * sign_of(in[34 + col / 8], col);
 }
 
-/* ---- IQ3_XXS: a byte of index for each four columns; then words as IQ2_XXS has. W = d * (2 * s + 1) / 4 * grid * sign ---- */
+/* ---- IQ3_XXS: a byte of index for each four columns; then words as IQ2_XXS has. W = d * (2 * s + 1) / 4 * grid * sign
+ * ---- */
 
 INLINE piece piece_iq3_xxs(const uint8_t *in, int index) {
     const uint8_t *entries = in + 2 + 8 * index;

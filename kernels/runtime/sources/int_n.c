@@ -66,7 +66,10 @@ static void read_planes(const tmac_tensor *t, const uint8_t *data, tmac_strip *s
     size_t block = quad_offset(t, strip->first_col / 4 - within);
     for (int quad = 0; quad < quads; quad++) {
         offsets[quad] = block + 16 * within;
-        if (++within == t->kfactor) within = 0, block += (size_t) t->bm * t->kfactor / 2;
+        if (++within == t->kfactor) {
+            within = 0;
+            block += (size_t) t->bm * t->kfactor / 2;
+        }
     }
     for (int row = 0; row < strip->rows; row += 8) {
         for (int plane = 0; plane < t->bits; plane++) {
@@ -89,8 +92,10 @@ static void make_codes(int bits, tmac_strip *strip) {
         for (int quad = 0; quad < quads; quad++)
             for (int first = 0; first < rows; first += 8)
                 *(eight_words *) &strip->codes[quad][first] |=
-                    (__builtin_convertvector(*(eight_bytes *) &strip->planes[plane][quad][first], eight_words) * 0x00204081 &
-                     0x01010101) << plane;
+                    (__builtin_convertvector(*(eight_bytes *) &strip->planes[plane][quad][first], eight_words) *
+                         0x00204081 &
+                     0x01010101)
+                    << plane;
 }
 
 void tmac_int_n_read_codes(const tmac_tensor *t, const uint8_t *data, tmac_strip *strip) {
@@ -150,7 +155,10 @@ static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_for
     }
 }
 
-static void fit_sample(tmac_tensor *t) { t->bm = 32 * t->bits, t->kfactor = 8; }
+static void fit_sample(tmac_tensor *t) {
+    t->bm = 32 * t->bits;
+    t->kfactor = 8;
+}
 
 static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
     for (size_t i = 0; i < tmac_int_n_floats(t); i++) {

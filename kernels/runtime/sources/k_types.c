@@ -1,18 +1,26 @@
-/* The K types. A block is 256 codes c, with a float16 d and perhaps m, and each group's multipliers s and t of those. */
+/* The K types. A block is 256 codes c, with a float16 d and perhaps m, and each group's multipliers s and t of those.
+ */
 #include "blocks.h"
 
-static int two_bits_in_runs(const uint8_t *runs, int col) { return runs[col / 128 * 32 + col % 32] >> col / 32 % 4 * 2 & 3; }
+static int two_bits_in_runs(const uint8_t *runs, int col) {
+    return runs[col / 128 * 32 + col % 32] >> col / 32 % 4 * 2 & 3;
+}
 
 /* ---- Q2_K: s and t in a byte for each 16 columns, two runs of 32 bytes, d and m. W = d * s * c - m * t ---- */
 
 static void read_q2_k(const uint8_t *restrict in, tmac_block *restrict b) {
-    b->d = bits_at(in + 80), b->m = bits_at(in + 82);
-    for (int group = 0; group < 16; group++) b->scales[group] = in[group] & 15, b->offsets[group] = in[group] >> 4;
+    b->d = bits_at(in + 80);
+    b->m = bits_at(in + 82);
+    for (int group = 0; group < 16; group++) {
+        b->scales[group] = in[group] & 15;
+        b->offsets[group] = in[group] >> 4;
+    }
     read_runs(in + 16, b->codes, 256, 0, 2, 32);
 }
 
 static void write_q2_k(const tmac_block *restrict b, uint8_t *restrict out) {
-    put_bits(out + 80, b->d), put_bits(out + 82, b->m);
+    put_bits(out + 80, b->d);
+    put_bits(out + 82, b->m);
     for (int group = 0; group < 16; group++) out[group] = (b->scales[group] & 15) | b->offsets[group] << 4;
     write_runs(b->codes, out + 16, 256, 0, 2, 32);
 }
@@ -59,16 +67,20 @@ const tmac_block_reader tmac_q3_k_reader = {read_q3_k, write_q3_k, weight_q3_k};
 
 /* The last four groups each have a nibble, and the two top bits of an earlier group's byte. */
 static inline void read_factors(const uint8_t *restrict in, tmac_block *restrict b) {
-    b->d = bits_at(in), b->m = bits_at(in + 2);
+    b->d = bits_at(in);
+    b->m = bits_at(in + 2);
     for (int group = 0; group < 4; group++) {
         const uint8_t s = in[4 + group], t = in[8 + group], nibbles = in[12 + group];
-        b->scales[group] = s & 63, b->scales[4 + group] = (nibbles & 15) | s >> 6 << 4;
-        b->offsets[group] = t & 63, b->offsets[4 + group] = nibbles >> 4 | t >> 6 << 4;
+        b->scales[group] = s & 63;
+        b->scales[4 + group] = (nibbles & 15) | s >> 6 << 4;
+        b->offsets[group] = t & 63;
+        b->offsets[4 + group] = nibbles >> 4 | t >> 6 << 4;
     }
 }
 
 static void write_factors(const tmac_block *restrict b, uint8_t *restrict out) {
-    put_bits(out, b->d), put_bits(out + 2, b->m);
+    put_bits(out, b->d);
+    put_bits(out + 2, b->m);
     for (int group = 0; group < 4; group++) {
         out[4 + group] = b->scales[group] | b->scales[4 + group] >> 4 << 6;
         out[8 + group] = b->offsets[group] | b->offsets[4 + group] >> 4 << 6;
@@ -76,7 +88,9 @@ static void write_factors(const tmac_block *restrict b, uint8_t *restrict out) {
     }
 }
 
-static int nibble_in_runs(const uint8_t *runs, int col) { return runs[col / 64 * 32 + col % 32] >> col / 32 % 2 * 4 & 15; }
+static int nibble_in_runs(const uint8_t *runs, int col) {
+    return runs[col / 64 * 32 + col % 32] >> col / 32 % 2 * 4 & 15;
+}
 
 static float weight_of_code(const uint8_t *in, int col, int code) {
     int group = col / 32;
@@ -95,9 +109,7 @@ static void write_q4_k(const tmac_block *restrict b, uint8_t *restrict out) {
     write_runs(b->codes, out + 16, 256, 0, 4, 32);
 }
 
-static float weight_q4_k(const uint8_t *in, int col) {
-    return weight_of_code(in, col, nibble_in_runs(in + 16, col));
-}
+static float weight_q4_k(const uint8_t *in, int col) { return weight_of_code(in, col, nibble_in_runs(in + 16, col)); }
 
 const tmac_block_reader tmac_q4_k_reader = {read_q4_k, write_q4_k, weight_q4_k};
 
@@ -121,7 +133,8 @@ static float weight_q5_k(const uint8_t *in, int col) {
 
 const tmac_block_reader tmac_q5_k_reader = {read_q5_k, write_q5_k, weight_q5_k};
 
-/* ---- Q6_K: nibbles in runs of 64, top bits in runs of 32, an int8 s for each 16 columns, d. W = d * s * (c - 32) ---- */
+/* ---- Q6_K: nibbles in runs of 64, top bits in runs of 32, an int8 s for each 16 columns, d. W = d * s * (c - 32) ----
+ */
 
 static void read_q6_k(const uint8_t *restrict in, tmac_block *restrict b) {
     b->d = bits_at(in + 208);
@@ -138,7 +151,8 @@ static void write_q6_k(const tmac_block *restrict b, uint8_t *restrict out) {
 }
 
 static float weight_q6_k(const uint8_t *in, int col) {
-    int byte = in[col / 128 * 64 + col % 64], code = (col % 128 < 64 ? byte % 16 : byte / 16) + 16 * two_bits_in_runs(in + 128, col);
+    int byte = in[col / 128 * 64 + col % 64],
+        code = (col % 128 < 64 ? byte % 16 : byte / 16) + 16 * two_bits_in_runs(in + 128, col);
     return half_at(in + 208) * (int8_t) in[192 + col / 16] * (code - 32);
 }
 

@@ -4,7 +4,9 @@
 #include "blocks.h"
 
 /* A run has the first half of its columns in the low nibbles. */
-static int nibble_of(const uint8_t *run, int bytes, int col) { return col < bytes ? run[col] % 16 : run[col - bytes] / 16; }
+static int nibble_of(const uint8_t *run, int bytes, int col) {
+    return col < bytes ? run[col] % 16 : run[col - bytes] / 16;
+}
 
 static float iq4_level(int code) {
     return (float[]){-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}[code];
@@ -28,13 +30,12 @@ static void write_iq4_nl(const tmac_block *restrict b, uint8_t *restrict out) {
     write_runs(b->codes, out + 2, 32, 0, 4, 16);
 }
 
-static float weight_iq4_nl(const uint8_t *in, int col) {
-    return half_at(in) * iq4_level(nibble_of(in + 2, 16, col));
-}
+static float weight_iq4_nl(const uint8_t *in, int col) { return half_at(in) * iq4_level(nibble_of(in + 2, 16, col)); }
 
 const tmac_block_reader tmac_iq4_nl_reader = {read_iq4_nl, write_iq4_nl, weight_iq4_nl};
 
-/* ---- IQ4_XS: d, a 6-bit s for each 32 columns with its top bits first, eight runs. W = d * (s - 32) * level[c] ---- */
+/* ---- IQ4_XS: d, a 6-bit s for each 32 columns with its top bits first, eight runs. W = d * (s - 32) * level[c] ----
+ */
 
 static void read_iq4_xs(const uint8_t *restrict in, tmac_block *restrict b) {
     uint8_t multipliers[8];
@@ -73,9 +74,7 @@ static void write_mxfp4(const tmac_block *restrict b, uint8_t *restrict out) {
     write_runs(b->codes, out + 1, 32, 0, 4, 16);
 }
 
-static float weight_mxfp4(const uint8_t *in, int col) {
-    return ldexpf(e2m1(nibble_of(in + 1, 16, col)), in[0] - 127);
-}
+static float weight_mxfp4(const uint8_t *in, int col) { return ldexpf(e2m1(nibble_of(in + 1, 16, col)), in[0] - 127); }
 
 const tmac_block_reader tmac_mxfp4_reader = {read_mxfp4, write_mxfp4, weight_mxfp4};
 

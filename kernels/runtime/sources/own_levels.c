@@ -131,7 +131,8 @@ static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_for
             strip->level_steps[row] = strip->level_steps[0];
         }
         const factors first = factors_of(t, data, strip, row, 0);
-        strip->units[row] = f->scales == TMAC_SCALES_ROW ? first.scale : tmac_unit_for(largest_factor(t, data, strip, row));
+        strip->units[row] =
+            f->scales == TMAC_SCALES_ROW ? first.scale : tmac_unit_for(largest_factor(t, data, strip, row));
         strip->row_offsets[row] = first.offset;
     }
 }
@@ -169,7 +170,8 @@ static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t ro
     for (int col = 0; col < t->cols; col++) {
         const size_t scale = (row * groups + col / t->group_size) * per_group;
         const float zero_point = t->zeros ? half_at(t, data, scale + 1) : 0;
-        weights[col] = unit_of(t, data) * half_at(t, data, scale) * (half_at(t, data, levels + (int) weights[col]) - zero_point);
+        weights[col] =
+            unit_of(t, data) * half_at(t, data, scale) * (half_at(t, data, levels + (int) weights[col]) - zero_point);
     }
 }
 

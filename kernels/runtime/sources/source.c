@@ -29,7 +29,9 @@ tmac_status tmac_tensor_complete(tmac_tensor *t, tmac_error *error) {
     if (!tmac_is_int_n_source(t->source))
         return tmac_fail(error, TMAC_ERROR_MODEL, "Download the model again", "%d x %d is no %s tensor: %s", t->rows,
                          t->cols, tmac_source_name(t->source), fault);
-    return tmac_fail(error, TMAC_ERROR_MODEL, "Pack the model again with `tmac pack`, or give the kcfg that it was "
-                     "packed with", "%d x %d at %d bits with group_size %d, bm %d and kfactor %d is no INT_N layout: %s",
-                     t->rows, t->cols, t->bits, t->group_size, t->bm, t->kfactor, fault);
+    return tmac_fail(error, TMAC_ERROR_MODEL,
+                     "Pack the model again with `tmac pack`, or give the kcfg that it was "
+                     "packed with",
+                     "%d x %d at %d bits with group_size %d, bm %d and kfactor %d is no INT_N layout: %s", t->rows,
+                     t->cols, t->bits, t->group_size, t->bm, t->kfactor, fault);
 }

@@ -15,8 +15,8 @@ typedef struct {
     int32_t first_row, rows; /* multiples of 8. Rows past the tensor's end repeat earlier ones */
     int32_t first_col, cols; /* of whole groups */
     uint32_t codes[TMAC_STRIP_COLS / 4][TMAC_MAX_TILE_ROWS]; /* a byte for each of four columns, the first lowest */
-    /* If it is asked to, a source that stores planes may give those instead, which halves the time to load INT_N. Bit j of
-     * planes[plane][quad][row] is that plane's bit of column 4 * quad + j. */
+    /* If it is asked to, a source that stores planes may give those instead, which halves the time to load INT_N. Bit j
+     * of planes[plane][quad][row] is that plane's bit of column 4 * quad + j. */
     bool wants_planes, has_planes;
     uint8_t planes[TMAC_MAX_PLANES][TMAC_STRIP_COLS / 4][TMAC_MAX_TILE_ROWS];
     tmac_row_numbers scales[TMAC_STRIP_GROUPS], offsets[TMAC_STRIP_GROUPS];

@@ -24,18 +24,22 @@ static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_for
     const size_t stride = row_bytes(t), first = (size_t) (strip->first_col / type->cols) * type->bytes;
     tmac_block block = {0};
     for (int row = 0; row < strip->rows; row++) {
-        const uint8_t *in = data + (strip->first_row + row < t->rows ? strip->first_row + row : t->rows - 1) * stride + first;
-        for (int line = 0; line < blocks * type->bytes; line += 64) __builtin_prefetch(in + blocks * type->bytes + line);
+        const uint8_t *in =
+            data + (strip->first_row + row < t->rows ? strip->first_row + row : t->rows - 1) * stride + first;
+        for (int line = 0; line < blocks * type->bytes; line += 64)
+            __builtin_prefetch(in + blocks * type->bytes + line);
         for (int index = 0; index < blocks; index++, in += type->bytes) {
             type->reader->read(in, &block);
             for (int quad = 0; quad < quads; quad += 8)
-                for (int i = quad; i < quad + 8; i++) memcpy(&strip->codes[index * quads + i][row], block.codes + 4 * i, 4);
+                for (int i = quad; i < quad + 8; i++)
+                    memcpy(&strip->codes[index * quads + i][row], block.codes + 4 * i, 4);
             for (int group = 0; group < groups; group++) {
                 strip->scales[index * groups + group][row] = block.scales[group];
                 strip->offsets[index * groups + group][row] = block.offsets[group];
             }
         }
-        strip->d[row] = block.d, strip->m[row] = block.m;
+        strip->d[row] = block.d;
+        strip->m[row] = block.m;
     }
 }
 
@@ -48,9 +52,13 @@ static void fit_sample(tmac_tensor *t) {
 static void mend_block(const tmac_format *f, tmac_block *block, uint64_t *random) {
     const float scale = tmac_random_between(random, 0.01f, 0.03f);
     const float minimum = ((1 << f->bits) - 1) / 2.0f * tmac_random_between(random, 0.01f, 0.03f);
-    block->d = tmac_half_bits(scale), block->m = tmac_half_bits(minimum);
+    block->d = tmac_half_bits(scale);
+    block->m = tmac_half_bits(minimum);
     for (int group = 0; group < TMAC_STRIP_GROUPS; group++) {
-        if (f->scales == TMAC_SCALES_FLOAT16) block->scales[group] = block->d, block->offsets[group] = block->m;
+        if (f->scales == TMAC_SCALES_FLOAT16) {
+            block->scales[group] = block->d;
+            block->offsets[group] = block->m;
+        }
         if (f->scales == TMAC_SCALES_E8M0) block->scales[group] = 120 + block->scales[group] % 3;
         if (f->scales == TMAC_SCALES_E4M3) block->scales[group] %= 24; /* with subnormal ones */
     }

@@ -1,7 +1,7 @@
 /* Q1_0, and the types with W = d * (c - 1), where c is a stored code and d the block's float16 scale.
  *
- * Those are read as code = 3 - c with a unit of -1, which gives the same weights: -d * (3 - c - 1.5) + d / 2. The offset
- * is then -scale / 2, and takes neither memory nor time.
+ * Those are read as code = 3 - c with a unit of -1, which gives the same weights: -d * (3 - c - 1.5) + d / 2. The
+ * offset is then -scale / 2, and takes neither memory nor time.
  */
 #include "blocks.h"
 

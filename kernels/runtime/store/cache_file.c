@@ -8,11 +8,14 @@
 #define VERSION 2
 #define SUFFIX ".repacked"
 
-tmac_cache_header tmac_cache_header_for(uint64_t structure) { return (tmac_cache_header){"TMACRPK", VERSION, structure}; }
+tmac_cache_header tmac_cache_header_for(uint64_t structure) {
+    return (tmac_cache_header){"TMACRPK", VERSION, structure};
+}
 
 uint64_t tmac_layout_fingerprint(const tmac_plan *plan) {
     const tmac_plan sample = tmac_sample_plan(plan, TMAC_MAX_TILE_ROWS, 2 * TMAC_SUPER_BLOCK_COLS);
-    const size_t weight_bytes = tmac_plan_weight_bytes(&sample), bytes = weight_bytes + tmac_tensor_bytes(&sample.tensor);
+    const size_t weight_bytes = tmac_plan_weight_bytes(&sample),
+                 bytes = weight_bytes + tmac_tensor_bytes(&sample.tensor);
     uint8_t *weights = tmac_allocate(bytes);
     if (!weights) return 0;
     tmac_random_tensor(&sample.tensor, weights + weight_bytes, 1);

@@ -39,9 +39,14 @@ struct tmac_store {
 
 tmac_store *tmac_store_new(size_t bytes) {
     tmac_store *store = calloc(1, sizeof *store), **start = store ? tmac_allocate(TMAC_ALIGNMENT + bytes) : NULL;
-    if (!start) return free(store), NULL;
-    store->weights = store->memory = (uint8_t *) start + TMAC_ALIGNMENT, store->bytes = bytes;
-    return *start = store;
+    if (!start) {
+        free(store);
+        return NULL;
+    }
+    store->weights = store->memory = (uint8_t *) start + TMAC_ALIGNMENT;
+    store->bytes = bytes;
+    *start = store;
+    return store;
 }
 
 void tmac_store_free(tmac_store *store) {
@@ -53,7 +58,9 @@ void tmac_store_free(tmac_store *store) {
 }
 
 void *tmac_store_range(const tmac_store *store) { return store->memory; }
-tmac_store *tmac_store_of_range(const void *range) { return *(tmac_store *const *) ((const char *) range - TMAC_ALIGNMENT); }
+tmac_store *tmac_store_of_range(const void *range) {
+    return *(tmac_store *const *) ((const char *) range - TMAC_ALIGNMENT);
+}
 const uint8_t *tmac_store_weights(const tmac_store *store) { return store->is_caching ? NULL : store->weights; }
 bool tmac_store_is_full(const tmac_store *store) { return store->filled == store->count; }
 
@@ -69,7 +76,9 @@ size_t tmac_stored_matrix_bytes(const tmac_plan *plan) {
 
 static size_t bytes_of(const entry *e) { return e->matrices * tmac_stored_matrix_bytes(e->plan); }
 static size_t source_bytes_of(const entry *e) { return e->matrices * tmac_tensor_bytes(&e->plan->tensor); }
-static size_t in_file(const tmac_store *store, size_t offset) { return tmac_cache_weights_offset(store->count) + offset; }
+static size_t in_file(const tmac_store *store, size_t offset) {
+    return tmac_cache_weights_offset(store->count) + offset;
+}
 
 /* Ends all use of files. */
 static void move_to_memory(tmac_store *store) {
@@ -83,7 +92,8 @@ static void move_to_memory(tmac_store *store) {
     }
     tmac_os_abandon_file(store->path, &store->new_file);
     tmac_os_close_file(&store->old_file);
-    store->weights = store->memory, store->is_caching = false;
+    store->weights = store->memory;
+    store->is_caching = false;
 }
 
 tmac_status tmac_store_announce(tmac_store *store, size_t offset, const tmac_plan *plan, int64_t matrices,
@@ -91,18 +101,20 @@ tmac_status tmac_store_announce(tmac_store *store, size_t offset, const tmac_pla
     if (store->filled) move_to_memory(store); /* a file has room only for the tensors that it began with */
     entry *entries = realloc(store->entries, (store->count + 1) * sizeof *entries);
     if (!entries) return tmac_out_of_memory(error);
-    (store->entries = entries)[store->count++] = (entry){offset, plan, matrices};
+    store->entries = entries;
+    entries[store->count++] = (entry){offset, plan, matrices};
     return TMAC_OK;
 }
 
 /* ---- Reading the model ---- */
 
-/* Its pages would otherwise stay resident beside their repacked copy. An output layer can be a fifth of a model, so they
- * go as they are read. Reading maps their neighbours too. */
+/* Its pages would otherwise stay resident beside their repacked copy. An output layer can be a fifth of a model, so
+ * they go as they are read. Reading maps their neighbours too. */
 static void drop_source(const tmac_store *store, const uint8_t *start, const uint8_t *end) {
     if (!store->model.end) return;
     const tmac_mapping *model = &store->model;
-    const uintptr_t first = (uintptr_t) start - model->start > PART_BYTES ? (uintptr_t) start - PART_BYTES : model->start;
+    const uintptr_t first =
+        (uintptr_t) start - model->start > PART_BYTES ? (uintptr_t) start - PART_BYTES : model->start;
     const uintptr_t last = model->end - (uintptr_t) end > PART_BYTES ? (uintptr_t) end + PART_BYTES : model->end;
     tmac_os_drop_pages((const void *) first, last - first);
 }
@@ -147,7 +159,8 @@ static tmac_status repack(tmac_store *store, const entry *e, const uint8_t *data
 /* ---- The cache ---- */
 
 void tmac_store_use_cache(tmac_store *store, const char *setting, const char *model_path) {
-    store->setting = setting, store->model_path = model_path;
+    store->setting = setting;
+    store->model_path = model_path;
 }
 
 static void stop_caching(tmac_store *store, const char *what, const char *why) {
@@ -157,7 +170,9 @@ static void stop_caching(tmac_store *store, const char *what, const char *why) {
     move_to_memory(store);
 }
 
-static void fail_to_write(tmac_store *store) { stop_caching(store, "they cannot be written to ", tmac_os_last_error()); }
+static void fail_to_write(tmac_store *store) {
+    stop_caching(store, "they cannot be written to ", tmac_os_last_error());
+}
 
 static uint64_t structure_of(const tmac_store *store) {
     uint64_t hash = store->bytes;
@@ -182,12 +197,16 @@ static void open_cache(tmac_store *store, const entry *first, const uint8_t *dat
     const char *setting = store->setting, *model_path = store->model.end ? store->model.path : store->model_path;
     if (!setting || is_one_of(setting, " off no false none 0 ")) return;
     store->is_asked_for = *setting;
-    if (!*setting && !(store->model.end && store->bytes >= WORTH_A_FILE_BYTES && tmac_os_prefers_mapped_weights())) return;
+    if (!*setting && !(store->model.end && store->bytes >= WORTH_A_FILE_BYTES && tmac_os_prefers_mapped_weights()))
+        return;
     const char *folder = *setting && !is_one_of(setting, " beside on yes true 1 ") ? setting : NULL;
     store->header = tmac_cache_header_for(structure_of(store));
     const uint64_t content = model_path ? 0 : store->header.structure ^ hash_source(store, first, data);
-    if (!tmac_cache_path(folder, model_path, content, store->path))
-        return *store->path = 0, stop_caching(store, "their file has no place", "the model's path is unknown or too long");
+    if (!tmac_cache_path(folder, model_path, content, store->path)) {
+        *store->path = 0;
+        stop_caching(store, "their file has no place", "the model's path is unknown or too long");
+        return;
+    }
     if (folder) tmac_os_make_folder(folder);
     store->is_caching = true;
     if (!tmac_os_open_file(store->path, in_file(store, store->bytes), &store->old_file)) return;
@@ -210,7 +229,8 @@ static bool write_entry(tmac_store *store, entry *e, const uint8_t *weights) {
     if (!store->new_file.is_open && !tmac_os_begin_file(store->path, in_file(store, store->bytes), &store->new_file))
         return false;
     if (!tmac_os_write_at(&store->new_file, in_file(store, e->offset), weights, bytes_of(e))) return false;
-    return e->place = IN_NEW_FILE, true;
+    e->place = IN_NEW_FILE;
+    return true;
 }
 
 static bool write_records(const tmac_store *store, const tmac_file *file) {
@@ -231,7 +251,8 @@ static bool replace_old_file(tmac_store *store) {
         !tmac_os_commit_file(store->path, &store->new_file))
         return false;
     tmac_os_close_file(&store->old_file);
-    store->old_file = store->new_file, store->new_file = (tmac_file){0};
+    store->old_file = store->new_file;
+    store->new_file = (tmac_file){0};
     for (entry *e = store->entries; e < store->entries + store->count; e++) e->place = IN_OLD_FILE;
     return true;
 }
@@ -239,10 +260,12 @@ static bool replace_old_file(tmac_store *store) {
 static void finish_cache(tmac_store *store) {
     const bool is_new = store->new_file.is_open;
     if (is_new && !replace_old_file(store)) return fail_to_write(store);
-    /* Only stamps can differ here, as after the model was moved. A stamp that is lost or torn costs a reading, no more. */
+    /* Only stamps can differ here, as after the model was moved. A stamp that is lost or torn costs a reading, no more.
+     */
     write_records(store, &store->old_file);
     tmac_os_drop_pages(store->memory, store->bytes);
-    store->weights = store->old_file.mapped + in_file(store, 0), store->is_caching = false;
+    store->weights = store->old_file.mapped + in_file(store, 0);
+    store->is_caching = false;
     snprintf(store->note, sizeof store->note, "tmac: the repacked weights %s %s",
              is_new ? "have been written to, and are mapped from," : "are mapped from", store->path);
 }
@@ -254,8 +277,9 @@ static tmac_status fill_entry(tmac_store *store, entry *e, const uint8_t *data, 
     e->place = store->is_caching && is_in_old_file(store, e, data) ? IN_OLD_FILE : IN_MEMORY;
     tmac_status status = e->place == IN_MEMORY ? repack(store, e, data, error) : TMAC_OK;
     if (status) {
-        if (tmac_is_int_n_source(e->plan->tensor.source)) memset(own, NOT_A_NUMBER, bytes_of(e)); /* its map may be bad too */
-        move_to_memory(store); /* so that the next start meets the fault again */
+        if (tmac_is_int_n_source(e->plan->tensor.source))
+            memset(own, NOT_A_NUMBER, bytes_of(e)); /* its map may be bad too */
+        move_to_memory(store);                      /* so that the next start meets the fault again */
         return status;
     }
     if (store->is_caching && e->place == IN_MEMORY) {
@@ -270,7 +294,8 @@ static tmac_status fill_entry(tmac_store *store, entry *e, const uint8_t *data, 
 tmac_status tmac_store_fill(tmac_store *store, size_t offset, const void *data, tmac_error *error) {
     entry *e = store->entries, *end = e + store->count;
     while (e < end && e->offset != offset) e++;
-    if (e == end) return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Report it", "a tensor was loaded that was not announced");
+    if (e == end)
+        return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Report it", "a tensor was loaded that was not announced");
     find_model(store, data, source_bytes_of(e));
     if (!store->filled) open_cache(store, e, data);
     if (store->is_caching) identify_model(store);
@@ -284,5 +309,6 @@ tmac_status tmac_store_fill(tmac_store *store, size_t offset, const void *data, 
 tmac_status tmac_store_lock(tmac_store *store, tmac_error *error) {
     if (tmac_os_lock_pages(store->weights, store->bytes)) return TMAC_OK;
     return tmac_fail(error, TMAC_ERROR_OUT_OF_MEMORY, "Raise the limit, as with `ulimit -l`",
-                     "%zu MiB of repacked weights cannot be locked in memory: %s", store->bytes >> 20, tmac_os_last_error());
+                     "%zu MiB of repacked weights cannot be locked in memory: %s", store->bytes >> 20,
+                     tmac_os_last_error());
 }

@@ -1,4 +1,5 @@
-/* Holds a model's repacked tensors: in anonymous memory, or in a file that is mapped read-only and kept for the next run.
+/* Holds a model's repacked tensors: in anonymous memory, or in a file that is mapped read-only and kept for the next
+ * run.
  *
  * All tensors are announced, and then each is filled. A store belongs to one thread until it is full. */
 #pragma once
@@ -21,8 +22,8 @@ size_t tmac_stored_matrix_bytes(const tmac_plan *plan);
 tmac_status tmac_store_announce(tmac_store *store, size_t offset, const tmac_plan *plan, int64_t matrices,
                                 tmac_error *error);
 
-/* Before the first tensor is filled. `setting` is as tmac_ggml_options' `weight_cache`. `model_path` may be NULL, and is
- * then that of the mapped file which the first tensor comes from. Both must outlive the filling. */
+/* Before the first tensor is filled. `setting` is as tmac_ggml_options' `weight_cache`. `model_path` may be NULL, and
+ * is then that of the mapped file which the first tensor comes from. Both must outlive the filling. */
 void tmac_store_use_cache(tmac_store *store, const char *setting, const char *model_path);
 
 /* From the tensor's bytes in its file. If a scale is not finite, that is an error, and its products will be NaN. */
