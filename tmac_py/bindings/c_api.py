@@ -5,19 +5,14 @@ import functools
 import weakref
 from collections.abc import Callable
 from ctypes import POINTER, Structure, byref, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tmac_py.base import cache
-from tmac_py.base.digests import digest, digest_code
 from tmac_py.base.errors import Fault
 from tmac_py.base.text import capitalised
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
-from tmac_py.compiler import objects, toolchain
-from tmac_py.compiler.prebuilt import prebuilt_cover
+from tmac_py.compiler.libraries import kernels_file, runtime_file
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_sections
 from tmac_py.values.block_types import source_number
@@ -67,30 +62,9 @@ def tensor_fields(layout: Layout) -> tuple[int, ...]:
     return source_number(layout.spec), *layout.fields
 
 
-def _library_file(name: str, isa: Isa, inputs: Callable[[Path], list[Path]]) -> Path:
-    def make(folder: Path) -> None:
-        toolchain.link(toolchain.library_target(isa), ["-shared", *inputs(folder)], folder / "library.so")
-
-    return cache.entry(name, make) / "library.so"
-
-
-def runtime_file(isa: Isa) -> Path:
-    key = digest(toolchain.library_target(isa), objects.runtime_digest(), digest_code(__name__))
-    return _library_file(f"libraries/runtime-{key}", isa, lambda _: objects.runtime_objects(isa, for_program=False))
-
-
-def _kernels_entry(kernels: KernelSet) -> str:
-    return f"libraries/kernels-{kernels.isa.name}-{digest(objects.linked_digest(kernels), digest_code(__name__))}"
-
-
-def kernels_file(kernels: KernelSet) -> Path:
-    kernels = prebuilt_cover(kernels, _kernels_entry) or kernels
-    return _library_file(_kernels_entry(kernels), kernels.isa, partial(objects.kernel_objects, [kernels]))
-
-
 @functools.cache
 def runtime_library(isa: Isa) -> ctypes.CDLL:
-    """One for the process, so that all matrices share its threads."""
+    """Loaded once for the process, so that all matrices share its threads."""
     library = ctypes.CDLL(str(runtime_file(isa)))
     for symbol, (result, arguments) in _SIGNATURES.items():
         function = getattr(library, symbol)
