@@ -11,6 +11,7 @@ from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_code, digest_contents
 from tmac_py.base.files import write_if_changed
 from tmac_py.base.progress import note
+from tmac_py.base.resources import KERNELS
 from tmac_py.base.system import LINUX
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
 from tmac_py.compiler import cmake, objects, toolchain
@@ -23,9 +24,9 @@ PROGRAMS = (
     *("llama-cli", "llama-bench", "llama-perplexity", "llama-server", "llama-completion"),
     *("tmac-generate", "tmac-score", "tmac-tokenize", "tmac-witness"),
 )
+"""Those that `tmac build` makes."""
 MULTICALL = "tmac-multicall"
 """All the programs in one file. A release wheel brings it, and each program is a copy with its name stamped in."""
-_IN_MULTICALL = {*PROGRAMS, "llama-fit-params", "llama-imatrix", "llama-quantize", "tmac-logits"}
 _BLANK_STAMP = b"tmac: the name of a program goes here"
 GGML_OPTIONS = dict.fromkeys(
     ["BUILD_SHARED_LIBS", "GGML_CCACHE", "GGML_OPENMP", "GGML_NATIVE"]
@@ -77,6 +78,11 @@ def _entry(kernels: KernelSet, programs: Sequence[str] = (MULTICALL,), source: s
     return f"programs/llama-{kernels.isa.name}-{digest(source, programs, code)}"
 
 
+def _multicall_programs() -> set[str]:
+    lines = (KERNELS / "programs/multicall.txt").read_text().splitlines()
+    return {line for line in lines if not line.startswith("#")}
+
+
 def _stamp_copies(kernels: KernelSet, programs: Sequence[str], folder: Path) -> None:
     before, after = build_program(MULTICALL, kernels).read_bytes().split(_BLANK_STAMP)
     for name in programs:
@@ -89,7 +95,7 @@ def build_programs(kernels: KernelSet, programs: Sequence[str] = PROGRAMS, check
     if checkout:
         overlay.patched_files(llama_source(checkout))
         source = digest_contents(overlay.source_files(checkout))
-    elif _IN_MULTICALL.issuperset(programs) and (prebuilt := prebuilt_cover(kernels, _entry)):
+    elif _multicall_programs().issuperset(programs) and (prebuilt := prebuilt_cover(kernels, _entry)):
         return cache.entry(_entry(prebuilt, programs), partial(_stamp_copies, prebuilt, programs))
     make = partial(_build, kernels, programs, checkout)
     return cache.entry(_entry(kernels, programs, source), make, "Building llama.cpp")
