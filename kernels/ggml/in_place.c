@@ -11,7 +11,7 @@
 #include "status.h"
 
 #define host tmac_ggml.host
-#define CLAIMS_PER_THREAD 8
+#define CLAIMS_PER_THREAD (2 * TMAC_CLAIMS_PER_THREAD) /* these do not shrink towards the end */
 #define LEAST_ROWS_CLAIMED 64
 
 typedef tmac_ggml_tensor tensor;
@@ -56,7 +56,7 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     if (!own->index) *next_claim = 0;
     host.barrier(own->pool);
     const int64_t share = own->count == 1 ? rows : rows / (CLAIMS_PER_THREAD * own->count);
-    const int64_t runs = (share + taken->rows - 1) / taken->rows;
+    const int64_t runs = parts_of(share, taken->rows);
     const int64_t claimed = share > LEAST_ROWS_CLAIMED ? runs * taken->rows : LEAST_ROWS_CLAIMED;
     for (int64_t first; (first = claimed * (*next_claim)++) < rows;)
         multiply(taken, (product){(const uint8_t *) weight->data + first * weight->nb[1], weight->nb[1],
@@ -111,5 +111,10 @@ static bool takes(const tensor *op) {
 }
 
 const tmac_operation tmac_in_place_operation = {
-    "tmac: the in-place kernels ran %lld products", take_over, takes, workspace_bytes, compute,
+    .name = "in_place",
+    .count_line = "tmac: the in-place kernels ran %lld products",
+    .take_over = take_over,
+    .takes = takes,
+    .workspace_bytes = workspace_bytes,
+    .compute = compute,
 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "buffer.h"
+#include "options.h"
 #include "probes.h"
 #include "shapes.h"
 #include "status.h"
@@ -11,11 +12,8 @@ static bool has_joined;
 
 static tmac_status read_options(const tmac_ggml_options *given, tmac_error *error) {
     tmac_ggml_options options = TMAC_DEFAULT_GGML_OPTIONS;
-    if (given && (given->size < sizeof given->size || given->size > sizeof options))
-        return tmac_fail(error, TMAC_ERROR_ARGUMENT,
-                         "Start from TMAC_DEFAULT_GGML_OPTIONS, with this library's own header",
-                         "the options give their size as %zu bytes", given->size);
-    if (given) memcpy(&options, given, given->size);
+    TMAC_TRY(tmac_copy_options(&options, sizeof options, given,
+                               "Start from TMAC_DEFAULT_GGML_OPTIONS, with this library's own header", error));
     const char *setting = options.weight_cache ? options.weight_cache : "";
     char *copy = malloc(strlen(setting) + 1);
     if (!copy) return tmac_out_of_memory(error);
@@ -25,7 +23,7 @@ static tmac_status read_options(const tmac_ggml_options *given, tmac_error *erro
     return TMAC_OK;
 }
 
-static void on_fallback(const tmac_error *why, void *context) { tmac_ggml_warn(why, "the default runs"); }
+static void on_fallback(const tmac_error *why, void *context) { tmac_ggml_warn_of_fault(why, "the default runs"); }
 
 tmac_status tmac_ggml_start_runtime(const tmac_ggml_options *given, tmac_error *error) {
     TMAC_TRY(read_options(given, error));
@@ -71,9 +69,9 @@ static tmac_status join(const tmac_ggml_host *host, const tmac_ggml_options *opt
 }
 
 tmac_status tmac_ggml_join(const tmac_ggml_host *host, const tmac_ggml_options *options, tmac_error *error) {
-    tmac_error unheard;
+    tmac_error ignored;
     if (has_joined) return TMAC_OK;
-    tmac_status status = join(host, options, error ? error : &unheard);
+    tmac_status status = join(host, options, error ? error : &ignored);
     if (status) {
         tmac_runtime_free(tmac_ggml.runtime);
         tmac_ggml.runtime = tmac_ggml.buffer_type = NULL;

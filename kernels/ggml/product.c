@@ -13,7 +13,6 @@
 #include "status.h"
 #include "store/store.h"
 
-#define CLAIMS_PER_THREAD 4
 #define USUAL_PROMPT_TOKENS 128
 
 typedef tmac_ggml_tensor tensor;
@@ -47,11 +46,11 @@ static int64_t stride_of(const tensor *t) { return t->nb[1] / sizeof(float); }
 
 static void multiply_matrix(series *s, tensor *y) {
     const tensor *x = y->src[1];
-    const bool is_one_run = tmac_is_dense(x) && tmac_is_dense(y);
-    const int64_t tokens = is_one_run ? tmac_ggml_rows(x) : x->ne[1];
+    const bool is_contiguous = tmac_is_dense(x) && tmac_is_dense(y);
+    const int64_t tokens = is_contiguous ? tmac_ggml_rows(x) : x->ne[1];
     for (int64_t first = 0; first < tmac_ggml_rows(x); first += tokens)
-        multiply(s, 0, (tmac_input){tmac_row_of(x, first), is_one_run ? x->ne[0] : stride_of(x), NULL},
-                 (tmac_output){tmac_row_of(y, first), is_one_run ? y->ne[0] : stride_of(y), NULL}, tokens);
+        multiply(s, 0, (tmac_input){tmac_row_of(x, first), is_contiguous ? x->ne[0] : stride_of(x), NULL},
+                 (tmac_output){tmac_row_of(y, first), is_contiguous ? y->ne[0] : stride_of(y), NULL}, tokens);
 }
 
 /* The rows of a [token][slot] array, which need not be contiguous, are numbered in this one stride. */
@@ -83,19 +82,19 @@ static bool are_in_range(series *s, const tensor *ids, int64_t count) {
 static size_t sorting_bytes(const tensor *y) {
     if (y->op != tmac_ggml.mul_mat_id) return 0;
     const int64_t experts = y->src[0]->ne[2], choices = y->src[2]->ne[0] * y->src[2]->ne[1];
-    return tmac_aligned(sizeof(tmac_lone_product) * experts + sizeof(int32_t) * (experts + 1 + 2 * choices));
+    return tmac_aligned(sizeof(tmac_gemv) * experts + sizeof(int32_t) * (experts + 1 + 2 * choices));
 }
 
 /* Each expert's rows of x and of y. Those of expert e end at ends[e], and begin where the one before ends. */
 typedef struct {
-    tmac_lone_product *lone; /* room for one of each expert */
+    tmac_gemv *gemvs; /* room for one of each expert */
     int32_t *ends;
     tmac_input x;
     tmac_output y;
 } routing;
 
 /* Every thread sorts for itself, which is quicker than waiting for one that does. */
-static routing sort_tokens(const tensor *y, tmac_lone_product *room) {
+static routing sort_tokens(const tensor *y, tmac_gemv *room) {
     const tensor *x = y->src[1], *ids = y->src[2];
     const int64_t experts = y->src[0]->ne[2], slots = ids->ne[0], tokens = ids->ne[1];
     const size_t x_stride = common_stride(x), y_stride = common_stride(y);
@@ -128,7 +127,9 @@ static expert_batch batch_of(routing r, int64_t expert) {
 }
 
 /* An expert with at most so many tokens is one thread's work, and no other waits for it. */
-static int64_t small_batch(const tensor *y, int threads) { return tmac_ggml_rows(y) / (CLAIMS_PER_THREAD * threads); }
+static int64_t small_batch(const tensor *y, int threads) {
+    return tmac_ggml_rows(y) / (TMAC_CLAIMS_PER_THREAD * threads);
+}
 
 static size_t small_workspace_bytes(const tmac_plan *plan, const tensor *y, int threads) {
     return tmac_aligned(tmac_workspace_bytes(plan, most(1, small_batch(y, threads))));
@@ -165,21 +166,20 @@ static void multiply_experts(series *s, tensor *y, void *room) {
     const int64_t experts = y->src[0]->ne[2], limit = has_room ? small_batch(y, s->thread.count) : 0;
     if (!are_in_range(s, y->src[2], experts)) return;
     const routing r = sort_tokens(y, room);
-    const int64_t fewest = tmac_is_grid(s->plan->tensor.source) || s->arithmetic != TMAC_BY_SIZE ? 1 : 2;
-    int64_t lone_count = 0, small_count = 0;
+    const int64_t fewest = !tmac_is_tiled(s->plan) || s->arithmetic != TMAC_BY_SIZE ? 1 : 2;
+    int64_t gemv_count = 0, small_count = 0;
     for (int64_t expert = 0; expert < experts; expert++) {
         const expert_batch b = batch_of(r, expert);
         if (!b.tokens) continue;
         if (b.tokens < fewest)
-            r.lone[lone_count++] =
-                (tmac_lone_product){weights_of(s, expert), tmac_token_of(b.x, 0), tmac_results_of(b.y, 0)};
+            r.gemvs[gemv_count++] = (tmac_gemv){weights_of(s, expert), tmac_token_of(b.x, 0), tmac_results_of(b.y, 0)};
         else if (b.tokens > limit) multiply(s, expert, b.x, b.y, b.tokens);
         else small_count++;
     }
     if (small_count) multiply_small_experts(s, y, r, fewest);
-    if (!lone_count) return;
+    if (!gemv_count) return;
     wait_for_workspace(s);
-    tmac_multiply_each(s->plan, r.lone, lone_count, s->workspace, &s->thread, &s->error);
+    tmac_multiply_gemvs(s->plan, r.gemvs, gemv_count, s->workspace, &s->thread, &s->error);
 }
 
 static void look_up_rows(series *s, tensor *y) {
@@ -189,8 +189,8 @@ static void look_up_rows(series *s, tensor *y) {
         tmac_read_row(s->plan, s->weights, id_at(ids, 0, index), tmac_row_of(y, index));
 }
 
-/* ggml has no way to hear of a failure. The results are spoilt, so that nothing can take them for right. */
-static void spoil(tensor *y) {
+/* An operation cannot return an error to ggml, so a failed one gives NaN. */
+static void fill_with_nan(tensor *y) {
     for (int64_t row = 0; row < tmac_ggml_rows(y); row++)
         for (int64_t col = 0; col < y->ne[0]; col++) tmac_row_of(y, row)[col] = NAN;
 }
@@ -244,7 +244,7 @@ static bool compute(const tmac_ggml_thread *own, tensor *y) {
     else multiply_matrix(&s, y);
     if (s.error.status) {
         tmac_ggml_fail(&s.error, false);
-        spoil(y);
+        fill_with_nan(y);
     }
     return true;
 }
@@ -281,13 +281,22 @@ static bool is_long_batch_of_grid(const tensor *op) {
 }
 
 const tmac_operation tmac_grid_operation = {
-    "tmac: the panels ran %lld products of the IQ1 to IQ3 types",
-    take_grids,
-    is_long_batch_of_grid,
-    workspace_bytes,
-    compute,
+    .name = "grid_products",
+    .count_line = "tmac: the panels ran %lld products of the IQ1 to IQ3 types",
+    .take_over = take_grids,
+    .takes = is_long_batch_of_grid,
+    .workspace_bytes = workspace_bytes,
+    .compute = compute,
 };
 const tmac_operation tmac_product_operation = {
-    "tmac: the lookup-table kernels ran %lld products", NULL, is_product, workspace_bytes, compute,
+    .name = "products",
+    .count_line = "tmac: the lookup-table kernels ran %lld products",
+    .takes = is_product,
+    .workspace_bytes = workspace_bytes,
+    .compute = compute,
 };
-const tmac_operation tmac_lookup_operation = {NULL, NULL, is_lookup, workspace_bytes, compute};
+const tmac_operation tmac_lookup_operation = {
+    .takes = is_lookup,
+    .workspace_bytes = workspace_bytes,
+    .compute = compute,
+};

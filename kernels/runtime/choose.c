@@ -15,7 +15,7 @@ static tmac_status choose_format(tmac_plan *plan, tmac_error *error) {
     bool is_held = false;
     for (plan->format = plan->runtime->set->formats; plan->format->layout; plan->format++) {
         if (!tmac_reader_of(t)->fits(t, &plan->format->of)) continue;
-        if (tmac_is_grid(t->source) || tmac_plan_has_defaults(plan, plan->format)) return TMAC_OK;
+        if (!tmac_is_tiled(plan) || tmac_plan_has_defaults(plan, plan->format)) return TMAC_OK;
         is_held = true;
     }
     if (is_held) return tmac_missing_schedule(plan, "at all", error);
@@ -99,12 +99,12 @@ static tmac_status agree_on_family(tmac_plan *plan, int role, tmac_error *error)
     return TMAC_OK;
 }
 
-/* Its edge kernel comes first, so that a fault is laid to the kernel that has it. */
+/* The remainder kernel is checked first, so that its fault is not blamed on a larger kernel that calls it. */
 static tmac_status verify_once(const tmac_plan *plan, tmac_choice choice, tmac_error *error) {
     const tmac_kernel *kernel = choice.kernel;
     atomic_bool *is_verified = &plan->runtime->is_verified[kernel - plan->runtime->set->kernels][plan->tensor.source];
     if (*is_verified) return TMAC_OK;
-    if (kernel->edge != kernel) TMAC_TRY(verify_once(plan, (tmac_choice){.kernel = kernel->edge}, error));
+    if (kernel->remainder != kernel) TMAC_TRY(verify_once(plan, (tmac_choice){.kernel = kernel->remainder}, error));
     int32_t cols = tmac_has_super_blocks(&plan->format->of) ? 2 * TMAC_SUPER_BLOCK_COLS : VERIFIED_COLS;
     tmac_plan forced = *plan;
     tmac_plan_force(&forced, choice);
@@ -118,7 +118,7 @@ tmac_status tmac_plan_init(tmac_plan *plan, tmac_runtime *runtime, const tmac_te
     TMAC_TRY(choose_format(plan, error));
     TMAC_TRY(follow_tuned_layout(plan, error));
     *plan = tmac_plan_resized(plan, tensor);
-    if (tmac_is_grid(tensor->source)) return tmac_choose_panels(plan, error);
+    if (!tmac_is_tiled(plan)) return tmac_choose_panels(plan, error);
     for (int role = 0; role < TMAC_ROLES; role++) {
         for (int type = 0; type < runtime->cores.type_count; type++)
             TMAC_TRY((role < TMAC_PHASES ? choose : tmac_choose_default)(plan, type, role, error));

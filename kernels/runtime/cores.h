@@ -1,4 +1,4 @@
-/* Which type of core each CPU is. tests/formats/test_both_readers.py holds it to Python's reader. */
+/* Which type of core each CPU is. tests/formats/test_both_readers.py compares it with Python's reader. */
 #pragma once
 
 #include "os/affinity.h"

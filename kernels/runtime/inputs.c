@@ -17,7 +17,7 @@ static scratch *own_scratch(const tmac_plan *plan, const tmac_preparation *prepa
     return tmac_os_thread_memory(sizeof(scratch) + float_bytes + tmac_token_stride(preparation, plan->groups));
 }
 
-void *tmac_own_room(size_t bytes) {
+void *tmac_thread_scratch(size_t bytes) {
     scratch *own = tmac_os_thread_memory(sizeof(scratch) + bytes);
     if (own) own->prepared_by = NULL;
     return own ? own->floats : NULL;
@@ -43,16 +43,17 @@ static bool update(float *restrict kept, const float *restrict x, int cols) {
     return changes;
 }
 
-const uint8_t *tmac_prepare_kept(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
-                                 const float *x, tmac_outliers *outliers) {
+const uint8_t *tmac_prepare_cached(const tmac_plan *plan, const tmac_preparation *preparation, const uint8_t *weights,
+                                   const float *x, tmac_outliers *outliers) {
     scratch *own = own_scratch(plan, preparation);
     if (!own) return NULL;
     int32_t cols = plan->tensor.cols;
     float *kept = own->floats + 2 * (size_t) cols;
     uint8_t *prepared = (uint8_t *) (kept + cols);
     x = tmac_gathered(plan, weights, x, own->floats);
-    if (own->prepared_by != preparation->run || own->cols != cols) memcpy(kept, x, cols * sizeof(float));
-    else if (!update(kept, x, cols)) {
+    if (own->prepared_by != preparation->run || own->cols != cols) {
+        memcpy(kept, x, cols * sizeof(float));
+    } else if (!update(kept, x, cols)) {
         *outliers = own->outliers;
         return prepared;
     }

@@ -28,20 +28,18 @@ struct tmac_kcfg {
     entry entries[MAX_ENTRIES];
 };
 
-static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
-
-static bool is_ours(const char *section) { return !strcmp(section, "tmac") || starts_with(section, CORE_PREFIX); }
+static bool is_ours(const char *section) { return !strcmp(section, "tmac") || tmac_starts_with(section, CORE_PREFIX); }
 
 /* A core's id may hold capitals, as in GenuineIntel. */
 static bool is_in_capitals(const char *section) {
     char start[16];
     snprintf(start, sizeof start, "%s", section);
-    if (starts_with(tmac_lowered(start), TILING_PREFIX)) return strpbrk(section, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    if (tmac_starts_with(tmac_lowered(start), TILING_PREFIX)) return strpbrk(section, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
     return is_ours(start) && !is_ours(section);
 }
 
 static tmac_status read_entries(tmac_kcfg *kcfg, tmac_error *error) {
-    char *next = kcfg->text + (starts_with(kcfg->text, "\xef\xbb\xbf") ? 3 : 0), *line;
+    char *next = kcfg->text + (tmac_starts_with(kcfg->text, "\xef\xbb\xbf") ? 3 : 0), *line;
     const char *section = NULL;
     for (int number = 1; (line = tmac_next_line(&next)); number++) {
         line[strcspn(line, "#;")] = 0;
@@ -90,7 +88,7 @@ static tmac_status check_settings(const tmac_kcfg *kcfg, tmac_error *error) {
                         "%.40s in [%.60s] of the kcfg %s is misspelt "
                         "or in the wrong section, and would do nothing",
                         e->key, e->section, kcfg->origin);
-        if (is_ours(e->section) && starts_with(e->key, "kernels") && strcmp(e->value, "tmac") &&
+        if (is_ours(e->section) && tmac_starts_with(e->key, "kernels") && strcmp(e->value, "tmac") &&
             strcmp(e->value, "ggml"))
             return FAIL("Make it tmac or ggml", "the kcfg %s gives %.40s as %.20s", kcfg->origin, e->key, e->value);
     }
@@ -148,7 +146,7 @@ int32_t tmac_kcfg_table_bits(const tmac_kcfg *kcfg) {
 
 static bool has_section(const tmac_kcfg *kcfg, const char *prefix) {
     for (int i = 0; kcfg && i < kcfg->count; i++)
-        if (starts_with(kcfg->entries[i].section, prefix)) return true;
+        if (tmac_starts_with(kcfg->entries[i].section, prefix)) return true;
     return false;
 }
 

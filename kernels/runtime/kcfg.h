@@ -1,4 +1,4 @@
-/* Reads a kcfg.ini. tests/formats/test_both_readers.py holds it to Python's reader. */
+/* Reads a kcfg.ini. tests/formats/test_both_readers.py compares it with Python's reader. */
 #pragma once
 
 #include "tmac.h"

@@ -1,4 +1,5 @@
-/* The keys of tmac's sections of a kcfg. tmac_py/formats/kcfg_keys.py has the same rules. */
+/* The keys of tmac's sections of a kcfg. tmac_py/formats/kcfg_keys.py has the same rules, since an app reads a kcfg
+ * without Python, and Python without a compiler. tests/formats/test_both_readers.py compares the two. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,5 @@
-/* What the generated kernels say about themselves. tmac_py/compiler/registry.py fills these in from the generator's own
- * layouts, so the runtime asks for every size and works out none. docs/kernels.md has a glossary. */
+/* The descriptions of the generated kernels. tmac_py/compiler/registry.py fills these in from the generator's own
+ * layouts, so the runtime takes the sizes of tiles and of prepared tokens from here. docs/kernels.md has a glossary. */
 #pragma once
 
 #include "attention/contracts.h"
@@ -7,7 +7,8 @@
 #include "format.h"
 #include "panels/contracts.h"
 
-/* What a plan has a kernel for. The two phases are tuned. The others are for a few tokens, and give decoding's bits. */
+/* What a plan has a kernel for. The two phases are tuned. The others are for a few tokens, and give the same bits as
+ * decoding. */
 enum { TMAC_DECODE, TMAC_PREFILL, TMAC_PHASES, TMAC_FEW = TMAC_PHASES, TMAC_PAIR, TMAC_ROLES };
 
 /* The size of something that grows with the groups in a row. */
@@ -29,7 +30,7 @@ typedef struct tmac_weight_format {
     tmac_code_layout layout;
     tmac_format of;
     int32_t tile_rows, lanes;
-    int32_t code_bytes, group_bytes; /* of one group of a tile, without its factors and with them */
+    int32_t code_bytes, group_bytes; /* of one group of a tile, without its scales and offsets and with them */
     int32_t header_bytes;            /* of a super-block */
     tmac_size tile;
     int32_t overread_bytes; /* that a kernel may load past the last tile */
@@ -65,9 +66,9 @@ typedef struct tmac_kernel {
     const tmac_weight_format *format;
     const tmac_preparation *preparation;
     int32_t rows, tokens;
-    bool takes_batch;               /* of any size, in place of exactly `tokens` */
-    int32_t min_tokens;             /* fewer go to another kernel */
-    const struct tmac_kernel *edge; /* takes one tile, for those that are left over; perhaps this kernel itself */
+    bool takes_batch;                    /* of any size, in place of exactly `tokens` */
+    int32_t min_tokens;                  /* fewer go to another kernel */
+    const struct tmac_kernel *remainder; /* takes one tile, for those that are left over; perhaps this kernel itself */
 } tmac_kernel;
 
 typedef struct {

@@ -10,7 +10,6 @@
 #include "status.h"
 
 #define PREFILL_ROWS 128 /* so many stay in cache while a batch passes over them; no kernel takes more */
-#define CLAIMS_PER_THREAD 4
 #define FIRST_CLAIM 0.9f /* of the share that a thread usually gets done */
 #define FASTEST_GROWTH 0.05f
 #define REMEMBERED_CORES 256
@@ -37,19 +36,19 @@ typedef struct {
 
 static const tmac_thread alone = {.count = 1};
 
-static void meet(const tmac_thread *thread) {
+static void wait_for_all(const tmac_thread *thread) {
     if (thread->count > 1) thread->barrier(thread->context);
 }
 
 static workspace *aligned(void *memory) { return (workspace *) tmac_aligned((uintptr_t) memory); }
 
-/* Or for tokens that are too few for that kernel, the next that reads the same inputs. */
+/* `wanted`, or if the tokens are too few for its kernel, a smaller kernel that reads the same inputs. */
 static int role_for(const tmac_choice choices[TMAC_ROLES], int wanted, int64_t tokens) {
     if (tokens > 1 && tokens >= choices[wanted].kernel->min_tokens) return wanted;
     return tokens > 1 && tokens >= choices[TMAC_PAIR].kernel->min_tokens ? TMAC_PAIR : TMAC_DECODE;
 }
 
-/* Every core type gives the same preparation, so the first one speaks for all. */
+/* Every core type gives the same preparation, so the first one is used. */
 static int first_role(const tmac_plan *plan, int64_t tokens, tmac_arithmetic arithmetic) {
     const tmac_choice *choices = plan->choices[0];
     if (arithmetic != TMAC_BY_SIZE && choices[TMAC_PREFILL].kernel->takes_batch) return TMAC_PREFILL;
@@ -61,14 +60,14 @@ static const tmac_preparation *preparation_of(const tmac_plan *plan, int role) {
 }
 
 static bool takes_panels(const tmac_plan *plan, int64_t tokens, tmac_arithmetic arithmetic) {
-    if (tmac_is_grid(plan->tensor.source)) return true;
+    if (!tmac_is_tiled(plan)) return true;
     return plan->panel_tokens &&
            (arithmetic == TMAC_BY_SIZE ? tokens >= plan->panel_tokens : arithmetic == TMAC_AS_PROMPT);
 }
 
 size_t tmac_workspace_bytes(const tmac_plan *plan, int64_t tokens) {
     size_t bytes = takes_panels(plan, tokens, TMAC_AS_PROMPT) ? tmac_panel_workspace_bytes(plan, tokens) : 0;
-    for (int role = 0; role < TMAC_ROLES && !tmac_is_grid(plan->tensor.source); role++) {
+    for (int role = 0; role < TMAC_ROLES && tmac_is_tiled(plan); role++) {
         const tmac_preparation *p = preparation_of(plan, role);
         bytes =
             most(bytes, tmac_padded_tokens(p, least(tokens, TMAC_BATCH_TOKENS)) * tmac_token_stride(p, plan->groups));
@@ -106,7 +105,7 @@ static void multiply_tiles(const batch *b, tmac_choice choice, int64_t first, in
     if (passes && b->y.list && tokens > 1) call_and_copy(b, choice, first, passes, token);
     else if (passes)
         call(b, choice, first, passes, token, tmac_results_of(b->y, token) + first * tile_rows, b->y.stride);
-    choice.kernel = choice.kernel->edge;
+    choice.kernel = choice.kernel->remainder;
     for (int64_t tile = first + passes * pass_tiles; tile < last; tile++)
         for (int64_t done = 0; done < tokens; done += tokens_at_once(b, choice.kernel))
             call_and_copy(b, choice, tile, 1, token + done);
@@ -145,7 +144,7 @@ static bool claim(const batch *b, claims *c) {
     const int tile_rows = b->plan->format->tile_rows;
     const int pass_tiles = b->choices[b->role].kernel->rows / tile_rows;
     const int64_t left = c->tiles - atomic_load_explicit(c->next_tile, memory_order_relaxed);
-    int64_t size = c->threads == 1 ? left : left / (CLAIMS_PER_THREAD * c->threads);
+    int64_t size = c->threads == 1 ? left : left / (TMAC_CLAIMS_PER_THREAD * c->threads);
     if (!c->taken && c->first_size > size) size = c->first_size;
     if (b->tokens > TMAC_FEW_TOKENS) size = least(size, PREFILL_ROWS / tile_rows);
     size = size < pass_tiles ? pass_tiles : size / pass_tiles * pass_tiles;
@@ -156,10 +155,10 @@ static bool claim(const batch *b, claims *c) {
     return true;
 }
 
-/* The meeting also ends the preparation of a batch. */
+/* The barrier also ends the preparation of a batch. */
 static void begin_product(workspace *shared, const tmac_thread *thread) {
     if (thread->index == 0) atomic_store_explicit(&shared->next_tile, 0, memory_order_relaxed);
-    meet(thread);
+    wait_for_all(thread);
 }
 
 /* Without the weights, the inputs and the results. */
@@ -168,7 +167,7 @@ static batch batch_here(tmac_plan *plan, int64_t tokens, int role) {
                    .token_stride = tmac_token_stride(preparation_of(plan, role), plan->groups), .role = role};
 }
 
-static tmac_status refuse_grid(const tmac_plan *plan, tmac_error *error) {
+static tmac_status refuse_untiled(const tmac_plan *plan, tmac_error *error) {
     return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Call tmac_multiply", "%s weights are multiplied in one step",
                      tmac_source_name(plan->tensor.source));
 }
@@ -191,7 +190,7 @@ tmac_status tmac_prepare(const tmac_plan *plan, const void *weights, tmac_input 
     if (tokens < 1 || tokens > TMAC_BATCH_TOKENS)
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Prepare 1 to TMAC_BATCH_TOKENS at a time",
                          "%lld tokens are no batch", (long long) tokens);
-    if (tmac_is_grid(plan->tensor.source)) return refuse_grid(plan, error);
+    if (!tmac_is_tiled(plan)) return refuse_untiled(plan, error);
     const int role = first_role(plan, tokens, TMAC_BY_SIZE);
     return prepare(plan, weights, x, tokens, role, aligned(memory), thread ? thread : &alone, error);
 }
@@ -235,7 +234,7 @@ static void multiply_prepared(tmac_plan *plan, const void *weights, tmac_output 
 tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_output y, void *memory,
                                    const tmac_thread *thread, tmac_error *error) {
     if (!thread) thread = &alone;
-    if (tmac_is_grid(plan->tensor.source)) return refuse_grid(plan, error);
+    if (!tmac_is_tiled(plan)) return refuse_untiled(plan, error);
     workspace *shared = aligned(memory);
     begin_product(shared, thread);
     const int role = first_role(plan, shared->tokens, TMAC_BY_SIZE);
@@ -248,8 +247,8 @@ tmac_status tmac_multiply_prepared(tmac_plan *plan, const void *weights, tmac_ou
 }
 
 /* The tiles are numbered through all the products, so a claim may run from one into the next. */
-tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *products, int64_t count, void *memory,
-                               const tmac_thread *thread, tmac_error *error) {
+tmac_status tmac_multiply_gemvs(tmac_plan *plan, const tmac_gemv *products, int64_t count, void *memory,
+                                const tmac_thread *thread, tmac_error *error) {
     workspace *shared = aligned(memory);
     const tmac_preparation *preparation = preparation_of(plan, TMAC_DECODE);
     if (thread->index == 0) shared->preparation = NULL;
@@ -259,10 +258,10 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
     tmac_outliers outliers;
     batch work = batch_here(plan, 1, TMAC_DECODE);
     work.outliers = &outliers;
-    for (const tmac_lone_product *prepared = NULL; claim(&work, &c);) {
+    for (const tmac_gemv *prepared = NULL; claim(&work, &c);) {
         for (int64_t before = c.first - c.first % plan->tiles; before < c.last; before += plan->tiles) {
-            const tmac_lone_product *own = &products[before / plan->tiles];
-            if (own != prepared) work.inputs = tmac_prepare_kept(plan, preparation, own->weights, own->x, &outliers);
+            const tmac_gemv *own = &products[before / plan->tiles];
+            if (own != prepared) work.inputs = tmac_prepare_cached(plan, preparation, own->weights, own->x, &outliers);
             if (!work.inputs) return tmac_out_of_memory(error);
             prepared = own;
             work.weights = own->weights;
@@ -274,7 +273,7 @@ tmac_status tmac_multiply_each(tmac_plan *plan, const tmac_lone_product *product
     return TMAC_OK;
 }
 
-/* A thread that has failed still comes to every meeting. */
+/* A thread that has failed still comes to every barrier. */
 static tmac_status multiply_batch(tmac_plan *plan, const void *weights, tmac_input x, tmac_output y, int64_t tokens,
                                   tmac_arithmetic arithmetic, void *memory, const tmac_thread *thread,
                                   tmac_error *error) {
@@ -286,8 +285,8 @@ static tmac_status multiply_batch(tmac_plan *plan, const void *weights, tmac_inp
     }
     const int role = first_role(plan, tokens, arithmetic);
     if (tokens == 1 && role == TMAC_DECODE) {
-        const tmac_lone_product lone = {weights, tmac_token_of(x, 0), tmac_results_of(y, 0)};
-        return tmac_multiply_each(plan, &lone, 1, memory, thread, error);
+        const tmac_gemv gemv = {weights, tmac_token_of(x, 0), tmac_results_of(y, 0)};
+        return tmac_multiply_gemvs(plan, &gemv, 1, memory, thread, error);
     }
     const tmac_status prepared = prepare(plan, weights, x, tokens, role, shared, thread, error);
     begin_product(shared, thread);
@@ -314,7 +313,7 @@ tmac_status tmac_multiply_by(tmac_arithmetic arithmetic, tmac_plan *plan, const 
         else from.data += done * x.stride;
         if (y.list) to.list += done;
         else to.data += done * y.stride;
-        if (done) meet(thread);
+        if (done) wait_for_all(thread);
         const tmac_status own = multiply_batch(plan, weights, from, to, count, arithmetic, memory, thread, error);
         if (own) status = own;
     }

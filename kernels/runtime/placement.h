@@ -1,5 +1,5 @@
 /* Which cores a model should run on. tmac_py/llama_run/core_placement.py decides the same for other people's programs,
- * and tests/devices/test_placement.py holds the two together. */
+ * and tests/devices/test_placement.py compares the two. */
 #pragma once
 
 #include "os/affinity.h"

@@ -75,7 +75,7 @@ tmac_plan tmac_plan_resized(const tmac_plan *plan, const tmac_tensor *tensor) {
     resized.tiles = (tensor->rows + plan->format->tile_rows - 1) / plan->format->tile_rows;
     resized.groups = tensor->cols / plan->format->of.group_cols;
     resized.tile_bytes = tmac_size_of(plan->format->tile, resized.groups);
-    if (tmac_is_grid(tensor->source))
+    if (!tmac_is_tiled(&resized))
         resized.tile_bytes = tmac_tensor_bytes(tensor) / tensor->rows * plan->format->tile_rows;
     return resized;
 }
@@ -139,7 +139,7 @@ const tmac_microkernel *tmac_find_microkernel(const tmac_runtime *runtime, const
 
 const tmac_fold *tmac_find_fold(const tmac_plan *plan, const tmac_microkernel *kernel) {
     for (const tmac_fold *fold = plan->runtime->set->folds; fold->run; fold++)
-        if (fold->format == plan->format && fold->turn_cols == kernel->turn_cols &&
+        if (fold->format == plan->format && fold->iteration_cols == kernel->iteration_cols &&
             fold->weight_bias == kernel->weight_bias)
             return fold;
     return NULL;
@@ -157,7 +157,7 @@ tmac_status tmac_plan_force_named(tmac_plan *plan, const char *name, tmac_error 
     const tmac_microkernel *kernel = tmac_find_microkernel(plan->runtime, name);
     if (kernel && tmac_plan_force_panels(plan, kernel)) return TMAC_OK;
     plan->panel_tokens = 0;
-    if (!strcmp(name, TMAC_NO_PANELS) && !tmac_is_grid(plan->tensor.source)) return TMAC_OK;
+    if (!strcmp(name, TMAC_NO_PANELS) && tmac_is_tiled(plan)) return TMAC_OK;
     tmac_choice choice;
     TMAC_TRY(tmac_plan_find(plan, name, &choice, error));
     tmac_plan_force(plan, choice);

@@ -23,11 +23,20 @@ struct tmac_plan {
     const tmac_weight_format *format;
     int32_t tiles, groups;
     size_t tile_bytes;
-    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_ROLES]; /* empty for a grid type */
+    tmac_choice choices[TMAC_MAX_CORE_TYPES][TMAC_ROLES]; /* empty if untiled */
     const tmac_fold *fold;                                /* or NULL */
     int32_t panel_tokens;                                 /* from which a batch goes to panels, or 0 for never */
     tmac_microkernel_choice microkernels[TMAC_MAX_CORE_TYPES];
 };
+
+/* Most plans repack their weights into tiles, and have kernels for any batch. An untiled plan, which is a grid type's,
+ * keeps the rows of blocks as the file has them, and multiplies only on panels. Its `format` describes the tiles that
+ * each panel's blocks are expanded to. */
+static inline bool tmac_is_tiled(const tmac_plan *plan) { return !tmac_is_grid(plan->tensor.source); }
+
+static inline size_t tmac_untiled_row_bytes(const tmac_plan *plan) {
+    return plan->tile_bytes / plan->format->tile_rows;
+}
 
 /* As a kcfg and the reports have them: a type such as "q4_k", and a shape such as "m4096_k4096_b2_g128_z1" or
  * "m4096_k4096_q4_k". */
@@ -66,7 +75,7 @@ const tmac_fold *tmac_find_fold(const tmac_plan *plan, const tmac_microkernel *k
 /* Makes every core multiply every batch on panels. It is not verified. False if there is no such fold. */
 bool tmac_plan_force_panels(tmac_plan *plan, const tmac_microkernel *kernel);
 
-/* As one of those two, by a schedule or a microkernel's name; or "off", for the plan's own kernels without panels. */
+/* Forces a schedule or a microkernel by its name; or "off", for the plan's own kernels without panels. */
 #define TMAC_NO_PANELS "off"
 tmac_status tmac_plan_force_named(tmac_plan *plan, const char *name, tmac_error *error);
 

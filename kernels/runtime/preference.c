@@ -26,7 +26,7 @@ bool tmac_runtime_prefers(const tmac_runtime *runtime, const tmac_tensor *tensor
     if (tmac_is_int_n_source(tensor->source)) return true;
     char type[TMAC_SHAPE_NAME_BYTES];
     const char *owner = stated(runtime, tmac_type_key(tensor, type));
-    /* They are asked for because they are exact, which panels are not. */
+    /* 16-bit tables are asked for to be exact. A grid type would run on panels, which round the weights. */
     if (!owner && runtime->table_bits == 16) return !tmac_is_grid(tensor->source);
     if (!owner) owner = measured(runtime, tensor);
     return owner ? !strcmp(owner, "tmac") : !(runtime->set->left_to_ggml >> tensor->source & 1);

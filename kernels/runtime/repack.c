@@ -32,8 +32,8 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
     const tmac_tensor *t = &plan->tensor;
     uint8_t *tile = (uint8_t *) weights + first_row / plan->format->tile_rows * plan->tile_bytes;
     int32_t end = rows < t->rows - first_row ? first_row + rows : t->rows;
-    if (tmac_is_grid(t->source)) {
-        const size_t row_bytes = tmac_tensor_bytes(t) / t->rows;
+    if (!tmac_is_tiled(plan)) {
+        const size_t row_bytes = tmac_untiled_row_bytes(plan);
         memcpy(tile, (const uint8_t *) data + first_row * row_bytes, (end - first_row) * row_bytes);
         return TMAC_OK;
     }
@@ -56,7 +56,7 @@ tmac_status tmac_repack_rows(const tmac_plan *plan, const void *data, void *weig
 void tmac_read_row(const tmac_plan *plan, const void *weights, int32_t row, float *values) {
     const tmac_weight_format *format = plan->format;
     const uint8_t *tile = (const uint8_t *) weights + row / format->tile_rows * plan->tile_bytes;
-    if (tmac_is_grid(plan->tensor.source)) tmac_stock_reader.dequantize_row(&plan->tensor, weights, row, values);
+    if (!tmac_is_tiled(plan)) tmac_stock_reader.dequantize_row(&plan->tensor, weights, row, values);
     else tmac_read_tile_row(format, tile, plan->groups, row % format->tile_rows, values);
 }
 
@@ -64,10 +64,10 @@ void tmac_read_column(const tmac_plan *plan, const uint8_t *weights, int32_t col
                       float *values) {
     const tmac_weight_format *format = plan->format;
     const uint8_t *tile = weights + first_row / format->tile_rows * plan->tile_bytes;
-    if (tmac_is_grid(plan->tensor.source)) {
+    if (!tmac_is_tiled(plan)) {
         const tmac_block_type *type = &tmac_block_types[plan->tensor.source];
         const uint8_t *block = tile + col / type->cols * type->bytes;
-        for (int64_t row = 0, row_bytes = plan->tile_bytes / format->tile_rows; row < rows; row++)
+        for (int64_t row = 0, row_bytes = tmac_untiled_row_bytes(plan); row < rows; row++)
             values[row] = type->reader->weight(block + row * row_bytes, col % TMAC_SUPER_BLOCK_COLS);
         return;
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "options.h"
 #include "os/os.h"
 #include "status.h"
 
@@ -38,10 +39,8 @@ tmac_status tmac_check_cpu(const tmac_kernels *kernels, tmac_error *error) {
 
 static tmac_status read_options(const tmac_options *given, tmac_options *options, tmac_error *error) {
     *options = (tmac_options) TMAC_DEFAULT_OPTIONS;
-    if (given && (given->size < sizeof given->size || given->size > sizeof *options))
-        return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Start from TMAC_DEFAULT_OPTIONS, with this library's own tmac.h",
-                         "the options give their size as %zu bytes", given->size);
-    if (given) memcpy(options, given, given->size);
+    TMAC_TRY(tmac_copy_options(options, sizeof *options, given,
+                               "Start from TMAC_DEFAULT_OPTIONS, with this library's own tmac.h", error));
     if (options->table_bits && options->table_bits != 8 && options->table_bits != 16)
         return tmac_fail(error, TMAC_ERROR_ARGUMENT, "Make it 8 or 16", "table_bits is %d", options->table_bits);
     if (options->kcfg_path && options->kcfg_text)

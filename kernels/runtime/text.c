@@ -38,3 +38,14 @@ char *tmac_lowered(char *text) {
     for (char *letter = text; *letter; letter++) *letter += *letter >= 'A' && *letter <= 'Z' ? 'a' - 'A' : 0;
     return text;
 }
+
+bool tmac_starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+bool tmac_is_among(const char *word, const char *words) {
+    while (*words) {
+        const size_t length = strcspn(words, " ");
+        if (length == strlen(word) && !strncmp(word, words, length)) return true;
+        words += length + (words[length] == ' ');
+    }
+    return false;
+}

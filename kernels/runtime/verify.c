@@ -7,7 +7,7 @@
 
 #define MAX_ERROR_OVER_RMS 0.08 /* catches one wrong row, which a mean could hide */
 #define MAX_NMSE_OF_PANELS 3e-4 /* they round the weights too */
-#define MAX_NMSE_OF_ROWS 1e-6   /* leaves room for float16 factors */
+#define MAX_NMSE_OF_ROWS 1e-6   /* leaves room for float16 scales and offsets */
 
 tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols) {
     tmac_tensor t = plan->tensor;
@@ -26,7 +26,7 @@ tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols
 
 void tmac_random_tensor(const tmac_tensor *tensor, uint8_t *data, uint64_t seed) {
     for (size_t i = 0, bytes = tmac_tensor_bytes(tensor); i < bytes; i++) data[i] = (uint8_t) tmac_random_word(&seed);
-    tmac_reader_of(tensor)->mend_random(tensor, data, &seed);
+    tmac_reader_of(tensor)->make_random_valid(tensor, data, &seed);
 }
 
 static bool agrees(const tmac_tensor *t, const uint8_t *data, const float *x, const float *y, int tokens,

@@ -10,5 +10,5 @@ tmac_status tmac_verify(const tmac_plan *forced, int32_t max_cols, tmac_error *e
 /* The plan for a smaller tensor of the same source and format. `rows` is a multiple of TMAC_MAX_TILE_ROWS. */
 tmac_plan tmac_sample_plan(const tmac_plan *plan, int32_t rows, int32_t max_cols);
 
-/* Random codes and plausible factors. */
+/* Random codes and plausible scales and offsets. */
 void tmac_random_tensor(const tmac_tensor *tensor, uint8_t *data, uint64_t seed);

@@ -35,13 +35,13 @@ def runtime_digest() -> str:
 
 @functools.cache
 def ggml_digest() -> str:
-    """Of the runtime, and of all that joins it to a ggml."""
+    """The digest of the runtime, and of the code that joins it to a ggml."""
     return digest(runtime_digest(), digest_contents([*_GGML.iterdir(), *(KERNELS / "hosts").iterdir()]))
 
 
 @functools.lru_cache(maxsize=64)
 def linked_digest(*kernel_sets: KernelSet) -> str:
-    """Of all that the runtime and these kernels are made from."""
+    """The digest of all that the runtime and these kernels are made from."""
     return digest(registry_source(kernel_sets), kernel_sets[0].isa.system, _generator_digest(), runtime_digest())
 
 
@@ -77,7 +77,7 @@ def kernel_objects(kernel_sets: Sequence[KernelSet], scratch: Path, kcfg_text: s
 
 
 def generated_sources() -> list[Path]:
-    """The runtime's two tables."""
+    """The C tables of block types and of grids."""
 
     def make(folder: Path) -> None:
         (folder / "block_types.c").write_text(block_types_source())

@@ -96,7 +96,7 @@ class _SetSource:
             tokens=schedule.tokens,
             takes_batch=int(family.takes_batch(schedule)),
             min_tokens=family.min_tokens(schedule),
-            edge=self._pointer(self.set.edge_of(kernel)),
+            remainder=self._pointer(self.set.edge_of(kernel)),
         )
 
     def _default(self, default: Default) -> str:
@@ -107,10 +107,10 @@ class _SetSource:
         return struct(
             run=symbol_of(self.isa, fold),
             format=self._format_pointer(fold.format, fold.layout),
-            turn_cols=fold.turn_cols,
+            iteration_cols=fold.turn_cols,
             weight_bias=fold.weight_bias,
-            runs=list(Runs).index(runs := Runs.of(fold.format)),
-            run_cols=runs.cols,
+            way=list(Runs).index(runs := Runs.of(fold.format)),
+            k_block_cols=runs.cols,
             minimum_cols=minimum_cols(runs),
             min_tokens=least_tokens(self.isa, fold.format, fold.layout),
         )
@@ -135,7 +135,7 @@ class _SetSource:
             is_streaming=int(instruction is Instruction.SMOPA),
             ways=braces(way(runs) if runs in self.runs else "{0}" for runs in Runs),
             tokens=kernel.tokens,
-            turn_cols=instruction.turn_cols,
+            iteration_cols=instruction.turn_cols,
             weight_bias=instruction.weight_bias,
             record_tokens=Record(instruction, Runs.WHOLE).tokens,
         )

@@ -1,6 +1,8 @@
-"""The keys of tmac's sections of a kcfg. kernels/runtime/kcfg_keys.c has the same rules.
+"""The keys of tmac's sections of a kcfg.
 
 Any key may be a note, except one that is nearly a setting, or a setting in a section where it would do nothing.
+kernels/runtime/kcfg_keys.c has the same rules, since an app reads a kcfg without Python, and Python without a compiler.
+tests/formats/test_both_readers.py compares the two.
 """
 
 import re
@@ -9,28 +11,28 @@ _SUBJECTS = """
     attention f32 f16 bf16 q1_0 q2_0 q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k tq1_0 tq2_0 iq1_s iq1_m iq2_xxs
     iq2_xs iq2_s iq3_xxs iq3_s iq4_nl iq4_xs mxfp4 nvfp4
 """
-_OF_THE_DEVICE = ("version", "table_bits", "cpus", "threads", "kernels")
-_OF_A_CORE = ("isa", "decode", "prefill", "panels", "attention")
+_DEVICE_KEYS = ("version", "table_bits", "cpus", "threads", "kernels")
+_CORE_KEYS = ("isa", "decode", "prefill", "panels", "attention")
 
 
-def _is_within(text: bytes, word: bytes, edits: int) -> bool:
+def _is_within_edits(text: bytes, word: bytes, edits: int) -> bool:
     """Whether so many changed, added, dropped or swapped letters make the text the word."""
     while text and text[:1] == word[:1]:
         text, word = text[1:], word[1:]
     if not (text and word):
         return len(text) + len(word) <= edits
     rests = [(1, 1), (1, 0), (0, 1), *([(2, 2)] if len(text) > 1 and text[:2] == word[1::-1] else [])]
-    return edits > 0 and any(_is_within(text[own:], word[theirs:], edits - 1) for own, theirs in rests)
+    return edits > 0 and any(_is_within_edits(text[own:], word[theirs:], edits - 1) for own, theirs in rests)
 
 
 def _resembles(text: str, ends: str, word: str) -> bool:
     """Up to the first of the characters `ends`."""
-    return _is_within(re.split(f"[{ends}]", text)[0].encode(), word.encode(), 2 if len(word) > 4 else 1)
+    return _is_within_edits(re.split(f"[{ends}]", text)[0].encode(), word.encode(), 2 if len(word) > 4 else 1)
 
 
 def _is_a_setting(section: str, key: str) -> bool:
     if section == "tmac":
-        return key in (*_OF_THE_DEVICE, *(f"kernels.{subject}" for subject in _SUBJECTS.split()))
+        return key in (*_DEVICE_KEYS, *(f"kernels.{subject}" for subject in _SUBJECTS.split()))
     return section.startswith("tmac.core.") and bool(
         re.match(r"isa$|cpus$|panels$|attention$|kernels\.m[0-9]|decode\.|prefill\.", key)
     )
@@ -42,9 +44,9 @@ def correction(section: str, key: str) -> str | None:
         return "Name the section [tmac], or [tmac.core.ID] for a type of core"
     if not section.startswith(("tmac", "qgemm_lut_")) or _is_a_setting(section, key):
         return None
-    for word in (*_OF_THE_DEVICE, *_OF_A_CORE):
+    for word in (*_DEVICE_KEYS, *_CORE_KEYS):
         if _resembles(key, ".", word) or _resembles(key, "._ -", word):
             if word == "kernels":
                 return "Write kernels, kernels.attention or a type as in kernels.q4_0, in [tmac]"
-            return f"Write {word}, in {'[tmac]' if word in _OF_THE_DEVICE else 'a [tmac.core.ID] section'}"
+            return f"Write {word}, in {'[tmac]' if word in _DEVICE_KEYS else 'a [tmac.core.ID] section'}"
     return None

@@ -29,13 +29,13 @@ typedef struct {
     int32_t heads, cache_heads; /* consecutive heads share one of the cache's */
     tmac_rows queries;          /* float32 */
     tmac_cache keys, values;
-    tmac_rows
-        row_list;   /* an int32 for each position: its row of the cache, or under 0 for none. No data is row i for i */
-    tmac_rows mask; /* a float16 for each position, the same for all heads, or no data. -inf hides a position. */
+    tmac_rows row_list; /* an int32 for each position: its row of the cache, or under 0 for none. Without data, position
+                           i is row i */
+    tmac_rows mask;     /* a float16 for each position, the same for all heads, or no data. -inf hides a position. */
     const float *sinks; /* or NULL */
     float scale, cap;   /* a cap of 0 is none */
     float max_bias;     /* gives ALiBi's slopes; with 0 they are 1 */
-    bool is_prompt;     /* which more than TMAC_FEW_TOKENS are anyway */
+    bool is_prompt;     /* implied by over TMAC_FEW_TOKENS tokens */
     float *out;         /* [sequence][token][head][values.head_size]; 0 where nothing is visible */
 } tmac_attention;
 

@@ -28,7 +28,7 @@ typedef struct {
     int64_t count, head_size, vector_stride; /* strides count bytes */
     int64_t heads, head_stride;              /* of the cache */
     int64_t head_queries;                    /* from one head's scores, vectors and states to the next one's */
-    int64_t fades;                           /* if not 0, as the block's first band must */
+    int64_t fades;                           /* whether to rescale the sums, as a block's first band must */
 } tmac_band;
 
 /* Row i lies at rows + offsets[i]. As many bytes as the band has are prefetched from `ahead`. For each head:

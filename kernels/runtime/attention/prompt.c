@@ -1,5 +1,5 @@
 /* Attention for many tokens. Threads claim spans of queries that share a head of the cache. Each block of positions is
- * made floats once for the span, and then meets each of its tiles that the mask does not hide it from. */
+ * converted to floats once for the span, and multiplied by each tile of queries that can see it. */
 #include <float.h>
 #include <math.h>
 #include <stdatomic.h>
@@ -11,7 +11,6 @@
 #include "ways.h"
 
 #define MAX_SPAN_TILES 4
-#define CLAIMS_PER_THREAD 4
 
 /* What the mask does to a block, for one token or for several. With neither, nothing is known yet. */
 enum { SHOWS_SOME = 1, CHANGES_SOME = 2 };
@@ -42,7 +41,7 @@ typedef struct {
 /* Which of a block's positions have no row, and which have a value that is not finite: a bit for each. */
 typedef struct {
     int64_t first;
-    uint32_t absent, spoilt;
+    uint32_t absent, non_finite;
 } block;
 
 static int64_t blocks_of(const tmac_attention *a) { return parts_of(a->positions, TMAC_BLOCK_POSITIONS); }
@@ -64,7 +63,7 @@ size_t tmac_prompt_workspace_bytes(const tmac_attention_kernels *kernels, const 
     return TMAC_ALIGNMENT + sizeof(workspace) + effects_bytes(a) + threads * thread_floats(kernels, a) * sizeof(float);
 }
 
-static void survey_mask(const tmac_attention *a, int64_t token, uint8_t *effects) {
+static void classify_mask(const tmac_attention *a, int64_t token, uint8_t *effects) {
     const uint16_t *mask = mask_of(a, token);
     for (int64_t index = 0; index < blocks_of(a); index++) {
         const int64_t first = index * TMAC_BLOCK_POSITIONS, count = least(TMAC_BLOCK_POSITIONS, a->positions - first);
@@ -170,12 +169,12 @@ static block read_block(const span *s, int64_t index, bool hides_some) {
     for (int i = 0, size = a->values.head_size; (hides_some || b.absent) && i < TMAC_BLOCK_POSITIONS; i++) {
         if (are_finite(s->values + i * size, size)) continue;
         memset(s->values + i * size, 0, size * sizeof(float));
-        b.spoilt |= 1u << i;
+        b.non_finite |= 1u << i;
     }
     return b;
 }
 
-/* Makes the scores logits. A query that does see a spoilt row gets NaN. */
+/* Makes the scores logits. A query that does see a non-finite row gets NaN. */
 static void apply_mask(const span *s, const tile *t, block b, float scale) {
     const int width = s->tiles->queries, count = least(TMAC_BLOCK_POSITIONS, s->a->positions - b.first);
     _Alignas(TMAC_ALIGNMENT) float biases[TMAC_BLOCK_POSITIONS * TMAC_MAX_TILE_QUERIES];
@@ -193,7 +192,7 @@ static void apply_mask(const span *s, const tile *t, block b, float scale) {
     }
     for (int i = 0; i < TMAC_BLOCK_POSITIONS; i++) {
         float *restrict scores = s->scores + i * width;
-        const float *own = biases + i * width, own_scale = b.spoilt >> i & 1 ? NAN : scale;
+        const float *own = biases + i * width, own_scale = b.non_finite >> i & 1 ? NAN : scale;
         const bool is_absent = b.absent >> i & 1;
         for (int lane = 0; lane < width; lane++) {
             const float logit = own_scale * scores[lane] + t->slopes[lane] * own[lane];
@@ -205,7 +204,7 @@ static void apply_mask(const span *s, const tile *t, block b, float scale) {
 static void add_block(const span *s, tile *t, block b, int effect) {
     const tmac_attention *a = s->a;
     const tmac_tile_kernels *kernels = s->tiles;
-    const bool is_masked = effect & CHANGES_SOME || b.absent || b.spoilt;
+    const bool is_masked = effect & CHANGES_SOME || b.absent || b.non_finite;
     const float scale = a->cap ? a->cap : a->scale;
     _Alignas(TMAC_ALIGNMENT) float fades[TMAC_MAX_TILE_QUERIES];
     kernels->score(s->keys, s->scores, t->queries, NULL, TMAC_BLOCK_POSITIONS, a->keys.head_size);
@@ -245,7 +244,7 @@ void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attent
     const int64_t tokens = all_tokens(a);
     for (int64_t token = tokens * thread->index / thread->count; token < tokens * (thread->index + 1) / thread->count;
          token++)
-        survey_mask(a, token, shared->bytes);
+        classify_mask(a, token, shared->bytes);
     if (thread->index == 0) atomic_store_explicit(&shared->next_claim, 0, memory_order_relaxed);
     if (thread->count > 1) thread->barrier(thread->context);
 
@@ -256,7 +255,8 @@ void tmac_attend_prompt(const tmac_attention_kernels *kernels, const tmac_attent
     s.scores = s.values + TMAC_BLOCK_POSITIONS * a->values.head_size;
     const int64_t caches = (int64_t) a->sequences * a->cache_heads;
     const int64_t tiles = caches * parts_of(queries, s.tiles->queries);
-    const int64_t length = least(MAX_SPAN_TILES, parts_of(tiles, CLAIMS_PER_THREAD * thread->count)) * s.tiles->queries;
+    const int64_t length =
+        least(MAX_SPAN_TILES, parts_of(tiles, TMAC_CLAIMS_PER_THREAD * thread->count)) * s.tiles->queries;
     const int64_t spans = parts_of(queries, length);
     /* The last tokens see the most, so they go first. */
     for (int64_t claim;

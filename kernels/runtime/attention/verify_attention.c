@@ -1,4 +1,4 @@
-/* Holds the kernels of attention against the formula, in doubles, on random caches. */
+/* Checks the kernels of attention against the formula, in doubles, on random caches. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* The two ways to attend, behind tmac_attend. */
+/* The two implementations of attention. Only tmac_attend chooses between them. */
 #pragma once
 
 #include "attention.h"

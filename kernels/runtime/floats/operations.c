@@ -16,7 +16,7 @@ void tmac_activate(tmac_activation_fn *kernel, const float *x, const float *gate
     memcpy(y + done, own, left * sizeof(float));
 }
 
-/* The lanes are tokens, until each square is turned for its results. */
+/* The lanes are tokens, so the results are transposed before they are stored. */
 static void convolve_square(const tmac_convolution *c, int64_t token, int64_t channel) {
     side square[SIDE] = {0};
     for (int64_t tap = 0; tap < c->taps; tap++) {

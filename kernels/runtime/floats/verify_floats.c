@@ -1,4 +1,4 @@
-/* Holds the kernels for floats against their formulas, in doubles. */
+/* Checks the kernels for floats against their formulas, in doubles. */
 #include <math.h>
 
 #include "floats.h"

@@ -71,6 +71,7 @@ static void read_column_codes(const tmac_weight_format *f, const uint8_t *group,
             for (int lane = 0; lane < f->lanes; lane += 4)
                 read_lanes(f, group, index, lane, 4, words + part * f->lanes + lane);
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the parts fill all rows */
     for (int row = 0; row < f->tile_rows; row++) codes[row] = words[row] >> col % 4 * 8 & 255;
 }
 

@@ -1,4 +1,4 @@
-/* The order of the codes within one group of a tile. That is all in which layouts differ. */
+/* The order of the codes within one group of a tile. Layouts differ only in that. */
 #pragma once
 
 #include "kernels.h"

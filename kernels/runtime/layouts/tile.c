@@ -20,7 +20,7 @@ static bool write_halves(const uint16_t *numbers, int rows, uint8_t *out) {
     return are_finite(numbers, rows, HALF_EXPONENT);
 }
 
-static bool write_factors(const tmac_format *f, const uint16_t *scales, const uint16_t *offsets, int rows,
+static bool write_qparams(const tmac_format *f, const uint16_t *scales, const uint16_t *offsets, int rows,
                           uint8_t *restrict out) {
     switch (f->scales) {
     case TMAC_SCALES_ROW: return true;
@@ -46,7 +46,7 @@ static bool write_strip(const tmac_weight_format *f, tmac_strip *strip, uint8_t 
     out += f->header_bytes;
     for (int group = 0; group < strip->cols / f->of.group_cols; group++, out += f->group_bytes) {
         tmac_layout_of(f)->write_codes(f, strip, group * f->of.group_cols / 4, out);
-        is_finite &= write_factors(&f->of, strip->scales[group], strip->offsets[group], rows, out + f->code_bytes);
+        is_finite &= write_qparams(&f->of, strip->scales[group], strip->offsets[group], rows, out + f->code_bytes);
     }
     return is_finite;
 }
@@ -74,14 +74,14 @@ bool tmac_write_tile(const tmac_weight_format *f, const tmac_tensor *t, const ui
     strip.rows = f->tile_rows;
     strip.wants_planes = f->layout == TMAC_LAYOUT_PLANES;
     strip.has_planes = false;
-    source->read_units(t, data, &f->of, &strip);
+    source->read_row_scales(t, data, &f->of, &strip);
     for (strip.first_col = 0; strip.first_col < t->cols; strip.first_col += TMAC_STRIP_COLS) {
         strip.cols = t->cols - strip.first_col < TMAC_STRIP_COLS ? t->cols - strip.first_col : TMAC_STRIP_COLS;
         source->read_strip(t, data, &f->of, &strip);
         is_finite &= write_strip(f, &strip, tile);
         tile += strip.cols / f->of.group_cols * f->tile.per_group;
     }
-    is_finite &= write_floats(strip.units, strip.rows, tile);
+    is_finite &= write_floats(strip.row_scales, strip.rows, tile);
     if (f->of.scales == TMAC_SCALES_ROW)
         is_finite &= write_floats(strip.row_offsets, strip.rows, tile + strip.rows * sizeof(float));
     write_levels(f, &strip, tile + f->tile.fixed - 2 * f->level_bytes);

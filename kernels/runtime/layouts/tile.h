@@ -4,8 +4,8 @@
 #include "kernels.h"
 #include "sources/blocks.h"
 
-/* Writes the tile that starts at `first_row`. False if one of its factors is infinite or NaN, as that row's products
- * then are. */
+/* Writes the tile that starts at `first_row`. False if one of its scales and offsets is infinite or NaN, as that row's
+ * products then are. */
 bool tmac_write_tile(const tmac_weight_format *format, const tmac_tensor *tensor, const uint8_t *data,
                      int32_t first_row, uint8_t *tile);
 

@@ -4,7 +4,7 @@
 
 /* Where a group's parts lie. */
 typedef struct {
-    const uint8_t *codes, *factors;
+    const uint8_t *codes, *qparams;
     const uint16_t *header; /* of its super-block, if it has one */
 } group_parts;
 
@@ -31,15 +31,15 @@ INLINE float own_level_of(const tmac_weight_format *f, const float *tail, int ro
 }
 
 /* The bits of a row's scale, or with `index` 1 of its offset. */
-INLINE uint16_t stored_factor(tmac_scales kind, group_parts g, int rows, int index, int row) {
-    if (kind == TMAC_SCALES_FLOAT16) return ((const uint16_t *) g.factors)[index * rows + row];
-    return kind == TMAC_SCALES_NIBBLE_MULTIPLE ? g.factors[row] >> 4 * index & 15 : g.factors[index * rows + row];
+INLINE uint16_t stored_qparam(tmac_scales kind, group_parts g, int rows, int index, int row) {
+    if (kind == TMAC_SCALES_FLOAT16) return ((const uint16_t *) g.qparams)[index * rows + row];
+    return kind == TMAC_SCALES_NIBBLE_MULTIPLE ? g.qparams[row] >> 4 * index & 15 : g.qparams[index * rows + row];
 }
 
 INLINE void read_as(tmac_scales kind, group_parts g, int rows, int index, int first, int count,
                     float *restrict values) {
     for (int row = first; row < first + count; row++, values++) {
-        const uint16_t bits = stored_factor(kind, g, rows, index, row);
+        const uint16_t bits = stored_qparam(kind, g, rows, index, row);
         if (kind == TMAC_SCALES_E8M0) memcpy(values, &(uint32_t){(uint32_t) bits << 23}, sizeof *values);
         else if (kind == TMAC_SCALES_E4M3) *values = tmac_half_value(bits << 7);
         else if (kind == TMAC_SCALES_FLOAT16) *values = tmac_half_value(bits);
@@ -60,7 +60,7 @@ INLINE void read_numbers(const tmac_weight_format *f, group_parts g, int index, 
 }
 
 /* Of `count` rows from `first`, such that W = scale * level + offset. */
-INLINE void read_factors(const tmac_weight_format *f, group_parts g, const float *tail, int first, int count,
+INLINE void read_qparams(const tmac_weight_format *f, group_parts g, const float *tail, int first, int count,
                          float *restrict scales, float *restrict offsets) {
     if (f->of.scales == TMAC_SCALES_ROW) {
         for (int i = 0; i < count; i++) {
@@ -88,7 +88,7 @@ void tmac_read_tile_row(const tmac_weight_format *f, const uint8_t *tile, int32_
         uint8_t codes[TMAC_STRIP_COLS];
         float scale, offset;
         tmac_layout_of(f)->read_row(f, parts.codes, row, codes);
-        read_factors(f, parts, tail, row, 1, &scale, &offset);
+        read_qparams(f, parts, tail, row, 1, &scale, &offset);
         if (f->of.own_levels)
             for (int col = 0; col < f->of.group_cols; col++)
                 values[col] = scale * own_level_of(f, tail, row, codes[col]) + offset;
@@ -104,8 +104,8 @@ void tmac_read_tile_block(const tmac_weight_format *f, const uint8_t *tile, int 
     for (int group = 0; group < count; group++) {
         const group_parts parts = find_group(f, tile, first_group + group);
         tmac_layout_of(f)->read_row(f, parts.codes, row, block->codes + group * f->of.group_cols);
-        block->scales[group] = stored_factor(f->of.scales, parts, rows, 0, row);
-        block->offsets[group] = has_offsets ? stored_factor(f->of.scales, parts, rows, 1, row) : 0;
+        block->scales[group] = stored_qparam(f->of.scales, parts, rows, 0, row);
+        block->offsets[group] = has_offsets ? stored_qparam(f->of.scales, parts, rows, 1, row) : 0;
         if (f->header_bytes) {
             block->d = parts.header[row];
             block->m = has_offsets ? parts.header[rows + row] : 0;
@@ -116,7 +116,7 @@ void tmac_read_tile_block(const tmac_weight_format *f, const uint8_t *tile, int 
 INLINE void scale_column(const tmac_weight_format *f, group_parts g, const float *tail, const int32_t *codes,
                          float *restrict values, int rows) {
     float scales[TMAC_MAX_TILE_ROWS], offsets[TMAC_MAX_TILE_ROWS];
-    read_factors(f, g, tail, 0, rows, scales, offsets);
+    read_qparams(f, g, tail, 0, rows, scales, offsets);
     if (f->of.own_levels)
         for (int row = 0; row < rows; row++)
             values[row] = scales[row] * own_level_of(f, tail, row, codes[row]) + offsets[row];

@@ -16,6 +16,7 @@
 
 int tmac_os_current_cpu(void) { return sched_getcpu(); }
 bool tmac_os_is_android(void) { return !access("/system/bin/linker64", F_OK); }
+
 bool tmac_os_parks_cores(void) {
     return tmac_os_is_android() || !access("/sys/devices/system/cpu/cpu0/core_ctl", F_OK);
 }

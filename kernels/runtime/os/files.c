@@ -81,7 +81,7 @@ bool tmac_os_begin_file(const char *path, size_t bytes, tmac_file *file) {
     struct stat held, named;
     if (fstat(descriptor, &held) || lstat(partial, &named) || held.st_ino != named.st_ino) return give_up(file, EBUSY);
     if (held.st_mode & 077) fchmod(descriptor, 0600); /* one that was left behind. Some file systems have no modes */
-    struct statvfs disk;
+    struct statvfs disk = {0};
     int why = ftruncate(descriptor, 0) || fstatvfs(descriptor, &disk) ? errno : 0;
     if (!why && (uint64_t) disk.f_bavail * disk.f_frsize < bytes + SPARE_DISK_BYTES) why = ENOSPC;
     if (!why && ftruncate(descriptor, (off_t) bytes)) why = errno;
@@ -106,8 +106,9 @@ static bool transfer(const tmac_file *file, size_t offset, char *data, size_t by
         size_t piece = bytes - done < 1 << 30 ? bytes - done : 1 << 30;
         ssize_t moved = is_writing ? pwrite(file->descriptor, data + done, piece, (off_t) (offset + done))
                                    : pread(file->descriptor, data + done, piece, (off_t) (offset + done));
-        if (moved > 0) done += (size_t) moved;
-        else if (!moved || errno != EINTR) {
+        if (moved > 0) {
+            done += (size_t) moved;
+        } else if (!moved || errno != EINTR) {
             errno = moved ? errno : EIO;
             return false;
         }
@@ -148,7 +149,17 @@ void tmac_os_identify(tmac_mapping *mapping) {
     close(descriptor);
 }
 
+/* One system call, where /proc/self/maps has thousands of lines in an app. */
+static bool is_still_mapped(const tmac_mapping *mapping) {
+    char link[64], path[TMAC_PATH_BYTES];
+    snprintf(link, sizeof link, "/proc/self/map_files/%" PRIxPTR "-%" PRIxPTR, mapping->start, mapping->end);
+    const ssize_t length = readlink(link, path, sizeof path);
+    return length == (ssize_t) strlen(mapping->path) && !memcmp(path, mapping->path, length);
+}
+
 bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping) {
+    if (mapping->start <= (uintptr_t) address && (uintptr_t) address < mapping->end && is_still_mapped(mapping))
+        return true;
     FILE *maps = fopen("/proc/self/maps", "re");
     bool is_found = false;
     for (char line[TMAC_PATH_BYTES], rights[5]; maps && !is_found && fgets(line, sizeof line, maps);) {

@@ -37,7 +37,8 @@ typedef struct {
     char path[TMAC_PATH_BYTES];
 } tmac_mapping;
 
-/* False if the address is in no such mapping, or the system does not tell. */
+/* False if the address is in no such mapping, or the system does not tell. `mapping` holds zeros or the last answer,
+ * which is tried first. */
 bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping);
 /* Fills in its identity, which finding it leaves alone. It waits for any writes to the file to reach the disk. */
 void tmac_os_identify(tmac_mapping *mapping);

@@ -19,6 +19,7 @@ static void sleep_on(atomic_int *word, int old) {
     (void) old;
     sched_yield();
 }
+
 static void wake_all(atomic_int *word) { (void) word; }
 #endif
 

@@ -56,11 +56,11 @@ tmac_status tmac_choose_panels(tmac_plan *plan, tmac_error *error) {
     }
     plan->fold = tmac_find_fold(plan, leader->kernel);
     if (!plan->fold) return TMAC_OK; /* its format never goes to panels; a grid type always has one */
-    for (int type = 0, way = plan->fold->runs; type < types; type++)
+    for (int type = 0, way = plan->fold->way; type < types; type++)
         if (plan->microkernels[type].kernel->ways[way].round != leader->kernel->ways[way].round)
             plan->microkernels[type] = *leader;
     plan->panel_tokens = are_off ? 0 : plan->fold->min_tokens;
-    for (int type = 0; type < types && (plan->panel_tokens || tmac_is_grid(plan->tensor.source)); type++)
+    for (int type = 0; type < types && (plan->panel_tokens || !tmac_is_tiled(plan)); type++)
         TMAC_TRY(verify_once(plan, plan->microkernels[type].kernel, error));
     return TMAC_OK;
 }

@@ -9,12 +9,12 @@
 #include "streaming.h"
 
 #define MIN_PART_TOKENS 64 /* each part folds the weights again */
-#define CLAIMS_PER_THREAD 4
 #define LINE_FLOATS 16
-#define MAX_RUNS 2
+#define MAX_K_BLOCKS 2
 #define MAX_MINIMUM_COLS 32
-#define PANEL_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS + MAX_MINIMUM_COLS + MAX_RUNS * sizeof(float)))
-#define EXPANDED_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS / 2 + 32)) /* 4-bit codes, and room for their factors */
+#define PANEL_BYTES (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS + MAX_MINIMUM_COLS + MAX_K_BLOCKS * sizeof(float)))
+#define EXPANDED_BYTES \
+    (TMAC_PANEL_ROWS * (TMAC_PANEL_COLS / 2 + 32)) /* 4-bit codes, and room for their scales and offsets */
 
 typedef struct {
     atomic_int next_claim;
@@ -28,10 +28,10 @@ typedef struct {
     float floats[]; /* a token as it is rounded, and then the totals */
 } scratch;
 
-/* The runs of one panel. */
+/* The k-blocks of one panel. */
 typedef struct {
-    int64_t count, cols[MAX_RUNS];
-} runs;
+    int64_t count, cols[MAX_K_BLOCKS];
+} k_blocks;
 
 typedef struct {
     const tmac_plan *plan;
@@ -44,10 +44,11 @@ typedef struct {
     int64_t tokens, column_stride; /* the stride is between the records of two panels */
 } batch;
 
-static runs runs_at(const tmac_plan *plan, int64_t first_col) {
-    runs found = {0};
-    for (int64_t left = least(TMAC_PANEL_COLS, plan->tensor.cols - first_col); left > 0; left -= plan->fold->run_cols)
-        found.cols[found.count++] = least(left, plan->fold->run_cols);
+static k_blocks k_blocks_at(const tmac_plan *plan, int64_t first_col) {
+    k_blocks found = {0};
+    for (int64_t left = least(TMAC_PANEL_COLS, plan->tensor.cols - first_col); left > 0;
+         left -= plan->fold->k_block_cols)
+        found.cols[found.count++] = least(left, plan->fold->k_block_cols);
     if (plan->fold->minimum_cols) found.cols[found.count++] = plan->fold->minimum_cols;
     return found;
 }
@@ -62,7 +63,7 @@ static int64_t padded_tokens(const tmac_plan *plan, int64_t tokens) {
 
 static batch sized_batch(const tmac_plan *plan, const tmac_microkernel *kernel, int64_t tokens) {
     const int64_t records = padded_tokens(plan, tokens) / kernel->record_tokens;
-    const tmac_panel_way *way = &kernel->ways[plan->fold->runs];
+    const tmac_panel_way *way = &kernel->ways[plan->fold->way];
     return (batch){plan, kernel, way, .tokens = tokens, .column_stride = records * way->record_bytes};
 }
 
@@ -81,11 +82,11 @@ static void round_token(const batch *b, const float *x, const float *next_x, int
     const int64_t cols = b->plan->tensor.cols, each = b->kernel->record_tokens, slot = token % each;
     uint8_t *record = record_of(b, 0, token);
     for (int64_t first = 0; first < cols; first += TMAC_PANEL_COLS, record += b->column_stride) {
-        uint8_t *run = record;
+        uint8_t *k_block = record;
         for (int col = 0; col < TMAC_PANEL_COLS; col += LINE_FLOATS) __builtin_prefetch(next_x + first + col, 0, 2);
-        for (int64_t col = first; col < least(first + TMAC_PANEL_COLS, cols); col += fold->run_cols) {
-            b->way->round(x + col, run, slot, least(fold->run_cols, cols - col));
-            run += b->way->header_bytes + fold->run_cols * each;
+        for (int64_t col = first; col < least(first + TMAC_PANEL_COLS, cols); col += fold->k_block_cols) {
+            b->way->round(x + col, k_block, slot, least(fold->k_block_cols, cols - col));
+            k_block += b->way->header_bytes + fold->k_block_cols * each;
         }
     }
 }
@@ -104,38 +105,39 @@ static void round_tokens(const batch *b, tmac_input x, const tmac_thread *thread
     }
 }
 
-/* The stored bytes of one panel: a stretch of each tile, or of each row of a grid type. */
+/* The stored bytes of one panel: a range of each tile, or of each row if the plan is untiled. */
 typedef struct {
     const uint8_t *first;
     int64_t count, bytes, stride;
-} stretches;
+} strided_bytes;
 
-static stretches stretches_at(const batch *b, int64_t first_row, int64_t first_col) {
+static strided_bytes stored_bytes_at(const batch *b, int64_t first_row, int64_t first_col) {
     const tmac_plan *plan = b->plan;
     const int64_t rows = least(TMAC_PANEL_ROWS, plan->tensor.rows - first_row), tile_rows = plan->format->tile_rows;
-    const bool is_grid = tmac_is_grid(plan->tensor.source);
-    const int64_t bytes = is_grid ? tmac_block_types[plan->tensor.source].bytes
-                                  : TMAC_PANEL_COLS / plan->format->of.group_cols * plan->format->tile.per_group;
+
+    const int64_t bytes = tmac_is_tiled(plan)
+                              ? TMAC_PANEL_COLS / plan->format->of.group_cols * plan->format->tile.per_group
+                              : tmac_block_types[plan->tensor.source].bytes;
     const uint8_t *first = b->weights + first_row / tile_rows * plan->tile_bytes + first_col / TMAC_PANEL_COLS * bytes;
-    if (is_grid) return (stretches){first, rows, bytes, plan->tile_bytes / tile_rows};
-    return (stretches){first, parts_of(rows, tile_rows), bytes, plan->tile_bytes};
+    if (!tmac_is_tiled(plan)) return (strided_bytes){first, rows, bytes, tmac_untiled_row_bytes(plan)};
+    return (strided_bytes){first, parts_of(rows, tile_rows), bytes, plan->tile_bytes};
 }
 
-static void fold_panel(const batch *b, stretches from, int64_t first_col) {
+static void fold_panel(const batch *b, strided_bytes from, int64_t first_col) {
     const tmac_plan *plan = b->plan;
     const tmac_weight_format *f = plan->format;
     const int64_t left = plan->tensor.cols - first_col;
     int64_t tail = left / f->of.group_cols * f->tile.per_group;
-    if (tmac_is_grid(plan->tensor.source)) {
+    if (!tmac_is_tiled(plan)) {
         const int64_t groups = TMAC_PANEL_COLS / f->of.group_cols;
         const tmac_expansion work = {from.first,
                                      from.count,
                                      from.stride,
                                      b->own->expanded,
                                      tmac_size_of(f->tile, groups),
-                                     tmac_block_types[plan->tensor.source].unit};
+                                     tmac_block_types[plan->tensor.source].row_scale};
         tmac_block_types[plan->tensor.source].reader->expand(work);
-        from = (stretches){work.tiles, parts_of(from.count, f->tile_rows), .stride = work.tile_bytes};
+        from = (strided_bytes){work.tiles, parts_of(from.count, f->tile_rows), .stride = work.tile_bytes};
         tail = groups * f->tile.per_group;
     }
     plan->fold->run(from.first, b->own->panel, from.count, from.stride, tail, least(TMAC_PANEL_COLS, left));
@@ -143,7 +145,7 @@ static void fold_panel(const batch *b, stretches from, int64_t first_col) {
 
 /* The next panel's weights are fetched a few lines before each tile of tokens. All at once would wait for memory. */
 typedef struct {
-    stretches left;
+    strided_bytes left;
     int64_t offset, lines_at_once;
 } prefetcher;
 
@@ -179,10 +181,11 @@ static void multiply_rows(const batch *b, int64_t first_row, int64_t first_token
                       end_row, (tmac_output){b->own->floats, TMAC_PANEL_ROWS});
     for (int64_t col = 0; col < t->cols; col += TMAC_PANEL_COLS) {
         const bool is_last = col + TMAC_PANEL_COLS >= t->cols;
-        const runs own = runs_at(b->plan, col);
-        prefetcher ahead = {is_last ? stretches_at(b, end_row, 0) : stretches_at(b, first_row, col + TMAC_PANEL_COLS)};
+        const k_blocks own = k_blocks_at(b->plan, col);
+        prefetcher ahead = {is_last ? stored_bytes_at(b, end_row, 0)
+                                    : stored_bytes_at(b, first_row, col + TMAC_PANEL_COLS)};
         ahead.lines_at_once = parts_of(ahead.left.count * (ahead.left.bytes / TMAC_ALIGNMENT + 2), tiles);
-        fold_panel(b, stretches_at(b, first_row, col), col);
+        fold_panel(b, stored_bytes_at(b, first_row, col), col);
         const uint8_t *records = record_of(b, col, first_token);
         for (int64_t token = first_token; token < end_token; token += tile, records += tile_stride) {
             float *totals = b->own->floats + (token - first_token) * TMAC_PANEL_ROWS;
@@ -195,11 +198,11 @@ static void multiply_rows(const batch *b, int64_t first_row, int64_t first_token
     }
 }
 
-/* Every core gives the same. The tokens are split further if the rows alone would leave threads idle. */
+/* The result is the same on every core. The tokens are split further if the rows alone would leave threads idle. */
 static int64_t part_tokens(const tmac_plan *plan, int64_t tokens, int threads) {
     const int64_t tile = plan->microkernels[0].kernel->tokens, panels = parts_of(plan->tensor.rows, TMAC_PANEL_ROWS);
     const int64_t wanted =
-        threads > 1 ? least(parts_of(CLAIMS_PER_THREAD * threads, panels), tokens / MIN_PART_TOKENS) : 1;
+        threads > 1 ? least(parts_of(TMAC_CLAIMS_PER_THREAD * threads, panels), tokens / MIN_PART_TOKENS) : 1;
     return parts_of(parts_of(tokens, most(wanted, 1)), tile) * tile;
 }
 
@@ -213,7 +216,7 @@ bool tmac_multiply_panels(tmac_plan *plan, const uint8_t *weights, tmac_input x,
     b.weights = weights;
     b.y = y;
     b.shared = memory;
-    b.own = tmac_own_room(sizeof(scratch) + sizeof(float) * most(totals, plan->tensor.cols));
+    b.own = tmac_thread_scratch(sizeof(scratch) + sizeof(float) * most(totals, plan->tensor.cols));
     if (b.own) round_tokens(&b, x, thread);
     if (thread->index == 0) atomic_store_explicit(&b.shared->next_claim, 0, memory_order_relaxed);
     if (thread->count > 1) thread->barrier(thread->context);

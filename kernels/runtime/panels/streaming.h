@@ -1,4 +1,4 @@
-/* Calls a microkernel that runs on Arm's matrix unit, with that unit and its streaming mode turned on meanwhile. */
+/* Calls a microkernel that k_blocks on Arm's matrix unit, with that unit and its streaming mode turned on meanwhile. */
 #pragma once
 
 #include "contracts.h"
@@ -12,10 +12,10 @@
 
 /* One piece of assembly, as the compiler's own vector code must not run in between. Each switch clears the vectors. */
 static inline void tmac_call_streaming(tmac_microkernel_fn *multiply, const uint8_t *panel, const uint8_t *records,
-                                       float *totals, const int64_t *run_cols, int64_t runs) {
+                                       float *totals, const int64_t *k_block_cols, int64_t k_blocks) {
     register const void *x0 __asm__("x0") = panel, *x1 __asm__("x1") = records, *x2 __asm__("x2") = totals;
-    register const void *x3 __asm__("x3") = run_cols;
-    register int64_t x4 __asm__("x4") = runs;
+    register const void *x3 __asm__("x3") = k_block_cols;
+    register int64_t x4 __asm__("x4") = k_blocks;
     register tmac_microkernel_fn *x5 __asm__("x5") = multiply;
     __asm__ volatile(".arch_extension sme\n" SAVE_CALLERS_TILES "smstart\n blr x5\n smstop"
                      : "+r"(x0), "+r"(x1), "+r"(x2), "+r"(x3), "+r"(x4), "+r"(x5)

@@ -6,7 +6,7 @@
 #include "half.h"
 #include "source.h"
 
-/* A block taken apart. Each factor has the bits that the type's format stores. */
+/* A block taken apart. Each scale and offset has the bits that the type's format stores. */
 typedef struct {
     uint8_t codes[TMAC_STRIP_COLS];
     uint16_t scales[TMAC_STRIP_GROUPS], offsets[TMAC_STRIP_GROUPS];
@@ -19,7 +19,7 @@ typedef struct {
     int64_t rows, row_bytes;
     uint8_t *tiles;
     int64_t tile_bytes;
-    float unit;
+    float row_scale;
 } tmac_expansion;
 
 typedef struct {
@@ -28,7 +28,8 @@ typedef struct {
     void (*write)(const tmac_block *restrict block, uint8_t *restrict bytes);
     /* One weight, straight from the type's definition. It shares nothing with those two. */
     float (*weight)(const uint8_t *bytes, int col);
-    /* A grid type has these in place of the first two. */
+    /* A grid type has these in place of `read` and `write`. It is decoded during each product and not once at loading,
+     * so `expand` writes tiles directly, with no call for each block. `put_d` sets the scale of a random block. */
     void (*expand)(tmac_expansion work);
     void (*put_d)(uint8_t *bytes, uint16_t d);
 } tmac_block_reader;
@@ -37,7 +38,7 @@ typedef struct {
     const char *name;
     int32_t cols, bytes; /* of a block */
     tmac_format format;
-    float unit; /* multiplies every factor */
+    float row_scale; /* multiplies every scale and offset */
     const tmac_block_reader *reader;
 } tmac_block_type;
 
@@ -52,11 +53,18 @@ static inline bool tmac_is_grid(tmac_source source) {
 /* ---- For the readers ---- */
 
 static inline uint16_t bits_at(const uint8_t *bytes) { return bytes[0] | bytes[1] << 8; }
+
 static inline void put_bits(uint8_t *bytes, uint16_t bits) {
     bytes[0] = (uint8_t) bits;
     bytes[1] = bits >> 8;
 }
+
 static inline float half_at(const uint8_t *bytes) { return tmac_half_value(bits_at(bytes)); }
+
+/* For `weight`. A run of so many bytes has the first half of its columns in the low nibbles. */
+static inline int nibble_of(const uint8_t *run, int bytes, int col) {
+    return col < bytes ? run[col] % 16 : run[col - bytes] / 16;
+}
 
 /* Each run of `run` bytes holds 8 / bits runs of fields, the first in its lowest bits. A field is a code's bits from
  * `first_bit` up, and the lowest is read first. */

@@ -34,7 +34,7 @@ INLINE void expand(tmac_expansion e, int group_cols, uint16_t (*d_of)(const uint
                 group[4 * octets * rows + lane] = 2 * own.s[half] + 1;
             }
         }
-        ((float *) group)[lane] = e.unit;
+        ((float *) group)[lane] = e.row_scale;
     }
 }
 

@@ -104,7 +104,7 @@ void tmac_int_n_read_codes(const tmac_tensor *t, const uint8_t *data, tmac_strip
 }
 
 /* The midpoint lies half a step under 2^(bits-1). */
-static void read_factors(const tmac_tensor *t, const uint8_t *data, int32_t row, int32_t group, float scales[8],
+static void read_qparams(const tmac_tensor *t, const uint8_t *data, int32_t row, int32_t group, float scales[8],
                          float offsets[8]) {
     const uint8_t *at = scale_of(t, data, within_rows(t, row), group);
     float own[8], zeros[8] = {0};
@@ -115,28 +115,28 @@ static void read_factors(const tmac_tensor *t, const uint8_t *data, int32_t row,
     for (int r = 0; r < 8; r++) offsets[r] = -0.5f * own[r] - zeros[r];
 }
 
-float tmac_unit_for(float largest_factor) {
+float tmac_row_scale_for(float largest_qparam) {
     int exponent;
-    frexpf(largest_factor, &exponent);
+    frexpf(largest_qparam, &exponent);
     return ldexpf(1, exponent - 15 < -126 ? -126 : exponent - 15);
 }
 
-static void choose_units(const tmac_tensor *t, const uint8_t *data, int32_t row, float units[8]) {
+static void choose_row_scales(const tmac_tensor *t, const uint8_t *data, int32_t row, float row_scales[8]) {
     float largest[8] = {0}, scales[8], offsets[8];
     for (int group = 0, groups = t->cols / tmac_group_cols(t); group < groups; group++) {
-        read_factors(t, data, row, group, scales, offsets);
+        read_qparams(t, data, row, group, scales, offsets);
         for (int r = 0; r < 8; r++) {
             float size = fabsf(scales[r]) > fabsf(offsets[r]) ? fabsf(scales[r]) : fabsf(offsets[r]);
             largest[r] = size > largest[r] && size < INFINITY ? size : largest[r];
         }
     }
-    for (int r = 0; r < 8; r++) units[r] = tmac_unit_for(largest[r]);
+    for (int r = 0; r < 8; r++) row_scales[r] = tmac_row_scale_for(largest[r]);
 }
 
-static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
+static void read_row_scales(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
     for (int row = 0; row < strip->rows; row += 8) {
-        if (f->scales != TMAC_SCALES_ROW) choose_units(t, data, strip->first_row + row, strip->units + row);
-        else read_factors(t, data, strip->first_row + row, 0, strip->units + row, strip->row_offsets + row);
+        if (f->scales != TMAC_SCALES_ROW) choose_row_scales(t, data, strip->first_row + row, strip->row_scales + row);
+        else read_qparams(t, data, strip->first_row + row, 0, strip->row_scales + row, strip->row_offsets + row);
     }
 }
 
@@ -146,10 +146,10 @@ static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_for
         for (int row = 0; row < strip->rows; row += 8) {
             float scales[8], offsets[8];
             const int32_t own_group = (strip->first_col + group * f->group_cols) / tmac_group_cols(t);
-            read_factors(t, data, strip->first_row + row, own_group, scales, offsets);
+            read_qparams(t, data, strip->first_row + row, own_group, scales, offsets);
             for (int r = 0; r < 8; r++) {
-                strip->scales[group][row + r] = tmac_half_bits(scales[r] / strip->units[row + r]);
-                strip->offsets[group][row + r] = tmac_half_bits(offsets[r] / strip->units[row + r]);
+                strip->scales[group][row + r] = tmac_half_bits(scales[r] / strip->row_scales[row + r]);
+                strip->offsets[group][row + r] = tmac_half_bits(offsets[r] / strip->row_scales[row + r]);
             }
         }
     }
@@ -160,7 +160,7 @@ static void fit_sample(tmac_tensor *t) {
     t->kfactor = 8;
 }
 
-static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
+static void make_random_valid(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
     for (size_t i = 0; i < tmac_int_n_floats(t); i++) {
         bool is_zero = t->zeros && i / 8 % 2;
         float value = is_zero ? tmac_random_between(random, -0.03f, 0.01f) : tmac_random_between(random, 0.01f, 0.03f);
@@ -193,5 +193,5 @@ static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t ro
 }
 
 const tmac_source_reader tmac_int_n_reader = {
-    complete, bytes, fits, read_units, read_strip, fit_sample, mend_random, dequantize_row,
+    complete, bytes, fits, read_row_scales, read_strip, fit_sample, make_random_valid, dequantize_row,
 };

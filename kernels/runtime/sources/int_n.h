@@ -16,5 +16,5 @@ void tmac_int_n_read_codes(const tmac_tensor *tensor, const uint8_t *data, tmac_
 /* For the check of the kernels, so it shares no reading with the other. */
 void tmac_int_n_row_codes(const tmac_tensor *tensor, const uint8_t *data, int32_t row, float *codes);
 
-/* The power of two in which a row's factors fit float16, whatever their range in float32. */
-float tmac_unit_for(float largest_factor);
+/* The power of two in which a row's scales and offsets fit float16, whatever their range in float32. */
+float tmac_row_scale_for(float largest_qparam);

@@ -66,7 +66,7 @@ const tmac_block_reader tmac_q3_k_reader = {read_q3_k, write_q3_k, weight_q3_k};
 /* ---- Q4_K: d, m, a 6-bit s and t for each 32 columns, four runs of 32 bytes. W = d * s * c - m * t ---- */
 
 /* The last four groups each have a nibble, and the two top bits of an earlier group's byte. */
-static inline void read_factors(const uint8_t *restrict in, tmac_block *restrict b) {
+static inline void read_qparams(const uint8_t *restrict in, tmac_block *restrict b) {
     b->d = bits_at(in);
     b->m = bits_at(in + 2);
     for (int group = 0; group < 4; group++) {
@@ -78,7 +78,7 @@ static inline void read_factors(const uint8_t *restrict in, tmac_block *restrict
     }
 }
 
-static void write_factors(const tmac_block *restrict b, uint8_t *restrict out) {
+static void write_qparams(const tmac_block *restrict b, uint8_t *restrict out) {
     put_bits(out, b->d);
     put_bits(out + 2, b->m);
     for (int group = 0; group < 4; group++) {
@@ -100,12 +100,12 @@ static float weight_of_code(const uint8_t *in, int col, int code) {
 }
 
 static void read_q4_k(const uint8_t *restrict in, tmac_block *restrict b) {
-    read_factors(in, b);
+    read_qparams(in, b);
     read_runs(in + 16, b->codes, 256, 0, 4, 32);
 }
 
 static void write_q4_k(const tmac_block *restrict b, uint8_t *restrict out) {
-    write_factors(b, out);
+    write_qparams(b, out);
     write_runs(b->codes, out + 16, 256, 0, 4, 32);
 }
 
@@ -116,13 +116,13 @@ const tmac_block_reader tmac_q4_k_reader = {read_q4_k, write_q4_k, weight_q4_k};
 /* ---- Q5_K: the same, with a run of the codes' top bits before their nibbles ---- */
 
 static void read_q5_k(const uint8_t *restrict in, tmac_block *restrict b) {
-    read_factors(in, b);
+    read_qparams(in, b);
     read_runs(in + 48, b->codes, 256, 0, 4, 32);
     read_runs(in + 16, b->codes, 256, 4, 1, 32);
 }
 
 static void write_q5_k(const tmac_block *restrict b, uint8_t *restrict out) {
-    write_factors(b, out);
+    write_qparams(b, out);
     write_runs(b->codes, out + 48, 256, 0, 4, 32);
     write_runs(b->codes, out + 16, 256, 4, 1, 32);
 }

@@ -3,11 +3,6 @@
 
 #include "blocks.h"
 
-/* A run has the first half of its columns in the low nibbles. */
-static int nibble_of(const uint8_t *run, int bytes, int col) {
-    return col < bytes ? run[col] % 16 : run[col - bytes] / 16;
-}
-
 static float iq4_level(int code) {
     return (float[]){-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}[code];
 }

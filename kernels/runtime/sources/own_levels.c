@@ -77,11 +77,11 @@ static float step_for(const float *levels, int count, int tries) {
     return best;
 }
 
-/* A level that is not finite makes the step NaN, and with it the factors, which the caller checks. */
+/* A level that is not finite makes the step NaN, and with it the scales and offsets, which the caller checks. */
 static void read_levels(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip, int row) {
     const int count = 1 << t->bits, first_byte = tmac_has_row_levels(f) ? 4 * row : 0;
     const size_t first = tmac_int_n_floats(t) + (is_for_each_row(t) ? 4 * tensor_row(t, strip, row) : 0);
-    float levels[MAX_LEVELS], sum = 0;
+    float levels[MAX_LEVELS] = {0}, sum = 0;
     for (int code = 0; code < count; code++) {
         levels[code] = half_at(t, data, first + code);
         sum += levels[code];
@@ -102,26 +102,26 @@ static void read_levels(const tmac_tensor *t, const uint8_t *data, const tmac_fo
 
 typedef struct {
     float scale, offset;
-} factors;
+} qparams;
 
-static factors factors_of(const tmac_tensor *t, const uint8_t *data, const tmac_strip *strip, int row, int32_t group) {
+static qparams qparams_of(const tmac_tensor *t, const uint8_t *data, const tmac_strip *strip, int row, int32_t group) {
     const size_t index = ((size_t) tensor_row(t, strip, row) * (t->cols / t->group_size) + group) * (1 + t->zeros);
     const float scale = half_at(t, data, index), zero_point = t->zeros ? half_at(t, data, index + 1) : 0;
     const float unit = unit_of(t, data);
-    return (factors){scale * strip->level_steps[row] * unit, scale * (strip->level_centres[row] - zero_point) * unit};
+    return (qparams){scale * strip->level_steps[row] * unit, scale * (strip->level_centres[row] - zero_point) * unit};
 }
 
-static float largest_factor(const tmac_tensor *t, const uint8_t *data, const tmac_strip *strip, int row) {
+static float largest_qparam(const tmac_tensor *t, const uint8_t *data, const tmac_strip *strip, int row) {
     float largest = 0;
     for (int32_t group = 0; group < t->cols / t->group_size; group++) {
-        const factors own = factors_of(t, data, strip, row, group);
+        const qparams own = qparams_of(t, data, strip, row, group);
         const float size = fabsf(own.scale) > fabsf(own.offset) ? fabsf(own.scale) : fabsf(own.offset);
         if (size > largest && size < INFINITY) largest = size;
     }
     return largest;
 }
 
-static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
+static void read_row_scales(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
     memset(strip->levels, 0, sizeof strip->levels);
     for (int row = 0; row < strip->rows; row++) {
         if (row == 0 || tmac_has_row_levels(f)) {
@@ -130,9 +130,9 @@ static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_for
             strip->level_centres[row] = strip->level_centres[0];
             strip->level_steps[row] = strip->level_steps[0];
         }
-        const factors first = factors_of(t, data, strip, row, 0);
-        strip->units[row] =
-            f->scales == TMAC_SCALES_ROW ? first.scale : tmac_unit_for(largest_factor(t, data, strip, row));
+        const qparams first = qparams_of(t, data, strip, row, 0);
+        strip->row_scales[row] =
+            f->scales == TMAC_SCALES_ROW ? first.scale : tmac_row_scale_for(largest_qparam(t, data, strip, row));
         strip->row_offsets[row] = first.offset;
     }
 }
@@ -142,9 +142,9 @@ static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_for
     for (int group = 0; f->scales != TMAC_SCALES_ROW && group < strip->cols / f->group_cols; group++) {
         const int32_t own_group = (strip->first_col + group * f->group_cols) / t->group_size;
         for (int row = 0; row < strip->rows; row++) {
-            const factors own = factors_of(t, data, strip, row, own_group);
-            strip->scales[group][row] = tmac_half_bits(own.scale / strip->units[row]);
-            strip->offsets[group][row] = tmac_half_bits(own.offset / strip->units[row]);
+            const qparams own = qparams_of(t, data, strip, row, own_group);
+            strip->scales[group][row] = tmac_half_bits(own.scale / strip->row_scales[row]);
+            strip->offsets[group][row] = tmac_half_bits(own.offset / strip->row_scales[row]);
         }
     }
 }
@@ -152,7 +152,7 @@ static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_for
 static void fit_sample(tmac_tensor *t) { tmac_int_n_reader.fit_sample(t); }
 
 /* The levels are in no order, and about as large in every row. */
-static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
+static void make_random_valid(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
     const size_t floats = tmac_int_n_floats(t);
     for (size_t i = 0; i < floats + level_count(t); i++) {
         float value = tmac_random_between(random, 0.01f, 0.03f);
@@ -176,5 +176,5 @@ static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t ro
 }
 
 const tmac_source_reader tmac_own_levels_reader = {
-    complete, bytes, fits, read_units, read_strip, fit_sample, mend_random, dequantize_row,
+    complete, bytes, fits, read_row_scales, read_strip, fit_sample, make_random_valid, dequantize_row,
 };

@@ -3,9 +3,8 @@
 
 #define SIGN 0x8000 /* a format's minimum is taken off */
 
-static int nibble_of(const uint8_t *run, int col) { return col < 16 ? run[col] % 16 : run[col - 16] / 16; }
 static int five_bits_of(const uint8_t *tops, int col) {
-    return nibble_of(tops + 4, col) + (tops[col / 8] >> col % 8) % 2 * 16;
+    return nibble_of(tops + 4, 16, col) + (tops[col / 8] >> col % 8) % 2 * 16;
 }
 
 /* ---- Q4_0: d, then a run of 16 bytes. W = d * (c - 8) ---- */
@@ -20,7 +19,7 @@ static void write_q4_0(const tmac_block *restrict b, uint8_t *restrict out) {
     write_runs(b->codes, out + 2, 32, 0, 4, 16);
 }
 
-static float weight_q4_0(const uint8_t *in, int col) { return half_at(in) * (nibble_of(in + 2, col) - 8); }
+static float weight_q4_0(const uint8_t *in, int col) { return half_at(in) * (nibble_of(in + 2, 16, col) - 8); }
 
 const tmac_block_reader tmac_q4_0_reader = {read_q4_0, write_q4_0, weight_q4_0};
 
@@ -38,7 +37,9 @@ static void write_q4_1(const tmac_block *restrict b, uint8_t *restrict out) {
     write_runs(b->codes, out + 4, 32, 0, 4, 16);
 }
 
-static float weight_q4_1(const uint8_t *in, int col) { return half_at(in) * nibble_of(in + 4, col) + half_at(in + 2); }
+static float weight_q4_1(const uint8_t *in, int col) {
+    return half_at(in) * nibble_of(in + 4, 16, col) + half_at(in + 2);
+}
 
 const tmac_block_reader tmac_q4_1_reader = {read_q4_1, write_q4_1, weight_q4_1};
 

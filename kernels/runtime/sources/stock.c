@@ -14,8 +14,8 @@ static size_t row_bytes(const tmac_tensor *t) { return (size_t) (t->cols / type_
 static size_t bytes(const tmac_tensor *t) { return t->rows * row_bytes(t); }
 static bool fits(const tmac_tensor *t, const tmac_format *f) { return !memcmp(f, &type_of(t)->format, sizeof *f); }
 
-static void read_units(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
-    for (int row = 0; row < strip->rows; row++) strip->units[row] = type_of(t)->unit;
+static void read_row_scales(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
+    for (int row = 0; row < strip->rows; row++) strip->row_scales[row] = type_of(t)->row_scale;
 }
 
 static void read_strip(const tmac_tensor *t, const uint8_t *data, const tmac_format *f, tmac_strip *strip) {
@@ -49,7 +49,7 @@ static void fit_sample(tmac_tensor *t) {
 }
 
 /* The minimums put the weights about 0, as a quantizer would. Any multiplier is valid. */
-static void mend_block(const tmac_format *f, tmac_block *block, uint64_t *random) {
+static void make_block_valid(const tmac_format *f, tmac_block *block, uint64_t *random) {
     const float scale = tmac_random_between(random, 0.01f, 0.03f);
     const float minimum = ((1 << f->bits) - 1) / 2.0f * tmac_random_between(random, 0.01f, 0.03f);
     block->d = tmac_half_bits(scale);
@@ -64,7 +64,7 @@ static void mend_block(const tmac_format *f, tmac_block *block, uint64_t *random
     }
 }
 
-static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
+static void make_random_valid(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
     const tmac_block_type *type = type_of(t);
     tmac_block block = {0};
     for (uint8_t *at = data, *end = data + bytes(t); at < end; at += type->bytes) {
@@ -73,7 +73,7 @@ static void mend_random(const tmac_tensor *t, uint8_t *data, uint64_t *random) {
             continue;
         }
         type->reader->read(at, &block);
-        mend_block(&type->format, &block, random);
+        make_block_valid(&type->format, &block, random);
         type->reader->write(&block, memset(at, 0, type->bytes));
     }
 }
@@ -86,5 +86,5 @@ static void dequantize_row(const tmac_tensor *t, const uint8_t *data, int32_t ro
 }
 
 const tmac_source_reader tmac_stock_reader = {
-    complete, bytes, fits, read_units, read_strip, fit_sample, mend_random, dequantize_row,
+    complete, bytes, fits, read_row_scales, read_strip, fit_sample, make_random_valid, dequantize_row,
 };

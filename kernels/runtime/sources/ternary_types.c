@@ -1,11 +1,11 @@
 /* Q1_0, and the types with W = d * (c - 1), where c is a stored code and d the block's float16 scale.
  *
- * Those are read as code = 3 - c with a unit of -1, which gives the same weights: -d * (3 - c - 1.5) + d / 2. The
+ * Those are read as code = 3 - c with a row scale of -1, which gives the same weights: -d * (3 - c - 1.5) + d / 2. The
  * offset is then -scale / 2, and takes neither memory nor time.
  */
 #include "blocks.h"
 
-static inline uint8_t *turned_round(const uint8_t *codes, uint8_t *out, int cols) {
+static inline uint8_t *reversed_codes(const uint8_t *codes, uint8_t *out, int cols) {
     for (int col = 0; col < cols; col++) out[col] = 3 - codes[col];
     return out;
 }
@@ -41,7 +41,7 @@ static void read_q2_0(const uint8_t *restrict in, tmac_block *restrict b) {
 
 static void write_q2_0(const tmac_block *restrict b, uint8_t *restrict out) {
     put_bits(out, b->scales[0]);
-    write_runs(turned_round(b->codes, (uint8_t[64]){0}, 64), out + 2, 64, 0, 2, 1);
+    write_runs(reversed_codes(b->codes, (uint8_t[64]){0}, 64), out + 2, 64, 0, 2, 1);
 }
 
 static float weight_q2_0(const uint8_t *in, int col) {
@@ -55,12 +55,12 @@ const tmac_block_reader tmac_q2_0_reader = {read_q2_0, write_q2_0, weight_q2_0};
 static void read_tq2_0(const uint8_t *restrict in, tmac_block *restrict b) {
     b->scales[0] = b->scales[1] = bits_at(in + 64);
     read_runs(in, b->codes, 256, 0, 2, 32);
-    turned_round(b->codes, b->codes, 256);
+    reversed_codes(b->codes, b->codes, 256);
 }
 
 static void write_tq2_0(const tmac_block *restrict b, uint8_t *restrict out) {
     put_bits(out + 64, b->scales[0]);
-    write_runs(turned_round(b->codes, (uint8_t[256]){0}, 256), out, 256, 0, 2, 32);
+    write_runs(reversed_codes(b->codes, (uint8_t[256]){0}, 256), out, 256, 0, 2, 32);
 }
 
 static float weight_tq2_0(const uint8_t *in, int col) {

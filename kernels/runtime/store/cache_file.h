@@ -1,6 +1,7 @@
 /* The file of repacked weights: a header, a record for each tensor, and the store's bytes. docs/formats.md has more. */
 #pragma once
 
+#include "counting.h"
 #include "os/files.h"
 
 typedef struct {
@@ -22,7 +23,7 @@ static inline size_t tmac_cache_record_offset(size_t index) {
 }
 
 static inline size_t tmac_cache_weights_offset(size_t tensors) {
-    return (tmac_cache_record_offset(tensors) + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT * TMAC_ALIGNMENT;
+    return tmac_aligned(tmac_cache_record_offset(tensors));
 }
 
 /* What the plan makes of fixed random weights, so that any change to a layout changes it. 0 when memory has run out. */

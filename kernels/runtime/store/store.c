@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cache_file.h"
+#include "counting.h"
 #include "hash.h"
 #include "os/os.h"
 #include "plan.h"
@@ -31,7 +32,7 @@ struct tmac_store {
     uintptr_t identified; /* the start of the mapping whose identity `model` has */
 
     const char *setting, *model_path;
-    bool is_caching, is_asked_for;
+    bool is_caching, is_asked_for, is_note_a_warning;
     tmac_cache_header header;
     tmac_file old_file, new_file;
     char path[TMAC_PATH_BYTES], note[TMAC_PATH_BYTES + 400];
@@ -58,9 +59,11 @@ void tmac_store_free(tmac_store *store) {
 }
 
 void *tmac_store_range(const tmac_store *store) { return store->memory; }
+
 tmac_store *tmac_store_of_range(const void *range) {
     return *(tmac_store *const *) ((const char *) range - TMAC_ALIGNMENT);
 }
+
 const uint8_t *tmac_store_weights(const tmac_store *store) { return store->is_caching ? NULL : store->weights; }
 bool tmac_store_is_full(const tmac_store *store) { return store->filled == store->count; }
 
@@ -69,13 +72,13 @@ const tmac_plan *tmac_store_plan(const tmac_store *store, size_t index) {
 }
 
 const char *tmac_store_note(const tmac_store *store) { return store->note; }
+bool tmac_store_note_is_warning(const tmac_store *store) { return store->is_note_a_warning; }
 
-size_t tmac_stored_matrix_bytes(const tmac_plan *plan) {
-    return (tmac_plan_weight_bytes(plan) + TMAC_ALIGNMENT - 1) / TMAC_ALIGNMENT * TMAC_ALIGNMENT;
-}
+size_t tmac_stored_matrix_bytes(const tmac_plan *plan) { return tmac_aligned(tmac_plan_weight_bytes(plan)); }
 
 static size_t bytes_of(const entry *e) { return e->matrices * tmac_stored_matrix_bytes(e->plan); }
 static size_t source_bytes_of(const entry *e) { return e->matrices * tmac_tensor_bytes(&e->plan->tensor); }
+
 static size_t in_file(const tmac_store *store, size_t offset) {
     return tmac_cache_weights_offset(store->count) + offset;
 }
@@ -133,7 +136,7 @@ static void identify_model(tmac_store *store) {
 static uint64_t hash_source(const tmac_store *store, const entry *e, const uint8_t *data) {
     uint64_t hash = 0;
     for (size_t at = 0, bytes = source_bytes_of(e); at < bytes; at += PART_BYTES) {
-        const size_t part = bytes - at < PART_BYTES ? bytes - at : PART_BYTES;
+        const size_t part = least(bytes - at, PART_BYTES);
         hash = tmac_hash(hash, data + at, part);
         drop_source(store, data + at, data + at + part);
     }
@@ -164,9 +167,9 @@ void tmac_store_use_cache(tmac_store *store, const char *setting, const char *mo
 }
 
 static void stop_caching(tmac_store *store, const char *what, const char *why) {
-    snprintf(store->note, sizeof store->note, "tmac: %sthe repacked weights stay in memory, as %s%s: %s%s",
-             store->is_asked_for ? "warning: " : "", what, store->path, why,
-             ". Set TMAC_WEIGHT_CACHE, or an app's weight_cache, to another folder or to `off`.");
+    snprintf(store->note, sizeof store->note, "the repacked weights stay in memory, as %s%s: %s%s", what, store->path,
+             why, ". Set TMAC_WEIGHT_CACHE, or an app's weight_cache, to another folder or to `off`.");
+    store->is_note_a_warning = store->is_asked_for;
     move_to_memory(store);
 }
 
@@ -185,21 +188,17 @@ static uint64_t structure_of(const tmac_store *store) {
     return hash;
 }
 
-/* In any case. Each of the `words` has a space on both sides. */
-static bool is_one_of(const char *setting, const char *words) {
-    char copy[32], spaced[40];
-    snprintf(copy, sizeof copy, "%s", setting);
-    snprintf(spaced, sizeof spaced, " %s ", tmac_lowered(tmac_trim(copy)));
-    return strstr(words, spaced);
-}
-
 static void open_cache(tmac_store *store, const entry *first, const uint8_t *data) {
     const char *setting = store->setting, *model_path = store->model.end ? store->model.path : store->model_path;
-    if (!setting || is_one_of(setting, " off no false none 0 ")) return;
+    if (!setting) return;
+    char copy[32];
+    snprintf(copy, sizeof copy, "%s", setting);
+    const char *word = tmac_lowered(tmac_trim(copy));
+    if (tmac_is_among(word, "off no false none 0")) return;
     store->is_asked_for = *setting;
     if (!*setting && !(store->model.end && store->bytes >= WORTH_A_FILE_BYTES && tmac_os_prefers_mapped_weights()))
         return;
-    const char *folder = *setting && !is_one_of(setting, " beside on yes true 1 ") ? setting : NULL;
+    const char *folder = *setting && !tmac_is_among(word, "beside on yes true 1") ? setting : NULL;
     store->header = tmac_cache_header_for(structure_of(store));
     const uint64_t content = model_path ? 0 : store->header.structure ^ hash_source(store, first, data);
     if (!tmac_cache_path(folder, model_path, content, store->path)) {
@@ -266,7 +265,7 @@ static void finish_cache(tmac_store *store) {
     tmac_os_drop_pages(store->memory, store->bytes);
     store->weights = store->old_file.mapped + in_file(store, 0);
     store->is_caching = false;
-    snprintf(store->note, sizeof store->note, "tmac: the repacked weights %s %s",
+    snprintf(store->note, sizeof store->note, "the repacked weights %s %s",
              is_new ? "have been written to, and are mapped from," : "are mapped from", store->path);
 }
 

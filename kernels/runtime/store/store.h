@@ -34,7 +34,7 @@ bool tmac_store_is_full(const tmac_store *store);
 /* Where offset 0 lies. NULL while the weights are on their way to or from a file, which ends when the store is full. */
 const uint8_t *tmac_store_weights(const tmac_store *store);
 
-/* That of each tensor, and then NULL. */
+/* The plan of the tensor with this index, or NULL past the last. */
 const tmac_plan *tmac_store_plan(const tmac_store *store, size_t index);
 
 /* Keeps the weights in RAM, as mlock does. */
@@ -42,3 +42,5 @@ tmac_status tmac_store_lock(tmac_store *store, tmac_error *error);
 
 /* What became of the cache, in a line for the user. Empty if there was to be none. */
 const char *tmac_store_note(const tmac_store *store);
+/* Whether the note says that a cache which was asked for has failed. */
+bool tmac_store_note_is_warning(const tmac_store *store);
