@@ -1,9 +1,9 @@
-/* What `tmac bench` holds the kernels against. */
+/* What `tmac bench` compares the kernels with. */
 #pragma once
 
 #include "timing.h"
 
-/* Reads memory in one of four ways, and does nothing with it. */
+/* Reads memory in one of five ways, and does nothing with it. */
 readiness make_reader(int way, contender *self);
 
 /* Multiplies as fast as the core can, in its registers alone. */

@@ -26,11 +26,14 @@ static bool compute(const tmac_ggml_thread *own, tensor *op) {
     for (int64_t i = tmac_share_of(count, own, false); i < tmac_share_of(count, own, true); i++) {
         const int64_t row = i / pieces, col = i % pieces * PIECE_COLS;
         const float *x = tmac_row_of(op->src[0], row) + col, *gates = NULL;
-        if (op->src[1]) gates = tmac_row_of(op->src[1], row) + col;
-        else if (which == TMAC_GEGLU && op->op_params[1]) {
+        if (op->src[1]) {
+            gates = tmac_row_of(op->src[1], row) + col;
+        } else if (which == TMAC_GEGLU && op->op_params[1]) {
             gates = x;
             x += cols;
-        } else if (which == TMAC_GEGLU) gates = x + cols;
+        } else if (which == TMAC_GEGLU) {
+            gates = x + cols;
+        }
         tmac_activate(tmac_ggml_float_kernels()->activations[which], x, gates, tmac_row_of(op, row) + col,
                       least(PIECE_COLS, cols - col));
     }
@@ -38,5 +41,9 @@ static bool compute(const tmac_ggml_thread *own, tensor *op) {
 }
 
 const tmac_operation tmac_activation_operation = {
-    "tmac: the activation kernels ran %lld times", NULL, takes, tmac_no_workspace, compute,
+    .name = "activations",
+    .count_line = "tmac: the activation kernels ran %lld times",
+    .takes = takes,
+    .workspace_bytes = tmac_no_workspace,
+    .compute = compute,
 };

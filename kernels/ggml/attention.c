@@ -36,7 +36,7 @@ static bool is_a_row_list(const tensor *list, const tensor *q) {
            tmac_ggml_is_matrix(list);
 }
 
-/* NULL if the kernels know its form. */
+/* Why the kernels cannot take the operation, or NULL if they can. */
 static const char *why_unusual(const tensor *op) {
     const tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3], *list = op->src[5];
     for (int i = KNOWN_SOURCES; i < TMAC_GGML_SOURCES; i++)
@@ -137,5 +137,10 @@ static void take_over(void) {
 }
 
 const tmac_operation tmac_attention_operation = {
-    "tmac: the attention kernels ran %lld times", take_over, takes, workspace_bytes, compute,
+    .name = "attention",
+    .count_line = "tmac: the attention kernels ran %lld times",
+    .take_over = take_over,
+    .takes = takes,
+    .workspace_bytes = workspace_bytes,
+    .compute = compute,
 };

@@ -6,6 +6,7 @@
 #include "held.h"
 #include "operations.h"
 #include "plan.h"
+#include "report.h"
 #include "restore.h"
 #include "shapes.h"
 #include "status.h"
@@ -22,29 +23,27 @@ static void fail_at_raw_use(const tmac_ggml_tensor *held, const char *use) {
     tmac_ggml_fail(&error, false);
 }
 
-static void report(const tmac_store *store) {
-    const tmac_runtime *runtime = tmac_ggml.runtime;
-    for (tmac_source source = 0; source < TMAC_MAX_SOURCES && !tmac_ggml.overlay.is_own_build; source++) {
-        const tmac_plan *plan;
-        int count = 0, tuned = 0;
-        for (size_t i = 0; (plan = tmac_store_plan(store, i)); i++)
-            if (plan->tensor.source == source) {
-                count++;
-                tuned += tmac_plan_is_tuned(plan);
-            }
-        bool is_wide = tmac_runtime_table_bits(runtime) == 16;
-        if (count)
-            tmac_ggml_say("tmac: %d %s tensors are on the lookup-table kernels (%s, %d with %s)", count,
-                          tmac_source_name(source), tmac_runtime_isa(runtime), is_wide ? count : tuned,
-                          is_wide ? "16-bit tables" : "tuned schedules");
+/* tmac's own programs count the whole model instead, in overlay/report.cpp. */
+static void report_tensors(const tmac_store *store) {
+    tmac_tensor_counts counts[TMAC_MAX_SOURCES] = {0};
+    const tmac_plan *plan;
+    for (size_t i = 0; (plan = tmac_store_plan(store, i)); i++) {
+        counts[plan->tensor.source].taken++;
+        counts[plan->tensor.source].tuned += tmac_plan_is_tuned(plan);
     }
-    if (*tmac_store_note(store)) tmac_ggml_say("%s", tmac_store_note(store));
+    for (tmac_source source = 0; source < TMAC_MAX_SOURCES; source++)
+        if (counts[source].taken) tmac_report_taken(tmac_source_name(source), counts[source]);
+}
+
+static void report_cache(const tmac_store *store) {
+    if (tmac_store_note_is_warning(store)) tmac_ggml_warn("%s", tmac_store_note(store));
+    else if (*tmac_store_note(store)) tmac_ggml_say("tmac: %s", tmac_store_note(store));
 }
 
 /* Its result is ggml's status, in which 0 is success. */
 static int init_tensor(void *buffer, tmac_ggml_tensor *tensor) {
-    if (tmac_ggml_is_a_part(tensor)) fail_at_raw_use(tensor->view_src, "a part");
-    if (tensor->view_src) return -tmac_ggml_is_a_part(tensor);
+    if (tmac_ggml_is_partial_view(tensor)) fail_at_raw_use(tensor->view_src, "a part");
+    if (tensor->view_src) return -tmac_ggml_is_partial_view(tensor);
     tmac_error error;
     const tmac_shape *shape = tmac_ggml_shape_of(tensor, &error);
     if (shape && !tmac_store_announce(tmac_ggml_store_of(buffer), tmac_ggml_offset_of(tensor), shape->plan,
@@ -55,7 +54,8 @@ static int init_tensor(void *buffer, tmac_ggml_tensor *tensor) {
 }
 
 static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data, size_t offset, size_t bytes) {
-    if (offset || bytes != host.nbytes(tensor) || tmac_ggml_is_a_part(tensor)) return fail_at_raw_use(tensor, "a part");
+    if (offset || bytes != host.nbytes(tensor) || tmac_ggml_is_partial_view(tensor))
+        return fail_at_raw_use(tensor, "a part");
     tmac_store *store = tmac_ggml_store_of(buffer);
     tmac_error error, named;
     if (!tmac_ggml.is_probing) {
@@ -68,12 +68,13 @@ static void set_tensor(void *buffer, tmac_ggml_tensor *tensor, const void *data,
          */
         const bool may_be_idle =
             tensor->ne[2] > 1 && !tmac_is_int_n_source(tmac_ggml_known_shape(tensor)->plan->tensor.source);
-        if (may_be_idle) tmac_ggml_say("tmac: warning: %s, so no token can use that expert.", named.cause);
+        if (may_be_idle) tmac_ggml_warn("%s, so no token can use that expert.", named.cause);
         else tmac_ggml_fail(&named, true);
     }
     if (!tmac_store_is_full(store) || tmac_ggml.is_probing) return;
     __atomic_store_n(&tmac_ggml.has_held, true, __ATOMIC_RELAXED);
-    report(store);
+    if (!tmac_ggml.overlay.is_own_build) report_tensors(store);
+    report_cache(store);
     if (tmac_ggml.options.lock_weights) tmac_ggml_lock(tensor);
 }
 

@@ -14,7 +14,7 @@ bool tmac_is_float_operation(const tmac_ggml_tensor *op, const char *name, int s
 
 size_t tmac_no_workspace(const tmac_ggml_tensor *op, int threads);
 
-/* Where this thread's even share of so many things begins; with `after`, where it ends. */
+/* Where this thread's even share of `count` items begins; with `after`, where it ends. */
 static inline int64_t tmac_share_of(int64_t count, const tmac_ggml_thread *own, bool after) {
     return count * (own->index + after) / own->count;
 }

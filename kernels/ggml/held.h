@@ -16,7 +16,7 @@ void tmac_ggml_lock(const tmac_ggml_tensor *held);
 /* Where a held tensor lies. */
 struct tmac_store *tmac_ggml_store_of(void *buffer);
 size_t tmac_ggml_offset_of(const tmac_ggml_tensor *held);
-bool tmac_ggml_is_a_part(const tmac_ggml_tensor *view);
+bool tmac_ggml_is_partial_view(const tmac_ggml_tensor *view);
 
 #ifdef __cplusplus
 }

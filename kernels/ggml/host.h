@@ -1,5 +1,6 @@
-/* What tmac takes ggml to be. Nothing in this folder includes ggml's headers, since one build has to serve many of its
- * releases. The probes hold every structure here against the host before anything relies on it. */
+/* The functions and structures of ggml that tmac relies on. Nothing in this folder includes ggml's headers, since one
+ * build has to serve many of its releases. The probes check every structure here against the host before anything
+ * relies on it. */
 #pragma once
 
 #include "tmac_ggml.h"
@@ -117,8 +118,8 @@ typedef struct tmac_ggml_host {
 tmac_status tmac_ggml_join(const tmac_ggml_host *host, const tmac_ggml_options *options, tmac_error *error);
 bool tmac_ggml_has_joined(void);
 
-/* Its two first steps, and all that tmac's own llama.cpp needs. The second probes the host's structures, and makes the
- * buffer type. */
+/* The first two steps of tmac_ggml_join, and all that tmac's own llama.cpp needs. The second probes the host's
+ * structures, and makes the buffer type. */
 tmac_status tmac_ggml_start_runtime(const tmac_ggml_options *options, tmac_error *error);
 tmac_status tmac_ggml_open(const tmac_ggml_host *host, tmac_error *error);
 

@@ -12,9 +12,10 @@ extern "C" {
 #define TMAC_LEAVE_IT_TO_GGML "Put `kernels = ggml` in a kcfg's [tmac] section, or pass --no-repack"
 
 typedef struct {
-    const char *count_line; /* for the log, with a %lld for how often it ran; or NULL */
-    /* Compares its kernels with plain C, and if they agree lets `takes` begin, unless the kcfg leaves the work to ggml.
-     * NULL where the weights' buffer type decides, or another operation's. */
+    /* For the record, and for the log with a %lld for how often it ran. Both are NULL if that is not reported. */
+    const char *name, *count_line;
+    /* Checks the kernels against plain C and then enables `takes`, unless the kcfg leaves the work to ggml. NULL if the
+     * buffer type or another operation enables it. */
     void (*take_over)(void);
     /* If it declines an operation of its own kind, it logs why. */
     bool (*takes)(const tmac_ggml_tensor *op);

@@ -5,9 +5,10 @@
 
 #include "objects.h"
 #include "plan.h"
+#include "report.h"
 #include "shapes.h"
 
-/* To ggml, a tensor's traits. */
+/* ggml takes an entry for a C++ `tensor_traits`. */
 typedef struct {
     tmac_object object;
     const tmac_operation *operation;
@@ -50,9 +51,10 @@ static bool serves_lookups(const tmac_ggml_tensor *table) {
 /* llama.cpp's loader asks this of each weight, in a buffer of no size, to choose where it goes. */
 static bool supports_op(const tmac_object *self, void *device, const tmac_ggml_tensor *op) {
     const tmac_ggml_tensor *weight = op->src[0], *x = op->src[1];
+    if (!weight) return false;
     tmac_tensor described;
     /* Models of floats are left alone, so that one of them is a reference that shares nothing with the kernels. */
-    const bool is_loading = weight && !weight->data && !tmac_ggml.is_probing;
+    const bool is_loading = !weight->data && !tmac_ggml.is_probing;
     if (is_loading && (tmac_ggml_describe(weight, &described) || tmac_ggml_describe_grid(weight, &described)))
         tmac_ggml_take_over();
     if (tmac_lookup_operation.takes(op)) return serves_lookups(weight);
@@ -71,8 +73,8 @@ static void notice_if_idle(const tmac_ggml_tensor *op) {
     if (__atomic_load_n(&has_looked, __ATOMIC_RELAXED) || !op->data || !op->src[0]->data) return;
     __atomic_store_n(&has_looked, true, __ATOMIC_RELAXED);
     if (!__atomic_load_n(&tmac_ggml.has_held, __ATOMIC_RELAXED))
-        tmac_ggml_say(
-            "tmac: warning: no tensor of this model is on the lookup-table kernels. They take most quantized "
+        tmac_ggml_warn(
+            "no tensor of this model is on the lookup-table kernels. They take most quantized "
             "types on the CPU, unless repacking is turned off, or a GPU or a matrix unit has the first claim; "
             "`tmac inspect` says more.");
 }
@@ -103,6 +105,7 @@ static void report_schedules(void) {
 
 void tmac_ggml_report_work(void) {
     for (const entry *own = table; own < TABLE_END; own++)
-        if (own->runs && own->operation->count_line) tmac_ggml_say(own->operation->count_line, (long long) own->runs);
+        if (own->runs && own->operation->count_line)
+            tmac_report_runs(own->operation->name, own->operation->count_line, own->runs);
     if (tmac_ggml.runtime && tmac_runtime_has_schedules(tmac_ggml.runtime)) report_schedules();
 }

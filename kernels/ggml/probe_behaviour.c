@@ -1,4 +1,5 @@
-/* Runs small graphs on one thread: first past stand-ins that only watch, and then on the kernels, against ggml's own.
+/* Runs small graphs on one thread: first with stubs that record what ggml calls, and then on the kernels, against
+ * ggml's own.
  */
 #include <string.h>
 
@@ -17,15 +18,15 @@ typedef tmac_ggml_tensor tensor;
 
 typedef struct {
     void *context, *backend, *pool;
-} bench;
+} rig;
 
-static bool run(const bench *b, tensor *result) {
+static bool run(const rig *b, tensor *result) {
     void *graph = host.new_graph(b->context);
     host.build_forward_expand(graph, result);
     return !host.backend_graph_compute(b->backend, graph);
 }
 
-static tensor *random_floats(const bench *b, int type, int64_t cols, int64_t rows, int64_t matrices) {
+static tensor *random_floats(const rig *b, int type, int64_t cols, int64_t rows, int64_t matrices) {
     static uint64_t seed;
     tensor *t = tmac_probe_tensor(b->context, type, cols, rows, matrices);
     if (type == TMAC_GGML_F32) {
@@ -41,50 +42,49 @@ static tensor *random_floats(const bench *b, int type, int64_t cols, int64_t row
 /* ---- What ggml calls ---- */
 
 static struct {
-    const bench *bench;
+    const rig *rig;
     const tensor *op;
     tmac_object traits;
     bool was_asked, was_planned, was_computed;
-} watch;
+} spy;
 
 static bool supports_op(void *self, void *device, const tensor *op) {
-    watch.was_asked = device == tmac_ggml.device && op == watch.op;
+    spy.was_asked = device == tmac_ggml.device && op == spy.op;
     return false;
 }
 
-static tmac_object *get_tensor_traits(void *self, const tensor *op) { return op == watch.op ? &watch.traits : NULL; }
+static tmac_object *get_tensor_traits(void *self, const tensor *op) { return op == spy.op ? &spy.traits : NULL; }
 
 static bool work_size(void *self, int threads, const tensor *op, size_t *bytes) {
-    if (threads != 1 || op != watch.op) return false;
+    if (threads != 1 || op != spy.op) return false;
     *bytes = ASKED_BYTES;
-    watch.was_planned = true;
+    spy.was_planned = true;
     return true;
 }
 
 static bool compute_forward(void *self, const tmac_ggml_thread *thread, tensor *op) {
-    if (!watch.was_planned || op != watch.op) return false;
-    watch.was_computed = !thread->index && thread->count == 1 && thread->pool == watch.bench->pool &&
-                         thread->workspace && thread->workspace_bytes >= ASKED_BYTES &&
-                         thread->workspace_bytes < 2 * ASKED_BYTES;
+    if (!spy.was_planned || op != spy.op) return false;
+    spy.was_computed = !thread->index && thread->count == 1 && thread->pool == spy.rig->pool && thread->workspace &&
+                       thread->workspace_bytes >= ASKED_BYTES && thread->workspace_bytes < 2 * ASKED_BYTES;
     return true;
 }
 
-static tmac_status probe_calls(const bench *b, tmac_error *error) {
+static tmac_status probe_calls(const rig *b, tmac_error *error) {
     tensor *weight = random_floats(b, TMAC_GGML_F32, 32, 4, 1);
     tensor *op = host.mul_mat(b->context, weight, random_floats(b, TMAC_GGML_F32, 32, 1, 1));
-    watch.bench = b;
-    watch.op = op;
-    watch.was_asked = watch.was_planned = watch.was_computed = false;
-    tmac_make_object(&watch.traits, (tmac_method *) work_size, (tmac_method *) compute_forward);
+    spy.rig = b;
+    spy.op = op;
+    spy.was_asked = spy.was_planned = spy.was_computed = false;
+    tmac_make_object(&spy.traits, (tmac_method *) work_size, (tmac_method *) compute_forward);
     tmac_make_object(&tmac_extra_type, (tmac_method *) supports_op, (tmac_method *) get_tensor_traits);
     weight->buffer = host.backend_buft_alloc_buffer(tmac_ggml.buffer_type, 0);
     host.backend_dev_supports_op(tmac_ggml.device, op);
     host.backend_buffer_free(weight->buffer);
     weight->buffer = NULL;
-    if (watch.was_asked) run(b, op);
+    if (spy.was_asked) run(b, op);
     tmac_make_extra_type();
-    if (!watch.was_asked || !watch.was_planned) return tmac_unknown_host(error, "extra buffer types are");
-    return watch.was_computed ? TMAC_OK : tmac_unknown_host(error, "threads are");
+    if (!spy.was_asked || !spy.was_planned) return tmac_unknown_host(error, "extra buffer types are");
+    return spy.was_computed ? TMAC_OK : tmac_unknown_host(error, "threads are");
 }
 
 /* ---- Whole operations ---- */
@@ -99,12 +99,12 @@ static bool agree(const tensor *theirs, const tensor *ours) {
     return noise < MAX_NMSE * signal;
 }
 
-static tensor *product(const bench *b, tensor *weight, tensor *x, tensor *ids) {
+static tensor *product(const rig *b, tensor *weight, tensor *x, tensor *ids) {
     return ids ? host.mul_mat_id(b->context, weight, x, ids) : host.mul_mat(b->context, weight, x);
 }
 
 /* Of one matrix, or with `experts` over 1 of a stack. */
-static tmac_status probe_product(const bench *b, int experts, tmac_error *error) {
+static tmac_status probe_product(const rig *b, int experts, tmac_error *error) {
     enum { ROWS = 32, COLS = 128, TOKENS = 3, SLOTS = 2 };
     tensor *plain = tmac_probe_tensor(b->context, TMAC_GGML_Q4_0, COLS, ROWS, experts);
     tensor *held = tmac_probe_tensor(b->context, TMAC_GGML_Q4_0, COLS, ROWS, experts);
@@ -130,7 +130,7 @@ static tmac_status probe_product(const bench *b, int experts, tmac_error *error)
 
 /* With shared heads, a mask, ALiBi, a soft cap and sinks. A ggml that has no lists of rows ignores one, and so differs.
  */
-static bool attends_alike(const bench *b, bool with_row_list) {
+static bool attends_alike(const rig *b, bool with_row_list) {
     enum { SIZE = 32, POSITIONS = 256, HEADS = 4, TOKENS = 2, PADDED_TOKENS = 64, HIDDEN = 0xfc00 };
     tensor *queries = random_floats(b, TMAC_GGML_F32, SIZE, TOKENS, HEADS);
     tensor *sinks = random_floats(b, TMAC_GGML_F32, HEADS, 1, 1);
@@ -153,7 +153,7 @@ static bool attends_alike(const bench *b, bool with_row_list) {
     return has_run && agree(results[0], results[1]);
 }
 
-static tmac_status probe(const bench *b, tmac_error *error) {
+static tmac_status probe(const rig *b, tmac_error *error) {
     TMAC_TRY(probe_calls(b, error));
     TMAC_TRY(probe_product(b, 1, error));
     TMAC_TRY(probe_product(b, 3, error));
@@ -162,15 +162,15 @@ static tmac_status probe(const bench *b, tmac_error *error) {
         return TMAC_OK;
     }
     tmac_leave_attention_to_ggml();
-    tmac_ggml_say("tmac: warning: this llama.cpp's attention is not as tmac knows, so it stays on ggml's kernels.");
+    tmac_ggml_warn("this llama.cpp's attention is not as tmac knows, so it stays on ggml's kernels.");
     return TMAC_OK;
 }
 
 tmac_status tmac_probe_behaviour(tmac_error *error) {
     _Alignas(TMAC_ALIGNMENT) char pool_params[8192] = {0}; /* room for whatever the host's are */
     host.threadpool_params_init(pool_params, 1);
-    const bench b = {tmac_probe_context(), host.backend_dev_init(tmac_ggml.device, NULL),
-                     host.threadpool_new(pool_params)};
+    const rig b = {tmac_probe_context(), host.backend_dev_init(tmac_ggml.device, NULL),
+                   host.threadpool_new(pool_params)};
     const bool is_ready = b.context && b.backend && b.pool;
     if (is_ready) {
         host.backend_cpu_set_n_threads(b.backend, 1);

@@ -106,8 +106,20 @@ static bool copy_states(const tmac_ggml_thread *own, tensor *op) {
     return true;
 }
 
-const tmac_operation tmac_convolution_operation = {NULL, NULL, is_convolution, tmac_no_workspace, convolve};
-const tmac_operation tmac_delta_net_operation = {
-    "tmac: the delta net's kernel ran %lld times", NULL, is_delta_net, tmac_no_workspace, run_delta_net,
+const tmac_operation tmac_convolution_operation = {
+    .takes = is_convolution,
+    .workspace_bytes = tmac_no_workspace,
+    .compute = convolve,
 };
-const tmac_operation tmac_state_copy_operation = {NULL, NULL, is_copy_of_states, tmac_no_workspace, copy_states};
+const tmac_operation tmac_delta_net_operation = {
+    .name = "delta_net",
+    .count_line = "tmac: the delta net's kernel ran %lld times",
+    .takes = is_delta_net,
+    .workspace_bytes = tmac_no_workspace,
+    .compute = run_delta_net,
+};
+const tmac_operation tmac_state_copy_operation = {
+    .takes = is_copy_of_states,
+    .workspace_bytes = tmac_no_workspace,
+    .compute = copy_states,
+};

@@ -27,5 +27,10 @@ static bool compute(const tmac_ggml_thread *own, tensor *op) {
 }
 
 const tmac_operation tmac_scaling_operation = {
-    "tmac: the rows' scaling ran %lld times", tmac_take_floats, takes, tmac_no_workspace, compute,
+    .name = "scaling",
+    .count_line = "tmac: the rows' scaling ran %lld times",
+    .take_over = tmac_take_floats,
+    .takes = takes,
+    .workspace_bytes = tmac_no_workspace,
+    .compute = compute,
 };

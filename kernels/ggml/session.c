@@ -1,4 +1,4 @@
-/* What is said goes to the log function of the options, and nowhere else. */
+/* Log lines go to the log function of the options, and nowhere else. */
 #include "session.h"
 
 #include <stdarg.h>
@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "hash.h"
+#include "record.h"
 #include "status.h"
 
 #define REMEMBERED_LINES 256
@@ -24,22 +25,40 @@ static bool is_new(const char *line) {
     return true;
 }
 
-void tmac_ggml_say(const char *format, ...) {
+void tmac_ggml_log(const char *line) {
+    if (tmac_ggml.options.log) tmac_ggml.options.log(line, tmac_ggml.options.context);
+}
+
+bool tmac_ggml_say(const char *format, ...) {
     char line[LINE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    if (tmac_ggml.options.log && is_new(line)) tmac_ggml.options.log(line, tmac_ggml.options.context);
+    if (!tmac_ggml.options.log || !is_new(line)) return false;
+    tmac_ggml_log(line);
+    return true;
 }
 
-void tmac_ggml_warn(const tmac_error *why, const char *instead) {
-    tmac_ggml_say("tmac: warning: %s, so %s. %s. [%s]", why->cause, instead, why->fix, tmac_status_name(why->status));
+void tmac_ggml_warn(const char *format, ...) {
+    char text[LINE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (tmac_ggml_say("tmac: warning: %s", text)) tmac_record("warning", (tmac_record_field[]){{"text", text}, {0}});
+}
+
+void tmac_ggml_warn_of_fault(const tmac_error *why, const char *instead) {
+    const char *kind = tmac_status_name(why->status);
+    if (!tmac_ggml_say("tmac: warning: %s, so %s. %s. [%s]", why->cause, instead, why->fix, kind)) return;
+    tmac_record("fault", (tmac_record_field[]){
+                             {"kind", kind}, {"cause", why->cause}, {"instead", instead}, {"fix", why->fix}, {0}});
 }
 
 void tmac_ggml_decline(const tmac_error *why) {
     if (tmac_ggml.overlay.on_failure) tmac_ggml.overlay.on_failure(why, true);
-    else tmac_ggml_warn(why, "ggml's own kernels run");
+    else tmac_ggml_warn_of_fault(why, "ggml's own kernels run");
 }
 
 void tmac_ggml_fail(const tmac_error *error, bool is_loading) {

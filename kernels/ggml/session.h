@@ -1,4 +1,4 @@
-/* The one ggml of this process, and all that tmac says inside it. Every other file here lies above this. */
+/* tmac's state in the one ggml of this process, and its log. */
 #pragma once
 
 #include "host.h"
@@ -15,7 +15,7 @@ typedef struct {
     void (*on_failure)(const tmac_error *error, bool is_loading);
     const char *(*model_path)(void);
     const tmac_error *start_failure; /* why there is no runtime */
-    bool is_own_build;               /* which reports its tensors, so that the kernels need not */
+    bool is_own_build;               /* tmac's own programs, which report their tensors */
 } tmac_ggml_overlay;
 
 typedef struct {
@@ -26,16 +26,19 @@ typedef struct {
     void *device, *buffer_type;
     int32_t mul, mul_mat, mul_mat_id, get_rows, flash_attention; /* the host's numbers of its operations */
     int type_slot;                                               /* the word of a buffer that has its type */
-    bool is_probing, has_held; /* the second: a model has been loaded into the buffer type */
+    bool is_probing, has_held;                                   /* `has_held`: a model is in the buffer type */
     bool is_in_a_prompt; /* as the server says. Such tokens get the arithmetic of a long batch, however few they are */
 } tmac_ggml_session;
 
 extern tmac_ggml_session tmac_ggml;
 
-/* A line that has been said is not said again. */
-__attribute__((format(printf, 1, 2))) void tmac_ggml_say(const char *format, ...);
-/* For a fault that can be worked round. It ends with its kind, by which `tmac validate` fails on it. */
-void tmac_ggml_warn(const tmac_error *why, const char *instead);
+void tmac_ggml_log(const char *line);
+/* Logs a line only once, and returns whether it was new. */
+__attribute__((format(printf, 1, 2))) bool tmac_ggml_say(const char *format, ...);
+/* The same for a warning, which also goes into the record. */
+__attribute__((format(printf, 1, 2))) void tmac_ggml_warn(const char *format, ...);
+/* For a fault that can be worked round. `tmac validate` fails on it. */
+void tmac_ggml_warn_of_fault(const tmac_error *why, const char *instead);
 /* For a fault in loading, after which ggml's own kernels can do the work. The overlay refuses the model. */
 void tmac_ggml_decline(const tmac_error *why);
 void tmac_ggml_fail(const tmac_error *error, bool is_loading);

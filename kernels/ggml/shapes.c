@@ -48,7 +48,7 @@ static tmac_source find_source(int32_t type) {
     tmac_source source = TMAC_SOURCE_INT_N + 1;
     while (source < TMAC_MAX_SOURCES && strcmp(tmac_source_name(source), host_type_name(type, name))) source++;
     if (source == TMAC_MAX_SOURCES || is_read_alike(type, source)) return source;
-    tmac_ggml_say("tmac: warning: this llama.cpp's %s is not the type that tmac knows, so ggml runs it.", name);
+    tmac_ggml_warn("this llama.cpp's %s is not the type that tmac knows, so ggml runs it.", name);
     return TMAC_MAX_SOURCES;
 }
 

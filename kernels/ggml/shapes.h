@@ -18,7 +18,7 @@ bool tmac_ggml_describe_grid(const tmac_ggml_tensor *weight, tmac_tensor *tensor
 /* Whether the kernels read its type, and are expected to be faster on it than ggml's. */
 bool tmac_ggml_wants(const tmac_ggml_tensor *weight);
 
-/* Tensors of one type and shape share one, which lasts until the program ends. */
+/* Tensors of one type and shape share a plan, which lasts until the program ends. */
 typedef struct tmac_shape {
     int32_t type;
     int64_t cols, rows;
@@ -28,7 +28,7 @@ typedef struct tmac_shape {
 } tmac_shape;
 
 tmac_shape *tmac_ggml_shapes(void);
-/* Those of the probes, before anything else has any. */
+/* Frees the probes' shapes. No model may have been loaded yet. */
 void tmac_ggml_forget_shapes(void);
 /* NULL if it has no plan yet. */
 tmac_shape *tmac_ggml_known_shape(const tmac_ggml_tensor *weight);

@@ -20,7 +20,7 @@ static void *record(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_
     return memory;
 }
 
-static void stand_in(tmac_method **table, int count, int recording) {
+static void install_stubs(tmac_method **table, int count, int recording) {
     for (int i = 0; i < count; i++) table[i] = i == recording ? (tmac_method *) record : (tmac_method *) ignore;
     was_called = false;
 }
@@ -34,18 +34,22 @@ static bool name(void *type) {
     host.backend_buft_name(type);
     return true;
 }
+
 static bool allocate(void *type) {
     host.backend_buft_alloc_buffer(type, 12345);
     return seen[1] == 12345;
 }
+
 static bool alignment(void *type) {
     host.backend_buft_get_alignment(type);
     return true;
 }
+
 static bool tensor_bytes(void *type) {
     host.backend_buft_get_alloc_size(type, subject);
     return saw_subject();
 }
+
 static bool registration_name(void *table) {
     host.backend_reg_name(table);
     return true;
@@ -54,7 +58,7 @@ static bool registration_name(void *table) {
 static int find_in_table(int count, trial *call) {
     tmac_method *table[TMAC_METHODS] = {0};
     for (int slot = 0; slot < count; slot++) {
-        stand_in(table, count, slot);
+        install_stubs(table, count, slot);
         if (call(table) && was_called) return slot;
     }
     return -1;
@@ -68,18 +72,22 @@ static bool base(void *buffer) {
     host.backend_buffer_get_base(buffer);
     return true;
 }
+
 static bool init_tensor(void *buffer) {
     host.backend_buffer_init_tensor(buffer, subject);
     return saw_subject();
 }
+
 static bool set(void *buffer) {
     host.backend_tensor_set(subject, memory, 4, 8);
     return is_a_transfer();
 }
+
 static bool get(void *buffer) {
     host.backend_tensor_get(subject, memory, 4, 8);
     return is_a_transfer();
 }
+
 static bool clear(void *buffer) {
     host.backend_buffer_clear(buffer, 7);
     return (uint8_t) seen[1] == 7;
@@ -89,7 +97,7 @@ static bool clear(void *buffer) {
 static int find_in_buffer(int count, trial *call) {
     for (int slot = 0; slot < count; slot++) {
         void *buffer = subject->buffer = host.backend_cpu_buffer_from_ptr(memory, sizeof memory);
-        stand_in(buffer, count, slot);
+        install_stubs(buffer, count, slot);
         bool is_found = call && call(buffer) && was_called;
         host.backend_buffer_free(buffer);
         subject->buffer = NULL;

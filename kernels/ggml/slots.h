@@ -1,5 +1,5 @@
 /* Where the host keeps each method in its private tables. They have moved between releases, with no new version number
- * to show it. So each is found by a trial: a table of stand-ins, and the public function that calls the method. */
+ * to show it. So each is found by a trial: a table of stubs, and the public function that calls the method. */
 #pragma once
 
 #include "objects.h"

@@ -25,4 +25,8 @@ static bool compute(const tmac_ggml_thread *own, tmac_ggml_tensor *op) {
     return tmac_lookup_operation.takes(op) && tmac_lookup_operation.compute(own, op);
 }
 
-const tmac_operation tmac_spreading_operation = {NULL, NULL, is_first, workspace_bytes, compute};
+const tmac_operation tmac_spreading_operation = {
+    .takes = is_first,
+    .workspace_bytes = workspace_bytes,
+    .compute = compute,
+};

@@ -22,12 +22,12 @@
 #include "status.h"
 
 #define EXPORTED __attribute__((visibility("default")))
-#define REHEARSAL_SECONDS 30
+#define CHILD_SECONDS 30
 
 static void print_line(const char *line, void *context) { fprintf(stderr, "%s\n", line); }
 
 /* Whatever goes wrong in it, it leaves no trace, and runs none of the program's handlers. */
-static void rehearse_in_child(const tmac_ggml_host *host, const tmac_ggml_options *options, int verdict) {
+static void join_and_exit(const tmac_ggml_host *host, const tmac_ggml_options *options, int verdict) {
     static const int endings[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGALRM};
     sigset_t none;
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) signal(endings[i], SIG_DFL);
@@ -37,18 +37,18 @@ static void rehearse_in_child(const tmac_ggml_host *host, const tmac_ggml_option
     putenv("GGML_NO_BACKTRACE=1");
     close(STDOUT_FILENO);
     close(STDERR_FILENO);
-    alarm(REHEARSAL_SECONDS);
+    alarm(CHILD_SECONDS);
     tmac_error error = {TMAC_OK};
     if (!tmac_ggml_join(host, options, &error)) tmac_ggml_take_over();
     _exit(write(verdict, &error, sizeof error) != sizeof error);
 }
 
 /* The probes call functions whose arguments a later ggml may have changed. So a child process tries them first. */
-static tmac_status rehearse(const tmac_ggml_host *host, const tmac_ggml_options *options, tmac_error *error) {
+static tmac_status try_in_child(const tmac_ggml_host *host, const tmac_ggml_options *options, tmac_error *error) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC)) ends[0] = ends[1] = -1;
     const pid_t child = ends[0] < 0 ? -1 : fork();
-    if (!child) rehearse_in_child(host, options, ends[1]);
+    if (!child) join_and_exit(host, options, ends[1]);
     const char *why = strerror(errno);
     close(ends[1]);
     ssize_t heard = 0;
@@ -72,7 +72,7 @@ static tmac_status attach(const void *address, const char *kcfg_path, tmac_error
     options.weight_cache = getenv("TMAC_WEIGHT_CACHE");
     TMAC_TRY(tmac_check_cpu(&tmac_linked_kernels, error));
     TMAC_TRY(tmac_find_ggml(address, &host, error));
-    TMAC_TRY(rehearse(&host, &options, error));
+    TMAC_TRY(try_in_child(&host, &options, error));
     options.log = print_line;
     TMAC_TRY(tmac_ggml_join(&host, &options, error));
     atexit(tmac_ggml_report_work);

@@ -1,4 +1,4 @@
-/* Tells ggml's own products what tmac's know: when a token must get the same bits whatever else is in its batch. */
+/* Tells ggml's own products when a token must get the same bits whatever else is in its batch. */
 #pragma once
 
 #include "ggml.h"

@@ -46,11 +46,11 @@ ggml_type intern(const tmac_tensor &layout) {
                "Load fewer models in one process");
     layouts[count++] = layout;
     ggml_type_traits *traits = tmac_writable_type_traits(type);
-    const int factor_bytes = layout.source == TMAC_SOURCE_INT_N ? 4 : 2;
+    const int qparam_bytes = layout.source == TMAC_SOURCE_INT_N ? 4 : 2;
     traits->type_name = names[layout.bits - 1];
     traits->blck_size = tmac_group_cols(&layout);
     traits->type_size =
-        traits->blck_size * layout.bits / 8 + (layout.group_size ? factor_bytes * (1 + layout.zeros) : 0);
+        traits->blck_size * layout.bits / 8 + (layout.group_size ? qparam_bytes * (1 + layout.zeros) : 0);
     if (layout.inputs) {
         traits->blck_size = layout.inputs;
         traits->type_size = tmac_tensor_bytes(&layout) / layout.rows;
@@ -193,12 +193,14 @@ bool took_tiling_from_kcfg() { return is_tiling_from_kcfg; }
 void file_reader::finish() const {
     is_tiling_from_kcfg = kcfg && !describes_itself;
     if (!kcfg) return;
-    if (is_tiling_from_kcfg)
-        return tmac_ggml_say("tmac: this file does not record its tiling, so bm and kfactor are the kcfg's");
+    if (is_tiling_from_kcfg) {
+        tmac_ggml_say("tmac: this file does not record its tiling, so bm and kfactor are the kcfg's");
+        return;
+    }
     try {
         compare_with_kcfg();
     } catch (const tmac_error &why) {
-        tmac_ggml_warn(&why, "this model runs by its own description");
+        tmac_ggml_warn_of_fault(&why, "this model runs by its own description");
     }
 }
 

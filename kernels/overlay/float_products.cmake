@@ -3,7 +3,7 @@
 get_target_property(ggml_source ggml-cpu SOURCE_DIR)
 set(sgemm ${ggml_source}/ggml-cpu/llamafile/sgemm.cpp)
 
-# Unless its loops over a tile are all unrolled, clang stores every sum in each turn.
+# Unless its loops over a tile are all unrolled, clang stores every sum in each iteration.
 set(unrolling -mllvm -unroll-threshold=3000)
 set_source_files_properties(${sgemm} TARGET_DIRECTORY ggml-cpu PROPERTIES COMPILE_OPTIONS "${unrolling}")
 

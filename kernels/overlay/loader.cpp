@@ -20,7 +20,7 @@ thread_local std::string model_path;
 }
 
 void refuse_if_failed() {
-    if (failure) refuse(*std::exchange(failure, std::nullopt));
+    if (const auto error = std::exchange(failure, std::nullopt)) refuse(*error);
 }
 
 bool describe_int_n(const tmac_ggml_tensor *weight, tmac_tensor *tensor) {
@@ -38,7 +38,7 @@ tmac_shape &shape_of(const ggml_tensor *weight) {
 
 }  // namespace
 
-void hear_of_failure(const tmac_error &error) {
+void defer_failure(const tmac_error &error) {
     if (!failure) failure = error;
 }
 

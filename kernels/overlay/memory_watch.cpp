@@ -33,10 +33,9 @@ void tmac::watch_memory() {
     if (ggml_time_us() < next_look) return;
     next_look = ggml_time_us() + 1'000'000;
     if (long kib = swapped_kib(); kib > harmless_swap_kib) {
-        tmac_ggml_say(
-            "tmac: warning: %ld MiB of this program has been swapped out, which makes it slow. Close other apps, "
-            "or use a smaller model or context.",
-            kib >> 10);
+        tmac_ggml_warn("%ld MiB of this program has been swapped out, which makes it slow. Close other apps, "
+                       "or use a smaller model or context.",
+                       kib >> 10);
         next_look = INT64_MAX;
     }
 }

@@ -4,10 +4,12 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "arithmetic.h"
 #include "linked.h"
 #include "operation.h"
+#include "record.h"
 
 namespace tmac {
 namespace {
@@ -19,7 +21,11 @@ namespace {
     _Exit(1);
 }
 
+// The first byte is ASCII's record separator. tmac_py/devices/process.py takes these lines out of the log.
+void write_record(const char *json) { fprintf(stderr, "\036tmac-record %s\n", json); }
+
 bool start_runtime() {
+    if (const char *setting = getenv("TMAC_RECORD"); setting && !strcmp(setting, "1")) tmac_record_start(write_record);
     static tmac_error failure;
     tmac_ggml_options options = TMAC_DEFAULT_GGML_OPTIONS;
     if (const char *path = getenv("TMAC_KCFG_FILE"); path && *path) options.kcfg_path = path;
@@ -27,7 +33,7 @@ bool start_runtime() {
     options.log = [](const char *line, void *) { fprintf(stderr, "%s\n", line); };
     tmac_ggml.overlay.is_own_build = true;
     tmac_ggml.overlay.on_failure = [](const tmac_error *why, bool is_loading) {
-        if (is_loading) hear_of_failure(*why);
+        if (is_loading) defer_failure(*why);
         else stop(*why);
     };
     if (tmac_ggml_start_runtime(&options, &failure)) tmac_ggml.overlay.start_failure = &failure;

@@ -1,4 +1,4 @@
-// What tmac's own programs have beyond an app's llama.cpp: they start the kernels themselves, and speak on stderr.
+// What tmac's own programs have beyond an app's llama.cpp: they start the kernels themselves, and log to stderr.
 #pragma once
 
 #include "tmac_hooks.h"

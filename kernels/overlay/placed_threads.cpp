@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <string>
 #include <vector>
 
 #include "cpu_list.h"
 #include "memory_watch.h"
 #include "own_build.h"
 #include "placement.h"
+#include "report.h"
 
 namespace {
 
@@ -18,15 +18,12 @@ constexpr int64_t retry_microseconds = 300'000'000;  // a core that was halted f
 
 __attribute__((constructor)) void before_anything_is_pinned() { tmac_os_note_allowed_cores(); }
 
-std::string spelt(const cpu_list &cpus) {
-    char text[TMAC_CPU_TEXT_BYTES];
-    return (cpus.size() == 1 ? "core " : "cores ") + std::string(tmac_format_cpus(cpus.data(), int(cpus.size()), text));
-}
-
 bool has(const cpu_list &cpus, int cpu) { return std::count(cpus.begin(), cpus.end(), cpu); }
 
 void report_missing(const cpu_list &missing) {
-    tmac_ggml_say("tmac: warning: the system did not grant %s, so the others do the work.", spelt(missing).c_str());
+    char text[TMAC_CPU_TEXT_BYTES];
+    tmac_ggml_warn("the system did not grant core%s %s, so the others do the work.", missing.size() == 1 ? "" : "s",
+                   tmac_format_cpus(missing.data(), int(missing.size()), text));
 }
 
 cpu_list granted_of(cpu_list cpus) {
@@ -40,7 +37,7 @@ const tmac_placement &placement() {
     [[maybe_unused]] static bool is_known = [] {
         tmac_error error;
         if (tmac_runtime *runtime = tmac::shared_runtime(); runtime && tmac_place(runtime, &found, &error))
-            tmac_ggml_warn(&error, "the usual cores are used");
+            tmac_ggml_warn_of_fault(&error, "the usual cores are used");
         return true;
     }();
     return found;
@@ -140,9 +137,9 @@ int tmac_place_threads(int wanted, const bool *mask, int mask_size) {
         pinned && masked.empty() && !missing.empty())
         report_missing(missing);
     if (threads < wanted && masked.empty())
-        tmac_ggml_say("tmac: warning: %d threads would have to share cores, which is very slow, so fewer run.", wanted);
-    tmac_ggml_say("tmac: %d thread%s %s %s", threads, threads == 1 ? "" : "s", pinned ? "pinned to" : "on",
-                  spelt(cores).c_str());
+        tmac_ggml_warn("%d threads would have to share cores, which is very slow, so fewer run.", wanted);
+    char text[TMAC_CPU_TEXT_BYTES];
+    tmac_report_threads(threads, pinned, tmac_format_cpus(cores.data(), int(cores.size()), text), int(cores.size()));
     return threads;
 }
 

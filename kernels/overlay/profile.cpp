@@ -10,6 +10,7 @@
 
 #include "operation.h"
 #include "own_build.h"
+#include "record.h"
 
 namespace {
 
@@ -40,8 +41,13 @@ std::string kind_of(const ggml_tensor *op) {
 void print_profile() {
     for (auto &[key, times] : recorded) {
         std::sort(times.begin(), times.end());
-        fprintf(stderr, "tmac: profile: a batch of %lld takes %.1f us in %s\n", (long long) key.first,
-                times[(times.size() - 1) / 2] / 1000.0, key.second.c_str());
+        const auto &[tokens, kind] = key;
+        const int64_t median = times[(times.size() - 1) / 2];
+        fprintf(stderr, "tmac: profile: a batch of %lld takes %.1f us in %s\n", (long long) tokens, median / 1000.0,
+                kind.c_str());
+        const tmac_record_field fields[] = {
+            {"tokens", nullptr, tokens}, {"operation", kind.c_str(), 0}, {"nanoseconds", nullptr, median}, {}};
+        tmac_record("profile", fields);
     }
 }
 

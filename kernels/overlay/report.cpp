@@ -8,6 +8,7 @@
 
 #include "own_build.h"
 #include "preference.h"
+#include "report.h"
 #include "status.h"
 
 namespace tmac {
@@ -15,8 +16,8 @@ namespace {
 
 constexpr size_t roles_named = 6;
 
-struct tally {
-    int tensors = 0, taken = 0, tuned = 0, in_place = 0;
+struct tally : tmac_tensor_counts {
+    int in_place = 0;
     std::set<std::string> left, reasons;  // the tensors by their roles
 };
 
@@ -63,13 +64,6 @@ void report_left(const std::string &type, const tally &own) {
     fputs("\n", stderr);
 }
 
-void report_taken(const std::string &type, const tally &own, const tmac_runtime *runtime) {
-    bool is_wide = tmac_runtime_table_bits(runtime) == 16;
-    fprintf(stderr, "tmac: %d of %d %s tensors are on the lookup-table kernels (%s, %d with %s)\n", own.taken,
-            own.tensors, type.c_str(), tmac_runtime_isa(runtime), is_wide ? own.taken : own.tuned,
-            is_wide ? "16-bit tables" : "tuned schedules");
-}
-
 }  // namespace
 
 void report_loaded(const named_tensors &tensors, bool may_repack) {
@@ -79,7 +73,7 @@ void report_loaded(const named_tensors &tensors, bool may_repack) {
 
     bool is_tied = !loaded.count("output.weight");
     std::map<std::string, tally> tallies;
-    double bytes = 0, taken_bytes = 0;
+    int64_t bytes = 0, taken_bytes = 0;
     for (const auto &[name, t] : loaded) {
         if (!holds(t) && !is_multiplied(t, is_tied)) continue;
         tally &own = tallies[type_name_of(t)];
@@ -96,19 +90,20 @@ void report_loaded(const named_tensors &tensors, bool may_repack) {
         own.in_place += tmac_ggml_decodes_in_place(as_ours(t));
     }
 
-    tmac_error why;
-    const tmac_runtime *runtime = taken_bytes ? shared_runtime() : nullptr;
     for (const auto &[type, own] : tallies)
-        if (own.taken) report_taken(type, own, runtime);
+        if (own.taken) tmac_report_taken(type.c_str(), own);
     for (const auto &[type, own] : tallies)
         if (own.taken < own.tensors) report_left(type, own);
-    if (!runtime) return;
-    fprintf(stderr, "tmac: the lookup-table kernels hold %.0f%% of the matrices' bytes\n", 100 * taken_bytes / bytes);
+    tmac_report_model(bytes, taken_bytes, may_repack);
+    if (!taken_bytes) return;
+
+    const tmac_runtime *runtime = shared_runtime();
     bool is_any_tuned = std::any_of(tallies.begin(), tallies.end(), [](const auto &pair) { return pair.second.tuned; });
     if (!tmac_runtime_has_schedules(runtime) || is_any_tuned || tmac_runtime_table_bits(runtime) == 16) return;
+    tmac_error why;
     tmac_fail(&why, TMAC_ERROR_KCFG, "Run `tmac tune` for this model and device",
               "the kcfg has no schedule that this build can use for these cores and shapes");
-    tmac_ggml_warn(&why, "the defaults run");
+    tmac_ggml_warn_of_fault(&why, "the defaults run");
 }
 
 }  // namespace tmac

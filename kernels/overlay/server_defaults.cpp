@@ -53,7 +53,8 @@ needs needs_of(const common_params &params) {
         const needs draft = params.speculative.has_dft() ? measure(common_base_params_to_speculative(params)) : needs{};
         found.fixed += draft.fixed;
         found.per_slot += draft.per_slot;
-    } catch (const std::runtime_error &) {  // a draft head, which is small, has no context without its model
+    } catch (const std::runtime_error &) {
+        return found;  // a draft head, which is small, has no context without its model
     }
     return found;
 }

@@ -62,7 +62,7 @@ class server_steps {
         }
     }
 
-    // More answers than are few have no drafts, and so can be split anywhere.
+    // A batch of over TMAC_FEW_TOKENS answers has no drafts, so it can be split anywhere.
     int most_tokens(int otherwise) const {
         return answering && !drafted ? std::min(otherwise, TMAC_FEW_TOKENS) : otherwise;
     }

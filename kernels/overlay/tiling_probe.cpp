@@ -15,7 +15,7 @@ constexpr const char *passage =
     "The sun rises in the east and sets in the west. There are seven days in a week, and twelve months in a year. "
     "One, two, three, four, five, six, seven.";
 
-double surprise(const float *logits, int vocabulary, llama_token next) {
+double token_loss(const float *logits, int vocabulary, llama_token next) {
     const float best = *std::max_element(logits, logits + vocabulary);
     double total = 0;
     for (int token = 0; token < vocabulary; token++) total += std::exp(logits[token] - best);
@@ -37,7 +37,7 @@ double passage_loss(llama_model *model, const llama_vocab *vocab) {
     batch.logits = is_wanted.data();
     double loss = llama_decode(context, batch) ? NAN : 0;
     for (int i = 0; i + 1 < count && !std::isnan(loss); i++)
-        loss += surprise(llama_get_logits_ith(context, i), llama_vocab_n_tokens(vocab), tokens[i + 1]) / (count - 1);
+        loss += token_loss(llama_get_logits_ith(context, i), llama_vocab_n_tokens(vocab), tokens[i + 1]) / (count - 1);
     llama_free(context);
     return loss;
 }
@@ -48,9 +48,8 @@ bool tmac::has_plausible_tiling(llama_model *model) {
     if (!took_tiling_from_kcfg()) return true;
     const llama_vocab *vocab = llama_model_get_vocab(model);
     if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE || llama_vocab_n_tokens(vocab) < least_vocabulary) {
-        tmac_ggml_say(
-            "tmac: warning: this file does not record its tiling, and has too few tokens to be probed with text, "
-            "so bm and kfactor are taken from the kcfg on trust.");
+        tmac_ggml_warn("this file does not record its tiling, and has too few tokens to be probed with text, "
+                       "so bm and kfactor are taken from the kcfg on trust.");
         return true;
     }
     const double loss = passage_loss(model, vocab);

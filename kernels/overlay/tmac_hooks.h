@@ -75,8 +75,8 @@ inline bool has_a_source(const ggml_tensor *weight) {
 
 void begin_loading(const std::string &path);
 
-// The loader's next call then throws it.
-void hear_of_failure(const tmac_error &error);
+// Keeps an error of the kernels, for the loader's next hook to throw.
+void defer_failure(const tmac_error &error);
 
 // Null leaves the choice to llama.cpp. Throws if the kernels cannot take a tensor that no other code can read.
 ggml_backend_buffer_type_t buffer_type_for(const ggml_tensor *weight, ggml_op op, bool is_tied_and_ours);

@@ -7,19 +7,24 @@
 #include "plan.h"
 #include "status.h"
 
-/* Ends the program unless the status is TMAC_OK. */
-static inline void require(tmac_status status, const tmac_error *error) {
+_Noreturn static inline void exit_with(const tmac_error *error) {
     char line[TMAC_ERROR_LINE_BYTES];
-    if (status) {
-        fprintf(stderr, "%s\n", tmac_error_line(error, line));
-        exit(1);
-    }
+    fprintf(stderr, "%s\n", tmac_error_line(error, line));
+    exit(1);
+}
+
+static inline void require(tmac_status status, const tmac_error *error) {
+    if (status) exit_with(error);
+}
+
+_Noreturn static inline void exit_for_usage(const char *cause) {
+    tmac_error error;
+    tmac_fail(&error, TMAC_ERROR_ARGUMENT, "Leave this program to tmac", "%s", cause);
+    exit_with(&error);
 }
 
 static inline void require_usage(bool is_right, const char *otherwise) {
-    tmac_error error;
-    if (!is_right)
-        require(tmac_fail(&error, TMAC_ERROR_ARGUMENT, "Leave this program to tmac", "%s", otherwise), &error);
+    if (!is_right) exit_for_usage(otherwise);
 }
 
 static inline void *allocate(size_t bytes) {

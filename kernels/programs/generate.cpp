@@ -67,7 +67,9 @@ class answer {
         if (checked + 1 < batch.n_tokens && batch.token[checked + 1] == last) {
             checked++;
             accepted++;
-        } else decode_with_draft(room);
+        } else {
+            decode_with_draft(room);
+        }
         text.push_back(last);
         last = llama_sampler_sample(sampler, context, checked);
     }

@@ -3,7 +3,8 @@
  * Runs a program on a remote device under limits. An old adbd merges the two output streams,
  * rewrites line ends and hides the exit status, so all three travel as lines of plain text:
  *
- *   @pid N | @out HEX | @err HEX | @alive | @slept SECONDS | @end STATUS | @end time | @end output
+ *   @pid N | @out HEX | @err HEX | @alive | @granted CPUS WANTED_CPUS | @slept SECONDS
+ *   @end STATUS | @end time | @end output
  *
  * When the link or this program goes, the program and all that it started are killed.
  */
@@ -24,7 +25,7 @@
 
 static pid_t child;
 
-static void abandon(int number) {
+static void kill_and_exit(int number) {
     if (child > 0) {
         kill(child, SIGKILL);
         kill(-child, SIGKILL);
@@ -33,7 +34,7 @@ static void abandon(int number) {
 }
 
 static void send_line(const char *text) {
-    if (puts(text) < 0 || fflush(stdout)) abandon(SIGPIPE);
+    if (puts(text) < 0 || fflush(stdout)) kill_and_exit(SIGPIPE);
 }
 
 static double seconds_of(clockid_t clock) {
@@ -52,11 +53,11 @@ static void pin(const char *wanted) {
     for (int cpu = count = 0; cpu < TMAC_MAX_CPUS; cpu++)
         if (CPU_ISSET(cpu, &granted)) cpus[count++] = cpu;
     char text[TMAC_CPU_TEXT_BYTES];
-    fprintf(stderr, "tmac: warning: the system granted cores %s in place of %s.\n", tmac_format_cpus(cpus, count, text),
-            wanted);
+    printf("\n@granted %s %s\n", tmac_format_cpus(cpus, count, text), wanted);
+    fflush(stdout);
 }
 
-static void become(char **argv, int out, int err) {
+static void exec_program(char **argv, int out, int err) {
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* adbd shields its children from the killer, so a model that is too large would take the user's apps down first. */
@@ -65,10 +66,11 @@ static void become(char **argv, int out, int err) {
         fputs("1000", score);
         fclose(score);
     }
-    if (!atoi(argv[1])) dup2(open("/dev/null", O_RDONLY), 0);
+    const int no_input = atoi(argv[1]) ? -1 : open("/dev/null", O_RDONLY);
+    if (no_input >= 0) dup2(no_input, 0);
+    pin(argv[0]);
     dup2(out, 1);
     dup2(err, 2);
-    pin(argv[0]);
     for (argv += 2; *argv && strcmp(*argv, "--"); argv++) putenv(*argv);
     execv(argv[1], argv + 1);
     fprintf(stderr, "cannot execute %s: %s\n", argv[1], strerror(errno));
@@ -95,15 +97,15 @@ static ssize_t forward(struct pollfd *stream, const char *tag) {
 int main(int argc, char **argv) {
     int out[2], err[2], status = 0;
     if (argc < 7 || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC)) return 2;
-    signal(SIGHUP, abandon);
-    signal(SIGINT, abandon);
-    signal(SIGTERM, abandon);
-    signal(SIGPIPE, abandon);
+    signal(SIGHUP, kill_and_exit);
+    signal(SIGINT, kill_and_exit);
+    signal(SIGTERM, kill_and_exit);
+    signal(SIGPIPE, kill_and_exit);
     if ((child = fork()) < 0) {
         perror("cannot fork");
         return 126;
     }
-    if (!child) become(argv + 3, out[1], err[1]);
+    if (!child) exec_program(argv + 3, out[1], err[1]);
     close(out[1]);
     close(err[1]);
     char line[32];

@@ -23,6 +23,7 @@ int multiply_command(int argc, char **a) {
     FILE *in = fopen(a[2], "rb"), *out = fopen(a[3], "wb");
     require_usage(in && out && fread(data, 1, bytes, in) == bytes && fread(x, sizeof(float), inputs, in) == inputs,
                   "cannot open multiply's files");
+    fclose(in);
 
     tmac_matrix *matrix;
     require(tmac_matrix_new(start_runtime(), &tensor, data, &matrix, &error), &error);

@@ -145,7 +145,9 @@ int main(int argc, char **argv) {
             score({context, vocab, {}, read_file(argv[3]), count, max_tokens, 4 * max_tokens, {}, {}}, tokens,
                   float(atof(argv[5])));
             return 0;
-        } catch (const failed_decoding &) {}
+        } catch (const failed_decoding &) {
+            continue;
+        }
     }
     return 1;
 }

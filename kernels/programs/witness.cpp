@@ -1,9 +1,9 @@
 // tmac-witness MODEL QUESTIONS_FILE
 //
-// Says what llama.cpp makes of a model, and judges nothing. The questions are lists of numbers, each after its length:
-// (the number of texts, how many tokens to decode singly), each text's bytes, a passage's tokens, and for each of its
-// positions the tokens whose log-probabilities are wanted, or -N for the N likeliest. The answers are the lines "ends",
-// "tokens", "likeliest" and "predicts".
+// Prints llama.cpp's tokens and log-probabilities for a model, which tmac_py/witness judges. The questions are lists of
+// numbers, each after its length: (the number of texts, how many tokens to decode singly), each text's bytes, a
+// passage's tokens, and for each of its positions the tokens whose log-probabilities are wanted, or -N for the N
+// likeliest. The answers are the lines "ends", "tokens", "likeliest" and "predicts".
 #include <cmath>
 #include <numeric>
 

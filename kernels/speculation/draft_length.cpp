@@ -21,7 +21,7 @@ constexpr double usual_chance_weight = 2, acceptance_decay = 0.99;
 
 }  // namespace
 
-// One that has not been tried twice is on the line through the nearest that has.
+// A length with under two measurements is extrapolated from the nearest length that has two.
 double step_costs::of(int length) const {
     for (int distance = 0; distance < longest_draft; distance++) {
         for (int tried : {length - distance, length + distance}) {

@@ -20,7 +20,7 @@ struct guess {
 };
 guess look_up(const tokens &history, llama_token last);
 
-// Of a lookup. It says why, if that is 0.
+// The longest draft that a lookup may make. If that is 0, it logs why.
 int longest_draft_for(const llama_context *context);
 
 class speculation {

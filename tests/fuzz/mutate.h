@@ -19,6 +19,7 @@ static void write_mutant(const char *path, const unsigned char *seed, size_t siz
     for (uint32_t changes = 1 + below(3); changes; changes--)
         copy[below(size)] = below(4) ? alphabet[below(letters)] : below(256);
     FILE *file = fopen(path, "wb");
+    if (!file) abort();
     fwrite(copy, 1, below(16) ? size : below(size), file);
     fclose(file);
     free(copy);
@@ -26,6 +27,7 @@ static void write_mutant(const char *path, const unsigned char *seed, size_t siz
 
 static size_t read_seed(const char *path, unsigned char *seed, size_t capacity) {
     FILE *file = fopen(path, "rb");
+    if (!file) abort();
     size_t size = fread(seed, 1, capacity, file);
     fclose(file);
     return size;

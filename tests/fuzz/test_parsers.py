@@ -93,7 +93,7 @@ def test_the_c_reader_of_metadata(tmp_path):
     flags += ["-fno-sanitize=enum"]  # ggml reads a number into an enum before it checks the range
     fuzz(
         tmp_path,
-        [*sources, *runtime_sources(), KERNELS / "ggml/session.c"],
+        [*sources, *runtime_sources(), KERNELS / "ggml/session.c", KERNELS / "ggml/record.c"],
         flags,
         tmp_path / "seed",
         10000,

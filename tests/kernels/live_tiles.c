@@ -8,13 +8,13 @@
 static _Alignas(16) uint8_t given[256 * 256], saved[256 * 256];
 
 /* It uses no vector, and so may run in streaming mode. */
-static void count_call(const uint8_t *panel, const uint8_t *records, float *totals, const int64_t *run_cols,
-                       int64_t runs) {
-    *(int64_t *) totals += runs;
+static void count_call(const uint8_t *panel, const uint8_t *records, float *totals, const int64_t *k_block_cols,
+                       int64_t k_blocks) {
+    *(int64_t *) totals += k_blocks;
 }
 
 int main(void) {
-    int64_t length, left, runs = 0;
+    int64_t length, left, k_blocks = 0;
     __asm__(".arch_extension sme\n rdsvl %0, #1" : "=r"(length));
     for (size_t i = 0; i < sizeof given; i++) given[i] = i % 251 + 1;
     _Alignas(16) struct {
@@ -27,7 +27,7 @@ int main(void) {
         :
         : "r"(given), "r"(length), "r"(&lazy_save)
         : "x9", "x12", "cc", "memory");
-    tmac_call_streaming(count_call, NULL, NULL, (float *) &runs, NULL, 7);
+    tmac_call_streaming(count_call, NULL, NULL, (float *) &k_blocks, NULL, 7);
     __asm__ volatile(".arch_extension sme\n mrs %0, tpidr2_el0" : "=r"(left));
-    return left || runs != 7 || memcmp(given, saved, length * length);
+    return left || k_blocks != 7 || memcmp(given, saved, length * length);
 }

@@ -19,7 +19,8 @@ int main(int argc, char **argv) {
     tmac_error error;
     tmac_plan *plan;
     const int file = open(argv[1], O_RDONLY);
-    const size_t bytes = lseek(file, 0, SEEK_END) / MATRICES;
+    const size_t bytes = file < 0 ? 0 : lseek(file, 0, SEEK_END) / MATRICES;
+    if (file < 0 || !bytes) exit_for_usage("cannot read the model");
     require(tmac_plan_new(start_runtime(), &(tmac_tensor){TMAC_SOURCE_Q4_0, bytes / ROW_BYTES, COLS}, &plan, &error),
             &error);
     const uint8_t *model = mmap(NULL, MATRICES * bytes, PROT_READ, MAP_SHARED, file, 0);
@@ -42,6 +43,7 @@ int main(int argc, char **argv) {
     uint8_t *expected = allocate(MATRICES * stride);
     for (int i = 0; i < MATRICES; i++)
         require(tmac_repack(plan, model + i * bytes, expected + i * stride, &error), &error);
+    if (*tmac_store_note(store)) fputs(tmac_store_note_is_warning(store) ? "tmac: warning: " : "tmac: ", stdout);
     puts(tmac_store_note(store));
     return memcmp(expected, tmac_store_weights(store), MATRICES * stride) != 0;
 }

@@ -72,7 +72,11 @@ static double seconds(clockid_t clock) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-static mask existing(void) { return ((1ul << atoi(getenv("VIRTUAL_CORES"))) - 1) & ~setting("parked"); }
+static mask existing(void) {
+    const char *count = getenv("VIRTUAL_CORES");
+    if (!count) abort();
+    return ((1ul << atoi(count)) - 1) & ~setting("parked");
+}
 
 static mask granted_of(mask asked) {
     bool is_lone = __builtin_popcountl(asked & existing()) == 1 && setting("lone");
@@ -117,7 +121,9 @@ static void update_parking(void) {
         if (runnable >= WAKING_THREADS) {
             cores->last_used[core] = now;
             cores->awake |= 1ul << core;
-        } else if (now > cores->last_used[core] + PARKING_SECONDS) cores->awake &= ~(1ul << core);
+        } else if (now > cores->last_used[core] + PARKING_SECONDS) {
+            cores->awake &= ~(1ul << core);
+        }
     }
 }
 

@@ -1,7 +1,6 @@
-"""Times whole models in llama-bench, in turns with each other, or with stock llama.cpp."""
+"""Times whole models in llama-bench, interleaved with each other or with stock llama.cpp."""
 
 import json
-import re
 import statistics
 import warnings
 from collections import defaultdict
@@ -26,7 +25,7 @@ from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama_build.programs import build_program
 from tmac_py.llama_run.kernel_choice import preferred_matrices
-from tmac_py.llama_run.run_record import confirm_kernels
+from tmac_py.llama_run.run_record import ASK_FOR_RECORD, confirm_kernels, events
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import ALL_ON_GGML, Tuning
 
@@ -36,7 +35,6 @@ _DECODED_TOKENS = 16
 # Read into memory, the weights get huge pages as ours do. Each kind of attention wins somewhere.
 _PEERS_FLAGS = ("-lm", "none", "-fa", "on,off")
 _REPACK = "--repack"  # ggml's tiled kernels for K types prefill faster than its repacked ones, and decode slower
-_PROFILE_LINE = re.compile(r"tmac: profile: a batch of (\d+) takes ([\d.]+) us in (.+)")
 _PEAK_TOKENS = 64  # any would do, if their product takes many nanoseconds
 _LEAST_SHARE = 0.01  # of the time, for an operation to be named
 
@@ -49,7 +47,7 @@ def push_model(device: Device, model: ModelFile) -> str:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Side:
+class _Benchmark:
     program: Path
     model: ModelFile
     tuning: Tuning
@@ -61,7 +59,7 @@ class _Side:
     microseconds: dict[tuple[int, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     """By the tokens of a batch and the kind of operation."""
 
-    def take_turn(self, conditions: Conditions, token_counts: Sequence[int]) -> Outcome:
+    def run_once(self, conditions: Conditions, token_counts: Sequence[int]) -> Outcome:
         (program,), path = conditions.device.push([self.program]), push_model(conditions.device, self.model)
         # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
         prompts = ",".join(map(str, sorted({1, *token_counts})))
@@ -69,15 +67,15 @@ class _Side:
         arguments = [program, "-m", path, "-t", len(conditions.cpus), "-r", 1, "-o", "json", *tests, *self.flags]
         with holding_tuning(conditions.device, self.tuning, self.tilings) as environment:
             command = Command(
-                list(map(str, arguments)), MAX_SECONDS, {**environment, **self.environment}, conditions.cpus
+                list(map(str, arguments)), MAX_SECONDS, environment | self.environment | ASK_FOR_RECORD, conditions.cpus
             )
             if (outcome := conditions.device.run(command)).status != 0:
                 raise diagnose(outcome, "llama-bench")
         for test in (test for test in json.loads(outcome.text) if test["n_prompt"] != 1):
             way = test["flash_attn"], test.get("repack")
             self.nanoseconds[test["n_prompt"] or 1, way].append(test["avg_ns"] / (test["n_gen"] or 1))
-        for tokens, time, kind in _PROFILE_LINE.findall(outcome.log):
-            self.microseconds[int(tokens), kind].append(float(time))
+        for event in events(outcome, "profile"):
+            self.microseconds[event["tokens"], event["operation"]].append(round(event["nanoseconds"] / 1000, 1))
         return outcome
 
     def profile(self, tokens: int) -> dict[str, float] | None:
@@ -99,30 +97,30 @@ def _our_program(conditions: Conditions, models: Sequence[ModelFile]) -> Path:
     return build_program("llama-bench", kernels_for(conditions.device.description.isa, formats, conditions.tuning))
 
 
-def _stock_side(conditions: Conditions, model: ModelFile, program: Path | None) -> _Side:
+def _stock_benchmark(conditions: Conditions, model: ModelFile, program: Path | None) -> _Benchmark:
     program = program or stock_program("llama-bench", conditions.device)
     usage = conditions.device.run(Command([*conditions.device.push([program]), "--help"], MAX_SECONDS))
     if not (has_the_flag := _REPACK in usage.text):
         warnings.warn(f"{program} has no {_REPACK}, so it is timed only with repacking.", stacklevel=2)
     flags = [*_PEERS_FLAGS, *[_REPACK, "1,0"] * has_the_flag]
-    return _Side(program=program, model=model, tuning=ALL_ON_GGML, flags=flags, environment=HUGE_PAGES)
+    return _Benchmark(program=program, model=model, tuning=ALL_ON_GGML, flags=flags, environment=HUGE_PAGES)
 
 
 def token_rates(
     conditions: Conditions, models: Sequence[ModelFile], token_counts: Sequence[int]
 ) -> list[dict[int, float]]:
-    """Each model's tokens a second in tmac's llama.cpp, by the tokens of a batch. The models take turns, so that a
+    """Each model's tokens a second in tmac's llama.cpp, by the tokens of a batch. The runs are interleaved, so that a
     device that grows warm or busy slows them alike."""
     described, tuning = conditions.device.description, conditions.tuning
     program = _our_program(conditions, models)
-    sides = [_Side(program=program, model=x, tuning=tuning, tilings=x.unrecorded_tilings) for x in models]
-    turns = sides * conditions.round_count(USUAL_ROUNDS)
-    with bar("llama-bench", len(turns), unit="run") as progress:
-        for side in turns:
-            log = side.take_turn(conditions, token_counts).log
-            confirm_kernels(log, side.model, bool(preferred_matrices(side.model, described, tuning)))
+    benchmarks = [_Benchmark(program=program, model=x, tuning=tuning, tilings=x.unrecorded_tilings) for x in models]
+    runs = benchmarks * conditions.round_count(USUAL_ROUNDS)
+    with bar("llama-bench", len(runs), unit="run") as progress:
+        for benchmark in runs:
+            outcome = benchmark.run_once(conditions, token_counts)
+            confirm_kernels(outcome, benchmark.model, bool(preferred_matrices(benchmark.model, described, tuning)))
             progress.update()
-    return [{n: 1e9 * n / side.best(n, conditions.depth).median for n in token_counts} for side in sides]
+    return [{n: 1e9 * n / benchmark.best(n, conditions.depth).median for n in token_counts} for benchmark in benchmarks]
 
 
 def time_model(
@@ -136,26 +134,26 @@ def time_model(
     """One token is decoding, and more are a prompt. Without a baseline, the peer runs the same stock file."""
     described, rounds = conditions.device.description, conditions.round_count(3)
     program, profiled = _our_program(conditions, [model]), {"TMAC_PROFILE": "1"}
-    ours = _Side(program=program, model=model, tuning=conditions.tuning, tilings=tilings, environment=profiled)
-    theirs = _stock_side(conditions, peer_model(model, ggml_type(baseline)) if baseline else model, peer_program)
+    ours = _Benchmark(program=program, model=model, tuning=conditions.tuning, tilings=tilings, environment=profiled)
+    theirs = _stock_benchmark(conditions, peer_model(model, ggml_type(baseline)) if baseline else model, peer_program)
     is_expected = bool(preferred_matrices(model, described, conditions.tuning))
     specs, threads, depth = [x.spec for x in model.products], len(conditions.cpus), conditions.depth
     reader, readings, peaks = push_program(conditions, specs[:1]), [], []
     with bar("llama-bench", rounds, unit="round") as progress:
         for _ in range(rounds):
-            confirm_kernels(ours.take_turn(conditions, token_counts).log, model, is_expected)
+            confirm_kernels(ours.run_once(conditions, token_counts), model, is_expected)
             readings.append(time_reading(conditions, reader, specs[0]))
             if max(token_counts) > 1:
                 peaks.append(time_peak(conditions, reader, specs[0], _PEAK_TOKENS))
-            theirs.take_turn(conditions, token_counts)
+            theirs.run_once(conditions, token_counts)
             progress.update()
     name = baseline or statistics.mode(name for spec in specs for name in own_type(spec))
     read = Samples(readings[0].nbytes, [reading.median for reading in readings])
 
     def row_of(tokens: int) -> Row:
-        sides = ours.best(tokens, depth), theirs.best(tokens, depth)
+        samples = ours.best(tokens, depth), theirs.best(tokens, depth)
         limits = 2 * model.multiplications(tokens), peaks if tokens > 1 else ()
-        row = make_row(model.products, tokens, threads, name, *sides, read, conditions.is_emulated, *limits)
+        row = make_row(model.products, tokens, threads, name, *samples, read, conditions.is_emulated, *limits)
         # The batches that fill the context could be taken for a prompt's.
         return replace(row, depth=depth, profile_us=ours.profile(tokens) if tokens == 1 or not depth else None)
 

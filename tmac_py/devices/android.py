@@ -69,7 +69,7 @@ class Android(RemoteDevice):
         return [*self._adb, "shell", script]
 
     def _local(self, file: Path) -> str:
-        """As adb knows it."""
+        """The path to give adb. Under WSL, adb.exe needs a Windows path."""
         if not self._adb[0].endswith(".exe"):
             return str(file.absolute())
         folder = run_process(["wslpath", "-w", str(file.resolve().parent)], 60).text.rstrip("\r\n\\")

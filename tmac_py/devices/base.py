@@ -85,7 +85,7 @@ class Device(ABC):
         return throttling.parse_throttling(self.shell(throttling.SCRIPT)[1])
 
     def _wake_cores(self) -> Sequence[int]:
-        """Those that can be had."""
+        """The cores that the system grants, once parked ones have been woken."""
         return self.description.cpu.cpus
 
     @cached_property
@@ -101,7 +101,7 @@ class Device(ABC):
 
     @abstractmethod
     def push(self, files: Sequence[Path]) -> list[str]:
-        """Makes the files available, and returns their paths on the device. Neighbours stay neighbours."""
+        """Makes the files available, and returns their paths on the device. Files of one folder stay together."""
 
     @abstractmethod
     def pull(self, path: str, destination: Path) -> None: ...
@@ -112,7 +112,7 @@ class Device(ABC):
 
     @abstractmethod
     def deployment_folder(self, name: str) -> str:
-        """Where people would look for it."""
+        """The usual folder for a deployment of this name."""
 
     @abstractmethod
     def install(self, files: Mapping[str, Path], folder: str) -> None:

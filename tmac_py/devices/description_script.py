@@ -25,7 +25,7 @@ def _pairs(text: str) -> dict[str, str]:
     return {key: value.strip() for key, _, value in (line.partition("=") for line in text.splitlines())}
 
 
-def parse_survey(output: str) -> Description:
+def parse_description(output: str) -> Description:
     parts = re.split(r"^@(\w+)\n", output + "\n", flags=re.MULTILINE)
     sections = {name: text.strip("\0\n ") for name, text in zip(parts[1::2], parts[2::2], strict=True)}
     properties, sysfs = _pairs(sections.get("properties", "")), _pairs(sections.get("sysfs", ""))

@@ -1,4 +1,4 @@
-"""The user's environment variables: which reach a program on a device, and a word about those that do not."""
+"""The user's environment variables: which reach a program on a device, and a warning about those that do not."""
 
 import os
 import warnings

@@ -69,7 +69,7 @@ class Host(Device):
     def describe(self) -> Description:
         if host_system() == MACOS:
             return _describe_mac()
-        found, allowed = description_script.parse_survey(self.shell(description_script.SCRIPT)[1]), allowed_cpus()
+        found, allowed = description_script.parse_description(self.shell(description_script.SCRIPT)[1]), allowed_cpus()
         clusters = [replace(x, cpus=tuple(cpu for cpu in x.cpus if cpu in allowed)) for x in found.cpu.clusters]
         usable = tuple(cluster for cluster in clusters if cluster.cpus) or found.cpu.clusters
         return replace(found, cpu=replace(found.cpu, clusters=usable))

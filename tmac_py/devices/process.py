@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from typing import IO, Any
 OUTPUT_LIMIT = 16 << 20
 NO_LIMIT = 1 << 62
 _KEPT_BYTES = 1 << 20  # the end of an output that has no limit
+_RECORD_LINE = re.compile(rb"\x1etmac-record (.*)\n")  # llama.cpp may have begun the line
 Listener = Callable[[bytes], None]
 
 
@@ -34,6 +36,16 @@ class Outcome:
     stop: Stop | None
     stdout: bytes
     stderr: bytes
+    events: tuple[str, ...] = ()
+    """The JSON lines of a run record, which llama_run/run_record.py reads."""
+    warnings: tuple[str, ...] = ()
+    """About the device, from tmac's launcher. The log has them too."""
+
+    @classmethod
+    def of(cls, status: int | None, stop: Stop | None, stdout: bytes, stderr: bytes) -> "Outcome":
+        """Moves the run record out of `stderr`, so that no log shows it."""
+        events = tuple(line.decode(errors="replace") for line in _RECORD_LINE.findall(stderr))
+        return cls(status, stop, stdout, _RECORD_LINE.sub(b"", stderr), events)
 
     @property
     def text(self) -> str:
@@ -45,7 +57,7 @@ class Outcome:
 
     @property
     def ending(self) -> str:
-        """The last line of its log, which the rules of diagnosis know."""
+        """How it ended, as a line to append to its log. The rules of `tmac doctor` match it."""
         return f"--- {self.stop.value if self.stop else f'status {self.status}'}"
 
 
@@ -76,7 +88,7 @@ def _collect(
             has_ended = process.poll() is not None
             ready = selector.select(0 if has_ended else 0.1 if selector.get_map() else 0.002)
             if has_ended and not ready:
-                return Outcome(shell_status(process.returncode), None, bytes(stdout.data), bytes(stderr.data))
+                return Outcome.of(shell_status(process.returncode), None, bytes(stdout.data), bytes(stderr.data))
             for key, _ in ready:
                 if not (data := os.read(key.fd, 1 << 16)):
                     selector.unregister(key.fileobj)
@@ -86,7 +98,7 @@ def _collect(
                 stop = Stop.OUTPUT_LIMIT
             elif time.monotonic() > min(started + timeout, last_heard + silence):
                 stop = Stop.TIME_LIMIT
-    return Outcome(None, stop, bytes(stdout.data), bytes(stderr.data))
+    return Outcome.of(None, stop, bytes(stdout.data), bytes(stderr.data))
 
 
 def shell_status(returncode: int) -> int:

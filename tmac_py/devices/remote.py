@@ -25,7 +25,7 @@ from tmac_py.compiler.programs import helper_program
 from tmac_py.devices import description_script
 from tmac_py.devices.base import Command, Description, Device
 from tmac_py.devices.environment import for_another_machine
-from tmac_py.devices.launcher_output import Frames
+from tmac_py.devices.launcher_output import LauncherOutput
 from tmac_py.devices.process import NO_LIMIT, OUTPUT_LIMIT, Listener, Outcome, Output, Stop, run_process
 from tmac_py.values.cpu import format_cpus, parse_cpus
 
@@ -67,7 +67,7 @@ class RemoteDevice(Device):
         return False
 
     def shell(self, script: str, timeout: float = 120) -> tuple[int, str]:
-        """Both results are marked out, because the transport's own status proves nothing."""
+        """The script prints markers around its output and status, since an old adbd hides the status."""
         wrapped = f"echo @tmac-begin; ({script}\n) 2>&1 </dev/null; s=$?; echo; echo @tmac-status $s"
         outcome = run_process(self.shell_command(wrapped), timeout)
         found = re.search(r"@tmac-begin\n(.*)\n@tmac-status (\d+)", re.sub("\r+\n", "\n", outcome.text), re.DOTALL)
@@ -76,7 +76,7 @@ class RemoteDevice(Device):
         return int(found[2]), found[1]
 
     def describe(self) -> Description:
-        return description_script.parse_survey(self.shell(description_script.SCRIPT)[1])
+        return description_script.parse_description(self.shell(description_script.SCRIPT)[1])
 
     @cached_property
     def _hash(self) -> str:
@@ -144,7 +144,7 @@ class RemoteDevice(Device):
         return path
 
     def _copy(self, file: Path, path: str, expected: str, sender: str) -> None:
-        """Pushes from one cache take turns under one name, so each removes only what a killed one of them left."""
+        """The partial file is named after this cache, whose pushes hold a lock, so a leftover one is safe to remove."""
         folder, quote = posixpath.dirname(path), shlex.quote
         partial = f"{folder}/.{digest(file.name, sender)}.partial"
         closing = "" if is_public(file) else f" && chmod {_PRIVATE} {quote(folder)}"  # adbd widens what it receives
@@ -233,13 +233,13 @@ class RemoteDevice(Device):
         settings = [command.timeout, limit, format_cpus(command.cpus) or "all", int(command.takes_input)]
         variables = [f"{name}={value}" for name, value in {**for_another_machine(), **command.environment}.items()]
         script = shlex.join([self._launcher, *map(str, settings), *variables, "--", *command.arguments])
-        frames = Frames(Output(on_stdout, limit), Output(on_stderr, limit))
+        output = LauncherOutput(Output(on_stdout, limit), Output(on_stderr, limit))
         if len(script.encode(errors="surrogateescape")) <= _MAX_COMMAND_BYTES:
-            return self._launch(script, command, frames)
+            return self._launch(script, command, output)
         with self.holding({"command.sh": os.fsencode(f"exec {script}")}) as paths:
-            return self._launch(f"sh {shlex.quote(paths['command.sh'])}", command, frames)
+            return self._launch(f"sh {shlex.quote(paths['command.sh'])}", command, output)
 
-    def _launch(self, script: str, command: Command, frames: Frames) -> Outcome:
+    def _launch(self, script: str, command: Command, output: LauncherOutput) -> Outcome:
         try:
             with self.awake():
                 run_process(
@@ -247,15 +247,15 @@ class RemoteDevice(Device):
                     command.timeout + 60,
                     max_silence=_MAX_SILENCE,
                     output_limit=NO_LIMIT if command.is_endless else 8 * OUTPUT_LIMIT,
-                    on_stdout=frames.feed,
+                    on_stdout=output.feed,
                     stdin=command.stdin,
                 )
         finally:
-            if frames.pid and not frames.end:
+            if output.pid and not output.end:
                 # The launcher ends by itself once it finds the link closed; this is only quicker.
                 with suppress(TmacError):
-                    self.shell(f"grep -q tmac-launch /proc/{frames.pid}/cmdline && kill {frames.pid}", 5)
-        stop = {"": Stop.LINK_LOST, "time": Stop.TIME_LIMIT, "output": Stop.OUTPUT_LIMIT}.get(frames.end)
+                    self.shell(f"grep -q tmac-launch /proc/{output.pid}/cmdline && kill {output.pid}", 5)
+        stop = {"": Stop.LINK_LOST, "time": Stop.TIME_LIMIT, "output": Stop.OUTPUT_LIMIT}.get(output.end)
         if stop is Stop.LINK_LOST and self.is_asleep():
             stop = Stop.ASLEEP
-        return Outcome(None if stop else int(frames.end), stop, bytes(frames.stdout.data), bytes(frames.stderr.data))
+        return output.outcome(stop)

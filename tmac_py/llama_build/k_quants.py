@@ -1,4 +1,4 @@
-"""Floats as K types, by llama.cpp's own code.
+"""Quantizes floats to K types, with llama.cpp's own code.
 
 A search of our own can have less error in the weights and still a larger KL divergence. So only the same bytes are sure
 to be no worse than llama-quantize's.

@@ -30,9 +30,9 @@ def preferred(cpu: Cpu, tuning: Tuning) -> Placement:
                 "Write them as in `cpus = 4-7` and `threads = 4`, with no more threads than cores",
             )
         tuned = {core.core_id for core in tuning.cores}
-        meant = [number for number in cpu.cpus if not tuned or cpu.core_id_of(number) in tuned]
-        if set(tuning.cpus) <= set(meant):
-            return Placement(tuple(number for number in meant if number in tuning.cpus), tuning.threads)
+        tuned_cpus = [number for number in cpu.cpus if not tuned or cpu.core_id_of(number) in tuned]
+        if set(tuning.cpus) <= set(tuned_cpus):
+            return Placement(tuple(number for number in tuned_cpus if number in tuning.cpus), tuning.threads)
     big = tuple(number for cluster in cpu.clusters if not cluster.is_little for number in cluster.cpus)
     return Placement(big, len(big)) if 1 < len(big) < len(cpu.cpus) else Placement()
 
@@ -40,12 +40,12 @@ def preferred(cpu: Cpu, tuning: Tuning) -> Placement:
 def place(device: Device, tuning: Tuning, threads: int | None) -> Placement:
     """Among the cores that the device grants, and never with more threads than those."""
     cpu, granted = device.description.cpu, device.granted_cpus
-    wish = preferred(cpu, tuning)
-    first = [number for number in wish.cpus if number in granted]
+    wanted = preferred(cpu, tuning)
+    first = [number for number in wanted.cpus if number in granted]
     if threads and threads > len(granted):
         warnings.warn(f"{threads} threads would have to share cores, so {len(granted)} run.", stacklevel=2)
     cpus = [*first, *(number for number in granted if number not in first)]
-    cpus = cpus[: threads or (min(wish.threads, len(first) or wish.threads) if wish.threads else None)]
-    if wish.cpus or (threads and len(cpu.clusters) > 1):
+    cpus = cpus[: threads or (min(wanted.threads, len(first) or wanted.threads) if wanted.threads else None)]
+    if wanted.cpus or (threads and len(cpu.clusters) > 1):
         return Placement(tuple(cpus), len(cpus))
     return Placement((), len(cpus) if threads or len(granted) < len(cpu.cpus) else None)

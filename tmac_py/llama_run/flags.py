@@ -15,7 +15,7 @@ from tmac_py.llama_run.prompt import chat_template, check_prompt
 from tmac_py.llama_run.server_access import KEY_FILE_FLAG, Access
 
 Word = str | Path
-"""Of a command line. A Path is a file of this machine that has to reach the device."""
+"""A word of a command line. A Path is a file of this machine that has to reach the device."""
 
 USUAL_CONTEXT = 4096  # a model's whole context can take gigabytes
 SERVER_ENVIRONMENT = {"TMAC_FIT_SLOTS": "1"}  # for kernels/overlay/server_defaults.cpp
@@ -62,7 +62,7 @@ class Flags:
             _check_adapter(adapter)
 
     def context_for(self, model: ModelFile) -> int:
-        """Past the model's own, the text would be wrong, unless the user scales its positions."""
+        """At most the model's own context, unless the user scales RoPE: past it, the text would be wrong."""
         own = model.setting("context_length", USUAL_CONTEXT)
         if self.context is None:
             return min(own, USUAL_CONTEXT)
@@ -78,12 +78,12 @@ class Flags:
 
     @property
     def passed_words(self) -> list[Word]:
-        """But for a file of keys, which `access` reads."""
+        """The flags after `--`, without a file of API keys, which `access` reads."""
         pairs = [pair for pair in pairwise(["", *self.passed_on]) if KEY_FILE_FLAG not in pair]
         return [Path(word) if flag in _READ_A_FILE and Path(word).is_file() else word for flag, word in pairs]
 
     def settings(self, model: ModelFile) -> list[str]:
-        """All that names no file."""
+        """The flags that name no file."""
         words = ["-c", str(self.context_for(model))]
         for flag, value in (("-t", self.threads), ("--temp", self.temperature), ("--seed", self.seed)):
             words += [] if value is None else [flag, str(value)]

@@ -1,4 +1,4 @@
-"""What a kcfg can still give a model or a build that it was not made for. `validate` takes no part of this."""
+"""Drops the parts of a kcfg that do not fit a model or a build, with a warning. `validate` fails on them instead."""
 
 import warnings
 
@@ -38,7 +38,7 @@ def without_unknown_schedules(kcfg: Kcfg) -> Kcfg:
 
 
 def fitting_tilings(kcfg: Kcfg | None, model: ModelFile) -> Kcfg | None:
-    """A file that has come this far with another model's tilings describes itself."""
+    """None if the kcfg is for another model. The file then records its own tiling, or it would not have opened."""
     try:
         if kcfg:
             kcfg.check_fits(layout.spec for layout in model.layouts.values())

@@ -53,7 +53,8 @@ def cache_mib(model: ModelFile, context: int, tuning: Tuning, kernels: KernelSet
     arguments = [str(program), "-m", *host.push([model.path]), "-c", str(context), "--fit-print", "on"]
     with holding_tuning(host, tuning, model.unrecorded_tilings) as environment:
         outcome = host.run(Command(arguments, _SECONDS, environment))
-    # The number before it is of the weights, but leaves out all that the kernels hold.
+    # --fit-print writes a table for programs: the device, and then MiB of weights, of cache and of compute buffers.
+    # Its weights leave out those that the kernels hold.
     if outcome.status != 0 or not (found := re.search(r"^Host \d+ (\d+) ", outcome.text, re.MULTILINE)):
         raise diagnose(outcome, "llama-fit-params")
     return int(found[1])

@@ -30,7 +30,7 @@ def check_prompt(text: str) -> None:
 
 
 def chat_template(model: Container) -> str:
-    """For a system prompt, which cannot do without."""
+    """Raises if there is none, since a system prompt needs one."""
     if not (template := model.get("tokenizer.chat_template")):
         raise InputError("The model has no chat template, and so no place for a system prompt", "Leave it out")
     return str(template)

@@ -11,6 +11,7 @@ from tmac_py.diagnosis.logs import diagnose
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama_run.core_placement import Placement
+from tmac_py.llama_run.run_record import ASK_FOR_RECORD
 from tmac_py.values.tuning import Tuning
 
 
@@ -69,11 +70,12 @@ def run_request(
     environment: Mapping[str, str],
     on_stdout: Listener | None = None,
 ) -> tuple[str, Outcome]:
-    """`arguments_for` takes the prompt file's path on the device. Returns the command, as a shell would take it."""
+    """`arguments_for` takes the prompt file's path on the device. Returns the command for a user to run again."""
     with (
         device.holding({"prompt.txt": prompt_file}) as paths,
         holding_tuning(device, request.tuning, request.tilings) as tuned,
     ):
         arguments, environment = arguments_for(paths["prompt.txt"]), {**environment, **tuned}
-        outcome = device.run(Command(arguments, request.timeout, environment, request.placement.cpus), on_stdout)
+        command = Command(arguments, request.timeout, environment | ASK_FOR_RECORD, request.placement.cpus)
+        outcome = device.run(command, on_stdout)
     return shlex.join([*(f"{name}={value}" for name, value in environment.items()), *arguments]), outcome

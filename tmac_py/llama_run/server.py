@@ -32,7 +32,7 @@ def free_port(wanted: int) -> int:
 
 @dataclass(slots=True)
 class Forwarder:
-    """Reads the server's log, and once it listens leads `port` to it until `cleanup` closes."""
+    """Reads the server's log, and once it listens forwards `port` to it until `cleanup` closes."""
 
     device: Device
     port: int

@@ -24,7 +24,7 @@ from tmac_py.llama_run.kernel_choice import preferred_matrices
 from tmac_py.llama_run.llama_cli import LlamaCli, run_cli
 from tmac_py.llama_run.prompt import render_prompt
 from tmac_py.llama_run.request import Request
-from tmac_py.llama_run.run_record import confirm_kernels, is_own_build, own_warnings, reported_cores
+from tmac_py.llama_run.run_record import confirm_kernels, is_own_build, reported_cores, run_warnings
 from tmac_py.model.argument import GgufFile, identify
 from tmac_py.model.resolve import check_answers, loadable_model
 from tmac_py.model.rounding import with_usual_rounding
@@ -40,7 +40,7 @@ from tmac_py.witness.replay import replay
 from tmac_py.witness.stock_gguf import check_stock_file
 from tmac_py.witness.verdict import judge
 
-_OF_THE_PROMPT = ("gibberish", "hang")  # a verbose log repeats the prompt and the text, which `output` judges
+_ABOUT_THE_TEXT = ("gibberish", "hang")  # a verbose log repeats the prompt and the text, which `output` judges
 
 
 class Llama(Checks):
@@ -139,16 +139,16 @@ class Llama(Checks):
         self.generation = result = run_cli(self.target, cli, self.model_path, self.request)
         self.keep(result.command, result.outcome)
         self.report.text = result.checked_text("llama-cli")
-        self.report.warnings += own_warnings(result.outcome.log)
+        self.report.warnings += run_warnings(result.outcome)
         self.judge(
             x
             for x in log_of(result.outcome, with_stdout=False).findings("llama-cli", has_ended_well=True)
-            if x.kind not in _OF_THE_PROMPT
+            if x.kind not in _ABOUT_THE_TEXT
         )
         self.report.tokens_per_second, self.report.prompt_tokens_per_second = result.generation_rate, result.prompt_rate
         self.report.vitals, placement = self.target.vitals(), self.request.placement
         given = f"{placement.threads} threads on cores {format_cpus(placement.cpus)}" if placement.cpus else None
-        self.report.cores = reported_cores(result.outcome.log) or given
+        self.report.cores = reported_cores(result.outcome) or given
         return ", ".join(filter(None, ["exit status 0", self.report.cores]))
 
     def kernels(self) -> str:
@@ -157,7 +157,7 @@ class Llama(Checks):
                 raise found.as_fault()
         if not self.needs_kernels:
             return f"{self.settings.expect_backend} ran the model"
-        return confirm_kernels(self.generation.outcome.log, self.request.model, self.uses_kernels).words
+        return confirm_kernels(self.generation.outcome, self.request.model, self.uses_kernels).words
 
     def output(self) -> str:
         request, text = self.request, self.generation.checked_text("llama-cli")
