@@ -1,5 +1,6 @@
 /* Some programs start their threads anew for each token, and the system now and then puts one on the caller's own core.
- * The two then spin at ggml's barriers for each other's time slices. So at a graph's first operation such a thread moves. */
+ * The two then spin at ggml's barriers for each other's time slices. So at a graph's first operation such a thread
+ * moves. */
 #include <stdatomic.h>
 
 #include "operation.h"
@@ -24,4 +25,8 @@ static bool compute(const tmac_ggml_thread *own, tmac_ggml_tensor *op) {
     return tmac_lookup_operation.takes(op) && tmac_lookup_operation.compute(own, op);
 }
 
-const tmac_operation tmac_spreading_operation = {NULL, NULL, is_first, workspace_bytes, compute};
+const tmac_operation tmac_spreading_operation = {
+    .takes = is_first,
+    .workspace_bytes = workspace_bytes,
+    .compute = compute,
+};

@@ -10,6 +10,7 @@
 
 #include "operation.h"
 #include "own_build.h"
+#include "record.h"
 
 namespace {
 
@@ -32,15 +33,21 @@ std::string kind_of(const ggml_tensor *op) {
     if (!is_product(op)) return ggml_op_desc(op);
     const ggml_tensor *weight = op->src[0];
     if (!strncmp(weight->name, "cache_", 6)) return "attention";
-    return (tmac_ggml_is_output_layer(tmac::as_ours(weight)) ? "output layer, " : "products, ") + tmac::type_name_of(weight);
+    return (tmac_ggml_is_output_layer(tmac::as_ours(weight)) ? "output layer, " : "products, ") +
+           tmac::type_name_of(weight);
 }
 
 // Medians, since a program's first graphs also wait for their pages.
 void print_profile() {
     for (auto &[key, times] : recorded) {
         std::sort(times.begin(), times.end());
-        fprintf(stderr, "tmac: profile: a batch of %lld takes %.1f us in %s\n", (long long) key.first,
-                times[(times.size() - 1) / 2] / 1000.0, key.second.c_str());
+        const auto &[tokens, kind] = key;
+        const int64_t median = times[(times.size() - 1) / 2];
+        fprintf(stderr, "tmac: profile: a batch of %lld takes %.1f us in %s\n", (long long) tokens, median / 1000.0,
+                kind.c_str());
+        const tmac_record_field fields[] = {
+            {"tokens", nullptr, tokens}, {"operation", kind.c_str(), 0}, {"nanoseconds", nullptr, median}, {}};
+        tmac_record("profile", fields);
     }
 }
 
@@ -58,7 +65,8 @@ void tmac_profile(const ggml_tensor *next) {
     if (graph.current) *graph.current += std::chrono::nanoseconds(steady_clock::now() - graph.since).count();
     if (next) {
         if (!graph.tokens && is_product(next)) graph.tokens = ggml_nrows(next->src[1]);
-        graph.current = &graph.nanoseconds[kind_of(next)], graph.since = steady_clock::now();
+        graph.current = &graph.nanoseconds[kind_of(next)];
+        graph.since = steady_clock::now();
         return;
     }
     std::lock_guard<std::mutex> guard(recording);

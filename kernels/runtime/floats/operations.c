@@ -16,7 +16,7 @@ void tmac_activate(tmac_activation_fn *kernel, const float *x, const float *gate
     memcpy(y + done, own, left * sizeof(float));
 }
 
-/* The lanes are tokens, until each square is turned for its results. */
+/* The lanes are tokens, so the results are transposed before they are stored. */
 static void convolve_square(const tmac_convolution *c, int64_t token, int64_t channel) {
     side square[SIDE] = {0};
     for (int64_t tap = 0; tap < c->taps; tap++) {
@@ -41,7 +41,8 @@ void tmac_convolve(const tmac_convolution *c, int64_t first, int64_t end) {
     for (; first < end; first += TMAC_CHANNEL_MULTIPLE) {
         int64_t token = 0;
         for (; token + SIDE <= c->tokens; token += SIDE)
-            for (int64_t channel = first; channel < first + TMAC_CHANNEL_MULTIPLE; channel += SIDE) convolve_square(c, token, channel);
+            for (int64_t channel = first; channel < first + TMAC_CHANNEL_MULTIPLE; channel += SIDE)
+                convolve_square(c, token, channel);
         for (; token < c->tokens; token++)
             for (int64_t channel = first; channel < first + TMAC_CHANNEL_MULTIPLE; channel++)
                 c->y[token * c->channels + channel] = convolve_one(c, token, channel);

@@ -37,7 +37,8 @@ typedef struct {
     char path[TMAC_PATH_BYTES];
 } tmac_mapping;
 
-/* False if the address is in no such mapping, or the system does not tell. */
+/* False if the address is in no such mapping, or the system does not tell. `mapping` holds zeros or the last answer,
+ * which is tried first. */
 bool tmac_os_find_mapping(const void *address, tmac_mapping *mapping);
 /* Fills in its identity, which finding it leaves alone. It waits for any writes to the file to reach the disk. */
 void tmac_os_identify(tmac_mapping *mapping);
@@ -46,6 +47,6 @@ void tmac_os_identify(tmac_mapping *mapping);
 void tmac_os_drop_pages(const void *start, size_t bytes);
 bool tmac_os_lock_pages(const void *start, size_t bytes);
 
-/* On Android, which would have to swap other memory; and where tmac_allocate's pages are as small as a mapped file's, so
- * that a file costs no speed. */
+/* On Android, which would have to swap other memory; and where tmac_allocate's pages are as small as a mapped file's,
+ * so that a file costs no speed. */
 bool tmac_os_prefers_mapped_weights(void);
