@@ -19,7 +19,7 @@ from tests.support.hosts import with_vocabulary
 from tmac_py.bench.products import push_program, time_reading
 from tmac_py.bench.served import our_server
 from tmac_py.bench.server_load import NO_DRAFTS, requests
-from tmac_py.bench.settings import conditions_for
+from tmac_py.bench.settings import bench_settings
 from tmac_py.bench.synthetic import preset_model
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.model_file import open_gguf
@@ -60,7 +60,7 @@ def batches(settings, model):
 
 def depth(settings, model):
     """Both caches' servers are up together, and alternate with plain reading. All cores read the prompts."""
-    spec, whole = model.products[0].spec, conditions_for("host", None, None, None, None)
+    spec, whole = model.products[0].spec, bench_settings("host", None, None, None, None)
     reader, threads = push_program(settings, [spec]), len(settings.cpus)
 
     def server(cache):
@@ -149,4 +149,4 @@ if __name__ == "__main__":
         path = Path(given.model)
         if given.model in presets():
             path = with_vocabulary(preset_model(Preset(given.model), PackOptions()), Path(scratch, "model.gguf"))
-        globals()[given.work](conditions_for("host", None, None, given.threads, None), open_gguf(path))
+        globals()[given.work](bench_settings("host", None, None, given.threads, None), open_gguf(path))

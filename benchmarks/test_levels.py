@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from tmac_py.bench.settings import Conditions
+from tmac_py.bench.settings import BenchSettings
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.compiler.programs import kernels_program
 from tmac_py.devices.local import Host
@@ -31,7 +31,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_decoding_time_over_even_levels(benchmark, record, name, threads):
     host, (bits, group_size, levels) = Host(), CASES[name]
-    settings = Conditions(device=host, cpus=host.description.cpu.cpus[-threads:])
+    settings = BenchSettings(device=host, cpus=host.description.cpu.cpus[-threads:])
     even = [replace(x, group_size=group_size or x.cols, zeros=False) for x in Preset("llama-2-7b-2bit").specs(bits)]
     sides = {"even": even, "levels": [replace(spec, levels=levels) for spec in even]}
     formats = [KernelFormat.of(spec) for specs in sides.values() for spec in specs]

@@ -7,7 +7,7 @@ import pytest
 from tmac_py.bench.baselines import baselines_for
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.regression import record_ratio
-from tmac_py.bench.settings import Conditions
+from tmac_py.bench.settings import BenchSettings
 from tmac_py.devices.local import Host
 from tmac_py.model.presets import Preset
 from tmac_py.values.layout import LayerShape
@@ -16,7 +16,7 @@ from tmac_py.values.layout import LayerShape
 @pytest.mark.parametrize(("bits", "tokens"), [(1, 1), (2, 1), (3, 1), (4, 1), (2, 32), (4, 32)])
 def test_time_over_the_peers(benchmark, record, bits, tokens):
     host, specs, rows = Host(), Preset("llama-2-7b-2bit").specs(bits), []
-    settings = Conditions(device=host, cpus=host.description.cpu.cpus[-1:], rounds=7)
+    settings = BenchSettings(device=host, cpus=host.description.cpu.cpus[-1:], rounds=7)
     program = push_program(settings, specs)
 
     def one_round():

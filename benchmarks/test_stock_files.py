@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tmac_py.bench.settings import conditions_for
+from tmac_py.bench.settings import bench_settings
 from tmac_py.bench.synthetic import preset_model
 from tmac_py.bench.whole_model import time_model
 from tmac_py.codegen.kernel_set import kernels_for
@@ -41,7 +41,7 @@ def peak_bytes(model, program=None):
 def test_no_slower_than_ggml(preset, kind):
     model, peer = preset_model(Preset(preset, kind), PackOptions()), os.environ.get("STOCK_LLAMA_BENCH")
     rows = time_model(
-        conditions_for("host", None, None, 1, 3), model, None, [1, PROMPT_TOKENS], None, peer and Path(peer)
+        bench_settings("host", None, None, 1, 3), model, None, [1, PROMPT_TOKENS], None, peer and Path(peer)
     )
     cache_bytes = model.memory_bytes(CONTEXT) - model.memory_bytes(0)
     speeds = [f"{x.tokens_per_second:.1f} / {x.baseline_tokens_per_second:.1f} = {x.speedup:.2f}" for x in rows]

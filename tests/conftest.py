@@ -20,6 +20,8 @@ from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import ISAS
 
 WITHOUT_LLAMA_CPP = ("base", "kernels", "reference")
+SLOW_FIXTURES = {"machines", "qemu_with_sme2", "hub_model"}
+"""Of stand-in devices, emulators and real models."""
 
 pytest_plugins = ["pytester"]
 settings.register_profile(
@@ -125,6 +127,9 @@ def _isa_of(item):
 def _mark_needs(item):
     if isa := _isa_of(item):
         item.add_marker(ISAS[isa].symbol)
+    is_emulated = (isa and ISAS[isa].arch == "aarch64") or "qemu" in item.name
+    if is_emulated or SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("conda"):
+        item.add_marker("slow")
     if item.path.parent.name not in WITHOUT_LLAMA_CPP:
         item.add_marker("llama_cpp")
 

@@ -139,7 +139,7 @@ const tmac_microkernel *tmac_find_microkernel(const tmac_runtime *runtime, const
 
 const tmac_fold *tmac_find_fold(const tmac_plan *plan, const tmac_microkernel *kernel) {
     for (const tmac_fold *fold = plan->runtime->set->folds; fold->run; fold++)
-        if (fold->format == plan->format && fold->iteration_cols == kernel->iteration_cols &&
+        if (fold->format == plan->format && fold->slice_cols == kernel->slice_cols &&
             fold->weight_bias == kernel->weight_bias)
             return fold;
     return NULL;

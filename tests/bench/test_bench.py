@@ -12,7 +12,7 @@ from tmac_py.bench import products
 from tmac_py.bench.benchmark import bench_shapes
 from tmac_py.bench.peer_builds import stock_program
 from tmac_py.bench.results import Samples, make_row
-from tmac_py.bench.settings import conditions_for
+from tmac_py.bench.settings import bench_settings
 from tmac_py.codegen.families import search_space
 from tmac_py.compiler.host import host_isa
 from tmac_py.convert.options import PackOptions
@@ -23,6 +23,8 @@ from tmac_py.values.layout import LayerShape
 from tmac_py.values.scale_format import WITH_ZEROS
 from tmac_py.values.schedule import PHASES
 from tmac_py.values.specs import WeightSpec
+
+pytestmark = pytest.mark.slow
 
 GGML_PEERS = ["q1_0", "tq2_0", "q2_k", "q3_k", "q4_0"]
 
@@ -109,7 +111,7 @@ def test_one_schedule(wide, monkeypatch):
     decode, prefill = (search_space(host_isa(), KernelFormat(4, 64, WITH_ZEROS), x)[-1] for x in PHASES)
     timed, run_rounds = [], products.run_rounds
     monkeypatch.setattr(products, "run_rounds", lambda *given: timed.extend(given[3]) or run_rounds(*given))
-    settings = replace(conditions_for("host", None, None, 1, 1), schedule=decode)
+    settings = replace(bench_settings("host", None, None, 1, 1), schedule=decode)
     (row,) = bench_shapes(settings, identify(wide), None, PackOptions(), [1], [])
     assert row.speedup > 0 and [text.split("@")[0] for text in timed if ":" not in text] == [str(decode)]
     assert bench(wide, "--schedule", prefill, "--tokens", 16)[0]["speedup"] > 0

@@ -37,6 +37,7 @@ def test_the_peer_is_at_its_best_flags_for_each_figure():
     assert (four.stock_flags, four.tmac) == ("b", 45) and row_of("chat", "one_client", ours, {}).speedup is None
 
 
+@pytest.mark.slow
 @pytest.mark.conda
 def test_a_real_model_beside_another_projects_server(real_q4_0):
     require("llama-server")

@@ -9,7 +9,7 @@ from tests.support import ROOT, tmac, tmac_error
 from tests.support.weights import trained_weight
 from tmac_py import TmacError, research
 from tmac_py.bench.products import push_program, time_shape
-from tmac_py.bench.settings import conditions_for
+from tmac_py.bench.settings import bench_settings
 from tmac_py.bindings.matmul import padded_int_n
 
 
@@ -62,7 +62,7 @@ def test_speed_counts_every_layer(tiny):
 
 def test_speed_gives_the_baseline_of_an_8_bit_layer_its_true_width():
     weight = trained_weight(np.random.default_rng(0), 64, 256, 8, 64)
-    conditions = conditions_for("host", None, None, 1, 1)
+    conditions = bench_settings("host", None, None, 1, 1)
     spec = padded_int_n(weight)[0].spec
     (row,) = time_shape(conditions, push_program(conditions, [spec]), spec, 1, ["q4_0"], width=256)
     assert (spec.cols, row.bits, row.baseline_bytes) == (512, 8, 64 * 256 * 18 // 32)

@@ -24,6 +24,8 @@ from tmac_py.llama_build.source import llama_source
 from tmac_py.values.isa import NEON_I8MM
 from tmac_py.values.kernel import KernelFormat
 
+pytestmark = pytest.mark.slow
+
 MACH_O_ARM64 = bytes.fromhex("cffaedfe0c000001")
 
 

@@ -83,4 +83,4 @@ def test_the_readmes_first_example_on_the_real_model(hub_model):
     first = next(code for language, code in code_blocks((ROOT / "README.md").read_text()) if language == "console")
     ((command, shown),) = transcript(first)
     check_shown(shown, result := tmac(*shlex.split(command)[1:]))
-    assert ANSWER in shown and result.stdout.strip() == ANSWER
+    assert ANSWER in shown and result.stdout.strip() == ANSWER and "180 of 180 Q4_0" in result.stderr

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 from gguf import GGUFValue, GGUFValueType
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -30,6 +31,8 @@ from tmac_py.values.isa import AVX2, AVX512, NEON
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 LAYOUT = Layout(WeightSpec(rows=48, cols=192, bits=2, group_size=64, zeros=True), 32, 8)

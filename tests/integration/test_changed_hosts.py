@@ -16,6 +16,8 @@ from tmac_py.base import cache
 from tmac_py.base.digests import digest, digest_contents
 from tmac_py.llama_build.source import COMMIT, llama_source
 
+pytestmark = pytest.mark.slow
+
 CMAKE = Path(cmake.CMAKE_BIN_DIR, "cmake")
 PROGRAM = Path(__file__).with_name("small_host.c")
 PROJECT = f"""cmake_minimum_required(VERSION 3.21)

@@ -26,6 +26,8 @@ from tmac_py.llama_build import overlay
 from tmac_py.llama_build.programs import GGML_OPTIONS
 from tmac_py.llama_build.source import COMMIT, llama_source
 
+pytestmark = pytest.mark.slow
+
 CMAKE, ARM = Path(cmake.CMAKE_BIN_DIR, "cmake"), "aarch64-linux-musl"
 # Each is relative to the program counter, or goes through the GOT, but for whole addresses in writable data.
 POSITION_INDEPENDENT = re.compile(

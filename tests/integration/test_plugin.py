@@ -21,11 +21,13 @@ from tests.support.packing import pack
 from tests.support.programs import llama_programs
 from tests.support.servers import free_port, wait_until
 from tests.support.stock import all_on_tmac, as_float16, assert_agrees, quantized, short_predictions
-from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.codegen.default_table import default_remainder
 from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Host
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.values.block_types import GGML_TYPES
+
+pytestmark = pytest.mark.slow
 
 TEXT, VOCABULARY = "The capital of France is Paris, and the capital of Italy is", 49152
 ALL_TAKEN = "tmac: 210 Q4_0 tensors are on the lookup-table kernels"
@@ -145,7 +147,7 @@ def test_experts_and_a_cache_of_weights(experts, plugin, tmp_path):
 @pytest.mark.conda
 def test_a_kcfg_is_built_in_or_named_at_run_time(experts, plugin, tmp_path):
     isa, spec = host_isa(), open_gguf(experts).matrices["token_embd.weight"]
-    core, schedule = next(iter(Host().description.cpu.core_types)), edge_schedule(isa)
+    core, schedule = next(iter(Host().description.cpu.core_types)), default_remainder(isa)
     (kcfg := tmp_path / "kcfg.ini").write_text(
         f"[tmac]\n[tmac.core.{core}]\nisa = {isa.name}\ndecode.{spec.name} = {schedule}\n"
     )

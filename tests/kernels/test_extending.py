@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 CHECK = """
 import numpy as np
+import pytest
 from tests.support.programs import multiply_on
 from tmac_py import reference
 from tmac_py.codegen.kernel_set import kernels_for
@@ -18,6 +19,8 @@ from tmac_py.compiler.host import host_isa
 from tmac_py.compiler.programs import kernels_program
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.block_types import GGML_TYPES
+
+pytestmark = pytest.mark.slow
 
 source, rng = GGML_TYPES["Q8_1"], np.random.default_rng(0)
 halves, q = rng.normal(size=(40, 3, 2)).astype("<f2"), rng.integers(-128, 128, (40, 3, 32), np.int8)

@@ -16,7 +16,7 @@ from tmac_py.codegen.panels.microkernel_choice import default_microkernels
 from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat
-from tmac_py.values.panels import PanelProduct, Runs
+from tmac_py.values.panels import KBlocking, PanelProduct
 from tmac_py.values.scale_format import WITH_ZEROS
 from tmac_py.values.schedule import Schedule
 from tmac_py.values.variants import Family
@@ -60,7 +60,7 @@ def test_bytes_decode_in_vectors_and_in_registers(name, kind):
     assert spill_share(assembly, kernel.schedule) <= max_spill_share(isa, kernel.schedule)
 
 
-@pytest.mark.parametrize("k_blocking", Runs)
+@pytest.mark.parametrize("k_blocking", KBlocking)
 @pytest.mark.parametrize("name", ISAS)
 def test_microkernels_keep_their_sums_in_registers(name, k_blocking):
     for kernel in default_microkernels(ISAS[name]).values():
@@ -76,6 +76,7 @@ def test_the_guard_sees_a_kernel_that_spills():
     assert spill_share(assembly, kernel.schedule) > 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("core_id", "model", "limits"),
     [

@@ -8,7 +8,7 @@ import pytest
 from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, TmacError, matmul, reference
 from tmac_py.bindings.matmul import repacked_weight
-from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.codegen.default_table import default_remainder
 from tmac_py.compiler.host import host_isa
 from tmac_py.devices.local import Host
 from tmac_py.formats.kcfg import Kcfg
@@ -73,7 +73,7 @@ def test_a_weight_cannot_change_behind_its_repacked_copy():
 
 def test_honours_a_kcfg(tmp_path, monkeypatch):
     isa, spec, path = host_isa(), spec_of(WEIGHT), tmp_path / "kcfg.ini"
-    chosen = {"decode": replace(edge_schedule(isa), rows=4 * edge_schedule(isa).rows, unroll=1, prefetch=192)}
+    chosen = {"decode": replace(default_remainder(isa), rows=4 * default_remainder(isa).rows, unroll=1, prefetch=192)}
     chosen["prefill"] = replace(chosen["decode"], tokens=2)
     section = {"isa": isa.name} | {f"{phase}.{spec.name}": str(schedule) for phase, schedule in chosen.items()}
     cores = {f"tmac.core.{core_id}": section for core_id in Host().description.cpu.core_types}

@@ -27,7 +27,7 @@ from tmac_py.devices.local import Host, Qemu
 from tmac_py.tuner.panels import runnable_microkernels
 from tmac_py.values.isa import NEON_I8MM
 from tmac_py.values.kernel import INT_N_FORMATS, KernelFormat
-from tmac_py.values.panels import NO_PANELS, Microkernel, PanelProduct, Runs
+from tmac_py.values.panels import NO_PANELS, KBlocking, Microkernel, PanelProduct
 from tmac_py.values.tuning import UNTUNED, CoreTuning, TunedSchedule, Tuning
 from tmac_py.values.variants import CodeLayout
 
@@ -256,7 +256,7 @@ def test_batches_go_to_panels_from_the_stated_size_unless_a_kcfg_says_otherwise(
 
 def test_a_wrong_microkernel_is_refused(tmp_path):
     isa = host_isa()
-    kernels, wrong = kernels_for(isa, [FORMATS["IQ2_S"]]), PanelProduct(default_microkernels(isa)[()], Runs.WHOLE)
+    kernels, wrong = kernels_for(isa, [FORMATS["IQ2_S"]]), PanelProduct(default_microkernels(isa)[()], KBlocking.WHOLE)
     (tmp_path / "planted.c").write_text(f"void {symbol_of(isa, wrong)}(void) {{}}")
     linked = [x for x in objects.kernel_objects([kernels], tmp_path) if x != objects.generated_object(isa, wrong)]
     linked.append(compile_c(tmp_path / "planted.c", tmp_path / "planted.o", toolchain.static_target(isa), "-c"))

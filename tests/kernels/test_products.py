@@ -12,7 +12,7 @@ from tests.support.weights import random_weight
 from tmac_py import QuantizedWeight, intn, reference
 from tmac_py.bindings.c_api import tensor_fields
 from tmac_py.bindings.matmul import padded_int_n
-from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.codegen.default_table import default_remainder
 from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
@@ -96,7 +96,7 @@ def test_extreme_inputs(isa_and_device, format):
     x = np.array([*inputs, *poisoned], np.float32)
     expected, schedules = (
         reference.dequantized_matmul(x[: len(inputs)], weight),
-        ["default", edge_schedule(isa_and_device[0])],
+        ["default", default_remainder(isa_and_device[0])],
     )
     for y in multiply_int_n(isa_and_device, *padded_int_n(weight), x, schedules=schedules):
         assert [token for token, row in enumerate(expected) if not reference.nmse(y[token], row) <= MAX_NMSE] == []
@@ -185,7 +185,13 @@ def schedules_of_every_kind(isa):
     """Each variant, and each value of each other knob."""
     knobs = [(1, 1, 8), (4, 1, 1), (2, 2, 4), (1, 8, 2), (2, 4, 1)]
     return [
-        replace(edge_schedule(isa), variant=variant, rows=tiles * edge_schedule(isa).rows, tokens=tokens, unroll=unroll)
+        replace(
+            default_remainder(isa),
+            variant=variant,
+            rows=tiles * default_remainder(isa).rows,
+            tokens=tokens,
+            unroll=unroll,
+        )
         for index, variant in enumerate(isa.variants)
         if variant.family is Family.TABLES
         for tiles, tokens, unroll in knobs[index % 3 :: 3 if len(isa.variants) > 2 else 1]

@@ -14,7 +14,7 @@ from tmac_py import reference
 from tmac_py.base.resources import KERNELS
 from tmac_py.bindings.c_api import tensor_fields
 from tmac_py.bindings.matmul import padded_int_n
-from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.codegen.default_table import default_remainder
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import Default, KernelSet, kernels_for
 from tmac_py.compiler import objects, toolchain
@@ -69,9 +69,9 @@ def test_avx512_is_passed_over_on_a_cpu_without_it():
 def test_a_wrong_remainder_kernel_is_refused(isa_and_device, tmp_path):
     """The defaults take two tiles, so on ARM no sample of 32 * n rows leaves the remainder kernel any work."""
     isa, device = isa_and_device
-    remainder = edge_schedule(isa)
+    remainder = default_remainder(isa)
     two_tiles = [
-        checked_kernel(isa, FORMAT, replace(remainder, rows=2 * edge_schedule(isa).rows, tokens=t, unroll=1))
+        checked_kernel(isa, FORMAT, replace(remainder, rows=2 * default_remainder(isa).rows, tokens=t, unroll=1))
         for t in (1, 2, 2, 2)
     ]
     kernels, wrong = KernelSet(isa, (Default((), tuple(two_tiles), 0),)), checked_kernel(isa, FORMAT, remainder)

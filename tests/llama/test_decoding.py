@@ -18,6 +18,8 @@ from tmac_py.devices.select import open_device
 from tmac_py.formats.container import write_container
 from tmac_py.formats.model_file import open_gguf
 
+pytestmark = pytest.mark.slow
+
 DEVICES = ["host", "qemu:cortex-a76"]
 ATTENTION, IN_PLACE = "the attention kernels ran", "the in-place kernels ran"
 

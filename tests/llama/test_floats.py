@@ -9,6 +9,8 @@ from tests.support.packing import pack
 from tests.support.stock import as_float16, quantized, short_predictions
 from tmac_py.devices.select import open_device
 
+pytestmark = pytest.mark.slow
+
 LARGE_STATE = {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
 CASES = {
     "gemma4_text": ({"vocab_size": 403, "vocab_size_per_layer_input": 403}, "the activation kernels ran"),

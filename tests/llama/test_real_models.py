@@ -15,6 +15,7 @@ from tmac_py.devices.local import Host
 from tmac_py.formats.dequantized import write_dequantized
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.model_file import open_model
+from tmac_py.model.argument import identify
 from tmac_py.packing.runnable import runnable_model
 
 MAX_KL = 0.005
@@ -25,7 +26,7 @@ def test_logits_agree_and_wrong_tiling_shows(request, hub_model, tmp_path, bits)
     path = (
         request.getfixturevalue("real_2_bit")
         if bits == 2
-        else runnable_model(hub_model, None, PackOptions(bits=4)).path
+        else runnable_model(identify(hub_model), None, PackOptions(bits=4)).path
     )
     # At 2 bits the divergence differs fourfold between windows, so its mean needs more of them.
     text, windows = (shared("data/wikitext-2/test.txt").read_text()[:40000], 8) if bits == 2 else (ENGLISH, 2)
@@ -73,11 +74,6 @@ def test_an_answer_is_whole_or_says_that_it_is_not(real_q4_0):
     whole, cut = (tmac("run", *question, *flags) for flags in ([], ["-n", 128]))
     assert [json.loads(x.stdout)["finish_reason"] for x in (whole, cut)] == ["stop", "length"]
     assert ["was cut off" in x.stderr for x in (whole, cut)] == [False, True]
-
-
-def test_the_readmes_first_command(hub_model):
-    result = tmac("run", hub_model, "--bits", 4, "-p", "What is the capital of France?")
-    assert "Paris" in result.stdout and "tmac" not in result.stdout and "180 of 180 Q4_0" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ from tmac_py.llama_run.kernel_choice import placement_rows
 from tmac_py.values.block_types import GGML_TYPES
 from tmac_py.witness import stock_gguf as stock_witness
 
+pytestmark = pytest.mark.slow
+
 WIDE = {"hidden_size": 256, "num_hidden_layers": 1, "vocab_size": 403}  # the output layer's last tile is not full
 WITH_A_BUILD_EACH = pytest.mark.parametrize(
     "isa_and_device", ["avx2", "avx512", "neon", "neon-dotprod", "neon-i8mm"], indirect=True

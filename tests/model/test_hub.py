@@ -64,6 +64,7 @@ def hub(tiny, tiny_checkpoint, tmp_path):
         yield server
 
 
+@pytest.mark.slow
 def test_only_what_is_chosen_is_fetched_and_it_then_runs_without_the_hub(hub):
     def summary(model, **variables):
         return json.loads(tmac("inspect", model, "--json", env=hub.environment | variables).stdout)

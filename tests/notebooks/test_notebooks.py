@@ -10,6 +10,8 @@ from nbclient import NotebookClient
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = ROOT / "notebooks"
 
 

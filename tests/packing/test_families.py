@@ -27,6 +27,8 @@ from tmac_py.witness.replay import replay
 from tmac_py.witness.stock_gguf import check_stock_file
 from tmac_py.witness.verdict import judge
 
+pytestmark = pytest.mark.slow
+
 # How many INT_N tensors each has, and the stock type that it is also tried in.
 FROM_GPTQ = {
     "gemma3": (42, "Q4_0"),

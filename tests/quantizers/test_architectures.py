@@ -10,6 +10,8 @@ from tests.support.quantizing import run, score
 from tmac_py import TmacError, from_pretrained
 from tmac_py.research import Training
 
+pytestmark = pytest.mark.slow
+
 DENSE = ["gemma3", "gemma4_text", "qwen3_5", "lfm2", "smollm3", "granite", "gpt2"]
 
 

@@ -13,6 +13,8 @@ from tests.support.quantizing import kl_of, run
 from tmac_py import TmacError, load_checkpoint
 from tmac_py.research import Training
 
+pytestmark = pytest.mark.slow
+
 
 def in_two_processes(model, folders, *flags):
     """As torchrun starts them, but on a store that listens on loopback alone. They share no folder."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from gguf import GGMLQuantizationType, GGUFValue, GGUFValueType
 
 from tests.support.families import gptq_model
@@ -13,6 +14,8 @@ from tests.support.stock import as_float16, quantized
 from tmac_py.bench.server_load import NO_DRAFTS
 from tmac_py.formats.container import stock_tensor, write_container
 from tmac_py.formats.model_file import open_gguf
+
+pytestmark = pytest.mark.slow
 
 WIDTH = 256
 

@@ -18,6 +18,8 @@ from tests.support.serving import post, serving
 from tests.support.stock import as_float16, quantized
 from tmac_py.bench.server_load import NO_DRAFTS, requests
 
+pytestmark = pytest.mark.slow
+
 # Whatever the model, so that a lookup always finds something, and is often wrong.
 MOSTLY_ONE_TOKEN = {"samplers": ["temperature"], "temperature": 100, "logit_bias": [[300, 2200], [301, 2000]]}
 

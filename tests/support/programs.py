@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.support import compile_c
-from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.codegen.default_table import default_remainder
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for_any_model
 from tmac_py.codegen.symbols import symbol_of
@@ -52,7 +52,7 @@ def planted_program(folder, kernels, wrong, body):
     arguments = (
         "const char *w, const char *t, float *y, long p, long g, long c, long n, long ws, long ts, long ys, long d"
     )
-    right = symbol_of(isa, checked_kernel(isa, wrong.format, edge_schedule(isa)))
+    right = symbol_of(isa, checked_kernel(isa, wrong.format, default_remainder(isa)))
     body = body.replace("RIGHT", f"{right}(w, t, y, p, g, c, n, ws, ts, ys, d)")
     (folder / "planted.c").write_text(
         f"void {right}({arguments});\nvoid {symbol_of(isa, wrong)}({arguments}) {{ {body} }}"

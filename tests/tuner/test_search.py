@@ -9,7 +9,7 @@ import pytest
 from tests.support.machine import BIG
 from tests.support.programs import planted_program
 from tmac_py import TmacError
-from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.codegen.default_table import default_remainder
 from tmac_py.codegen.defaults import default_schedule, layouts_of
 from tmac_py.codegen.families import checked_kernel, search_space
 from tmac_py.codegen.kernel_set import kernels_for
@@ -39,7 +39,7 @@ PLANTED = {
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_wrong_candidate_never_wins(tmp_path, fault):
     isa, (body, verdict) = host_isa(), PLANTED[fault]
-    default = edge_schedule(isa)
+    default = default_remainder(isa)
     kernels = kernels_for(isa, [FORMAT]).with_kernels([checked_kernel(isa, FORMAT, default)])
     space = search_space(isa, FORMAT, "decode")
     planted = next(x for x in space if x.rows == default.rows and checked_kernel(isa, FORMAT, x) not in kernels.kernels)
@@ -99,7 +99,7 @@ def test_waits_out_throttling(phone, monkeypatch):
     clock = Timer(device, program, deadline=float("inf"))
     monkeypatch.setattr(timer, "COOLING_SECONDS", 0.001)
     monkeypatch.setattr(timer, "note", lambda text: (waits.append(text), phone.machine.write(cap, next(caps))))
-    measure = partial(clock.measure, SPEC, 1, [f"{edge_schedule(isa)}@3"], Effort(1, 1, 0, 256))
+    measure = partial(clock.measure, SPEC, 1, [f"{default_remainder(isa)}@3"], Effort(1, 1, 0, 256))
     assert not measure().was_throttled and not waits
 
     phone.machine.write(cap, "1200000")

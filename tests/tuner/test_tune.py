@@ -25,6 +25,8 @@ from tmac_py.research import read_trials
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.specs import WeightSpec
 
+pytestmark = pytest.mark.slow
+
 
 def core_sections(kcfg):
     return {name.rpartition(".")[2]: keys for name, keys in kcfg.sections.items() if name.startswith("tmac.core.")}

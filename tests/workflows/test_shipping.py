@@ -13,6 +13,8 @@ from tests.support.logits import with_chat_template
 from tests.support.machine import BIG, LITTLE
 from tmac_py.formats.kcfg import Kcfg
 
+pytestmark = pytest.mark.slow
+
 ANSWER = "-p a -n 4 -st --temp 0"
 
 

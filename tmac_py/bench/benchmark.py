@@ -9,7 +9,7 @@ from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import TORCH, baselines_for, own_type
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.results import Row
-from tmac_py.bench.settings import Conditions
+from tmac_py.bench.settings import BenchSettings
 from tmac_py.bench.synthetic import preset_model
 from tmac_py.bench.torch_peer import check_torch_applies, time_beside_torch
 from tmac_py.bench.whole_model import time_model
@@ -26,7 +26,7 @@ from tmac_py.values.schedule import Schedule
 
 
 def _layers_for(
-    schedule: Schedule, settings: Conditions, layers: Sequence[LayerShape], tokens: int, baselines: Sequence[str]
+    schedule: Schedule, settings: BenchSettings, layers: Sequence[LayerShape], tokens: int, baselines: Sequence[str]
 ) -> list[LayerShape]:
     """The layers that `schedule` can multiply. Raises if it would be linked and yet not be the loop that is timed."""
     if TORCH in baselines:
@@ -41,7 +41,7 @@ def _layers_for(
 
 
 def bench_shapes(
-    settings: Conditions,
+    settings: BenchSettings,
     model: Model | Preset,
     kcfg: Kcfg | None,
     options: PackOptions,
@@ -63,13 +63,13 @@ def bench_shapes(
                 peers = (not wanted and own_type(layer.spec)) or in_ggml
                 rows += time_shape(settings, program, layer.spec, tokens, peers, width=layer.width)
             if TORCH in baselines:
-                rows += settings.noted_in([time_beside_torch(settings, layer, tokens)])
+                rows += settings.annotated([time_beside_torch(settings, layer, tokens)])
             progress.update()
     return rows
 
 
 def bench_whole_model(
-    settings: Conditions,
+    settings: BenchSettings,
     model: Model | Preset,
     kcfg: Kcfg | None,
     options: PackOptions,

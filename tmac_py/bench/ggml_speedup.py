@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from tmac_py.base.progress import bar
 from tmac_py.bench.baselines import own_type
 from tmac_py.bench.products import push_program, time_shape
-from tmac_py.bench.settings import Conditions
+from tmac_py.bench.settings import BenchSettings
 from tmac_py.timing.request import request_cost
 from tmac_py.values.specs import WeightSpec
 
 _BATCH = 64
 
 
-def speedups_over_ggml(settings: Conditions, specs: Sequence[WeightSpec]) -> dict[WeightSpec, float]:
+def speedups_over_ggml(settings: BenchSettings, specs: Sequence[WeightSpec]) -> dict[WeightSpec, float]:
     """tmac's speedup for each stock spec, on a typical request."""
     stock, found = [spec for spec in dict.fromkeys(specs) if own_type(spec)], {}
     if not stock:

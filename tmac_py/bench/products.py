@@ -7,7 +7,7 @@ from tmac_py.base.errors import Fault, ToolError
 from tmac_py.bench.baselines import ggml_type
 from tmac_py.bench.peer_builds import bench_program
 from tmac_py.bench.results import Row, Samples, make_row
-from tmac_py.bench.settings import MAX_SECONDS, Conditions
+from tmac_py.bench.settings import MAX_SECONDS, BenchSettings
 from tmac_py.codegen.families import checked_kernel
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.timing.harness import PLANNED, Effort, Rounds, Workload, candidate_name, run_rounds
@@ -20,7 +20,7 @@ _WAYS_OF_READING = [f"read:{way}" for way in range(5)]
 _PEAK = {"peak": ["peak:"]}
 
 
-def push_program(settings: Conditions, specs: Sequence[WeightSpec]) -> str:
+def push_program(settings: BenchSettings, specs: Sequence[WeightSpec]) -> str:
     isa, formats, tuning = settings.device.description.isa, set(map(KernelFormat.of, specs)), settings.tuning
     kernels = kernels_for(isa, formats, tuning)
     if schedule := settings.schedule:
@@ -28,7 +28,7 @@ def push_program(settings: Conditions, specs: Sequence[WeightSpec]) -> str:
     return settings.device.push([bench_program(settings.device, kernels)])[0]
 
 
-def _check(rounds: Rounds, settings: Conditions) -> None:
+def _check(rounds: Rounds, settings: BenchSettings) -> None:
     for text, trial in rounds.trials.items():
         if trial.status == "unpinned":
             cause = f"{settings.device.name} keeps taking away some of cores {format_cpus(settings.cpus)}"
@@ -39,7 +39,7 @@ def _check(rounds: Rounds, settings: Conditions) -> None:
 
 
 def _fastest(
-    settings: Conditions, program: str, spec: WeightSpec, tokens: int, ways: Mapping[str, Sequence[str]], count: int
+    settings: BenchSettings, program: str, spec: WeightSpec, tokens: int, ways: Mapping[str, Sequence[str]], count: int
 ) -> tuple[dict[str, Samples], bool]:
     """The samples of the fastest of each name's `ways`, and whether the device turned out to be emulated."""
     candidates = {name: [candidate_name(way, settings.cpus) for way in own] for name, own in ways.items()}
@@ -59,7 +59,7 @@ def _fastest(
     return best, rounds.is_emulated
 
 
-def time_reading(settings: Conditions, program: str, spec: WeightSpec) -> Samples:
+def time_reading(settings: BenchSettings, program: str, spec: WeightSpec) -> Samples:
     """`spec` is any that the program has kernels for."""
     return _fastest(settings, program, spec, 1, {"read": _WAYS_OF_READING}, 5)[0]["read"]
 
@@ -69,13 +69,13 @@ def _peaks(times: Samples, spec: WeightSpec, tokens: int) -> list[float]:
     return [2 * tokens * spec.rows * spec.cols / nanoseconds for nanoseconds in times.nanoseconds]
 
 
-def time_peak(settings: Conditions, program: str, spec: WeightSpec, tokens: int) -> float:
+def time_peak(settings: BenchSettings, program: str, spec: WeightSpec, tokens: int) -> float:
     """In GOP/s. `spec` is any that the program has kernels for."""
     return statistics.median(_peaks(_fastest(settings, program, spec, tokens, _PEAK, 9)[0]["peak"], spec, tokens))
 
 
 def time_shape(
-    settings: Conditions,
+    settings: BenchSettings,
     program: str,
     spec: WeightSpec,
     tokens: int,
@@ -95,6 +95,6 @@ def time_shape(
     count, threads = settings.round_count(31 if tokens == 1 else 9), len(settings.cpus)
     best, is_emulated = _fastest(settings, program, spec, tokens, ways, count)
     ours, read, peaks = best["tmac"], best.get("read"), _peaks(best["peak"], spec, tokens) if "peak" in best else ()
-    return settings.noted_in(
+    return settings.annotated(
         [make_row([layer], tokens, threads, x, ours, best[x], read, is_emulated, peaks=peaks) for x in baselines]
     )

@@ -13,7 +13,7 @@ from tmac_py.base.progress import bar, note
 from tmac_py.bench.peer_builds import HUGE_PAGES, stock_program
 from tmac_py.bench.served_results import FIGURES, Endurance, Served, best_flags, row_of
 from tmac_py.bench.server_load import RoundResult, first_and_last_rates, measure_round, requests
-from tmac_py.bench.settings import MAX_SECONDS, Conditions
+from tmac_py.bench.settings import MAX_SECONDS, BenchSettings
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Command
 from tmac_py.devices.kcfg_transfer import holding_tuning
@@ -39,7 +39,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True, slots=True)
 class Server:
-    settings: Conditions
+    settings: BenchSettings
     model: ModelFile
     program: Path
     flags: Sequence[str]
@@ -57,7 +57,7 @@ class Server:
 
 
 def our_server(
-    settings: Conditions, model: ModelFile, tilings: Kcfg | None = None, flags: Flags | None = None
+    settings: BenchSettings, model: ModelFile, tilings: Kcfg | None = None, flags: Flags | None = None
 ) -> Server:
     """As `tmac serve` starts it."""
     kernels = kernels_for(settings.device.description.isa, map(KernelFormat.of, model.specs), settings.tuning)
@@ -66,7 +66,7 @@ def our_server(
     return Server(settings, model, program, words, SERVER_ENVIRONMENT, settings.tuning, tilings)
 
 
-def _stock_servers(settings: Conditions, model: ModelFile, program: Path | None) -> dict[str, Server]:
+def _stock_servers(settings: BenchSettings, model: ModelFile, program: Path | None) -> dict[str, Server]:
     """A server for each set of flags. Without mmap, their weights get huge pages as ours do."""
     program = program or stock_program("llama-server", settings.device)
     usage = settings.device.run(Command([*settings.device.push([program]), "--help"], MAX_SECONDS)).text
@@ -98,7 +98,7 @@ def _time_sustained(name: str, server: Server, minutes: float, tokens: int) -> E
 
 
 def bench_served(
-    settings: Conditions,
+    settings: BenchSettings,
     model: ModelFile,
     tilings: Kcfg | None,
     minutes: float = 0,

@@ -20,7 +20,7 @@ MAX_SECONDS = 3 * 3600
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Conditions:
+class BenchSettings:
     device: Device
     cpus: Sequence[int]
     """One thread runs on each."""
@@ -42,7 +42,7 @@ class Conditions:
             return 1 << 16
         return max(_MIN_COLD_BYTES, 8 * self.device.description.cache_bytes) // max(1, tokens // 4)
 
-    def noted_in(self, rows: Sequence[Row]) -> list[Row]:
+    def annotated(self, rows: Sequence[Row]) -> list[Row]:
         """Adds the cores and the device's throttling state to rows that have just been measured."""
         vitals = self.device.vitals()
         return [replace(row, cpus=format_cpus(self.cpus), vitals=vitals) for row in rows]
@@ -51,9 +51,9 @@ class Conditions:
         return self.rounds or (1 if self.is_emulated else usual)
 
 
-def conditions_for(
+def bench_settings(
     device: str, kcfg: Kcfg | None, table_bits: int | None, threads: int | None, rounds: int | None
-) -> Conditions:
+) -> BenchSettings:
     """On the fastest `threads` cores, or else on those that `tmac run` would use."""
     target, tuning = open_device(device), tuning_of(kcfg, table_bits)
     cpus = target.description.cpu.cpus
@@ -61,4 +61,4 @@ def conditions_for(
         raise InputError(f"{target.name} has {len(cpus)} cores, and each thread needs its own", "Lower --threads")
     placement = place(target, tuning, threads)
     chosen = placement.cpus or target.granted_cpus[: placement.threads or MAX_THREADS]
-    return Conditions(device=target, cpus=chosen, tuning=tuning, rounds=rounds)
+    return BenchSettings(device=target, cpus=chosen, tuning=tuning, rounds=rounds)

@@ -14,7 +14,7 @@ from tmac_py.base.tabular import Record, Tabular
 from tmac_py.bench.baselines import GGML_BASELINES, baselines_for
 from tmac_py.bench.products import push_program, time_shape
 from tmac_py.bench.results import Row
-from tmac_py.bench.settings import conditions_for
+from tmac_py.bench.settings import bench_settings
 from tmac_py.bindings.matmul import padded_int_n
 from tmac_py.convert.options import PackOptions
 from tmac_py.formats.kcfg import Kcfg
@@ -97,7 +97,7 @@ def speed(
         if table_bits is None and len(asked) > 1:
             raise InputError("The model's layers differ in their tables", "Give table_bits")
         table_bits = table_bits or next(iter(asked), None)
-    settings, counts = conditions_for(device, tilings, table_bits, threads, rounds), Counter(layers)
+    settings, counts = bench_settings(device, tilings, table_bits, threads, rounds), Counter(layers)
     if baseline not in GGML_BASELINES:
         raise InputError(f"There is no baseline {baseline!r}", f"Give one of {', '.join(GGML_BASELINES)}")
     baselines = baselines_for(list(counts), [baseline])

@@ -9,7 +9,7 @@ from tmac_py import reference
 from tmac_py.base.errors import InputError, ToolError
 from tmac_py.bench.baselines import TORCH
 from tmac_py.bench.results import Row, Samples, make_row
-from tmac_py.bench.settings import Conditions
+from tmac_py.bench.settings import BenchSettings
 from tmac_py.bindings.c_api import Matrix
 from tmac_py.bindings.matmul import padded_int_n
 from tmac_py.values.layout import LayerShape
@@ -19,7 +19,7 @@ _MAX_COPIES = 256
 _REST_SECONDS = 0.05  # lets the other side's threads stop spinning
 
 
-def check_torch_applies(settings: Conditions, layers: Sequence[LayerShape]) -> None:
+def check_torch_applies(settings: BenchSettings, layers: Sequence[LayerShape]) -> None:
     fits = all(x.bits == 4 and x.spec.group_size in (32, 64, 128, 256) and x.spec.rows % 16 == 0 for x in layers)
     if settings.device.name != "host" or not fits:
         raise InputError(
@@ -46,7 +46,7 @@ def _torch_sweep(weight: QuantizedWeight, x: Array, copies: int, threads: int) -
     return sweep
 
 
-def time_beside_torch(settings: Conditions, layer: LayerShape, tokens: int) -> Row:
+def time_beside_torch(settings: BenchSettings, layer: LayerShape, tokens: int) -> Row:
     spec = layer.spec
     rng, groups, threads = np.random.default_rng(0), (spec.rows, spec.groups), len(settings.cpus)
     codes, zero_points = rng.integers(0, 16, (spec.rows, spec.cols), np.uint8), rng.integers(8 - spec.zeros, 9, groups)

@@ -14,7 +14,7 @@ from tmac_py.bench.baselines import ggml_type, own_type
 from tmac_py.bench.peer_builds import HUGE_PAGES, stock_program
 from tmac_py.bench.products import push_program, time_peak, time_reading
 from tmac_py.bench.results import Row, Samples, make_row
-from tmac_py.bench.settings import MAX_SECONDS, Conditions
+from tmac_py.bench.settings import MAX_SECONDS, BenchSettings
 from tmac_py.bench.synthetic import peer_model
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.devices.base import Command, Device
@@ -59,7 +59,7 @@ class _Benchmark:
     microseconds: dict[tuple[int, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     """By the tokens of a batch and the kind of operation."""
 
-    def run_once(self, conditions: Conditions, token_counts: Sequence[int]) -> Outcome:
+    def run_once(self, conditions: BenchSettings, token_counts: Sequence[int]) -> Outcome:
         (program,), path = conditions.device.push([self.program]), push_model(conditions.device, self.model)
         # A first prompt of one token brings the weights in. llama-bench's own warm-up would run each prompt twice.
         prompts = ",".join(map(str, sorted({1, *token_counts})))
@@ -92,12 +92,12 @@ class _Benchmark:
         return Samples(weight_bytes + cache_bytes, min(ways, key=statistics.median))
 
 
-def _our_program(conditions: Conditions, models: Sequence[ModelFile]) -> Path:
+def _our_program(conditions: BenchSettings, models: Sequence[ModelFile]) -> Path:
     formats = (KernelFormat.of(spec) for model in models for spec in model.specs)
     return build_program("llama-bench", kernels_for(conditions.device.description.isa, formats, conditions.tuning))
 
 
-def _stock_benchmark(conditions: Conditions, model: ModelFile, program: Path | None) -> _Benchmark:
+def _stock_benchmark(conditions: BenchSettings, model: ModelFile, program: Path | None) -> _Benchmark:
     program = program or stock_program("llama-bench", conditions.device)
     usage = conditions.device.run(Command([*conditions.device.push([program]), "--help"], MAX_SECONDS))
     if not (has_the_flag := _REPACK in usage.text):
@@ -107,7 +107,7 @@ def _stock_benchmark(conditions: Conditions, model: ModelFile, program: Path | N
 
 
 def token_rates(
-    conditions: Conditions, models: Sequence[ModelFile], token_counts: Sequence[int]
+    conditions: BenchSettings, models: Sequence[ModelFile], token_counts: Sequence[int]
 ) -> list[dict[int, float]]:
     """Each model's tokens a second in tmac's llama.cpp, by the tokens of a batch. The runs are interleaved, so that a
     device that grows warm or busy slows them alike."""
@@ -124,7 +124,7 @@ def token_rates(
 
 
 def time_model(
-    conditions: Conditions,
+    conditions: BenchSettings,
     model: ModelFile,
     tilings: Kcfg | None,
     token_counts: Sequence[int],
@@ -157,4 +157,4 @@ def time_model(
         # The batches that fill the context could be taken for a prompt's.
         return replace(row, depth=depth, profile_us=ours.profile(tokens) if tokens == 1 or not depth else None)
 
-    return conditions.noted_in([row_of(tokens) for tokens in token_counts])
+    return conditions.annotated([row_of(tokens) for tokens in token_counts])

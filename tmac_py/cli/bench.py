@@ -12,7 +12,7 @@ from tmac_py.values.block_types import GGML_TYPES
 
 if TYPE_CHECKING:
     from tmac_py.bench.results import Row
-    from tmac_py.bench.settings import Conditions
+    from tmac_py.bench.settings import BenchSettings
     from tmac_py.formats.kcfg import Kcfg
     from tmac_py.model.argument import Model
 
@@ -35,18 +35,18 @@ def _print_profile(tokens: int, microseconds: dict[str, float]) -> None:
     )
 
 
-def _machine_of(conditions: "Conditions") -> str:
+def _machine_of(conditions: "BenchSettings") -> str:
     described = conditions.device.description
     return f"{described.model}, {described.isa.name} kernels"
 
 
-def _how_measured(conditions: "Conditions", is_emulated: bool) -> str:
+def _how_measured(conditions: "BenchSettings", is_emulated: bool) -> str:
     where = _machine_of(conditions)
     return f"Emulated {where}: no measure of speed" if is_emulated else f"Measured on {where}"
 
 
 def _bench_served(
-    conditions: "Conditions",
+    conditions: "BenchSettings",
     model: "Model",
     tilings: "Kcfg | None",
     packing: PackOptions,
@@ -161,7 +161,7 @@ def bench(
     from tmac_py.base import files
     from tmac_py.bench.benchmark import bench_shapes, bench_whole_model
     from tmac_py.bench.results import share_of_bytes
-    from tmac_py.bench.settings import conditions_for
+    from tmac_py.bench.settings import bench_settings
     from tmac_py.bench.synthetic import mixed_model
     from tmac_py.devices.environment import warn_of_unused_variables
     from tmac_py.formats.kcfg import Kcfg, kcfg_path
@@ -199,7 +199,7 @@ def bench(
     warn_of_unused_variables()
     loop = None if schedule is None else Schedule.parse(schedule, "Correct --schedule")
     tilings = Kcfg.chosen(kcfg)
-    conditions = replace(conditions_for(device, tilings, table_bits, threads, rounds), schedule=loop, depth=depth)
+    conditions = replace(bench_settings(device, tilings, table_bits, threads, rounds), schedule=loop, depth=depth)
     if mix:
         if not isinstance(found, Preset) or stock_type or packing != PackOptions():
             raise InputError("--mix chooses all the types of a preset", "Give it a preset, and no other type or width")

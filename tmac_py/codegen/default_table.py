@@ -19,7 +19,7 @@ def default_settings(isa: Isa) -> Mapping[str, Any]:
     return ChainMap(*(sections.get(own.name, {}) for own in isa.lineage))
 
 
-def edge_schedule(isa: Isa, table_bits: int = 8) -> Schedule:
+def default_remainder(isa: Isa, table_bits: int = 8) -> Schedule:
     """The `tables` family's remainder kernel, of one tile and one token. With 16-bit tables it also decodes."""
     settings = default_settings(isa)
     name = settings["wide"][0] if table_bits == 16 else settings["remainder"]

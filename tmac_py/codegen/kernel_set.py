@@ -15,7 +15,7 @@ from tmac_py.values.attention import AttentionSchedule
 from tmac_py.values.float_kernels import Activation, Recurrence
 from tmac_py.values.isa import Isa
 from tmac_py.values.kernel import ALL_FORMATS, GRID_FORMATS, Kernel, KernelFormat
-from tmac_py.values.panels import Fold, Microkernel, PanelProduct, Rounding, Runs
+from tmac_py.values.panels import Fold, KBlocking, Microkernel, PanelProduct, Rounding
 from tmac_py.values.tuning import UNTUNED, Tuning
 from tmac_py.values.variants import CodeLayout
 
@@ -42,7 +42,7 @@ class KernelSet:
     serves_ggml: bool = False
     """If set, it also has the kernels that only llama.cpp calls: attention, the F16 GEMV and those for floats."""
 
-    def edge_of(self, kernel: Kernel) -> Kernel:
+    def remainder_of(self, kernel: Kernel) -> Kernel:
         """The remainder kernel, which finishes the tiles that `kernel` leaves over."""
         family = FAMILIES[kernel.schedule.family]
         if kernel.schedule.rows == family.weight_format(self.isa, kernel.format).tile_rows:
@@ -52,7 +52,7 @@ class KernelSet:
     @functools.cached_property
     def kernels(self) -> list[Kernel]:
         named = self.others.union(*(default.kernels for default in self.defaults))
-        return sorted(named | set(map(self.edge_of, named)), key=str)
+        return sorted(named | set(map(self.remainder_of, named)), key=str)
 
     @functools.cached_property
     def layouts(self) -> list[tuple[KernelFormat, CodeLayout]]:
@@ -85,16 +85,16 @@ class KernelSet:
         return list(dict.fromkeys([default_attention(self.isa), *sorted(self.other_attention)]))
 
     @property
-    def runs(self) -> list[Runs]:
-        return sorted({Runs.of(fold.format) for fold in self.folds})
+    def k_blockings(self) -> list[KBlocking]:
+        return sorted({KBlocking.of(fold.format) for fold in self.folds})
 
     @functools.cached_property
     def functions(self) -> list[Generated]:
         """Every function that is generated for this set."""
         found: list[Generated] = [what for kernel in self.kernels for what in (kernel.preparation, kernel)]
         found += self.folds
-        for kernel, runs in product(self.microkernels, self.runs):
-            found += [PanelProduct(kernel, runs), Rounding(kernel.instruction, runs)]
+        for kernel, k_blocking in product(self.microkernels, self.k_blockings):
+            found += [PanelProduct(kernel, k_blocking), Rounding(kernel.instruction, k_blocking)]
         if self.serves_ggml:
             found += [*attention_kernels(self.attention), *chain(*tile_kernels(self.isa).values())]
             found += [in_place_kernel(self.isa), *Activation, *Recurrence]

@@ -15,7 +15,7 @@ def _row(source: GgmlType) -> str:
         cols=source.block_cols,
         bytes=source.block_bytes,
         format=format_struct(KernelFormat.of_source(source)),
-        row_scale=source.unit,
+        row_scale=source.scale_factor,
         reader=f"&{_reader(source)}",
     )
 

@@ -15,6 +15,7 @@ import ninja
 from tmac_py.base.errors import ToolError
 from tmac_py.base.files import write_if_changed
 from tmac_py.base.progress import bar
+from tmac_py.base.system import physical_memory
 from tmac_py.compiler import toolchain
 
 _MEMORY_PER_JOB = 1500 << 20  # the largest C++ files need over 1 GB each
@@ -23,8 +24,7 @@ _MACOS = {"CMAKE_SYSTEM_NAME": "Darwin", "CMAKE_OSX_SYSROOT": "", "CMAKE_INSTALL
 
 
 def _job_count() -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(os.cpu_count() or 1, memory // _MEMORY_PER_JOB))
+    return max(1, min(os.cpu_count() or 1, physical_memory() // _MEMORY_PER_JOB))
 
 
 def _compiler_options(tree: Path, target: str) -> dict[str, str]:

@@ -24,7 +24,7 @@ from tmac_py.values.in_place import InPlaceKernel
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import Kernel, KernelFormat, Preparation
-from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, Microkernel, PanelProduct, Rounding, Runs
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, KBlocking, Microkernel, PanelProduct, Rounding
 from tmac_py.values.schedule import MAX_PREFETCH_BYTES
 from tmac_py.values.variants import CodeLayout
 
@@ -55,7 +55,7 @@ class _SetSource:
         self.set, self.isa, self.kernels = kernel_set, kernel_set.isa, kernel_set.kernels
         self.formats = kernel_set.layouts
         self.preparations = sorted({kernel.preparation for kernel in self.kernels}, key=str)
-        self.folds, self.runs = kernel_set.folds, kernel_set.runs
+        self.folds, self.k_blockings = kernel_set.folds, kernel_set.k_blockings
         self._numbers = {kernel: number for number, kernel in enumerate(self.kernels)}
 
     def _name(self, array: str) -> str:
@@ -96,7 +96,7 @@ class _SetSource:
             tokens=schedule.tokens,
             takes_batch=int(family.takes_batch(schedule)),
             min_tokens=family.min_tokens(schedule),
-            remainder=self._pointer(self.set.edge_of(kernel)),
+            remainder=self._pointer(self.set.remainder_of(kernel)),
         )
 
     def _default(self, default: Default) -> str:
@@ -107,9 +107,9 @@ class _SetSource:
         return struct(
             run=symbol_of(self.isa, fold),
             format=self._format_pointer(fold.format, fold.layout),
-            iteration_cols=fold.turn_cols,
+            slice_cols=fold.slice_cols,
             weight_bias=fold.weight_bias,
-            way=list(Runs).index(runs := Runs.of(fold.format)),
+            way=list(KBlocking).index(runs := KBlocking.of(fold.format)),
             k_block_cols=runs.cols,
             minimum_cols=minimum_cols(runs),
             min_tokens=least_tokens(self.isa, fold.format, fold.layout),
@@ -118,7 +118,7 @@ class _SetSource:
     def _microkernel(self, kernel: Microkernel) -> str:
         instruction = kernel.instruction
 
-        def way(runs: Runs) -> str:
+        def way(runs: KBlocking) -> str:
             multiply, round_run = (
                 symbol_of(self.isa, x) for x in (PanelProduct(kernel, runs), Rounding(instruction, runs))
             )
@@ -133,11 +133,11 @@ class _SetSource:
             designs=f'"{" ".join(designs)}"' if designs else "NULL",
             needs=f'"{kernel.needs}"',
             is_streaming=int(instruction is Instruction.SMOPA),
-            ways=braces(way(runs) if runs in self.runs else "{0}" for runs in Runs),
+            ways=braces(way(runs) if runs in self.k_blockings else "{0}" for runs in KBlocking),
             tokens=kernel.tokens,
-            iteration_cols=instruction.turn_cols,
+            slice_cols=instruction.slice_cols,
             weight_bias=instruction.weight_bias,
-            record_tokens=Record(instruction, Runs.WHOLE).tokens,
+            record_tokens=Record(instruction, KBlocking.WHOLE).tokens,
         )
 
     def _attention_schedule(self, schedule: AttentionSchedule) -> str:

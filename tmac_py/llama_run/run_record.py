@@ -77,7 +77,7 @@ def _schedules(taken: dict[str, Any]) -> str:
 def _kernels_unused(seen: str) -> Fault:
     return Fault(
         "kernels-unused",
-        f"The lookup-table kernels were not used: they {seen} in llama.cpp's log",
+        f"The lookup-table kernels were not used: they {seen}",
         "Use the llama-cli that `tmac build` makes, or a T-MAC one built with -DGGML_TMAC=ON",
     )
 

@@ -4,7 +4,6 @@ import posixpath
 from dataclasses import replace
 
 from tmac_py.base.errors import Fault, KcfgError
-from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.codegen.kernel_set import kernels_for
 from tmac_py.convert.options import PackOptions
 from tmac_py.devices.local import Host
@@ -14,10 +13,9 @@ from tmac_py.diagnosis.int_n import check_kcfg
 from tmac_py.diagnosis.logs import diagnose, log_of
 from tmac_py.diagnosis.repetition import find_repeat
 from tmac_py.diagnosis.target import Target
-from tmac_py.formats.gguf_kind import read_model
 from tmac_py.formats.kcfg import Kcfg
 from tmac_py.formats.kcfg_tuning import tuning_of
-from tmac_py.formats.model_file import ModelFile, open_gguf, why_t_mac_would_misread
+from tmac_py.formats.model_file import ModelFile, model_in, why_t_mac_would_misread
 from tmac_py.llama_build.programs import build_program
 from tmac_py.llama_run.core_placement import Placement, is_tuned_for, place, preferred
 from tmac_py.llama_run.kernel_choice import preferred_matrices
@@ -25,12 +23,13 @@ from tmac_py.llama_run.llama_cli import LlamaCli, run_cli
 from tmac_py.llama_run.prompt import render_prompt
 from tmac_py.llama_run.request import Request
 from tmac_py.llama_run.run_record import confirm_kernels, is_own_build, reported_cores, run_warnings
-from tmac_py.model.argument import GgufFile, identify
+from tmac_py.model.argument import CheckpointFiles, GgufFile, Model
 from tmac_py.packing.rounding import with_usual_rounding
 from tmac_py.packing.runnable import check_answers, loadable_model
 from tmac_py.validation.checks import Checks
 from tmac_py.validation.compare import compare
-from tmac_py.validation.report import NOT_CHECKED
+from tmac_py.validation.report import NOT_CHECKED, Report
+from tmac_py.validation.settings import Settings
 from tmac_py.values.cpu import format_cpus
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.values.tuning import Tuning
@@ -44,13 +43,15 @@ _ABOUT_THE_TEXT = ("gibberish", "hang")  # a verbose log repeats the prompt and 
 
 
 class Llama(Checks):
+    def __init__(self, settings: Settings, report: Report, model: Model, source: CheckpointFiles | None) -> None:
+        super().__init__(settings, report)
+        self.given, self.given_source = model, source
+
     def _other_backends_model(self, kcfg: Kcfg | None) -> ModelFile | None:
         """Where another backend is expected, a GGUF without INT_N tensors is welcome whatever its types."""
-        if self.settings.expect_backend in (None, "tmac") or not isinstance(
-            found := identify(self.settings.model), GgufFile
-        ):
+        if self.settings.expect_backend in (None, "tmac") or not isinstance(self.given, GgufFile):
             return None
-        model = open_gguf(read_model(found.path).path, kcfg)
+        model = model_in(self.given.container, kcfg)
         return None if model.layouts else model
 
     def _check_tuning(self, tuning: Tuning) -> None:
@@ -71,15 +72,15 @@ class Llama(Checks):
 
     def model(self) -> str:
         settings = self.settings
-        kcfg, found = Kcfg.chosen(settings.kcfg), identify(settings.model)
+        kcfg = Kcfg.chosen(settings.kcfg)
         packing = PackOptions(bits=settings.bits, group_size=settings.group_size, rounding=settings.rounding)
         self.is_own = settings.program is None or is_own_build(settings.program)
         if self.is_own:  # T-MAC's llama-cli has kernels only for INT_N
-            packing = with_usual_rounding(found, kcfg, packing)
+            packing = with_usual_rounding(self.given, kcfg, packing)
         for_others = self._other_backends_model(kcfg)
         self.needs_kernels = for_others is None
         packed, tuning = (
-            for_others or loadable_model(settings.model, kcfg, packing, settings.llama_src),
+            for_others or loadable_model(self.given, kcfg, packing, settings.llama_src),
             tuning_of(kcfg),
         )
         self.kernel_set = kernels_for(self.described.isa, map(KernelFormat.of, packed.specs), tuning)
@@ -88,7 +89,7 @@ class Llama(Checks):
         if not self.is_own and (reason := why_t_mac_would_misread(packed.container.metadata, packed.layouts)):
             cause = f"Missing kernel: only tmac's own build runs {packed.path}, because {reason}"
             raise Fault("missing-kernel", cause, "Leave out --llama-cli")
-        self.report.warnings += check_answers(packed, settings.model, packing, settings.llama_src)
+        self.report.warnings += check_answers(packed, self.given, packing, settings.llama_src)
         if kcfg and not kcfg.has_tilings:
             kcfg = None
         if not self.is_own and kcfg:
@@ -169,13 +170,9 @@ class Llama(Checks):
         return compare(request.model, request.prompt, text, request.tokens, self.settings.llama_src)
 
     def source(self) -> str:
-        model, stated = self.request.model, self.settings.source
+        model, stated = self.request.model, self.given_source
         checkout = self.settings.llama_src
-        witness = (
-            witness_for(model, Checkpoint(identify(stated).path), checkout)
-            if stated
-            else Witness.stored_in(model.container)
-        )
+        witness = witness_for(model, stated.checkpoint, checkout) if stated else Witness.stored_in(model.container)
         if witness is None and not model.layouts and self.uses_kernels and not self.settings.program:
             return check_stock_file(self.target, model, checkout)
         if witness is None:

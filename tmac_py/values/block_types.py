@@ -22,7 +22,7 @@ class GgmlType:
     group_size: int
     scale_format: ScaleFormat
     levels: tuple[int, ...] = ()
-    unit: float = 1
+    scale_factor: float = 1
     """Multiplies every scale that the reader gives."""
 
     def spec(self, rows: int, cols: int) -> "StockSpec":
@@ -62,10 +62,10 @@ _K_WITH_MINIMUM = ScaleFormat(Scales.BYTE_MULTIPLE, Offsets.MINIMUM)
 GGML_TYPES = {
     source.name: source
     for source in (
-        GgmlType(1, "Q2_0", 64, 18, 2, 64, SYMMETRIC, unit=-1),
-        GgmlType(2, "Q1_0", 128, 18, 1, 128, SCALES_ALONE, unit=2),
-        GgmlType(3, "TQ1_0", 256, 54, 2, 128, SYMMETRIC, unit=-1),
-        GgmlType(4, "TQ2_0", 256, 66, 2, 128, SYMMETRIC, unit=-1),
+        GgmlType(1, "Q2_0", 64, 18, 2, 64, SYMMETRIC, scale_factor=-1),
+        GgmlType(2, "Q1_0", 128, 18, 1, 128, SCALES_ALONE, scale_factor=2),
+        GgmlType(3, "TQ1_0", 256, 54, 2, 128, SYMMETRIC, scale_factor=-1),
+        GgmlType(4, "TQ2_0", 256, 66, 2, 128, SYMMETRIC, scale_factor=-1),
         GgmlType(5, "Q4_0", 32, 18, 4, 32, SYMMETRIC),
         GgmlType(6, "Q4_1", 32, 20, 4, 32, _WITH_MINIMUM),
         GgmlType(7, "Q2_K", 256, 84, 2, 16, ScaleFormat(Scales.NIBBLE_MULTIPLE, Offsets.MINIMUM)),
@@ -78,8 +78,8 @@ GGML_TYPES = {
         GgmlType(14, "Q8_0", 32, 34, 8, 32, SYMMETRIC),
         GgmlType(15, "IQ4_NL", 32, 18, 4, 32, SCALES_ALONE, IQ4_LEVELS),
         GgmlType(16, "IQ4_XS", 256, 136, 4, 32, _K_PLAIN, IQ4_LEVELS),
-        GgmlType(17, "MXFP4", 32, 17, 4, 32, ScaleFormat(Scales.E8M0, Offsets.ZERO), FP4_LEVELS, unit=0.5),
-        GgmlType(18, "NVFP4", 64, 36, 4, 16, ScaleFormat(Scales.E4M3, Offsets.ZERO), FP4_LEVELS, unit=128),
+        GgmlType(17, "MXFP4", 32, 17, 4, 32, ScaleFormat(Scales.E8M0, Offsets.ZERO), FP4_LEVELS, scale_factor=0.5),
+        GgmlType(18, "NVFP4", 64, 36, 4, 16, ScaleFormat(Scales.E4M3, Offsets.ZERO), FP4_LEVELS, scale_factor=128),
     )
 }
 
@@ -97,12 +97,14 @@ _IQ1_LEVELS = (-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7, 0, 0, 0, 0, 0)
 GRID_TYPES = {
     source.name: source
     for source in (
-        GgmlType(19, "IQ1_S", 256, 50, 4, 32, _K_PLAIN, _IQ1_LEVELS, unit=1 / 8),
-        GgmlType(20, "IQ1_M", 256, 56, 4, 16, _K_PLAIN, _IQ1_LEVELS, unit=1 / 8),
-        GgmlType(21, "IQ2_XXS", 256, 66, 4, 32, _K_PLAIN, _IQ2_LEVELS, unit=1 / 8),
-        GgmlType(22, "IQ2_XS", 256, 74, 4, 16, _K_PLAIN, _IQ2_LEVELS, unit=1 / 8),
-        GgmlType(23, "IQ2_S", 256, 82, 4, 16, _K_PLAIN, _IQ2_LEVELS, unit=1 / 8),
-        GgmlType(24, "IQ3_XXS", 256, 98, 4, 32, _K_PLAIN, _with_signs(4, 12, 20, 28, 36, 44, 52, 62), unit=1 / 4),
+        GgmlType(19, "IQ1_S", 256, 50, 4, 32, _K_PLAIN, _IQ1_LEVELS, scale_factor=1 / 8),
+        GgmlType(20, "IQ1_M", 256, 56, 4, 16, _K_PLAIN, _IQ1_LEVELS, scale_factor=1 / 8),
+        GgmlType(21, "IQ2_XXS", 256, 66, 4, 32, _K_PLAIN, _IQ2_LEVELS, scale_factor=1 / 8),
+        GgmlType(22, "IQ2_XS", 256, 74, 4, 16, _K_PLAIN, _IQ2_LEVELS, scale_factor=1 / 8),
+        GgmlType(23, "IQ2_S", 256, 82, 4, 16, _K_PLAIN, _IQ2_LEVELS, scale_factor=1 / 8),
+        GgmlType(
+            24, "IQ3_XXS", 256, 98, 4, 32, _K_PLAIN, _with_signs(4, 12, 20, 28, 36, 44, 52, 62), scale_factor=1 / 4
+        ),
         GgmlType(25, "IQ3_S", 256, 110, 4, 32, _K_PLAIN, _with_signs(1, 3, 5, 7, 9, 11, 13, 15)),
     )
 }

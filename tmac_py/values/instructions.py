@@ -12,7 +12,7 @@ class Instruction(StrEnum):
     SMOPA = "smopa"
 
     @property
-    def turn_cols(self) -> int:
+    def slice_cols(self) -> int:
         """The columns of a row that one instruction multiplies: a k-slice."""
         return 8 if self is Instruction.SMMLA else 4
 

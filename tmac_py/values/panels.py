@@ -59,18 +59,18 @@ class Fold:
 
     format: KernelFormat
     layout: CodeLayout
-    turn_cols: int
+    slice_cols: int
     weight_bias: int
 
     @classmethod
     def for_instruction(cls, format: KernelFormat, layout: CodeLayout, instruction: Instruction) -> Self:
-        return cls(format, layout, instruction.turn_cols, instruction.weight_bias)
+        return cls(format, layout, instruction.slice_cols, instruction.weight_bias)
 
     def __str__(self) -> str:
-        return f"fold_{self.format}_{self.layout}_c{self.turn_cols}_z{self.weight_bias}"
+        return f"fold_{self.format}_{self.layout}_c{self.slice_cols}_z{self.weight_bias}"
 
 
-class Runs(StrEnum):
+class KBlocking(StrEnum):
     """How a panel's columns are split into k-blocks, each of which is one integer sum. The order is C's."""
 
     WHOLE = "whole"
@@ -78,15 +78,15 @@ class Runs(StrEnum):
     HALVES = "halves"  # in each of which a token's largest activation has 7 more bits, and so coarsens no other
 
     @staticmethod
-    def of(format: KernelFormat) -> "Runs":
+    def of(format: KernelFormat) -> "KBlocking":
         """ggml rounds activations in blocks of 256 for the types with super-blocks, and of 32 for the others."""
         if not format.scale_format.has_super_blocks:
-            return Runs.HALVES
-        return Runs.WITH_MINIMUMS if format.scale_format.scales is Scales.NIBBLE_MULTIPLE else Runs.WHOLE
+            return KBlocking.HALVES
+        return KBlocking.WITH_MINIMUMS if format.scale_format.scales is Scales.NIBBLE_MULTIPLE else KBlocking.WHOLE
 
     @property
     def cols(self) -> int:
-        return PANEL_COLS // 2 if self is Runs.HALVES else PANEL_COLS
+        return PANEL_COLS // 2 if self is KBlocking.HALVES else PANEL_COLS
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ class Rounding:
     """Rounds a k-block of one token's activations, for the microkernels of an instruction."""
 
     instruction: Instruction
-    k_blocking: Runs
+    k_blocking: KBlocking
 
     def __str__(self) -> str:
         return f"round_{self.k_blocking}_for_{self.instruction}"
@@ -103,7 +103,7 @@ class Rounding:
 @dataclass(frozen=True, slots=True)
 class PanelProduct:
     microkernel: Microkernel
-    k_blocking: Runs
+    k_blocking: KBlocking
 
     @property
     def instruction(self) -> Instruction:

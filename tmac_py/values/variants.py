@@ -25,9 +25,14 @@ class Family(StrEnum):
 
     @property
     def layout(self) -> CodeLayout:
-        if self in (Family.TABLES, Family.DOTS):
-            return CodeLayout.PLANES
-        return CodeLayout.BYTES if self in (Family.BYTES, Family.BYTE_PAIRS) else CodeLayout.STACKED
+        return _LAYOUTS[self]
+
+
+_LAYOUTS = {
+    **dict.fromkeys((Family.TABLES, Family.DOTS), CodeLayout.PLANES),
+    **dict.fromkeys((Family.STACKED, Family.STACKED_PAIRS), CodeLayout.STACKED),
+    **dict.fromkeys((Family.BYTES, Family.BYTE_PAIRS), CodeLayout.BYTES),
+}
 
 
 class Summing(StrEnum):

@@ -28,7 +28,7 @@ def check_stock_file(device: Device, model: ModelFile, checkout: Path | None) ->
 
     answers = replay(device, model, replace(questions, predictions=predictions), checkout)
     answers.run.checked_text("llama.cpp")
-    confirm_kernels(answers.run.outcome.log, model)
+    confirm_kernels(answers.run.outcome, model)
     # Even the slightest rounding may send a token to other experts.
     average = statistics.median if model.setting("expert_count") else statistics.mean
     if not (kl := average(divergences(predictions, answers))) <= KL_BOUND:

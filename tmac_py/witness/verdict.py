@@ -108,7 +108,7 @@ def _judge_logits(model: ModelFile, witness: Witness, measures: list[tuple[str, 
 def judge(model: ModelFile, witness: Witness, answers: Answers) -> Verdict:
     differences = _judge_tokens(model, witness, answers)
     answers.run.checked_text("llama.cpp")
-    confirm_kernels(answers.run.outcome.log, model)
+    confirm_kernels(answers.run.outcome, model)
     _judge_template(model, witness)
     _judge_logits(model, witness, measures := _measures(witness, answers))
     kl, warnings = measures[0][1], []

@@ -9,7 +9,7 @@ from tmac_py.base.manifest import check_replaceable, fill_folder
 from tmac_py.base.progress import note
 from tmac_py.bench.benchmark import bench_shapes
 from tmac_py.bench.served import bench_served
-from tmac_py.bench.settings import conditions_for
+from tmac_py.bench.settings import bench_settings
 from tmac_py.convert.options import PackOptions
 from tmac_py.devices.select import open_device
 from tmac_py.formats.gguf_kind import check_generates
@@ -56,9 +56,9 @@ def _measure(report: FieldReport, model: GgufFile, kcfg: Path, budget: float, ti
     note(f"Step 4 of 4: measuring on {device}")
     tuned = Kcfg.read(kcfg)
     for threads in dict.fromkeys([len(results[0].cpus) or None, 1]):
-        conditions = conditions_for(device, tuned, None, threads, None)
+        conditions = bench_settings(device, tuned, None, threads, None)
         report.rows += bench_shapes(conditions, model, tuned, plain, _TOKEN_COUNTS, ())
-    conditions = conditions_for(device, tuned, None, None, rounds=1)
+    conditions = bench_settings(device, tuned, None, None, rounds=1)
     report.served = bench_served(conditions, open_gguf(model.path, tuned), tuned, is_emulated=report.is_emulated)
 
 

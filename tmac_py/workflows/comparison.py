@@ -8,7 +8,7 @@ from pathlib import Path
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import read_text
 from tmac_py.base.number_checks import check_count
-from tmac_py.bench.settings import conditions_for
+from tmac_py.bench.settings import bench_settings
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.devices.environment import warn_of_unused_variables
 from tmac_py.evaluation.shared_reference import windows_held
@@ -58,7 +58,7 @@ def _compare(
     """Whatever can be refused quickly is refused before anything is packed, quantized or scored."""
     warn_of_unused_variables()
     kcfg = settings.chosen_kcfg()
-    conditions = conditions_for(settings.device, kcfg, settings.table_bits, settings.threads, settings.rounds)
+    conditions = bench_settings(settings.device, kcfg, settings.table_bits, settings.threads, settings.rounds)
     sources = {label: candidates.open_source(model) for label, model in models.items()}
 
     @cache

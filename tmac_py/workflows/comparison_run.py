@@ -13,7 +13,7 @@ from tmac_py.base.errors import Fault, InputError
 from tmac_py.base.number_checks import check_count
 from tmac_py.base.tabular import Record
 from tmac_py.base.text import printable
-from tmac_py.bench.settings import Conditions
+from tmac_py.bench.settings import BenchSettings
 from tmac_py.bench.whole_model import USUAL_ROUNDS, push_model, token_rates
 from tmac_py.checkpoints.checkpoint import Checkpoint
 from tmac_py.codegen.kernel_set import KernelSet, kernels_for
@@ -67,12 +67,12 @@ class Settings:
         return (kcfg := Kcfg.chosen(self.kcfg)) and without_unknown_schedules(kcfg)
 
 
-def _footprint(file: ModelFile, ctx_size: int, conditions: Conditions, kernels: KernelSet) -> Footprint:
+def _footprint(file: ModelFile, ctx_size: int, conditions: BenchSettings, kernels: KernelSet) -> Footprint:
     weights = weight_bytes(file, conditions.device.description, conditions.tuning)
     return Footprint(weights / 2**20, cache_mib(file, ctx_size, conditions.tuning, kernels))
 
 
-def _can_time(label: str, file: ModelFile, memory: Footprint, conditions: Conditions) -> bool:
+def _can_time(label: str, file: ModelFile, memory: Footprint, conditions: BenchSettings) -> bool:
     try:
         warning = memory_warning(conditions.device, int(memory.total_mib * 2**20) + RUNTIME_BYTES)
     except Fault as fault:
@@ -87,7 +87,7 @@ def _can_time(label: str, file: ModelFile, memory: Footprint, conditions: Condit
 
 
 def _qualities(
-    files: Mapping[str, ModelFile], reference: Reference, windows: Tensor, conditions: Conditions, kernels: KernelSet
+    files: Mapping[str, ModelFile], reference: Reference, windows: Tensor, conditions: BenchSettings, kernels: KernelSet
 ) -> tuple[float, dict[str, Record]]:
     predictions = partial(tuned_predictions, tuning=conditions.tuning, kernels=kernels)
     model, at_once = reference.model, windows_held(windows.shape[1], candidates.token_count(reference.model))
@@ -98,7 +98,7 @@ def _qualities(
     return perplexity, {label: asdict(found[label]) if label in found else own for label in files}
 
 
-def _quality_notes(reference: Reference, perplexity: float, windows: Tensor, conditions: Conditions) -> list[str]:
+def _quality_notes(reference: Reference, perplexity: float, windows: Tensor, conditions: BenchSettings) -> list[str]:
     notes = [f"The reference is {reference.name}{reference.why}. Its perplexity is {perplexity:.2f}."]
     if not candidates.is_float(reference.model):
         notes.append("It is quantized itself, so KL leaves out its own loss. Give the float model as --base.")
@@ -108,7 +108,7 @@ def _quality_notes(reference: Reference, perplexity: float, windows: Tensor, con
     return [*notes, f"Quality is from {count} window{'s' * (count > 1)} of {length} tokens, on {where}."]
 
 
-def _speed_note(conditions: Conditions, prompt: int) -> str:
+def _speed_note(conditions: BenchSettings, prompt: int) -> str:
     described, threads, rounds = (
         conditions.device.description,
         len(conditions.cpus),
@@ -128,7 +128,7 @@ def measure(
     reference: Reference,
     windows: Tensor,
     settings: Settings,
-    conditions: Conditions,
+    conditions: BenchSettings,
 ) -> Comparison:
     # One set for all the files, so that each program is linked once.
     in_llama_cpp = [x for x in (*files.values(), reference.model) if isinstance(x, ModelFile)]

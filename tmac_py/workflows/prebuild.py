@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tmac_py.base import cache
-from tmac_py.bindings.c_api import kernels_file, runtime_file
 from tmac_py.codegen.kernel_set import untuned_kernels
+from tmac_py.compiler.libraries import kernels_file, runtime_file
 from tmac_py.compiler.programs import helper_program
 from tmac_py.integration.library import archive_file
 from tmac_py.integration.plugin import build_plugin

@@ -82,7 +82,7 @@ def run_prompt(
         text=result.checked_text("llama.cpp"),
         finish_reason="stop" if result.has_ended else "length",
         int_n_tensors=len(file.layouts),
-        kernel_tensors=confirm_kernels(result.outcome.log, file, setup.uses_kernels).tensors,
+        kernel_tensors=confirm_kernels(result.outcome, file, setup.uses_kernels).tensors,
         isa=described.isa.name,
         emulated=described.is_emulated,
         prompt_tokens_per_second=result.prompt_rate,

@@ -12,7 +12,7 @@ from tmac_py.base import files
 from tmac_py.base.errors import InputError, TmacError
 from tmac_py.base.progress import note
 from tmac_py.bench.ggml_speedup import speedups_over_ggml
-from tmac_py.bench.settings import Conditions
+from tmac_py.bench.settings import BenchSettings
 from tmac_py.convert.options import PackOptions
 from tmac_py.devices.base import Device
 from tmac_py.devices.local import Host
@@ -47,7 +47,7 @@ def _shapes(model: Model | Preset, kcfg: Path | None, output: Path, packing: Pac
 def _speedups_over_ggml(
     device: Device, cpus: Sequence[int], tuning: Tuning, specs: Sequence[WeightSpec]
 ) -> dict[WeightSpec, float]:
-    return speedups_over_ggml(Conditions(device=device, cpus=cpus, tuning=tuning, rounds=_ROUNDS_BESIDE_GGML), specs)
+    return speedups_over_ggml(BenchSettings(device=device, cpus=cpus, tuning=tuning, rounds=_ROUNDS_BESIDE_GGML), specs)
 
 
 def _outputs(names: Sequence[str], output: Path) -> list[Path]:

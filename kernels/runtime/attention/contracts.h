@@ -47,7 +47,10 @@ typedef void tmac_weigh_fn(tmac_scores *scores, const float *biases, tmac_softma
                            float scale);
 
 /* For a tile of queries, which lie side by side: scores[position][query] and vectors[column][query]. The rows are
- * floats. score: scores = rows . vectors mix:   vectors = fades * vectors + the transposed rows . scores */
+ * floats.
+ *
+ *   score: scores = rows . vectors
+ *   mix:   vectors = fades * vectors + the transposed rows . scores */
 typedef void tmac_tile_product_fn(const float *rows, float *scores, float *vectors, const float *fades, int64_t count,
                                   int64_t head_size);
 

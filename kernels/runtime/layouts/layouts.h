@@ -15,6 +15,10 @@ typedef struct {
 extern const tmac_layout tmac_planes_layout, tmac_stacked_layout, tmac_bytes_layout;
 
 static inline const tmac_layout *tmac_layout_of(const tmac_weight_format *format) {
-    if (format->layout == TMAC_LAYOUT_BYTES) return &tmac_bytes_layout;
-    return format->layout == TMAC_LAYOUT_STACKED ? &tmac_stacked_layout : &tmac_planes_layout;
+    static const tmac_layout *const layouts[] = {
+        [TMAC_LAYOUT_PLANES] = &tmac_planes_layout,
+        [TMAC_LAYOUT_STACKED] = &tmac_stacked_layout,
+        [TMAC_LAYOUT_BYTES] = &tmac_bytes_layout,
+    };
+    return layouts[format->layout];
 }

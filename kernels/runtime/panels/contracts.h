@@ -22,8 +22,8 @@ typedef void tmac_microkernel_fn(const uint8_t *panel, const uint8_t *records, f
 typedef struct {
     tmac_fold_fn *run;
     const struct tmac_weight_format *format;
-    int32_t iteration_cols, weight_bias; /* of the panel, which a microkernel must share */
-    int32_t way;                         /* its index in a microkernel's ways */
+    int32_t slice_cols, weight_bias; /* of the panel, which a microkernel must share */
+    int32_t way;                     /* its index in a microkernel's ways */
     int32_t k_block_cols, minimum_cols;
     int32_t min_tokens; /* from which panels are the fastest way, or 0 if they never are */
 } tmac_fold;
@@ -41,5 +41,5 @@ typedef struct {
     const char *needs;   /* a CPU feature besides its instruction set's, or empty */
     bool is_streaming;   /* it runs on Arm's matrix unit */
     tmac_panel_way ways[3];
-    int32_t tokens, record_tokens, iteration_cols, weight_bias;
+    int32_t tokens, record_tokens, slice_cols, weight_bias;
 } tmac_microkernel;

@@ -31,7 +31,7 @@ def in_batches(items: Sequence[Expr], size: int) -> list[Sequence[Expr]]:
 
 
 class BytePrimitives(ABC):
-    turn_cols = 4
+    slice_cols = 4
     empty = 0.0
     """An empty integer sum has the bits of this float32."""
     slices_at_once = 1
@@ -99,7 +99,7 @@ class BytePrimitives(ABC):
 
     @abstractmethod
     def add_products(self, sums: Expr, k_slices: Operands) -> Expr:
-        """for weights, q in k_slices: sums[row] += sum(weights[row, col] * q[col] for col in range(turn_cols))"""
+        """for weights, q in k_slices: sums[row] += sum(weights[row, col] * q[col] for col in range(slice_cols))"""
 
     def as_floats(self, sums: Expr) -> Expr:
         return ir.cast(sums, self.floats)
@@ -187,7 +187,7 @@ class PlainNeonBytes(NeonBytes):
 class NeonMatrixBytes(NeonBytes):
     """With `smmla`. An accumulator's lanes are two rows, each for the first token and for the second."""
 
-    turn_cols = 8
+    slice_cols = 8
 
     def arrange(self, quads: list[list[Expr]]) -> list[Expr]:
         by_part = [[ir.view(vector, self.ints) for vector in both] for both in zip(*quads, strict=True)]

@@ -54,7 +54,7 @@ class _ByteProduct(LoopNest):
         self.is_stacked = is_stacked(isa, format.value_bits)
         middle = 2 ** (format.bits - 1) if format.is_even else None
         self._centre_code = 0 if kernel.preparation.for_minimums else middle
-        self.slice_count = self.layout.sub_block_cols // self.ops.turn_cols
+        self.slice_count = self.layout.sub_block_cols // self.ops.slice_cols
         self._tables = self._level_tables()
 
     def _level_tables(self) -> list[Expr]:
@@ -88,7 +88,7 @@ class _ByteProduct(LoopNest):
             return ir.let(self.ops.looked_up(self._tables[0], codes) if len(self._tables) == 1 else codes)
 
         def of_slice(k_slice: int) -> ByAccumulator:
-            quads = range(k_slice * self.ops.turn_cols // 4, (k_slice + 1) * self.ops.turn_cols // 4)
+            quads = range(k_slice * self.ops.slice_cols // 4, (k_slice + 1) * self.ops.slice_cols // 4)
             return self.ops.arrange([[code_vector(quad, *place) for place in self.places] for quad in quads])
 
         return of_slice
@@ -234,7 +234,7 @@ class BatchProduct(_ByteProduct):
         super().__init__(isa, kernel)
         self.in_flight = self.schedule.tokens // self.layout.tokens
         self.token_tiles = ir.let((self.token_count + self.schedule.tokens - 1) // self.schedule.tokens)
-        self.unpacked = StackArray(self.layout.span_cols // self.ops.turn_cols * self.per_tile, self.ops.bytes)
+        self.unpacked = StackArray(self.layout.span_cols // self.ops.slice_cols * self.per_tile, self.ops.bytes)
         self.totals = StackArray(BATCH_TOKENS // self.layout.tokens * self.per_tile, self.ops.floats)
 
     def _record(self, number: Expr) -> Expr:

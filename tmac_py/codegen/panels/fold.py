@@ -20,7 +20,7 @@ from tmac_py.codegen.loop_nest import widened_scales
 from tmac_py.codegen.panels.codes import code_reader
 from tmac_py.codegen.panels.layout import STEPS_BYTES, UNROLLED_COLS
 from tmac_py.values.isa import Isa
-from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, Runs
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Fold, KBlocking
 from tmac_py.values.scale_format import Offsets, Scales
 
 _SMALLEST_STEP = 2.0**-118  # keeps 256 / step finite
@@ -43,7 +43,7 @@ class FoldEmitter:
             stored_format(isa, fold.format, fold.layout),
             byte_primitives(isa.byte_dot)(isa, value_bias(isa, 8)),
         )
-        self.rows, self.k_blocking = self.stored.tile_rows, Runs.of(fold.format)
+        self.rows, self.k_blocking = self.stored.tile_rows, KBlocking.of(fold.format)
         self.floats, self.ints = f"float32x{self.rows}", f"int32x{self.rows}"
         self.middle = 2 ** (self.format.bits - 1) if self.format.is_even else 128
         self.values = self.format.levels or range(-self.middle + self.format.own_levels, self.middle)
@@ -82,7 +82,7 @@ class FoldEmitter:
         return scale, ir.let(ir.fma(scale, self._number(0.5), offset))
 
     def _step(self, tile: Expr, amax: Expr, top_scale: Expr) -> Expr:
-        if self.k_blocking is Runs.WITH_MINIMUMS:
+        if self.k_blocking is KBlocking.WITH_MINIMUMS:
             return self._float16s(tile, 0)
         if self.scale_format.has_super_blocks and self.format.bits == 3:  # Q3_K's products run from -124 to 128
             return -self._float16s(tile, 0)
@@ -96,11 +96,11 @@ class FoldEmitter:
 
     def _store_slices(self, out: Expr, first_row: Expr, quads: list[list[Expr]]) -> None:
         """Stores code vectors of successive columns, given by quad and part, in the panel's order."""
-        turn_cols, lanes, ints = self.fold.turn_cols, self.ops.lanes, self.ops.ints
-        for quad in range(0, len(quads), turn_cols // 4):
-            for part, own in enumerate(zip(*quads[quad : quad + turn_cols // 4], strict=True)):
+        slice_cols, lanes, ints = self.fold.slice_cols, self.ops.lanes, self.ops.ints
+        for quad in range(0, len(quads), slice_cols // 4):
+            for part, own in enumerate(zip(*quads[quad : quad + slice_cols // 4], strict=True)):
                 by_row = [i * lanes + row for row in range(lanes) for i in range(len(own))]
-                at = out + 4 * quad * PANEL_ROWS + (first_row + part * lanes) * turn_cols
+                at = out + 4 * quad * PANEL_ROWS + (first_row + part * lanes) * slice_cols
                 self.panel.store(at, ir.shuffle([ir.view(x, ints) for x in own], by_row))
 
     def _in_both_halves(self, numbers: Expr) -> list[Expr]:
@@ -206,5 +206,5 @@ class FoldEmitter:
                 1 if self.k_blocking.cols == PANEL_COLS else (self.cols - 1) // self.k_blocking.cols + 1
             ) as k_block:
                 self._fold_k_block(tile, first_row, k_block, row_scale)
-            if self.k_blocking is Runs.WITH_MINIMUMS:
+            if self.k_blocking is KBlocking.WITH_MINIMUMS:
                 self._fold_minimums(tile, first_row, row_scale)

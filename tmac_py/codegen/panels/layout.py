@@ -11,7 +11,7 @@ peak   = a k-slice's bytes, all 0 but for the high bits of the largest activatio
 from dataclasses import dataclass
 
 from tmac_py.values.instructions import Instruction
-from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Runs
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, KBlocking
 
 STEPS_BYTES = 4 * PANEL_ROWS
 MINIMUM_COLS = 32
@@ -21,14 +21,14 @@ UNROLLED_COLS = 16
 PEAK_SHIFT = 7
 
 
-def minimum_cols(k_blocking: Runs) -> int:
-    return MINIMUM_COLS if k_blocking is Runs.WITH_MINIMUMS else 0
+def minimum_cols(k_blocking: KBlocking) -> int:
+    return MINIMUM_COLS if k_blocking is KBlocking.WITH_MINIMUMS else 0
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     instruction: Instruction
-    k_blocking: Runs
+    k_blocking: KBlocking
 
     @property
     def tokens(self) -> int:
@@ -50,7 +50,7 @@ class Record:
 
     @property
     def peak_bytes(self) -> int:
-        return self.peak_slice_bytes + 4 if self.k_blocking is Runs.HALVES else 0
+        return self.peak_slice_bytes + 4 if self.k_blocking is KBlocking.HALVES else 0
 
     @property
     def peaks(self) -> int:
@@ -64,5 +64,5 @@ class Record:
     @property
     def bytes(self) -> int:
         """A record's size, for all the columns of a panel."""
-        headers = 1 if self.k_blocking is Runs.WHOLE else 2
+        headers = 1 if self.k_blocking is KBlocking.WHOLE else 2
         return headers * self.header_bytes + (PANEL_COLS + minimum_cols(self.k_blocking)) * self.tokens

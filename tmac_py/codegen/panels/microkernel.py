@@ -17,7 +17,7 @@ from tmac_py.codegen.loop_nest import CACHE_LINE
 from tmac_py.codegen.panels.layout import PEAK_SHIFT, STEPS_BYTES, UNROLLED_COLS, Record
 from tmac_py.values.instructions import Instruction
 from tmac_py.values.isa import Isa
-from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, PanelProduct, Runs
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, KBlocking, PanelProduct
 
 
 def _repeated(is_a_loop: bool, count: Expr) -> AbstractContextManager[Expr]:
@@ -39,7 +39,7 @@ class MicrokernelLoopNest(ABC):
 
     def emit(self) -> None:
         k_blocking = self.record.k_blocking
-        with _repeated(k_blocking is not Runs.WHOLE, self._k_blocks) as k_block:
+        with _repeated(k_blocking is not KBlocking.WHOLE, self._k_blocks) as k_block:
             in_panel = ir.let(k_block * (STEPS_BYTES + k_blocking.cols * PANEL_ROWS))
             in_record = ir.let(k_block * (self.record.header_bytes + k_blocking.cols * self.record.tokens))
             self.add_k_block(in_panel, in_record, self._k_block_cols.load(8 * k_block, "int64"))
@@ -58,20 +58,20 @@ class VectorMicrokernel(MicrokernelLoopNest):
     def __init__(self, isa: Isa, what: PanelProduct) -> None:
         super().__init__(what)
         self.ops = byte_primitives(what.instruction)(isa.at_full_width, value_bias(isa, 8))
-        self.turn_cols = what.instruction.turn_cols
-        self.vectors = range(0, self.kernel.rows * self.turn_cols, 4 * self.ops.lanes)
+        self.slice_cols = what.instruction.slice_cols
+        self.vectors = range(0, self.kernel.rows * self.slice_cols, 4 * self.ops.lanes)
         self.strips, self.tile_bytes = (
             PANEL_ROWS // self.kernel.rows,
             self.kernel.tokens // self.record.tokens * self.record.bytes,
         )
         # Without dot products, the additions of a longer loop are reordered until they spill.
         has_dots = what.instruction not in (Instruction.VPMADDUBSW, Instruction.SMLAL)
-        self.unrolled_cols = UNROLLED_COLS if has_dots else self.turn_cols * self.ops.slices_at_once
+        self.unrolled_cols = UNROLLED_COLS if has_dots else self.slice_cols * self.ops.slices_at_once
 
     def _initial_sums(self, start: Expr, weights: Expr) -> list[Expr]:
         ops = self.ops
         sums = [ops.initial_sum(self.records, start, 0)] * len(self.vectors)
-        if self.record.k_blocking is not Runs.HALVES:
+        if self.record.k_blocking is not KBlocking.HALVES:
             return sums
         for slot in range(self.record.tokens):
             at, k_slice = self.peak_of(start, slot)
@@ -84,8 +84,8 @@ class VectorMicrokernel(MicrokernelLoopNest):
 
     def _add_slices(self, sums: list[list[Register]], weights: Expr, q_at: list[Expr]) -> None:
         ops = self.ops
-        for k_slices in in_batches(range(self.unrolled_cols // self.turn_cols), ops.slices_at_once):
-            offsets = [weights + k_slice * self.turn_cols * PANEL_ROWS for k_slice in k_slices]
+        for k_slices in in_batches(range(self.unrolled_cols // self.slice_cols), ops.slices_at_once):
+            offsets = [weights + k_slice * self.slice_cols * PANEL_ROWS for k_slice in k_slices]
             loaded = [[self.panel.load(at + vector, ops.bytes) for at in offsets] for vector in self.vectors]
             for own, at in zip(sums, q_at, strict=True):
                 q = [ops.q(self.records, at, k_slice) for k_slice in k_slices]
@@ -114,7 +114,7 @@ class VectorMicrokernel(MicrokernelLoopNest):
         record, starts = self.record, [in_record + at for at in range(0, self.tile_bytes, self.record.bytes)]
         with _repeated(self.strips > 1, ir.minimum(cols, ir.int64(self.strips))) as strip:
             first_row = ir.let(strip * self.kernel.rows + (cols >> 62))
-            weights = ir.let(in_panel + STEPS_BYTES + first_row * self.turn_cols)
+            weights = ir.let(in_panel + STEPS_BYTES + first_row * self.slice_cols)
             sums = [list(map(Register, self._initial_sums(start, weights))) for start in starts]
             with ir.repeat(cols // self.unrolled_cols) as piece:
                 col = ir.let(piece * self.unrolled_cols)

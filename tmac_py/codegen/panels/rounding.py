@@ -14,7 +14,7 @@ from tmac_py.codegen.ir import Expr, Memory, Register
 from tmac_py.codegen.panels.layout import MINIMUM_COLS, PEAK_SHIFT, Record
 from tmac_py.codegen.reductions import lane_sums
 from tmac_py.values.instructions import Instruction
-from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, Rounding, Runs
+from tmac_py.values.panels import PANEL_COLS, PANEL_ROWS, KBlocking, Rounding
 
 _AT_ONCE = 32  # columns; every k-block of x is a multiple
 _FLOATS, _INTS, _WORDS = (f"{element}x{_AT_ONCE}" for element in ("float32", "int32", "uint32"))
@@ -34,7 +34,10 @@ class RoundingEmitter:
         self.slot, self.cols = map(ir.int_argument, ("slot", "cols"))
         self.x, self.out = map(Memory.at, pointers)
         self.instruction, self.k_blocking, self.lanes = rounding.instruction, rounding.k_blocking, lanes
-        self.record, self.turn_cols = Record(rounding.instruction, rounding.k_blocking), rounding.instruction.turn_cols
+        self.record, self.slice_cols = (
+            Record(rounding.instruction, rounding.k_blocking),
+            rounding.instruction.slice_cols,
+        )
         self.sums = Register(ir.constant(0, _INTS))
 
     def _magnitudes(self, part: Expr) -> Expr:
@@ -67,11 +70,11 @@ class RoundingEmitter:
         return ir.let(ir.cast(largest & mask, "int64"))
 
     def _q_offset(self, k_block: int, col: Expr) -> Expr:
-        slice_start = (col // self.turn_cols * self.record.tokens + self.slot) * self.turn_cols
+        slice_start = (col // self.slice_cols * self.record.tokens + self.slot) * self.slice_cols
         return (
             k_block
             + self.record.header_bytes
-            + (col if self.record.tokens == 1 else slice_start + col % self.turn_cols)
+            + (col if self.record.tokens == 1 else slice_start + col % self.slice_cols)
         )
 
     def _store_q(self, k_block: int, first_col: Expr, q: Expr) -> None:
@@ -79,9 +82,9 @@ class RoundingEmitter:
         if self.record.tokens == 1:
             self.out.store(start, narrow)
             return
-        k_slices = ir.let(ir.view(narrow, f"int{8 * self.turn_cols}x{_AT_ONCE // self.turn_cols}"))
-        for k_slice in range(_AT_ONCE // self.turn_cols):
-            self.out.store(start + k_slice * self.record.tokens * self.turn_cols, ir.shuffle([k_slices], [k_slice]))
+        k_slices = ir.let(ir.view(narrow, f"int{8 * self.slice_cols}x{_AT_ONCE // self.slice_cols}"))
+        for k_slice in range(_AT_ONCE // self.slice_cols):
+            self.out.store(start + k_slice * self.record.tokens * self.slice_cols, ir.shuffle([k_slices], [k_slice]))
 
     def _round_part(self, part: ir.Index) -> Expr:
         q = rounded_product(self.x.load(4 * _AT_ONCE * part, _FLOATS), ir.splat(self.per_step, _AT_ONCE))
@@ -96,7 +99,7 @@ class RoundingEmitter:
     def _store_numbers(self, k_block: int, q: Expr, bias: int) -> None:
         empty = 0 if self.instruction is Instruction.SMOPA else byte_primitives(self.instruction).empty
         initial_sum = ir.view(_float(empty), "int32") - ir.reduce_lanes(ir.let(q), add) * bias
-        if self.k_blocking is Runs.HALVES:  # the microkernel adds the peak's high bits, and then shifts both
+        if self.k_blocking is KBlocking.HALVES:  # the microkernel adds the peak's high bits, and then shifts both
             initial_sum >>= PEAK_SHIFT
         for lane in range(0, self.record.number_lanes, self.record.tokens):
             self.out.store(k_block + 4 * (lane + self.slot), initial_sum)
@@ -108,9 +111,9 @@ class RoundingEmitter:
         high, peak = ir.let(whole + 64 >> PEAK_SHIFT), ir.let(record.peaks + self.slot * record.peak_bytes)
         self.out.store(self._q_offset(0, col), ir.cast(whole - (high << PEAK_SHIFT), "int8"))
         self.out.store(peak, ir.constant(0, f"int8x{record.peak_slice_bytes}"))
-        own = self.slot * self.turn_cols if self.instruction is Instruction.SMMLA else 0
-        self.out.store(peak + own + col % self.turn_cols, ir.cast(high, "int8"))
-        self.out.store(peak + record.peak_slice_bytes, ir.cast((col - col % self.turn_cols) * PANEL_ROWS, "int32"))
+        own = self.slot * self.slice_cols if self.instruction is Instruction.SMMLA else 0
+        self.out.store(peak + own + col % self.slice_cols, ir.cast(high, "int8"))
+        self.out.store(peak + record.peak_slice_bytes, ir.cast((col - col % self.slice_cols) * PANEL_ROWS, "int32"))
 
     def _round_with_minimums(self) -> None:
         """A second, short k-block holds each group's sum(q), as 16 * high + low."""
@@ -130,11 +133,11 @@ class RoundingEmitter:
         self._store_numbers(second, halves, self.instruction.weight_bias - 128)  # the minimums are unsigned
 
     def emit(self) -> None:
-        if self.k_blocking is Runs.HALVES:
+        if self.k_blocking is KBlocking.HALVES:
             col = self._set_step_by_second_largest()
             self._round_all()
             self._split_peak(col)
         else:
             self._set_step_by_largest()
-            (self._round_all if self.k_blocking is Runs.WHOLE else self._round_with_minimums)()
+            (self._round_all if self.k_blocking is KBlocking.WHOLE else self._round_with_minimums)()
         self._store_numbers(0, self.sums.get(), self.instruction.weight_bias)

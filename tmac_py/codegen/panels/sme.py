@@ -10,7 +10,7 @@ from tmac_py.codegen import ir
 from tmac_py.codegen.ir import Expr, Memory
 from tmac_py.codegen.panels.layout import PEAK_SHIFT, STEPS_BYTES
 from tmac_py.codegen.panels.microkernel import MicrokernelLoopNest
-from tmac_py.values.panels import PANEL_ROWS, Runs
+from tmac_py.values.panels import PANEL_ROWS, KBlocking
 
 _BYTES, _INTS, _FLOATS = "int8xvscalex16", "int32xvscalex4", "float32xvscalex4"
 _HALVES = (0, 1)
@@ -49,7 +49,7 @@ class MatrixMicrokernel(MicrokernelLoopNest):
 
     def _initial_sums(self, in_panel: Expr, in_record: Expr, token: Expr, row: Expr) -> Expr:
         sums = _sve(_INTS, "dup.x", self.records.load(in_record + 4 * token, "int32"))
-        if self.record.k_blocking is not Runs.HALVES:
+        if self.record.k_blocking is not KBlocking.HALVES:
             return sums
         at, k_slice = self.peak_of(in_record, token)
         weights = _load(self.panel, in_panel + STEPS_BYTES + k_slice + 4 * row, _BYTES, _below(row, PANEL_ROWS, 4))

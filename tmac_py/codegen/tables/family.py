@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
-from tmac_py.codegen.default_table import edge_schedule
+from tmac_py.codegen.default_table import default_remainder
 from tmac_py.codegen.family import (
     MAX_NMSE,
     TILES_IN_FLIGHT,
@@ -49,7 +49,7 @@ class TableFamily(KernelFamily):
     def remainder_schedule(self, isa: Isa, kernel: Kernel) -> Schedule:
         if kernel.format.has_row_levels:
             return super().remainder_schedule(isa, kernel)
-        return replace(edge_schedule(isa, kernel.table_bits), prefetch=0)
+        return replace(default_remainder(isa, kernel.table_bits), prefetch=0)
 
     def has(self, isa: Isa, format: KernelFormat, schedule: Schedule) -> bool:
         tiles = schedule.rows / PlaneGeometry.of(isa).tile_rows
