@@ -1,4 +1,4 @@
-"""Lookup-table kernels for 1 to 4 bit LLMs. The names in `__all__` are the public interface."""
+"""Fast CPU kernels for quantized LLMs. The names in `__all__` are the public interface."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tmac_py.quantizers.save import save_checkpoint
     from tmac_py.values.weights import QuantizedWeight
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 __all__ = [
     "Linear",
     "QuantizedWeight",

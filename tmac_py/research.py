@@ -1,4 +1,4 @@
-"""The research loop: quantize, measure quality and speed, and look inside. docs/evaluating.md shows it in use."""
+"""The research loop: quantize, measure quality and speed, and look inside. docs/research.md shows it in use."""
 
 from tmac_py.bench.speed import Speed, speed
 from tmac_py.evaluation.evaluate import Evaluation, evaluate

@@ -16,6 +16,7 @@ from tmac_py.compiler import objects, toolchain
 from tmac_py.compiler.host import host_isa
 from tmac_py.formats.cpuinfo import parse_cpu
 from tmac_py.formats.kcfg import Kcfg
+from tmac_py.values.block_types import GGML_TYPES, GRID_TYPES
 from tmac_py.values.layout import Layout
 from tmac_py.values.specs import WeightSpec
 
@@ -24,7 +25,7 @@ TILING = Kcfg.of_layouts([LAYOUT]).text()
 SPACES = st.text(
     [chr(code) for code in range(0x3001) if chr(code).isspace() and chr(code) not in "\r\n"] + ["\u200b"], max_size=2
 )
-EMBEDDING_TENSORS = st.sampled_from(["\n", "\r\n", "\r"])
+LINE_ENDS = st.sampled_from(["\n", "\r\n", "\r"])
 SECTIONS = ["tmac", "TMAC", "Tmac", "tmac.core.41-d05-2", "tmac.core.GenuineIntel-6-85", "TMAC.core.x", "tmac.CORE.x"]
 SECTIONS += ["tmacs", "TMACS", "notes", "", "qgemm_lut_x", "qgemm_lut_X", "QGEMM_LUT_x", "é"]
 KEYS = ["table_bits", "TABLE_BITS", "version", "isa", "Isa", "name", "", "É", "é", "\u212afactor"]
@@ -35,7 +36,7 @@ ARM_KEYS, X86_KEYS = ["CPU implementer", "CPU part", "CPU variant"], ["vendor_id
 
 
 def spaced(*parts):
-    return st.tuples(*(x for part in parts for x in (SPACES, part)), SPACES, EMBEDDING_TENSORS).map("".join)
+    return st.tuples(*(x for part in parts for x in (SPACES, part)), SPACES, LINE_ENDS).map("".join)
 
 
 KCFG_LINES = st.one_of(
@@ -91,6 +92,15 @@ def test_kcfg(c, tmp_path_factory, mark, space, lines):
     tensor = (c_int32 * 9)(0, 64, 128, 2)
     assert c.tmac_kcfg_tiling(in_c, tensor, None) == 0 and tuple(tensor) == tensor_fields(kcfg.layout_for(64, 128, 2))
     assert c.tmac_kcfg_table_bits(in_c) == int(kcfg.sections.get("tmac", {}).get("table_bits", 8))
+    c.tmac_kcfg_free(in_c)
+
+
+def test_a_kcfg_can_name_every_block_type(c, tmp_path):
+    lines = [f"kernels.{name.lower()} = ggml" for name in GGML_TYPES | GRID_TYPES]
+    (path := tmp_path / "kcfg.ini").write_text("\n".join(["[tmac]", *lines]))
+    assert len(Kcfg.read(path).sections["tmac"]) == len(lines)
+    in_c = c_void_p(c.load_kcfg(bytes(path), ctypes.byref(error := Error())))
+    assert in_c, error.cause
     c.tmac_kcfg_free(in_c)
 
 

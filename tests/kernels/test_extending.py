@@ -1,14 +1,19 @@
-"""Follows "Adding a block type" of docs/extending.md, on a copy of the project."""
+"""Makes the edits of docs/extending.md on a copy of the project."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+import textwrap
 
-ROOT = Path(__file__).parents[2]
-CHECK = """
+import pytest
+
+from tests.support import ROOT
+from tests.support.manual import code_blocks, section, tmac_commands
+
+pytestmark = pytest.mark.slow
+
+MULTIPLY_Q8_1 = """
 import numpy as np
 import pytest
 from tests.support.programs import multiply_on
@@ -31,15 +36,41 @@ print(reference.nmse(y, x @ (halves[..., :1].astype("f8") * q).reshape(40, 96).T
 """
 
 
-def test_a_new_block_type_is_one_row_and_its_reader(tmp_path):
-    section = (ROOT / "docs/extending.md").read_text().partition("## Adding a block type")[2].partition("\n## ")[0]
-    row, reader = re.findall(r"```\w+\n(.*?) *```", section, re.DOTALL)
+@pytest.fixture
+def copy(tmp_path):
     for folder in ("tmac_py", "kernels", "tuning", "models"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    table = tmp_path / "tmac_py/values/block_types.py"
-    table.write_text(table.read_text().replace("    for source in (\n", f"    for source in (\n{row},", 1))
-    (tmp_path / "kernels/runtime/sources/q8_1.c").write_text(reader)
-    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
-    result = subprocess.run([sys.executable, "-P", "-c", CHECK], env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert float(result.stdout) < 2e-4
+    return tmp_path
+
+
+def insert(path, after, code, indent=0):
+    text = path.read_text()
+    assert after in text
+    path.write_text(text.replace(after, after + textwrap.indent(code, " " * indent), 1))
+
+
+def python(copy, *arguments):
+    command, environment = [sys.executable, "-P", *arguments], os.environ | {"PYTHONPATH": f"{copy}:{ROOT}"}
+    result = subprocess.run(command, env=environment, cwd=copy, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def edits(text):
+    return [code for language, code in code_blocks(text) if language != "sh"]
+
+
+def test_a_new_block_type_is_a_row_and_a_reader(copy):
+    row, reader, _ = edits(section("docs/extending.md", "Adding a block type"))
+    insert(copy / "tmac_py/values/block_types.py", "    for source in (\n", row)
+    (copy / "kernels/runtime/sources/q8_1.c").write_text(reader)
+    assert float(python(copy, "-c", MULTIPLY_Q8_1)) < 2e-4
+
+
+def test_a_new_inner_loop_is_a_name_and_a_primitive(copy):
+    member, variant, primitive = edits(text := section("docs/extending.md", "Adding an inner loop"))
+    insert(copy / "tmac_py/values/variants.py", "`and`, `ushr` and `orr`\n", member, indent=4)
+    insert(copy / "tmac_py/values/isa.py", "variants=(TableVariant(Summing.PAIRS),", variant)
+    insert(copy / "tmac_py/codegen/tables/primitives.py", "    has_few_registers = True\n", primitive, indent=4)
+    assembly = python(copy, "-m", "tmac_py", *next(tmac_commands(text)))
+    assert "vpmulhuw" in assembly and "vpsrlw" not in assembly

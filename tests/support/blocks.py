@@ -42,13 +42,21 @@ def with_codes(name, blocks, row_bytes):
     return rows
 
 
+def _bits(blocks):
+    return np.unpackbits(blocks[:, 2:], axis=1, bitorder="little")
+
+
+OWN_DEQUANTIZERS = {
+    "Q1_0": lambda d, blocks: d * (2.0 * _bits(blocks) - 1),
+    "Q2_0": lambda d, blocks: d * (_bits(blocks)[:, ::2] + 2.0 * _bits(blocks)[:, 1::2] - 1),
+}
+"""For the types that the package does not read. Each takes every block's leading float16, and the blocks' bytes."""
+
+
 def weights_of(name, blocks):
-    """The package does not read the two newest types."""
-    if name not in ("Q1_0", "Q2_0"):
+    if name not in OWN_DEQUANTIZERS:
         return gguf.dequantize(blocks.reshape(ROWS, -1), gguf.GGMLQuantizationType[name])
-    d, bits = blocks[:, :2].copy().view("<f2").astype("f4"), np.unpackbits(blocks[:, 2:], 1, bitorder="little")
-    levels = 2.0 * bits - 1 if name == "Q1_0" else bits[:, ::2] + 2.0 * bits[:, 1::2] - 1
-    return (d * levels).reshape(ROWS, COLS)
+    return OWN_DEQUANTIZERS[name](blocks[:, :2].copy().view("<f2").astype("f4"), blocks).reshape(ROWS, COLS)
 
 
 def multiply(device, kernels, name, blocks, x, **options):

@@ -6,7 +6,7 @@ class TmacError(Exception):
 
     exit_status = 1
     kind: str | None = None
-    """One of those in docs/validation.md. With None, a report names the fault after the check that met it."""
+    """One of those in docs/reference.md. With None, a report names the fault after the check that met it."""
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(cause, fix)

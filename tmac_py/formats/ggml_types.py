@@ -21,7 +21,7 @@ BY_TMAC = {QUANTIZED_BY: GGUFValue("tmac", GGUFValueType.STRING)}
 _FILE_TYPES = {kind.name: int(kind) for kind in LlamaFileType} | {"MOSTLY_Q2_0": 41}
 _FILE_TYPES["MOSTLY_MXFP4"] = _FILE_TYPES["GUESSED"]  # llama.cpp's own is only for experts, and is INT_N's too
 
-# Where a block has its float16 factors, in bytes. IQ1_M and the FP4 types have none that lies in one piece.
+# Where a block has its float16 scales and minimums, in bytes. IQ1_M and the FP4 types have none that lies in one piece.
 SCALES_AT = (
     dict.fromkeys(("F16", "Q1_0", "Q2_0", "Q4_0", "Q5_0", "Q8_0"), (0,))
     | dict.fromkeys(("IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"), (0,))

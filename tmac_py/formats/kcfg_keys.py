@@ -7,10 +7,9 @@ tests/formats/test_both_readers.py compares the two.
 
 import re
 
-_SUBJECTS = """
-    attention f32 f16 bf16 q1_0 q2_0 q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k tq1_0 tq2_0 iq1_s iq1_m iq2_xxs
-    iq2_xs iq2_s iq3_xxs iq3_s iq4_nl iq4_xs mxfp4 nvfp4
-"""
+from tmac_py.values.block_types import GGML_TYPES, GRID_TYPES
+
+_SUBJECTS = ("attention", "f32", "f16", "bf16", *map(str.lower, GGML_TYPES | GRID_TYPES))
 _DEVICE_KEYS = ("version", "table_bits", "cpus", "threads", "kernels")
 _CORE_KEYS = ("isa", "decode", "prefill", "panels", "attention")
 
@@ -32,7 +31,7 @@ def _resembles(text: str, ends: str, word: str) -> bool:
 
 def _is_a_setting(section: str, key: str) -> bool:
     if section == "tmac":
-        return key in (*_DEVICE_KEYS, *(f"kernels.{subject}" for subject in _SUBJECTS.split()))
+        return key in (*_DEVICE_KEYS, *(f"kernels.{subject}" for subject in _SUBJECTS))
     return section.startswith("tmac.core.") and bool(
         re.match(r"isa$|cpus$|panels$|attention$|kernels\.m[0-9]|decode\.|prefill\.", key)
     )

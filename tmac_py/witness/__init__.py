@@ -1,1 +1,1 @@
-"""A witness is what a checkpoint does in transformers, kept in the GGUF so that any device can be held against it."""
+"""A witness records what a checkpoint does in transformers. It is kept in the GGUF, to compare any device with."""
