@@ -34,9 +34,15 @@ def _options(command: click.Command) -> dict[str, str]:
     lines = {}
     for option in command.params:
         if isinstance(option, click.Option) and (record := option.get_help_record(click.Context(command))):
-            usage, text = re.sub("(INTEGER|FLOAT)( RANGE)?", "N", record[0]), record[1].replace("<", "&lt;")
+            usage, text = re.sub("(INTEGER|FLOAT)( RANGE)?", "N", record[0]), re.sub(r"<=?x<=?", " to ", record[1])
             lines[f"- `{usage}`: {' '.join(text.split())}"] = max(option.opts, key=len)
     return lines
+
+
+def _usage(name: str, command: click.Command) -> str:
+    required = [x for x in command.params if isinstance(x, click.Option) and x.required]
+    flags = [f"{x.opts[0]} {x.metavar or str(x.name).upper()}" for x in required]
+    return " ".join([name, *flags, *command.collect_usage_pieces(click.Context(command))[1:]])
 
 
 def reference() -> str:
@@ -45,8 +51,7 @@ def reference() -> str:
     parts = [_HEAD.format(summary=_help(tmac)).rstrip()]
     for name, command in commands.items():
         options = _options(command)
-        arguments = " ".join(command.collect_usage_pieces(click.Context(command))[1:])
-        parts += [f"## {name}", f"`{f'{name} {arguments}'.strip()}`", _help(command)]
+        parts += [f"## {name}", f"`{_usage(name, command)}`", _help(command)]
         parts.append("\n".join(line for line in options if uses[line] == 1))
         if shared := [f"`{flag}`" for line, flag in options.items() if uses[line] > 1]:
             parts.append(f"[Shared options](#shared-options): {', '.join(shared)}.")

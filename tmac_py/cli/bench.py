@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _TYPES = sorted(name.lower() for name in GGML_TYPES)
 _BASELINES = click.Choice([*_TYPES, "torch_int4"], case_sensitive=False)
-_PLOTS = (".png", ".svg", ".pdf")
 
 
 def _print_rows(rows: "list[Row]") -> None:
@@ -158,7 +157,6 @@ def bench(
     MODEL may also be a preset, of which only the kernels are timed, and defaults to llama-2-7b-2bit.
     --served times the server instead, as its users meet it.
     """
-    from tmac_py.base import files
     from tmac_py.bench.benchmark import bench_shapes, bench_whole_model
     from tmac_py.bench.results import share_of_bytes
     from tmac_py.bench.settings import bench_settings
@@ -182,10 +180,7 @@ def bench(
         if peer_server and not peer_server.is_file():
             raise InputError(f"{peer_server} is no file", "Give a llama-server that runs on the device")
     if plot:
-        files.check_writable(plot)
-        files.check_apart([plot], [*found.files, kcfg_path(kcfg)])
-        if plot.suffix.lower() not in _PLOTS:
-            raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
+        options.check_plot(plot, [*found.files, kcfg_path(kcfg)])
     if peer_program and not (whole_model and peer_program.is_file()):
         raise InputError(
             f"{peer_program} is no file, or --whole-model is missing", "Give both, or leave out --llama-bench"

@@ -3,19 +3,7 @@ from typing import Any
 
 import click
 
-from tmac_py.base.errors import InputError
 from tmac_py.cli import options
-
-_PLOTS = (".png", ".svg", ".pdf")
-
-
-def _check_plot(plot: Path, inputs: list[Path | None]) -> None:
-    from tmac_py.base.files import check_apart, check_writable
-
-    check_writable(plot)
-    if plot.suffix.lower() not in _PLOTS:
-        raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
-    check_apart([plot], inputs)
 
 
 @click.command()
@@ -60,7 +48,7 @@ def compare(files: tuple[str, ...], base: str | None, plot: Path | None, as_json
     models, reference = list(map(identify, files)), identify(base) if base else None
     if plot:
         inputs = [path for model in (*models, reference) if model for path in model.files]
-        _check_plot(plot, [*inputs, choices["text"], kcfg_path(choices["kcfg"])])
+        options.check_plot(plot, [*inputs, choices["text"], kcfg_path(choices["kcfg"])])
 
     from tmac_py.workflows.comparison import compare_files
     from tmac_py.workflows.comparison_run import Settings

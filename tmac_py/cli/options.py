@@ -10,9 +10,11 @@ from typing import Any, cast
 
 import click
 
+from tmac_py.base.errors import InputError
 from tmac_py.convert.options import PackOptions
 
 MAX_TOKENS = 1 << 20
+_PLOTS = (".png", ".svg", ".pdf")
 
 
 class Amount(click.FloatRange):
@@ -98,6 +100,15 @@ def pack_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(packing=packing, **values)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_PACKING), cast(Callable[..., Any], bundled))
+
+
+def check_plot(plot: Path, inputs: Sequence[Path | None]) -> None:
+    from tmac_py.base.files import check_apart, check_writable
+
+    check_writable(plot)
+    check_apart([plot], inputs)
+    if plot.suffix.lower() not in _PLOTS:
+        raise InputError(f"{plot} names no kind of picture", f"End it in one of {', '.join(_PLOTS)}")
 
 
 def print_json(value: object) -> None:

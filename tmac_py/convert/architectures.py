@@ -1,4 +1,4 @@
-"""What a checkpoint must hold. Any architecture may be packed; of the plain dense ones, more is known beforehand."""
+"""The tensors that a checkpoint must have. Any architecture may be packed; the common dense ones get earlier checks."""
 
 import re
 from collections.abc import Iterable

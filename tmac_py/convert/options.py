@@ -13,7 +13,7 @@ class PackOptions:
     output_type: str | None = None
     embedding_type: str | None = None
     no_check: bool = False
-    """Neither judges the model, nor holds it against its checkpoint, nor stores a witness in it."""
+    """Skips the checks of the weights and the comparison with the checkpoint, and stores no witness."""
 
     def __post_init__(self) -> None:
         if self.is_stock and self.group_size:

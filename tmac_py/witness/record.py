@@ -1,4 +1,4 @@
-"""A witness, and its place in a GGUF. docs/formats.md describes it."""
+"""The fields of a witness, and their place in a GGUF. docs/formats.md describes it."""
 
 import json
 from dataclasses import asdict, dataclass
