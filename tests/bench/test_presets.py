@@ -27,6 +27,7 @@ def test_shapes_and_sizes_describe_the_published_model(name):
     assert round(count / 1e9, 2) == PARAMETERS[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "bits", "taken"),
     [

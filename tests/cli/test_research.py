@@ -52,6 +52,7 @@ def test_a_stored_trial_log_as_a_table(tmp_path):
         research.read_trials(ROOT / "LICENSE")
 
 
+@pytest.mark.slow
 def test_speed_counts_every_layer(tiny):
     result = research.speed(tiny, threads=1, rounds=1, table_bits=16)
     frame = result.to_frame()
@@ -60,6 +61,7 @@ def test_speed_counts_every_layer(tiny):
         research.speed(tiny, baseline="q9")
 
 
+@pytest.mark.slow
 def test_speed_gives_the_baseline_of_an_8_bit_layer_its_true_width():
     weight = trained_weight(np.random.default_rng(0), 64, 256, 8, 64)
     conditions = bench_settings("host", None, None, 1, 1)

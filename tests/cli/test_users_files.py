@@ -22,6 +22,7 @@ def stock(square, tmp_path_factory):
     return quantized(as_float16(open_gguf(copy)), "Q4_0", "--allow-requantize")
 
 
+@pytest.mark.slow
 def test_another_devices_tuning_is_set_aside(stock, tmp_path):
     (tmp_path / "kcfg.ini").write_text(OTHER_DEVICE)
     assert "is kept as" in tmac("tune", stock, "--budget", 0.001, cwd=tmp_path).stderr
@@ -34,7 +35,7 @@ def test_another_devices_tuning_is_set_aside(stock, tmp_path):
     [
         ("deploy MODEL --folder", "run.sh"),
         ("deploy MODEL --folder", "kcfg.ini"),
-        ("library --target host -o", "examples/CMakeLists.txt"),
+        pytest.param("library --target host -o", "examples/CMakeLists.txt", marks=pytest.mark.slow),
         ("validate MODEL -n 2 -o", "report.json"),
     ],
 )

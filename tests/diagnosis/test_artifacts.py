@@ -88,6 +88,7 @@ def test_what_only_the_weights_can_tell(tmp_path):
     assert "BitNet's fork" in doctor(*t_mac_file(tmp_path, weight, layout, layout, 37, 39))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "target", "flags", "words"),
     [

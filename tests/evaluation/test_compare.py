@@ -26,6 +26,7 @@ from tmac_py.formats.container import write_model
 from tmac_py.formats.model_file import open_gguf
 from tmac_py.llama_run.llama_quantize import float16_file
 from tmac_py.llama_run.memory_footprint import weight_bytes
+from tmac_py.model.argument import identify
 from tmac_py.nn.blocks import LOGITS_AT_ONCE
 from tmac_py.values.tuning import OURS, OWNER_KEY, Tuning
 from tmac_py.workflows.comparison import compare_files
@@ -65,7 +66,7 @@ def test_every_point_is_labelled_and_no_label_covers_another(comparison):
 
 def compared(trained, files, base=None, **choices):
     settings = Settings(text=trained / "text.txt", **{"context": 64, "windows": 5, "rounds": 0} | choices)
-    return compare_files(files, base, settings)
+    return compare_files(list(map(identify, files)), base and identify(base), settings)
 
 
 def files_of(comparison):

@@ -38,6 +38,7 @@ def test_the_knapsack_keeps_within_a_budget_that_it_must_round():
     assert 0.995 * budget < sizes[range(200), solve_knapsack(sizes, 1 / sizes, budget)].sum() <= budget
 
 
+@pytest.mark.slow
 def test_estimates_track_quantizing_each_layer_alone(trained, layers, tmp_path):
     """They leave out how one layer's errors happen to add up or cancel, which in so small a model is a factor of 2."""
     names = list(layers.kl)[::2]
@@ -62,6 +63,7 @@ def test_a_plan_for_a_size(trained, layers, tmp_path):
         layers.plan(size_mib=0.01)
 
 
+@pytest.mark.slow
 def test_from_the_command_to_llama_cli(trained, tmp_path):
     text, plan = ["--text", trained / "text.txt", "--context", 64], tmp_path / "plan.json"
     assert "needs one target" in tmac_error("eval", trained, *text, "--plan", plan)

@@ -16,6 +16,7 @@ from tmac_py.llama_build import overlay
 from tmac_py.llama_build.source import llama_source, unpack
 
 
+@pytest.mark.slow
 def test_prints_a_folder_of_programs_that_run(tiny):
     folder = Path(tmac("build").stdout.splitlines()[-1])
     for program in ("llama-cli", "llama-perplexity", "llama-server"):
@@ -80,6 +81,7 @@ def test_a_killed_build_leaves_nothing_and_two_at_once_build_once(tmp_path):
     assert [process.communicate("\n")[0] for process in (first, second)] == ["first\n", "first\n"]
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_outside_the_checkout(tiny, tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

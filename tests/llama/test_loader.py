@@ -162,6 +162,7 @@ def test_a_newer_format_and_damaged_scales(tiny, tmp_path):
     assert "are infinite or NaN" in tmac_error("run", damaged, "-p", "a")
 
 
+@pytest.mark.slow
 def test_a_cpu_without_the_features(tiny):
     require("qemu-aarch64", "qemu-x86_64")
     message = refusal(tiny, launcher=["qemu-aarch64", "-cpu", "cortex-a53"], isa=NEON_DOTPROD)

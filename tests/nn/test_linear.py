@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support import require
 from tests.support.models import tiny_model
 from tests.support.weights import random_weight, stored_weights
 from tmac_py import Linear, QuantizedWeight, TmacError, matmul, reference
@@ -80,7 +81,9 @@ def test_every_write_to_the_buffer_is_seen(mode, view):
             assert torch.equal(first(x), other(x))
 
 
+@pytest.mark.slow
 def test_using_a_layer_never_repacks_it(monkeypatch):
+    require("g++")  # for torch.compile
     (module, _), x = layer(), inputs(2, 128).requires_grad_()
     compiled = torch.compile(module, fullgraph=True)
     compiled(x)
@@ -156,7 +159,9 @@ def test_torchs_own_checks_of_an_operator(dtype):
     assert set(torch.library.opcheck(torch.ops.tmac.linear.default, arguments).values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 def test_it_compiles_to_one_graph_that_follows_new_weights():
+    require("g++")
     (module, _), (other, _) = layer(0), layer(1)
     compiled = torch.compile(lambda x: module(x.tanh()).relu(), fullgraph=True, dynamic=True)
     for tokens in (2, 5):

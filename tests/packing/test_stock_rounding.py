@@ -119,6 +119,7 @@ def test_commands(float16, tmp_path):
     assert (tmp_path / "exported.gguf").read_bytes() == (tmp_path / "packed.gguf").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_plain_4_bits_is_stock_in_every_command_but_pack(checkpoint, float16, tmp_path):
     def int_n_tensors(model, *flags):
         return json.loads(tmac("run", model, "--bits", *flags, "-p", "a", "-n", 1, "--json").stdout)["int_n_tensors"]

@@ -65,6 +65,7 @@ def test_wrong_bytes_are_refused(wide, tmp_path, monkeypatch):
     assert not (tmp_path / "a.gguf").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.conda
 def test_it_beats_llama_quantize_at_the_same_size_and_runs_in_stock_llama_cpp(wide, tmp_path):
     importance = importance_matrix(floats := float16_file(Checkpoint(wide)), ENGLISH, 16, 64)
@@ -104,6 +105,7 @@ def test_a_float_gguf_gives_what_its_checkpoint_does(wide, tmp_path):
         run_to_gguf(found[0], tmp_path / "again.gguf", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "method"),
     [
@@ -130,6 +132,7 @@ def test_other_architectures(family, method, tmp_path):
             run(source, tmp_path / "folder")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "after"), [(Workspace, "save_weight", 5), (optimizer.Optimizer, "update", 2)]
 )

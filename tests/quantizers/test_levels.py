@@ -75,6 +75,7 @@ def test_a_file_whose_metadata_loses_its_levels_is_refused(packed, tmp_path):
     assert "is damaged" in tmac_error("run", changed, "-p", "a")
 
 
+@pytest.mark.slow
 def test_tuned_schedules_go_by_the_kind_of_levels_and_run(trained, tmp_path):
     name = "model.layers.0.mlp.up_proj"
     weight = as_nf4(Checkpoint(trained).store.read(f"{name}.weight").astype(np.float32))

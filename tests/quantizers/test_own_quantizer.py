@@ -96,6 +96,7 @@ def test_a_function_that_failed_is_never_resumed(trained, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_model_in_memory_on_the_kernels(trained, tmp_path):
     model = from_pretrained(folder := run(trained, tmp_path / "out", method="rtn"))
     assert score(trained, model).total.kl_divergence == pytest.approx(score(trained, folder).total.kl_divergence, 1e-3)

@@ -29,6 +29,7 @@ STORED = Path(__file__).with_name("version-1")
 BRIEF = Training(block_epochs=1, end_to_end_steps=6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [1, 2, 3])
 def test_each_method_and_each_phase_gains(trained, tmp_path, bits):
     recipes = [
@@ -143,6 +144,7 @@ def test_gptq_resumes_within_a_block(trained, tmp_path, monkeypatch):
     assert digest_of(run(trained, tmp_path / "out")) == digest_of(unbroken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "text"), [("gptq", None), ("efficientqat", "text.txt"), ("distill", "text.txt")])
 def test_another_torch_device_gives_the_same_result(trained, tmp_path, monkeypatch, method, text):
     settings = {"method": method, "bits": 4 if method == "distill" else 2, "windows": 2, "context": 8}

@@ -31,6 +31,8 @@ from tmac_py.values.isa import NEON_DOTPROD
 from tmac_py.values.kernel import KernelFormat
 from tmac_py.workflows.prebuild import prebuild
 
+pytestmark = pytest.mark.slow
+
 RELEASE = pytest.mark.release
 README_LINE = "pip install '.[torch]'"
 

@@ -125,6 +125,7 @@ def test_in_the_metadata(tiny, tmp_path, change, kind, words):
     assert (fault.name, fault.kind) == ("source", kind) and words in fault.cause, fault
 
 
+@pytest.mark.slow
 def test_an_older_file_is_reported_as_unchecked_until_its_source_is_given(tiny, tiny_checkpoint, tmp_path):
     old = without_witness(tiny, tmp_path / "old.gguf")
     text = tmac("validate", old, "-o", tmp_path).stdout
@@ -145,6 +146,7 @@ def test_a_stored_witness_of_version_1_still_judges(tmp_path):
     assert fault_of(damaged(stored, tmp_path / "model.gguf", "ffn_down", scale=1.1), tmp_path).kind == "scales"
 
 
+@pytest.mark.slow
 def test_the_source_of_a_file_whose_ends_an_earlier_release_rounded(tmp_path):
     """Release b04f2b5 packed it, with a plainer Q6_K than today's."""
     folder = shutil.copytree(Path(__file__).with_name("q6_k-b04f2b5"), tmp_path / "stored")

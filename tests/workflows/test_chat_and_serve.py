@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support import ROOT, tmac, tmac_command, tmac_error
+from tests.support import ROOT, require, tmac, tmac_command, tmac_error
 from tests.support.logits import with_chat_template
 from tests.support.models import tiny_model
 from tests.support.packing import pack, random_adapter
@@ -118,6 +118,8 @@ def test_a_draft_model_of_other_shapes_runs_on_defaults(model, tiny, tmp_path):
     ],
 )
 def test_mistakes(model, arguments, words):
+    if "qemu:max" in arguments:
+        require("qemu-aarch64")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         values = {"MODEL": model, "TAKEN": taken.getsockname()[1]}
         assert words in tmac(*(values.get(word, word) for word in arguments), status=2).stderr

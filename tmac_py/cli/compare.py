@@ -41,19 +41,19 @@ def compare(files: tuple[str, ...], base: str | None, plot: Path | None, as_json
     FILE is any MODEL. Each runs on the kernels that `tmac run` would use. Speed is measured on the device, and quality
     on this machine.
     """
-    from tmac_py.base.files import replacing
+    from tmac_py.base.files import check_apart, replacing
     from tmac_py.formats.kcfg import kcfg_path
     from tmac_py.model.argument import identify
 
-    models, reference = list(map(identify, files)), identify(base) if base else None
     if plot:
-        inputs = [path for model in (*models, reference) if model for path in model.files]
-        options.check_plot(plot, [*inputs, choices["text"], kcfg_path(choices["kcfg"])])
+        options.check_plot(plot, [choices["text"], kcfg_path(choices["kcfg"])])
 
     from tmac_py.workflows.comparison import compare_files
     from tmac_py.workflows.comparison_run import Settings
 
-    found = compare_files(models, reference, Settings(**choices))
+    settings, models, reference = Settings(**choices), list(map(identify, files)), identify(base) if base else None
+    check_apart([plot], [path for model in (*models, reference) if model for path in model.files])
+    found = compare_files(models, reference, settings)
     if as_json:
         options.print_json(found.as_json())
     else:
