@@ -47,6 +47,15 @@ def test_llama_cpp_predicts_what_peft_does(base, settings, tmp_path):
     assert kl() < 1e-3 < without / 20
 
 
+@pytest.mark.parametrize("module", ["embed_tokens", "lm_head"])
+def test_an_adapter_of_a_tied_embedding_is_refused(module, tmp_path):
+    kind = float_model(folder := tmp_path / "model", "llama", tie_word_embeddings=True)
+    config = peft.LoraConfig(r=4, lora_alpha=2, target_modules=[module], init_lora_weights=False)
+    peft.get_peft_model(kind.from_pretrained(folder), config).save_pretrained(tmp_path, save_embedding_layers=False)
+    message = tmac_error("run", float16_file(Checkpoint(folder)), "-p", "a", "--lora", tmp_path)
+    assert "also the output layer" in message and "merge_and_unload" in message
+
+
 def test_run_takes_the_folder_or_a_file_in_it(base, tmp_path):
     adapted(base, tmp_path)
     usual = "run", base[2], "-p", "a name", "-n", 12, "--no-check"

@@ -13,6 +13,7 @@ from tmac_py.base.digests import digest, digest_code, digest_file
 from tmac_py.base.errors import InputError
 from tmac_py.base.files import check_downloaded, read_json
 from tmac_py.base.text import printable
+from tmac_py.formats.model_file import ModelFile
 from tmac_py.llama_build.source import converter_digest, llama_source
 from tmac_py.model.argument import CheckpointFiles, Model
 from tmac_py.model.hub import HubId, download_config
@@ -83,3 +84,10 @@ def as_gguf(adapter: Path, model: Model, checkout: Path | None) -> Path:
     code = digest_code(__name__, libraries=("torch", "transformers")), converter_digest(checkout)
     key = digest(digest_file(weights), config, base, code)
     return cache.entry(f"models/adapter-{key}", make, f"Converting {folder.name}", [weights]) / "adapter.gguf"
+
+
+def check_applies(adapter: ModelFile, model: ModelFile) -> None:
+    """A tied embedding is one tensor to llama.cpp, which then crashes or fails on an adapter of either of its uses."""
+    is_tied = all(info.role != "output" for info in model.container.tensors)
+    if is_tied and any(info.role in ("token_embd", "output") for info in adapter.container.tensors):
+        raise InputError("llama.cpp cannot apply an adapter to an embedding that is also the output layer", _MERGE)

@@ -26,7 +26,7 @@ from tmac_py.llama_run.kernel_choice import preferred_matrices
 from tmac_py.llama_run.server_access import KEY_FILE_VARIABLE
 from tmac_py.model import ollama
 from tmac_py.model.argument import GgufFile, Model
-from tmac_py.packing.adapter import as_gguf
+from tmac_py.packing.adapter import as_gguf, check_applies
 from tmac_py.packing.rounding import with_usual_rounding
 from tmac_py.packing.runnable import runnable_model
 from tmac_py.values.kernel import KernelFormat
@@ -86,7 +86,9 @@ def set_up(choices: Choices, serves: bool = False) -> Setup:
     packing = with_usual_rounding(choices.model, kcfg, choices.packing)
     model = runnable_model(choices.model, kcfg if choices.model.needs_tilings else None, packing, choices.llama_src)
     drafts = [open_gguf(word) for word in choices.flags.passed_words if isinstance(word, Path) and is_gguf(word)]
-    for file in () if packing.no_check else (*drafts, *map(open_gguf, choices.flags.adapters)):
+    for adapter in (adapters := list(map(open_gguf, choices.flags.adapters))):
+        check_applies(adapter, model)
+    for file in () if packing.no_check else (*drafts, *adapters):
         judge_weights(file)
     formats = [KernelFormat.of(spec) for file in (model, *drafts) for spec in file.specs]
     if not (uses_kernels := bool(preferred_matrices(model, device.description, tuning))):
