@@ -62,7 +62,7 @@ def edits(text):
 
 def test_a_new_block_type_is_a_row_and_a_reader(copy):
     row, reader, _ = edits(section("docs/extending.md", "Adding a block type"))
-    insert(copy / "tmac_py/values/block_types.py", "    for source in (\n", row)
+    insert(copy / "tmac_py/values/block_types.py", "    for source in (\n", f"{row},")
     (copy / "kernels/runtime/sources/q8_1.c").write_text(reader)
     assert float(python(copy, "-c", MULTIPLY_Q8_1)) < 2e-4
 
@@ -70,7 +70,7 @@ def test_a_new_block_type_is_a_row_and_a_reader(copy):
 def test_a_new_inner_loop_is_a_name_and_a_primitive(copy):
     member, variant, primitive = edits(text := section("docs/extending.md", "Adding an inner loop"))
     insert(copy / "tmac_py/values/variants.py", "`and`, `ushr` and `orr`\n", member, indent=4)
-    insert(copy / "tmac_py/values/isa.py", "variants=(TableVariant(Summing.PAIRS),", variant)
+    insert(copy / "tmac_py/values/isa.py", "variants=(TableVariant(Summing.PAIRS),", f"{variant},")
     insert(copy / "tmac_py/codegen/tables/primitives.py", "    has_few_registers = True\n", primitive, indent=4)
     assembly = python(copy, "-m", "tmac_py", *next(tmac_commands(text)))
     assert "vpmulhuw" in assembly and "vpsrlw" not in assembly

@@ -113,13 +113,13 @@ def test_in_memory_a_type_is_hardly_larger_than_in_the_file(isa):
 
 def test_the_table_agrees_with_ggml_and_with_the_c_header():
     assert all((x.block_cols, x.block_bytes) == BLOCKS[TYPE_IDS[x.name]] for x in SOURCES.values())
-    named = re.findall(r"^    TMAC_SOURCE_(\w+),", (KERNELS / "include/tmac.h").read_text(), re.MULTILINE)
+    named = re.findall(r"^    TMAC_SOURCE_(\w+) = (\d+),", (KERNELS / "include/tmac.h").read_text(), re.MULTILINE)
     numbers = {name: source.number for name, source in SOURCES.items()}
     for name, levels in zip(("INT_N", "INT_N_LEVELS", "INT_N_ROW_LEVELS"), Levels, strict=True):
         numbers[name] = source_number(
             WeightSpec(rows=ROWS, cols=COLS, bits=2, group_size=64, zeros=False, levels=levels)
         )
-    assert numbers == {name: number for number, name in enumerate(named)}
+    assert numbers == {name: int(number) for name, number in named} and len(set(numbers.values())) == len(numbers)
 
 
 @pytest.mark.parametrize("name", [name for name in GGML_TYPES if name != "NVFP4"])  # whose NaN is 0 to ggml

@@ -46,10 +46,11 @@ def kl_of_file(model, path):
 
 def test_llama_cpp_reads_every_type_as_it_was_rounded_and_trained(wide, tmp_path):
     roles = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up")
-    wanted = dict(zip((f"blk.{n}.{role}.weight" for n in (1, 0) for role in roles), FILE_TYPES, strict=True))
+    tensors = [*(f"blk.{n}.{role}.weight" for n in (1, 0) for role in roles), "blk.1.ffn_down.weight"]
+    wanted = dict(zip(tensors[: len(FILE_TYPES)], FILE_TYPES, strict=True))
     overrides = wanted | {"layers.0.mlp.down_proj": "Float"}
     found = run_to_gguf(wide, tmp_path / "a.gguf", method=None, type="q4_k", overrides=overrides, training=BRIEF)
-    assert found.types == wanted | {"blk.1.ffn_down.weight": "Q4_K", "token_embd.weight": "Q6_K"}
+    assert found.types == {"blk.1.ffn_down.weight": "Q4_K", "token_embd.weight": "Q6_K"} | wanted
     assert [path.name for path in tmp_path.iterdir()] == ["a.gguf"]
     assert "agree with transformers" in tmac("validate", found.file).stdout
     assert "Leave out --source" in tmac("validate", found.file, "--source", wide, status=1).stdout

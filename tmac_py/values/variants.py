@@ -43,7 +43,7 @@ class Summing(StrEnum):
 
 
 class Splitting(StrEnum):
-    """How a byte's nibbles become lookup indices. The comments name NEON's instructions; x86 has only the first."""
+    """How a byte's nibbles become lookup indices. The comments name NEON's instructions."""
 
     INSERT = ""  # `sri` and `sli`
     SELECT = "select"  # `sri` and `bif`, for cores with few shift pipes

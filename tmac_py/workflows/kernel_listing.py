@@ -3,6 +3,7 @@
 from tmac_py.base.errors import InputError, MissingKernelError
 from tmac_py.codegen.defaults import default_schedule
 from tmac_py.codegen.families import checked_kernel
+from tmac_py.codegen.planes import PlaneGeometry
 from tmac_py.compiler.host import host_isa
 from tmac_py.values.isa import ISAS
 from tmac_py.values.kernel import KernelFormat, checked_table_bits
@@ -41,7 +42,8 @@ def kernel_source(
         kernel = checked_kernel(target, format, chosen, table_bits)
     except MissingKernelError:
         usual = default_schedule(target, format, phase).code_name
-        fix = f"Use a variant of {', '.join(map(str, target.variants))}, as in {usual}"
+        variants, tile = ", ".join(map(str, target.variants)), PlaneGeometry.of(target).tile_rows
+        fix = f"Write one like {usual}, with 1, 2 or 4 tiles of rows (of {tile} for tables) and a variant of {variants}"
         raise InputError(f"There is no {target.name} schedule {schedule}", fix) from None
     what = kernel.preparation if part == "tables" else kernel
 
