@@ -63,6 +63,12 @@ def test_a_run_without_the_kernels_fails_whatever_its_log_says(run, tiny, tmp_pa
     assert fault_of(confirm_kernels, outcome, open_model(tiny)).kind == "kernels-unused"
 
 
+def test_the_verdict_counts_the_tuned_tensors_of_every_type(run, tiny):
+    found = list(map(json.loads, run().events))
+    tuned = [json.dumps(x | {"tuned": x["count"]} if x["event"] == "taken" else x) for x in found]
+    assert "15 with tuned schedules" in confirm_kernels(Outcome(0, None, b"", b"", tuned), open_model(tiny)).words
+
+
 def test_only_tmac_sees_the_record(run, tiny):
     asked, unasked = run(), run(environment={})
     assert asked.events and not unasked.events and "tmac-record" not in asked.log + unasked.log

@@ -68,10 +68,10 @@ class KernelUse:
     """For a report."""
 
 
-def _schedules(taken: dict[str, Any]) -> str:
-    if taken["table_bits"] == 16:
-        return f"{taken['isa']}, {taken['count']} with 16-bit tables"
-    return f"{taken['isa']}, {taken['tuned']} with tuned schedules"
+def _schedules(taken: list[dict[str, Any]]) -> str:
+    if taken[0]["table_bits"] == 16:
+        return f"{taken[0]['isa']}, {sum(event['count'] for event in taken)} with 16-bit tables"
+    return f"{taken[0]['isa']}, {sum(event['tuned'] for event in taken)} with tuned schedules"
 
 
 def _kernels_unused(seen: str) -> Fault:
@@ -83,13 +83,14 @@ def _kernels_unused(seen: str) -> Fault:
 
 
 def _confirm_taken(outcome: Outcome, model: ModelFile, taken: list[dict[str, Any]]) -> KernelUse:
+    taken = list({event["type"]: event for event in taken}.values())  # a model may be loaded twice
     by_type = {event["type"]: event["count"] for event in taken}
     counts = f"{sum(by_type.values())} of {len(model.matrices)} tensors"
     products = sum(event["count"] for event in events(outcome, "runs") if event["operation"] == "products")
     if not products or by_type.get("INT_N", 0) != len(model.layouts):
         raise _kernels_unused(f"took {counts} and ran {products} products")
     share = next(x["taken_bytes"] / x["bytes"] for x in events(outcome, "model") if x["taken_bytes"])
-    words = f"{counts} ({_schedules(taken[0])}), {products} products, {share:.0%} of the bytes"
+    words = f"{counts} ({_schedules(taken)}), {products} products, {share:.0%} of the bytes"
     return KernelUse(sum(by_type.values()), words)
 
 

@@ -76,7 +76,7 @@ def replay(
         model=model, prompt="", tokens=0, tuning=tuning, tilings=tilings, placement=Placement(), timeout=_SECONDS
     )
     arguments = [program, model_path]
-    with working(f"Running the witness on {device.name}"):
+    with working(f"Checking the logits on {device.name}"):
         command, outcome = run_request(device, request, _questions(model, witness), lambda x: [*arguments, x], {})
     return Answers(Generation(command, outcome, outcome.text if outcome.status == 0 else None, None, None))
 
