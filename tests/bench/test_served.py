@@ -39,14 +39,20 @@ def test_the_peer_is_at_its_best_flags_for_each_figure():
 
 @pytest.mark.slow
 @pytest.mark.conda
-def test_a_real_model_beside_another_projects_server(real_q4_0):
+@pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.release)])  # which takes ten minutes
+def test_beside_another_projects_server(size, tiny, tmp_path, request):
     require("llama-server")
+    if size == "real":
+        model = request.getfixturevalue("real_q4_0")
+    else:
+        chat = with_chat_template(tiny, tmp_path / "chat.gguf")
+        tmac("export", chat, "-o", model := tmp_path / "stock.gguf", "--without", "q2_0")
     flags = ["--served", "--rounds", 1, "--minutes", 0.05, "--llama-server", shutil.which("llama-server"), "--json"]
-    found = json.loads(tmac("bench", real_q4_0, *flags).stdout)
+    found = json.loads(tmac("bench", model, *flags).stdout)
     assert {row["text"] for row in found["rows"]} == {"chat", "code", "document"} and len(found["rows"]) == 9
     assert all(row["tmac"] > 0 < row["stock"] and row["speedup"] > 0 for row in found["rows"])
     assert [x["server"] for x in found["endurance"]] == ["tmac", "stock"] and not found["emulated"]
-    assert not naming(f"-m {real_q4_0}")
+    assert not naming(f"-m {model}")
 
 
 def test_int_n_has_no_peer(tiny, tmp_path):
