@@ -121,10 +121,15 @@ class ModelFile:
     def files(self) -> list[Path]:
         return self.container.files
 
+    @property
+    def is_tied(self) -> bool:
+        """Whether its embedding is also its output layer."""
+        return all(info.name != "output.weight" for info in self.container.tensors)
+
     @cached_property
     def _read_whole(self) -> list[TensorInfo]:
         """Of an embedding that is not the output layer too, each token reads only one row."""
-        is_tied = all(info.name != "output.weight" for info in self.container.tensors)
+        is_tied = self.is_tied
         return [x for x in self.container.tensors if "_embd." not in x.name or (is_tied and x.role == "token_embd")]
 
     @cached_property

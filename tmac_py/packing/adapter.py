@@ -88,6 +88,5 @@ def as_gguf(adapter: Path, model: Model, checkout: Path | None) -> Path:
 
 def check_applies(adapter: ModelFile, model: ModelFile) -> None:
     """A tied embedding is one tensor to llama.cpp, which then crashes or fails on an adapter of either of its uses."""
-    is_tied = all(info.role != "output" for info in model.container.tensors)
-    if is_tied and any(info.role in ("token_embd", "output") for info in adapter.container.tensors):
+    if model.is_tied and any(info.role in ("token_embd", "output") for info in adapter.container.tensors):
         raise InputError("llama.cpp cannot apply an adapter to an embedding that is also the output layer", _MERGE)

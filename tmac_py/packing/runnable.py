@@ -21,7 +21,7 @@ from tmac_py.packing.pack import check_already_packed, pack_checkpoint
 from tmac_py.witness.perplexity import check_rounding
 
 _PACKING_CODE = ("tmac_py.witness.from_conversion", "tmac_py.convert.converter_process")
-"""All that decides a packed file's bytes. The kernels that check the file do not."""
+"""The conversion and its witness. packing/pack.py is left out, as it imports the kernels, which change no byte."""
 _PACKING_LIBRARIES = ("gguf", "numba", "numpy", "sentencepiece", "tokenizers", "transformers")
 
 

@@ -77,7 +77,7 @@ def witness_for(model: ModelFile, source: Checkpoint, checkout: Path | None = No
         raise InputError(
             f"{model.path} has no INT_N tensors, so no checkpoint gives its weights exactly", "Leave out --source"
         )
-    if "output.weight" not in model.layouts and any(x.name == "output.weight" for x in model.container.tensors):
+    if "output.weight" not in model.layouts and not model.is_tied:
         options = replace(options, output_type="f16")  # whatever its type, a quantized one has not become INT_N
     with converted(source, model.path.stem, options, None, checkout) as conversion:
         return witness_of_conversion(source, conversion, model)
